@@ -51,6 +51,8 @@ std::vector<OpCase> shaped_cases() {
       conv_case("ConvDirectStrided", {2, 13, 14, 8}, 16, {3, 2, 1}),
       conv_case("ConvDirectOddChannels", {2, 7, 7, 11}, 19, {3, 1, 1}),
       conv_case("ConvEightChannels", {2, 7, 12, 8}, 8, {3, 1, 1}),
+      conv_case("ConvWinograd", {7, 8, 8, 16}, 80, {3, 1, 1}),
+      conv_case("ConvWinogradRagged", {5, 14, 15, 24}, 8, {3, 1, 1}),
       conv_case("ConvWide", {1, 6, 6, 8}, 128, {3, 1, 1}),
       conv_case("ConvSmallMapStrided", {5, 2, 2, 40}, 33, {3, 2, 1}),
       conv_case("ConvSmallMapOfManySamples", {300, 1, 2, 32}, 32, {3, 1, 1}),
@@ -68,6 +70,7 @@ std::vector<OpCase> shaped_cases() {
       batch_norm_case("BatchNormResidualRelu", {3, 7, 7, 16}, true, true),
       batch_norm_case("BatchNormInManyParts", {2, 16, 17, 136}, false, true),
       attention_case("Attention", {2, 1, 11, 45}, 5),
+      attention_case("AttentionInBlocks", {1, 1, 131, 48}, 8),
       attention_case("AttentionThatCudnnFuses", {2, 1, 37, 96}, 16),
   };
 }

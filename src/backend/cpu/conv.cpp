@@ -2,6 +2,7 @@
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/patches.h"
 #include "backend/cpu/special_convs.h"
+#include "backend/cpu/vectors/kernels.h"
 
 namespace isotrain::cpu {
 namespace {
@@ -56,8 +57,13 @@ class PatchProduct {
 };
 
 Launch conv(const Conv& op, const Signature& tiles) {
-  // Direct kernels vectorize along channels and unroll along a row, so they need some of both.
   const Conv::Shapes shapes = op.shapes(tiles);
+  if (WinogradTiling::suits(op.window, shapes.x, shapes.y)) {
+    return [op, tiles, run = vector_kernels().winograd](const Addresses& at) {
+      run(op, {tiles, at});
+    };
+  }
+  // Direct kernels vectorize along channels and unroll along a row, so they need some of both.
   const bool overlapping = op.window.size > op.window.stride;
   // A wide layer's weight gradient is faster as one large product.
   const bool wide_gradient = op.pass == Conv::Pass::WeightGradient && shapes.y.c >= 128;

@@ -20,7 +20,13 @@ double Attention::flops(const Signature& tiles) const {
 int64_t Attention::workspace_bytes(const Signature& tiles, DeviceKind device) const {
   const Shape& qkv = tiles.inputs[pass == Pass::Forward ? 0 : 1];
   const int64_t matrices = pass == Pass::Forward ? 1 : 2;
-  if (device == DeviceKind::Cpu) return matrices * round_up(flat(qkv.w * qkv.w).bytes(), 256);
+  if (device == DeviceKind::Cpu) {
+    const HeadRoom room(qkv.w, head_width);
+    const int64_t copies = pass == Pass::Forward ? 4 : 7;
+    return flat((copies * room.tokens + room.queries) * room.width +
+                matrices * qkv.w * room.queries)
+        .bytes();
+  }
 
   // Matrix products take one head of all samples at a time, and keep each matrix in two types.
   const int64_t unfused =

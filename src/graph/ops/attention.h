@@ -25,6 +25,17 @@ struct Attention final : Op {
   bool tf32;
 };
 
+/// The sizes of the CPU's copies of one head, in whole vectors of any width.
+struct HeadRoom {
+  HeadRoom(int64_t real_tokens, int64_t head_width)
+      : tokens(round_up(real_tokens, 16)),
+        width(round_up(head_width, 16)),
+        queries(tokens <= 96 ? tokens : 64) {}
+
+  int64_t tokens, width;
+  int64_t queries;  ///< that are scored at a time
+};
+
 /// `qkv` may be split by heads.
 ValueId attention(Builder& b, ValueId qkv, int64_t head_width);
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "graph/autodiff.h"
+#include "graph/ops/winograd.h"
 #include "support/errors.h"
 
 namespace isotrain {
@@ -80,6 +81,7 @@ int64_t Conv::workspace_bytes(const Signature& tiles, DeviceKind device) const {
            round_up(std::max({copy_of(x) + copy_of(y), one_sample, parts}), 256);
   }
   if (window.pointwise()) return 0;
+  if (WinogradTiling::suits(window, x, y)) return WinogradTiling(x, y).workspace_bytes;
   // Room for the weight as a library packs it, where windows overlap, or for a few hundred unfolded
   // patches.
   const int64_t packed =

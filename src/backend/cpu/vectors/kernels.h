@@ -1,0 +1,30 @@
+#pragma once
+
+#include "backend/kernel_table.h"
+#include "graph/ops/attention.h"
+#include "graph/ops/conv.h"
+#include "graph/ops/gelu.h"
+#include "graph/ops/winograd.h"
+
+namespace isotrain::cpu {
+
+/// The kernels that are written in explicit vectors. The other headers of this folder hold them, and
+/// are compiled once for each width. All widths give the same bits: no sum runs across a vector.
+struct VectorKernels {
+  void (*attention)(const Attention&, const Call&);
+  void (*bias_gelu)(const BiasGelu&, const Call&);
+  void (*bias_gelu_gradient)(const BiasGeluGradient&, const Call&);
+  /// For a convolution that has a `WinogradTiling`.
+  void (*winograd)(const Conv&, const Call&);
+};
+
+/// With vectors of 8 floats, which every supported processor has.
+const VectorKernels& narrow_kernels();
+
+/// With AVX-512, which the processor must have.
+const VectorKernels& wide_kernels();
+
+/// Those of the instruction set that oneDNN uses, and that the environment records.
+const VectorKernels& vector_kernels();
+
+}  // namespace isotrain::cpu
