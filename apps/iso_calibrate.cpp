@@ -1,5 +1,6 @@
 #include "calibrate/calibrate.h"
 #include "comm/agreement.h"
+#include "comm/launcher.h"
 #include "comm/local_transport.h"
 #include "comm/mpi_transport.h"
 #include "exec/run.h"
@@ -14,6 +15,7 @@ constexpr const char* kProgram = "iso-calibrate";
 struct Request {
   std::string out;
   bool overwrite = false;
+  double timeout_seconds = kUsualTimeoutSeconds;
   DeviceChoice device = DeviceChoice::Auto;
   CalibrationSettings settings;
 };
@@ -26,6 +28,7 @@ Options request_options(Request& request) {
              "for which kernels are timed (15)"),
       device_option(request.device),
       transport_option(request.settings.transport),
+      timeout_option(request.timeout_seconds),
   };
   // For a model that one device cannot hold.
   const Options fields = layout_fields(request.settings.memory);
@@ -35,9 +38,11 @@ Options request_options(Request& request) {
 
 void measure(const Job& job, Request& request, Transport& transport) {
   const Stopwatch stopwatch;
+  enforce_timeout(transport, kProgram, request.timeout_seconds);
   Workload work;
   OpenedBackend device;
   together(transport, [&] {
+    require_all_tasks(transport);
     if (request.out.empty()) refuse("the measurements need a file; add --out machine.toml");
     if (transport.is_root())
       require_new_file(std::filesystem::absolute(request.out), request.overwrite);

@@ -1,4 +1,5 @@
 #include "comm/agreement.h"
+#include "comm/launcher.h"
 #include "comm/local_transport.h"
 #include "comm/mpi_transport.h"
 #include "exec/run.h"
@@ -94,7 +95,10 @@ int train(int argc, char** argv) {
   return run_reporting_once(*transport, kProgram, [&] {
     const auto invocation = parse_together(*transport, command, std::span(argv, argc));
     if (!invocation) return;
-    together(*transport, [&] { planning.validate(); });
+    together(*transport, [&] {
+      require_all_tasks(*transport);
+      planning.validate();
+    });
     settings.shows_strategy = planning.automatic || !planning.strategy.empty();
     if (settings.shows_strategy)
       settings.choose_layout = [&](const Workload& work, const Layout& given, DeviceKind device) {

@@ -1,3 +1,4 @@
+#include "comm/launcher.h"
 #include "comm/mpi_transport.h"
 #include "isotrain/session.h"
 
@@ -7,7 +8,8 @@ namespace isotrain {
 World World::mpi() {
   World world;
   world.processes_ = open_mpi_transport();
-  world.open_ = open_mpi_transport;
+  require_all_tasks(*world.processes_);
+  world.open_ = [] { return open_mpi_transport(); };
   return world;
 }
 

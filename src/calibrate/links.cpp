@@ -95,6 +95,7 @@ class Links {
     if (route.action == Action::AllGather) message.input = own;
     if (route.action == Action::AllToAll) message.output = next(bytes);
     clear(route.action == Action::Receive ? all : message.input);
+    const Watchdog::Wait wait(transport_.watchdog(), [] { return "for a message that it times"; });
     const Stopwatch stopwatch;
     Courier& courier = site_.courier(rank_);
     courier.post({message, queue_.get(), {}});

@@ -3,33 +3,148 @@
 #include <dlfcn.h>
 #include <mpi.h>
 
-#include <cstdlib>
+#include <algorithm>
 #include <cstring>
-#include <limits>
 #include <numeric>
+#include <optional>
 #include <thread>
-#include <utility>
 
 #include "plan/instruction.h"
-#include "support/errors.h"
 
 namespace isotrain {
 namespace {
 
 // Errors are left to MPI's default handler, which ends all ranks.
 
-int mpi_count(size_t count) {
-  if (count > static_cast<size_t>(std::numeric_limits<int>::max())) {
-    fail("a message of {} elements is too long for MPI; use more --microbatches", count);
-  }
-  return static_cast<int>(count);
-}
-
 /// Data that is only moved travels as 32-bit words.
-int words(size_t bytes) { return mpi_count(bytes / sizeof(uint32_t)); }
+int words(size_t bytes) { return static_cast<int>(bytes / sizeof(uint32_t)); }
 
 bool inside(std::span<std::byte> inner, std::span<std::byte> outer) {
   return inner.data() >= outer.data() && inner.data() < outer.data() + outer.size();
+}
+
+/// A message on its way through MPI, in as many calls as its length needs.
+class MpiMessage {
+ public:
+  /// Starts it. No call covers more than `longest_call_bytes` of a buffer.
+  MpiMessage(const Message& message, MPI_Comm group, size_t longest_call_bytes);
+  MpiMessage(const MpiMessage&) = delete;
+  MpiMessage& operator=(const MpiMessage&) = delete;
+  ~MpiMessage();
+
+  /// Lets MPI go on. Ask until the answer is yes, and no more.
+  bool finished();
+
+ private:
+  /// The same bytes of each member's part of the buffer.
+  struct Piece {
+    size_t first, bytes;
+  };
+
+  void send_or_receive(Piece piece);
+  void exchange(Piece piece);
+  void reduce(Piece piece);
+
+  MPI_Request* new_request() { return &requests_.emplace_back(); }
+
+  Message message_;
+  MPI_Comm group_;
+  int members_ = 1;
+  int own_index_ = 0;
+  size_t part_bytes_ = 0;
+  const std::byte* misplaced_result_ = nullptr;
+  std::vector<MPI_Request> requests_;
+  std::vector<MPI_Datatype> types_;
+};
+
+MpiMessage::MpiMessage(const Message& message, MPI_Comm group, size_t longest_call_bytes)
+    : message_(message), group_(group) {
+  MPI_Comm_size(group, &members_);
+  MPI_Comm_rank(group, &own_index_);
+  const Route& route = message.route;
+  const size_t parts = route.collective() && route.action != Action::AllReduce ? members_ : 1;
+  part_bytes_ = std::max(message.input.size(), message.output.size()) / parts;
+  const size_t longest =
+      std::max<size_t>(longest_call_bytes / parts / sizeof(uint64_t), 1) * sizeof(uint64_t);
+  // MPI matches the calls of a group, and those between two ranks, in their order.
+  for (size_t first = 0; first < part_bytes_; first += longest) {
+    const Piece piece{first, std::min(longest, part_bytes_ - first)};
+    if (route.reduces()) {
+      reduce(piece);
+    } else if (route.collective()) {
+      exchange(piece);
+    } else {
+      send_or_receive(piece);
+    }
+  }
+}
+
+MpiMessage::~MpiMessage() {
+  for (MPI_Datatype& type : types_) MPI_Type_free(&type);
+}
+
+void MpiMessage::send_or_receive(Piece piece) {
+  const Route& route = message_.route;
+  if (route.action == Action::Send) {
+    MPI_Isend(&message_.input[piece.first], words(piece.bytes), MPI_UINT32_T,
+              own_index_ + route.hop, route.channel(), group_, new_request());
+  } else {
+    MPI_Irecv(&message_.output[piece.first], words(piece.bytes), MPI_UINT32_T,
+              own_index_ + route.hop, route.channel(), group_, new_request());
+  }
+}
+
+void MpiMessage::exchange(Piece piece) {
+  int count = words(piece.bytes);
+  MPI_Datatype type = MPI_UINT32_T;
+  if (piece.bytes < part_bytes_) {  // then the members' pieces lie a whole part apart
+    MPI_Datatype run = MPI_DATATYPE_NULL;
+    MPI_Type_contiguous(count, MPI_UINT32_T, &run);
+    MPI_Type_create_resized(run, 0, static_cast<MPI_Aint>(part_bytes_), &type);
+    MPI_Type_commit(&type);
+    types_.insert(types_.end(), {type, run});
+    count = 1;
+  }
+  const void* from = &message_.input[piece.first];
+  void* to = &message_.output[piece.first];
+  if (message_.route.action == Action::AllToAll) {
+    MPI_Ialltoall(from, count, type, to, count, type, group_, new_request());
+  } else {
+    MPI_Iallgather(inside(message_.input, message_.output) ? MPI_IN_PLACE : from, count, type, to,
+                   count, type, group_, new_request());
+  }
+}
+
+void MpiMessage::reduce(Piece piece) {
+  // Unsigned, because digests wrap around.
+  MPI_Datatype type = message_.type == DType::F32 ? MPI_FLOAT : MPI_UINT64_T;
+  const auto count = static_cast<int>(piece.bytes / bytes_of(message_.type));
+  const bool in_place = inside(message_.output, message_.input);
+  std::byte* from = &message_.input[piece.first];
+  std::byte* to = &message_.output[piece.first];
+  if (message_.route.action == Action::AllReduce) {
+    MPI_Iallreduce(in_place ? MPI_IN_PLACE : from, to, count, type, MPI_SUM, group_, new_request());
+  } else if (piece.bytes == part_bytes_) {
+    // In place, MPI leaves a rank's part at the start of the buffer.
+    if (in_place) misplaced_result_ = from;
+    MPI_Ireduce_scatter_block(in_place ? MPI_IN_PLACE : from, in_place ? from : to, count, type,
+                              MPI_SUM, group_, new_request());
+  } else {
+    // MPI does not add over a type with gaps, so each member is the root of its own piece.
+    for (int root = 0; root < members_; ++root) {
+      const bool own = root == own_index_;
+      MPI_Ireduce(own && in_place ? MPI_IN_PLACE : from + root * part_bytes_, own ? to : nullptr,
+                  count, type, MPI_SUM, root, group_, new_request());
+    }
+  }
+}
+
+bool MpiMessage::finished() {
+  int done = 0;
+  MPI_Testall(count_of(requests_), requests_.data(), &done, MPI_STATUSES_IGNORE);
+  if (done != 0 && misplaced_result_ != nullptr)
+    std::memmove(message_.output.data(), misplaced_result_, message_.output.size());
+  return done != 0;
 }
 
 /// Not every MPI has this query, so it is looked up when the program runs.
@@ -40,7 +155,7 @@ bool is_cuda_aware() {
 
 class MpiTransport final : public Transport {
  public:
-  MpiTransport() {
+  explicit MpiTransport(size_t longest_call_bytes) : longest_call_bytes_(longest_call_bytes) {
     int running = 0;
     MPI_Initialized(&running);
     owns_mpi_ = running == 0;
@@ -55,6 +170,8 @@ class MpiTransport final : public Transport {
   MpiTransport& operator=(const MpiTransport&) = delete;
 
   ~MpiTransport() override {
+    const Watchdog::Wait wait = wait_for_all("at the end of the run");
+    for (std::optional<MpiMessage>& message : in_flight_) message.reset();
     for (MPI_Comm& group : groups_) {
       if (group != MPI_COMM_WORLD) MPI_Comm_free(&group);
     }
@@ -69,7 +186,7 @@ class MpiTransport final : public Transport {
   Range local_ranks() const override { return {rank_, rank_ + 1}; }
 
   void connect(const Mesh& mesh) override {
-    mesh_ = mesh;
+    const Watchdog::Wait wait = wait_for_all("to form their groups");
     for (const Axis axis : {Axis::Data, Axis::Tensor, Axis::Pipeline}) {
       MPI_Comm_split(MPI_COMM_WORLD, mesh.first_in_group(rank_, axis), rank_, &groups_[axis]);
     }
@@ -79,44 +196,14 @@ class MpiTransport final : public Transport {
   bool reaches_device(const Route& route) const override { return cuda_aware_ && !route.reduces(); }
 
   void start(int /*rank*/, const Message& message) override {
-    const Route& route = message.route;
-    InFlight& slot = in_flight_[route.stream];
-    slot.message = message;
-    MPI_Comm group = groups_[route.axis];
-    const int size = mesh_.size(route.axis);
-    const int peer = mesh_.index_in_group(rank_, route.axis) + route.hop;
-    const auto& [input, output] = std::pair(message.input, message.output);
-
-    if (route.action == Action::Send) {
-      MPI_Isend(input.data(), words(input.size()), MPI_UINT32_T, peer, route.channel(), group,
-                &slot.request);
-    } else if (route.action == Action::Receive) {
-      MPI_Irecv(output.data(), words(output.size()), MPI_UINT32_T, peer, route.channel(), group,
-                &slot.request);
-    } else if (route.action == Action::AllToAll) {
-      const int count = words(input.size() / size);
-      MPI_Ialltoall(input.data(), count, MPI_UINT32_T, output.data(), count, MPI_UINT32_T, group,
-                    &slot.request);
-    } else if (route.action == Action::AllGather) {
-      const int count = words(input.size());
-      MPI_Iallgather(inside(input, output) ? MPI_IN_PLACE : input.data(), count, MPI_UINT32_T,
-                     output.data(), count, MPI_UINT32_T, group, &slot.request);
-    } else {
-      start_reduction(message, group, slot.request);
-    }
+    in_flight_[message.route.stream].emplace(message, groups_[message.route.axis],
+                                             longest_call_bytes_);
   }
 
   bool finished(int /*rank*/, Stream stream) override {
-    InFlight& slot = in_flight_[stream];
-    int done = 0;
-    MPI_Test(&slot.request, &done, MPI_STATUS_IGNORE);
-    if (done == 0) return false;
-    const Message message = std::exchange(slot.message, {});
-    if (message.route.action == Action::ReduceScatter && inside(message.output, message.input)) {
-      // In place, MPI leaves a rank's part at the start of the buffer.
-      std::memmove(message.output.data(), message.input.data(), message.output.size());
-    }
-    return true;
+    std::optional<MpiMessage>& message = in_flight_[stream];
+    if (message && message->finished()) message.reset();
+    return !message;
   }
 
   /// With more ranks than cores, the one that this rank waits for needs the core.
@@ -130,64 +217,59 @@ class MpiTransport final : public Transport {
   void abort(int exit_status) override { MPI_Abort(MPI_COMM_WORLD, exit_status); }
 
  private:
-  struct InFlight {
-    MPI_Request request = MPI_REQUEST_NULL;
-    Message message;
-  };
-
-  static void start_reduction(const Message& message, MPI_Comm group, MPI_Request& request) {
-    // Unsigned, because digests wrap around.
-    MPI_Datatype type = message.type == DType::F32 ? MPI_FLOAT : MPI_UINT64_T;
-    const int count = mpi_count(message.output.size() / bytes_of(message.type));
-    const bool in_place = inside(message.output, message.input);
-    const void* from = in_place ? MPI_IN_PLACE : message.input.data();
-    void* to = in_place ? message.input.data() : message.output.data();
-    if (message.route.action == Action::AllReduce) {
-      MPI_Iallreduce(from, to, count, type, MPI_SUM, group, &request);
-    } else {
-      MPI_Ireduce_scatter_block(from, to, count, type, MPI_SUM, group, &request);
-    }
+  Watchdog::Wait wait_for_all(const char* when) {
+    return {watchdog(), [when] { return std::string("for all other ranks, ") + when; }};
   }
 
-  std::vector<std::string> collect(const std::string& own, bool everywhere) const {
-    const int length = mpi_count(own.size());
-    std::vector<int> lengths(ranks_);
-    MPI_Allgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, MPI_COMM_WORLD);
-    const int total = mpi_count(std::accumulate(lengths.begin(), lengths.end(), size_t{0}));
-    std::vector<int> starts(ranks_);
-    std::exclusive_scan(lengths.begin(), lengths.end(), starts.begin(), 0);
+  std::vector<std::string> collect(const std::string& own, bool everywhere) {
+    const Watchdog::Wait wait = wait_for_all("outside the steps");
+    const uint64_t length = own.size();
+    std::vector<uint64_t> starts(ranks_ + 1);
+    MPI_Allgather(&length, 1, MPI_UINT64_T, &starts[1], 1, MPI_UINT64_T, MPI_COMM_WORLD);
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
 
     const bool receives = everywhere || is_root();
-    std::string all(receives ? total : 0, '\0');
-    if (everywhere) {
-      MPI_Allgatherv(own.data(), length, MPI_BYTE, all.data(), lengths.data(), starts.data(),
-                     MPI_BYTE, MPI_COMM_WORLD);
-    } else {
-      MPI_Gatherv(own.data(), length, MPI_BYTE, all.data(), lengths.data(), starts.data(), MPI_BYTE,
-                  0, MPI_COMM_WORLD);
+    std::string all(receives ? starts.back() : 0, '\0');
+    // Each call fills one window of the whole.
+    for (uint64_t first = 0; first < starts.back(); first += longest_call_bytes_) {
+      const auto in_window = [&](uint64_t place) {
+        return static_cast<int>(std::clamp(place, first, first + longest_call_bytes_) - first);
+      };
+      std::vector<int> places(ranks_);
+      std::vector<int> counts(ranks_);
+      for (int i = 0; i < ranks_; ++i) {
+        places[i] = in_window(starts[i]);
+        counts[i] = in_window(starts[i + 1]) - places[i];
+      }
+      const char* from = &own[std::clamp(first, starts[rank_], starts[rank_ + 1]) - starts[rank_]];
+      char* to = receives ? &all[first] : nullptr;
+      if (everywhere) {
+        MPI_Allgatherv(from, counts[rank_], MPI_BYTE, to, counts.data(), places.data(), MPI_BYTE,
+                       MPI_COMM_WORLD);
+      } else {
+        MPI_Gatherv(from, counts[rank_], MPI_BYTE, to, counts.data(), places.data(), MPI_BYTE, 0,
+                    MPI_COMM_WORLD);
+      }
     }
     std::vector<std::string> pieces;
     for (int i = 0; receives && i < ranks_; ++i)
-      pieces.push_back(all.substr(starts[i], lengths[i]));
+      pieces.push_back(all.substr(starts[i], starts[i + 1] - starts[i]));
     return pieces;
   }
 
+  size_t longest_call_bytes_;
   bool owns_mpi_ = false;
   bool cuda_aware_ = false;
   int rank_ = 0;
   int ranks_ = 1;
-  Mesh mesh_;
   ArrayOver<Axis, 4, MPI_Comm> groups_{};
-  ByStream<InFlight> in_flight_{};
+  ByStream<std::optional<MpiMessage>> in_flight_{};
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> open_mpi_transport() { return std::make_unique<MpiTransport>(); }
-
-bool launched_by_mpi() {
-  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"},
-                             [](const char* name) { return std::getenv(name) != nullptr; });
+std::unique_ptr<Transport> open_mpi_transport(size_t longest_call_bytes) {
+  return std::make_unique<MpiTransport>(longest_call_bytes);
 }
 
 }  // namespace isotrain

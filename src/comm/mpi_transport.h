@@ -6,11 +6,11 @@
 
 namespace isotrain {
 
-/// One rank for each process that mpirun or srun started. If MPI is not running yet, it
-/// lives as long as this transport.
-std::unique_ptr<Transport> open_mpi_transport();
+/// MPI counts in `int`, and Open MPI also multiplies a count by the ranks of a group in `int`.
+inline constexpr size_t kLongestMpiCallBytes = size_t{1} << 30;
 
-/// Whether a launcher started this process. A process on its own need not pay for starting MPI.
-bool launched_by_mpi();
+/// One rank for each process that mpirun or srun started. If MPI is not running yet, it
+/// lives as long as this transport. Longer messages are split.
+std::unique_ptr<Transport> open_mpi_transport(size_t longest_call_bytes = kLongestMpiCallBytes);
 
 }  // namespace isotrain

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "comm/watchdog.h"
 #include "graph/shape.h"
 #include "plan/route.h"
 
@@ -48,6 +49,12 @@ class Transport {
   /// After a failure that the other processes do not know of: ends them all. It returns only if
   /// there are none.
   virtual void abort(int exit_status) = 0;
+
+  /// Whatever may wait without end, for another rank or not, tells this.
+  Watchdog& watchdog() { return watchdog_; }
+
+ private:
+  Watchdog watchdog_;
 };
 
 }  // namespace isotrain

@@ -3,8 +3,10 @@
 #include <exception>
 
 #include "comm/agreement.h"
+#include "comm/timeout.h"
 #include "exec/tensors.h"
 #include "io/hdf5_file.h"
+#include "io/seal.h"
 
 namespace isotrain {
 
@@ -77,15 +79,17 @@ void write_checkpoint(const Path& path, Learner& learner) {
   // After a failure the root must still take what the others send it.
   std::exception_ptr failure;
   const auto on_root = [&](const std::function<void()>& work) {
+    if (!executor.transport().is_root() || failure) return;
+    const Watchdog::Wait wait = wait_for_disk(executor.transport(), path);
     try {
-      if (executor.transport().is_root() && !failure) work();
+      work();
     } catch (const std::exception&) {
       failure = std::current_exception();
     }
   };
   on_root([&] {
     // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved
-    file.reset(new Hdf5File(Hdf5File::create(path)));
+    file.reset(new Hdf5File(Hdf5File::create(path, kSealBytes)));
     write_small_state(*file, learner);
   });
   for_each_tensor(executor.plan(), [&](int index, Facet facet, const std::string& name) {
@@ -98,10 +102,18 @@ void write_checkpoint(const Path& path, Learner& learner) {
           facet == Facet::Inverses ? matrices : executor.plan().network->parameters[index].dims);
     });
   });
-  on_root([&] { file->close(); });
+  on_root([&] {
+    file->close();
+    seal(path);
+  });
   together(executor.transport(), [&] {
     if (failure) std::rethrow_exception(failure);
   });
+}
+
+void require_intact_checkpoint(const Path& path) {
+  if (has_broken_seal(path))
+    refuse("{} is damaged: it does not match its checksum; {}", path.string(), kRemedy);
 }
 
 Log read_checkpoint_log(const Path& path) {

@@ -17,6 +17,9 @@ class NewerFormat : public InputError {
 /// file that is then whole. A failure is a SharedFailure.
 void write_checkpoint(const Path& path, Learner& learner);
 
+/// Reads all of the file, and refuses it if any byte has changed. That comes before the next two.
+void require_intact_checkpoint(const Path& path);
+
 /// The log that a checkpoint holds, and so its job and its environment.
 Log read_checkpoint_log(const Path& path);
 

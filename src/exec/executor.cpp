@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "exec/pieces.h"
+#include "exec/walk.h"
 #include "numerics/fixed_point.h"
 #include "numerics/hash.h"
 #include "numerics/rounding.h"
@@ -102,8 +103,14 @@ StepResult Executor::run(const StepSettings& settings, const std::function<void(
                    .squared_norm = {},
                    .stop_requests = settings.requests.stop ? 1 : 0,
                    .save_requests = settings.requests.save ? 1 : 0};
+  const std::string during =
+      last_.program->batch.training ? "step " + std::to_string(settings.step + 1) : "an evaluation";
   const Stopwatch waiting;
-  for (const std::future<uint64_t>& loader : last_.loaders) loader.wait();
+  for (const std::future<uint64_t>& loader : last_.loaders) {
+    const Watchdog::Wait wait(transport().watchdog(),
+                              [&] { return "for its samples of " + during; });
+    loader.wait();
+  }
   input_wait_seconds_ = waiting.seconds();
   for (std::future<uint64_t>& loader : last_.loaders) start.input_digest += loader.get();
   if (stage_next) stage_next();
@@ -119,25 +126,13 @@ StepResult Executor::run(const StepSettings& settings, const std::function<void(
                             static_cast<uint32_t>(settings.step),
                             settings.seed,
                             settings.damping};
-  std::vector<Walker> walkers;
   for (Rank& rank : ranks_) {
     const Script& script = program.script(rank.at());
     *rank.host<StepControl>(rank.state().host_control) = control;
     *rank.host<StepTotals>(rank.state().host_sums_start) = std::exchange(start, {});
     rank.begin(script, last_.side, tracing_);
-    walkers.emplace_back(plan_, script);
   }
-
-  while (!std::ranges::all_of(walkers, &Walker::done)) {
-    if (advance_all(walkers, ranks_)) continue;
-    if (std::ranges::any_of(ranks_, &Rank::waits_for_device)) {
-      site_.backend().idle();
-    } else {
-      transport().idle();
-    }
-  }
-
-  std::ranges::for_each(ranks_, &Rank::drain);
+  walk(plan_, program, ranks_, site_, during);
 
   const Rank& rank = ranks_.front();
   const RankState& state = rank.state();

@@ -59,13 +59,11 @@ class Executor {
   std::deque<Rank>& ranks() { return ranks_; }
 
   /// Starts threads that read the next step's samples into pinned memory which no running step
-  /// uses.
-  /// What they throw, `run` throws.
+  /// uses. What they throw, `run` throws.
   void stage(const Batch& batch, const Feed& feed, int threads = 1);
 
   /// Collective: runs the step that was staged last. `stage_next` is called as soon as the next may
-  /// be
-  /// staged.
+  /// be staged.
   StepResult run(const StepSettings& settings = {}, const std::function<void()>& stage_next = {});
 
   /// Whether steps note when each instruction runs. That launches every kernel by itself.

@@ -37,26 +37,30 @@ std::string status(const Log& log, int64_t steps) {
                      format_speed(samples / seconds), left < 1 ? "0 s" : format_seconds(left));
 }
 
+/// Unlike fmt::print, it does not throw: output on a full disk is no reason to lose a run.
+void put(std::FILE* out, const std::string& text) {
+  std::fputs(text.c_str(), out);
+  std::fflush(out);
+}
+
 }  // namespace
 
 void Progress::erase_bar() {
   if (!bar_showing_) return;
-  fmt::print(out_, "\r\033[K");
-  std::fflush(out_);
+  put(out_, "\r\033[K");
   bar_showing_ = false;
 }
 
 void Progress::say(const std::string& line) {
   if (out_ == nullptr) return;
   erase_bar();
-  fmt::print(out_, "{}\n", line);
-  std::fflush(out_);
+  put(out_, line + '\n');
 }
 
 void Progress::warn(const std::string& message) {
   if (out_ == nullptr) return;
   erase_bar();
-  fmt::print(stderr, "warning: {}\n", message);
+  put(stderr, fmt::format("warning: {}\n", message));
 }
 
 void Progress::stepped(const Log& log) {
@@ -74,8 +78,7 @@ void Progress::stepped(const Log& log) {
     const std::string done(width * log.steps() / steps_, '#');
     line = fmt::format("[{:.<{}}] {}", done, width, line);
   }
-  fmt::print(out_, "\r{}\033[K", line.substr(0, columns_ - 1));
-  std::fflush(out_);
+  put(out_, fmt::format("\r{}\033[K", line.substr(0, columns_ - 1)));
   bar_showing_ = true;
 }
 

@@ -5,6 +5,8 @@
 #include "comm/agreement.h"
 #include "exec/checkpoint.h"
 #include "job/difference.h"
+#include "models/model.h"
+#include "plan/strategy.h"
 
 namespace isotrain {
 
@@ -12,12 +14,27 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The log is rewritten whole, so a longer one is written less often.
-constexpr double kLogSeconds = 10;
-constexpr double kRunTimePerLogTime = 100;
 constexpr double kCheckpointSeconds = 600;
 
 constexpr const char* kPartialCheckpointFile = "checkpoint.partial.h5";
+constexpr std::array kOwnFiles{kLogFile, kStrategyFile, kWeightsFile};
+
+/// Whether it is NAME.PID.tmp, as `replace_file` calls a file that it is writing.
+bool is_temporary(const Path& name) {
+  const std::string pid = name.stem().extension();
+  return name.extension() == ".tmp" && pid.size() > 1 &&
+         pid.find_first_not_of("0123456789", 1) == std::string::npos &&
+         std::ranges::count(kOwnFiles, name.stem().stem()) > 0;
+}
+
+/// Removes what a run that was killed had half written.
+void remove_leftovers(const Path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const Path name = entry.path().filename();
+    if (name == kPartialCheckpointFile || (entry.is_regular_file() && is_temporary(name)))
+      fs::remove(entry.path());
+  }
+}
 
 }  // namespace
 
@@ -36,6 +53,7 @@ Results::Results(const RunSettings& settings, const std::string& job_json, Trans
   if (!lock_->held())
     refuse("another run is using {}; wait for it, or choose another --out", folder_.string());
   require_replaceable();
+  remove_leftovers(folder_);
 }
 
 void Results::require_replaceable() const {
@@ -60,12 +78,21 @@ bool Results::has_checkpoint() const {
          (is_file(folder_ / kCheckpointFile) || is_file(folder_ / kPreviousCheckpointFile));
 }
 
+bool Results::resumes() const {
+  return settings_.resume && (has_checkpoint() || is_file(folder_ / kLogFile));
+}
+
 std::optional<Failure> Results::try_to_load(const Path& path, Learner& learner,
                                             Progress& progress) {
   Log stored;
   std::string refusal;  // for a reason that an older checkpoint would not mend
   try {
     together(transport_, [&] {
+      const Watchdog::Wait wait = wait_for_disk(transport_, path);
+      if (transport_.is_root()) require_intact_checkpoint(path);
+    });
+    together(transport_, [&] {
+      const Watchdog::Wait wait = wait_for_disk(transport_, path);
       try {
         stored = read_checkpoint_log(path);
       } catch (const NewerFormat& error) {
@@ -82,6 +109,7 @@ std::optional<Failure> Results::try_to_load(const Path& path, Learner& learner,
       }
     });
   } catch (const SharedFailure& failure) {
+    if (failure.exit_status() != kExitBadInput) throw;  // a lack of memory is no damage
     return Failure{failure.exit_status(), failure.what()};
   }
   together(transport_, [&] {
@@ -124,18 +152,30 @@ void Results::start(Learner& learner, Progress& progress) {
   for (const char* name : {kPreviousCheckpointFile, kCheckpointFile}) fs::remove(folder_ / name);
 }
 
+void Results::write_log_on_root(const Log& log) {
+  if (folder_.empty() || !transport_.is_root()) return;
+  const Watchdog::Wait wait = wait_for_disk(transport_, folder_ / kLogFile);
+  const double began = steady_seconds();
+  log_pace_.wrote(log.steps(), began, began);  // a failure counts too
+  write_log(folder_ / kLogFile, log);
+  log_pace_.wrote(log.steps(), began, steady_seconds());
+}
+
 void Results::save_log(const Log& log) {
-  since_log_ = {};
-  if (!folder_.empty() && transport_.is_root()) write_log(folder_ / kLogFile, log);
-  log_wait_seconds_ = std::max(kLogSeconds, kRunTimePerLogTime * since_log_.seconds());
+  together(transport_, [&] { write_log_on_root(log); });
 }
 
-void Results::save_log_if_due(const Log& log) {
-  if (since_log_.seconds() >= log_wait_seconds_) save_log(log);
+void Results::try_to_save_log(const Log& log, Progress& progress) {
+  try {
+    write_log_on_root(log);
+  } catch (const std::exception& error) {
+    progress.warn(fmt::format("the log was not saved after step {}: {}", log.steps(),
+                              to_failure(error).message));
+  }
 }
 
-void Results::save_checkpoint(Learner& learner) {
-  if (!keeps_checkpoints()) return;
+std::optional<Failure> Results::save_checkpoint(Learner& learner) {
+  if (!keeps_checkpoints()) return std::nullopt;
   since_checkpoint_ = {};
   const Path partial = folder_ / kPartialCheckpointFile;
   try {
@@ -143,17 +183,23 @@ void Results::save_checkpoint(Learner& learner) {
     // At every moment, one of the two names has a whole checkpoint.
     together(transport_, [&] {
       if (!transport_.is_root()) return;
+      const Watchdog::Wait wait = wait_for_disk(transport_, partial);
       sync_to_disk(partial);
       if (is_file(folder_ / kCheckpointFile))
         fs::rename(folder_ / kCheckpointFile, folder_ / kPreviousCheckpointFile);
       fs::rename(partial, folder_ / kCheckpointFile);
       sync_to_disk(folder_);
     });
-  } catch (const SharedFailure&) {
-    std::error_code ignored;
-    if (transport_.is_root()) fs::remove(partial, ignored);
-    throw;
+  } catch (const SharedFailure& failure) {
+    if (transport_.is_root()) {
+      std::error_code ignored;
+      fs::resize_file(partial, 0, ignored);  // HDF5 may keep it open, and so keep its space
+      fs::remove(partial, ignored);
+    }
+    return Failure{failure.exit_status(), fmt::format("no checkpoint was saved after step {}: {}",
+                                                      learner.log().steps(), failure.what())};
   }
+  return std::nullopt;
 }
 
 bool Results::checkpoint_due() const {

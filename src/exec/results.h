@@ -4,6 +4,7 @@
 #include <string>
 
 #include "exec/learner.h"
+#include "exec/log_pace.h"
 #include "exec/run.h"
 
 namespace isotrain {
@@ -19,23 +20,28 @@ class Results {
   Results(const RunSettings& settings, const std::string& job_json, Transport& transport);
 
   bool keeps_checkpoints() const { return !folder_.empty() && !settings_.no_checkpoint; }
-  bool has_checkpoint() const;
+  /// Whether an earlier attempt at this run has begun there, so that its files are this one's.
+  bool resumes() const;
 
   /// Collective. Under --resume, loads the newest checkpoint that is whole, if there is any.
   /// Otherwise removes those of an earlier run.
   void start(Learner& learner, Progress& progress);
 
+  /// Collective. A failure is a SharedFailure.
   void save_log(const Log& log);
-  /// Writes it about every ten seconds.
-  void save_log_if_due(const Log& log);
+  /// Not collective, and a failure is only a warning.
+  void try_to_save_log(const Log& log, Progress& progress);
+  bool log_due(const Log& log) const { return log_pace_.due(log.steps(), steady_seconds()); }
 
-  /// Collective.
-  void save_checkpoint(Learner& learner);
+  /// Collective. Returns why it failed, if it did; the older checkpoints are then as they were.
+  [[nodiscard]] std::optional<Failure> save_checkpoint(Learner& learner);
   /// By the root's clock, where no --checkpoint-every is given.
   bool checkpoint_due() const;
 
  private:
+  bool has_checkpoint() const;
   void require_replaceable() const;
+  void write_log_on_root(const Log& log);
   /// Returns why the file cannot be used, or nothing if it has been loaded.
   std::optional<Failure> try_to_load(const Path& path, Learner& learner, Progress& progress);
 
@@ -44,8 +50,8 @@ class Results {
   Transport& transport_;
   Path folder_;
   std::unique_ptr<FileLock> lock_;
-  Stopwatch since_log_, since_checkpoint_;
-  double log_wait_seconds_ = 0;
+  LogPace log_pace_;
+  Stopwatch since_checkpoint_;
 };
 
 }  // namespace isotrain

@@ -2,8 +2,7 @@
 
 #include "comm/agreement.h"
 #include "exec/export.h"
-#include "exec/profile.h"
-#include "exec/results.h"
+#include "exec/training_loop.h"
 #include "numerics/hash.h"
 #include "plan/print.h"
 #include "plan/strategy.h"
@@ -15,9 +14,6 @@ namespace isotrain {
 namespace {
 
 constexpr int kUsualLoaderThreads = 8;
-
-/// The steps of a process that come before the traced one, while caches and pages warm up.
-constexpr int64_t kStepsBeforeTrace = 2;
 
 void introduce(const Workload& work, const Plan& plan, const OpenedBackend& device,
                Progress& progress) {
@@ -43,101 +39,6 @@ void introduce(const Workload& work, const Plan& plan, const OpenedBackend& devi
   }
 }
 
-/// The steps and evaluations that are left, with their checkpoints.
-class TrainingLoop {
- public:
-  enum class End : uint8_t { Finished, StoppedAsPlanned, Signalled };
-
-  TrainingLoop(const Workload& work, const RunSettings& settings, Trainer& trainer,
-               Results& results, Progress& progress)
-      : settings_(settings),
-        trainer_(trainer),
-        results_(results),
-        progress_(progress),
-        log_(trainer.log()),
-        steps_(work.steps),
-        evaluates_(work.data.eval && !settings.no_eval),
-        period_(settings.eval_every ? *settings.eval_every * work.sampler().steps_per_epoch()
-                                    : std::max<int64_t>(work.steps, 1)),
-        traced_step_(std::min(log_.steps() + kStepsBeforeTrace,
-                              std::min(steps_, settings.stop_after.value_or(steps_)) - 1)) {}
-
-  const Profile& profile() const { return profile_; }
-
-  End run() {
-    const int64_t later =
-        log_.steps() < steps_ ? ceil_div(steps_, period_) - log_.steps() / period_ : 0;
-    log_.planned_evaluations =
-        log_.evaluations() + (evaluation_due() ? 1 : 0) + (evaluates_ ? later : 0);
-    for (bool stepped = false;; stepped = true) {
-      if (stepped && trainer_.requested().stop) return End::Signalled;
-      if (evaluation_due()) {
-        if (!trainer_.evaluate(StopSignals::received)) return End::Signalled;
-        progress_.evaluated(log_);
-      }
-      if (log_.steps() == steps_) return End::Finished;
-      if (log_.steps() >= settings_.stop_after.value_or(steps_)) return End::StoppedAsPlanned;
-      if (stepped) save_checkpoint_if_due();
-      results_.save_log_if_due(log_);
-      step();
-    }
-  }
-
- private:
-  void step() {
-    const bool traced = !settings_.trace_file.empty() && log_.steps() == traced_step_;
-    Executor& executor = trainer_.executor();
-    // The first step also warms up.
-    const bool profiled = settings_.profile && executor.transport().is_root() &&
-                          (log_.steps() > first_step_ || log_.steps() + 1 == steps_);
-    executor.set_tracing(traced || profiled);
-    trainer_.step(progress_, {StopSignals::received(), results_.checkpoint_due()});
-    executor.set_tracing(false);
-    if (profiled) profile_.add(executor, log_.train.step_seconds.back());
-    if (!traced) return;
-    const std::string trace = executor.trace();
-    try {
-      together(executor.transport(), [&] {
-        if (executor.transport().is_root())
-          replace_file(std::filesystem::absolute(settings_.trace_file), trace);
-      });
-    } catch (const SharedFailure& failure) {
-      progress_.warn(fmt::format("the trace was not saved: {}", failure.what()));
-    }
-  }
-
-  bool evaluation_due() const {
-    const int64_t step = log_.steps();
-    return evaluates_ && (step == steps_ || (step > 0 && step % period_ == 0)) &&
-           (log_.eval.step.empty() || log_.eval.step.back() != step);
-  }
-
-  /// One that fails is no reason to give up the run.
-  void save_checkpoint_if_due() {
-    if (!trainer_.requested().save &&
-        log_.steps() % settings_.checkpoint_every.value_or(steps_) != 0)
-      return;
-    try {
-      results_.save_checkpoint(trainer_);
-    } catch (const SharedFailure& failure) {
-      progress_.warn(
-          fmt::format("no checkpoint was saved after step {}: {}", log_.steps(), failure.what()));
-    }
-  }
-
-  const RunSettings& settings_;
-  Trainer& trainer_;
-  Results& results_;
-  Progress& progress_;
-  Log& log_;
-  int64_t steps_;
-  bool evaluates_;
-  int64_t period_;
-  int64_t traced_step_;
-  int64_t first_step_ = log_.steps();
-  Profile profile_;
-};
-
 void require_new_exports(const Workload& work, const RunSettings& settings, bool overwrite) {
   if (!settings.logits_file.empty()) {
     if (!work.data.eval || settings.no_eval)
@@ -153,36 +54,38 @@ void require_new_exports(const Workload& work, const RunSettings& settings, bool
     require_new_file(Path(settings.export_folder) / file, overwrite);
 }
 
-/// Returns whether the run has reached its end.
-bool train(const Workload& work, const RunSettings& settings, Trainer& trainer, Results& results,
-           Progress& progress) {
-  TrainingLoop::End end{};
-  TrainingLoop loop(work, settings, trainer, results, progress);
-  try {
-    end = loop.run();
-  } catch (const SharedFailure&) {
-    progress.say("stopped");
-    results.save_log(trainer.log());  // the steps that led to it
-    throw;
-  } catch (const std::exception& error) {
-    // To free a GPU's memory waits for its work, and that may be waiting for the other ranks.
-    Transport& transport = trainer.executor().transport();
-    if (transport.local_ranks().size() < transport.ranks())
-      transport.abort(report("iso-train", to_failure(error)));
-    throw;
+void write_exports(const Workload& work, const RunSettings& settings, Trainer& trainer,
+                   Progress& progress) {
+  const bool is_root = trainer.executor().transport().is_root();
+  if (!settings.export_folder.empty()) {
+    export_model(settings.export_folder, work, trainer, is_root);
+    progress.say("exported to " + settings.export_folder);
   }
-  const bool finished = end == TrainingLoop::End::Finished;
-  trainer.record_memory();
-  if (settings.profile) progress.say(loop.profile().text());
-  trainer.log().finished = finished ? 1 : 0;
-  results.save_checkpoint(trainer);
-  results.save_log(trainer.log());
-  if (finished) return true;
+  if (!settings.logits_file.empty()) export_logits(settings.logits_file, work, trainer, is_root);
+}
+
+/// Trains as far as the run is to go, and saves what it has then. A file that cannot be written
+/// does not keep the exports, which may be on another disk, from being tried.
+void complete(const Workload& work, const RunSettings& settings, Trainer& trainer, Results& results,
+              Progress& progress) {
+  RunEnd end = RunEnd::Finished;
+  std::optional<Failure> unsaved;
+  if (trainer.log().finished == 0) {
+    end = train(work, settings, trainer, results, progress);
+    unsaved = results.save_checkpoint(trainer);
+  }
+  try {
+    results.save_log(trainer.log());  // a finished run too may have been cut off before this
+  } catch (const SharedFailure& failure) {
+    if (!unsaved) unsaved = Failure{failure.exit_status(), failure.what()};
+  }
+  if (end == RunEnd::Finished) write_exports(work, settings, trainer, progress);
+  if (unsaved) throw SharedFailure(*unsaved);
+  if (end == RunEnd::Finished) return progress.finished(trainer.log());
   const std::string message = fmt::format(
       "stopped after step {} with a checkpoint; --resume goes on from it", trainer.log().steps());
-  if (end == TrainingLoop::End::Signalled) throw SharedFailure({kExitStopped, message});
+  if (end == RunEnd::Signalled) throw SharedFailure({kExitStopped, message});
   progress.say(message);
-  return false;
 }
 
 /// What must be alike on all ranks for them to send the same messages.
@@ -209,46 +112,6 @@ std::string shared_settings(const Plan& plan, RunSettings settings) {
 }
 
 }  // namespace
-
-Option trace_option(RunSettings& settings) {
-  return option("trace", settings.trace_file, words("FILE.json"),
-                "write one step's instructions there, for Perfetto");
-}
-
-Option device_option(DeviceChoice& device) {
-  return option("device", device, one_of<DeviceChoice>({"auto", "cpu", "cuda"}), "(auto)");
-}
-
-Option transport_option(TransportChoice& transport) {
-  return option("transport", transport, one_of<TransportChoice>({"auto", "nccl", "mpi", "staged"}),
-                "between GPUs; staged is MPI through pinned memory (auto)");
-}
-
-Options run_options(RunSettings& settings) {
-  return {
-      option("out", settings.out, words("DIR"), "the folder for the log"),
-      option("overwrite", settings.overwrite, on_off(), "replace the results of an earlier run"),
-      device_option(settings.device),
-      transport_option(settings.transport),
-      option("eval-every", settings.eval_every, integer(1, 1 << 20), "epochs (only at the end)"),
-      option("no-eval", settings.no_eval, on_off(), "do not evaluate"),
-      option("loader-threads", settings.loader_threads, integer(1, 256),
-             "that read and decode a rank's samples (its processors, up to 8)"),
-  };
-}
-
-Options checkpoint_options(RunSettings& settings) {
-  constexpr int64_t kMost = int64_t{1} << 40;
-  return {
-      option("resume", settings.resume, on_off(),
-             "go on from the checkpoint in --out, in any layout; without one, start"),
-      option("checkpoint-every", settings.checkpoint_every, long_integer(1, kMost),
-             "steps (every ten minutes); the end of a run always has one"),
-      option("stop-after", settings.stop_after, long_integer(0, kMost),
-             "save a checkpoint after this step, and stop"),
-      option("no-checkpoint", settings.no_checkpoint, on_off(), "write only the log"),
-  };
-}
 
 void require_room(const Plan& plan, Range ranks) {
   int64_t bytes = 0;
@@ -279,6 +142,7 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
     settings.no_eval = true;
   }
 
+  enforce_timeout(transport, "iso-train", settings.timeout_seconds);
   std::optional<StopSignals> signals;
   if (!settings.out.empty() && !settings.no_checkpoint && !settings.dry_run) signals.emplace();
 
@@ -299,8 +163,7 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
     require_room(plan, transport.local_ranks());
     results = std::make_unique<Results>(settings, work.json, transport);
     if (transport.is_root())
-      require_new_exports(work, settings,
-                          settings.overwrite || (settings.resume && results->has_checkpoint()));
+      require_new_exports(work, settings, settings.overwrite || results->resumes());
     if (transport.is_root() && settings.shows_strategy && !settings.out.empty())
       replace_file(Path(settings.out) / kStrategyFile, to_strategy(plan));
   });
@@ -329,18 +192,7 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
   together(transport,
            [&] { trainer = std::make_unique<Trainer>(work, plan, site, loader_threads); });
   results->start(*trainer, progress);
-  if (trainer->log().finished != 0) {
-    results->save_log(trainer->log());  // it may have been cut off between the two files
-  } else if (!train(work, settings, *trainer, *results, progress)) {
-    return;
-  }
-  if (!settings.export_folder.empty()) {
-    export_model(settings.export_folder, work, *trainer, transport.is_root());
-    progress.say("exported to " + settings.export_folder);
-  }
-  if (!settings.logits_file.empty())
-    export_logits(settings.logits_file, work, *trainer, transport.is_root());
-  progress.finished(trainer->log());
+  complete(work, settings, *trainer, *results, progress);
 }
 
 }  // namespace isotrain

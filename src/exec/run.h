@@ -4,6 +4,7 @@
 
 #include "backend/backend.h"
 #include "backend/open_backend.h"
+#include "comm/timeout.h"
 #include "comm/transport.h"
 #include "exec/site.h"
 #include "job/job.h"
@@ -29,6 +30,7 @@ struct RunSettings {
   std::optional<int> loader_threads;
   std::optional<int64_t> checkpoint_every;
   std::optional<int64_t> stop_after;
+  double timeout_seconds = kUsualTimeoutSeconds;
   bool no_checkpoint = false;
   bool resume = false;
   bool no_eval = false;
@@ -45,6 +47,7 @@ struct RunSettings {
 Option trace_option(RunSettings& settings);
 Option device_option(DeviceChoice& device);
 Option transport_option(TransportChoice& transport);
+Option timeout_option(double& seconds);
 
 /// The settings that every binary which trains accepts.
 Options run_options(RunSettings& settings);

@@ -20,6 +20,7 @@ Site::Site(const Plan& plan, Backend& backend, Transport& transport, TransportCh
   }
   if (own_gpus && devices > 1 &&
       (choice == TransportChoice::Auto || choice == TransportChoice::Nccl)) {
+    const Watchdog::Wait wait(transport.watchdog(), [] { return "for NCCL to connect the ranks"; });
     reinterpret_cast<OpenNccl*>(cuda_plugin_function(kOpenNccl))(plan, transport,
                                                                  couriers_.emplace_back());
     wiring_ = "NCCL";

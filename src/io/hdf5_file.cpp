@@ -90,10 +90,12 @@ Hdf5File Hdf5File::in_memory() {
   return {id, "a file in memory", ""};
 }
 
-Hdf5File Hdf5File::create(const Path& path) {
+Hdf5File Hdf5File::create(const Path& path, int64_t user_block_bytes) {
   const auto lock = enter_library();
+  const Handle creation(H5Pcreate(H5P_FILE_CREATE));
+  H5Pset_userblock(*creation, user_block_bytes);
   const hid_t id =
-      H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, *Handle(new_unlocked_access()));
+      H5Fcreate(path.c_str(), H5F_ACC_TRUNC, *creation, *Handle(new_unlocked_access()));
   if (id < 0) fail("cannot create {}; is the disk full?", path.string());
   return {id, path.string(), ""};
 }

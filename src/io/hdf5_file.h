@@ -16,8 +16,9 @@ class Hdf5File {
  public:
   /// A new file that is built in memory, because HDF5 cannot recover from a failed write.
   static Hdf5File in_memory();
-  /// One that is too large for that. It is whole only once `close` has returned.
-  static Hdf5File create(const Path& path);
+  /// One that is too large for that. It is whole only once `close` has returned. HDF5 leaves the
+  /// first `user_block_bytes` alone: none, or a power of two from 512.
+  static Hdf5File create(const Path& path, int64_t user_block_bytes = 0);
   /// For reading. Every later failure is an InputError that names the file and ends with `remedy`.
   static Hdf5File open(const Path& path, std::string remedy = "repeat the run");
 

@@ -2,14 +2,14 @@
 
 #include "check/compare.h"
 #include "exec/checkpoint.h"
-#include "tests/harness/binaries.h"
+#include "tests/harness/interrupted.h"
 #include "tests/harness/local_run.h"
 
 namespace isotrain {
 
 namespace {
 
-class Resume : public Binaries {
+class Resume : public Interrupted {
  protected:
   /// Stops at each of `stops`, and goes on in the next of `layouts`, all in one process.
   testing::AssertionResult equals_an_unbroken_run(const std::string& flags,
@@ -28,25 +28,6 @@ class Resume : public Binaries {
         return result;
     }
     return same_logs("unbroken", "broken");
-  }
-
-  testing::AssertionResult same_logs(const std::string& first, const std::string& second) const {
-    const Log one = read_complete_log(folder_ / (first + "/log.h5"));
-    const Log other = read_complete_log(folder_ / (second + "/log.h5"));
-    const Comparison comparison = compare_logs(one, other);
-    if (comparison.identical && one.eval.step == other.eval.step)
-      return testing::AssertionSuccess();
-    return testing::AssertionFailure() << comparison.account;
-  }
-
-  /// Runs `command` in the background, `then` once it has a log in `folder`, and waits for it.
-  std::string script(const std::string& command, const std::string& folder,
-                     const std::string& then) const {
-    return "sh " +
-           folder_.write("script.sh",
-                         fmt::format("export PATH={}:$PATH\n{} &\nuntil [ -e {}/log.h5 ]; do sleep "
-                                     "0.02; done\n{}\nwait $!\n",
-                                     program_folder().string(), command, folder_ / folder, then));
   }
 };
 
@@ -88,9 +69,9 @@ TEST_F(Resume, OnOtherRanks) {
 TEST_F(Resume, ASignalSavesAndExitsWith75) {
   const std::string train = "iso-train" + kJob + "--steps 600 --resume";
   EXPECT_TRUE(
-      gives(script(train + out("b"), "b", "kill -TERM $!"), kExitStopped, {"--resume goes on"}));
+      gives(meanwhile(train + out("b"), "b", "kill -TERM $!"), kExitStopped, {"--resume goes on"}));
   std::filesystem::remove(folder_ / "b/log.h5");
-  EXPECT_TRUE(gives(script(mpirun(2) + train + out("b"), "b", "kill -USR1 $!"), kExitStopped,
+  EXPECT_TRUE(gives(meanwhile(mpirun(2) + train + out("b"), "b", "kill -USR1 $!"), kExitStopped,
                     {"resuming"}));
   ASSERT_TRUE(gives(train + out("b"), 0, {"resuming"}));
   ASSERT_TRUE(gives(train + out("a"), 0, {}));
@@ -99,7 +80,7 @@ TEST_F(Resume, ASignalSavesAndExitsWith75) {
 
 TEST_F(Resume, OneRunAtATimeHasAFolder) {
   const std::string train = "iso-train" + kJob + "--steps 1000000 --resume" + out("a");
-  EXPECT_TRUE(gives(script(train, "a", train + "; echo second: $?; kill $!"), kExitStopped,
+  EXPECT_TRUE(gives(meanwhile(train, "a", train + "; echo second: $?; kill $!"), kExitStopped,
                     {"another run is using", "second: 2"}));
 }
 
