@@ -13,6 +13,16 @@ namespace {
 
 constexpr const char* kProgram = "iso-sim";
 
+constexpr const char* kExamples = R"(Examples:
+  # Step time and memory of one layout.
+  iso-sim --model vit_base_patch16_224 --batch-size 4096 --cluster dgx-h100 --nodes 4 --pp 2
+  # The fastest layouts that fit.
+  iso-sim --model vit_huge_patch14_224 --batch-size 4096 --cluster dgx-a100 --nodes 8 --search
+  # Each stage's order of compute.
+  iso-sim --model resnet20 --pp 2 --schedule zero-bubble --print-schedule
+  # Real arithmetic for 16 ranks, in one process.
+  iso-sim --model resnet8 --steps 3 --layout dp=4,tp=2,pp=2 --replay --out runs/replay)";
+
 enum class GradientWire : uint8_t { Int64, Fp32, Bf16 };
 
 struct Request {
@@ -216,14 +226,8 @@ int run(int argc, char** argv) {
   const Invocation invocation = parse_command_line(
       {kProgram,
        "Verifies the plan that iso-train would run, and replays it: against a cluster, for step "
-       "time\n"
-       "and memory, or with real arithmetic. It needs no MPI and no GPU.",
-       "Examples:\n"
-       "  iso-sim --model vit_base_patch16_224 --batch-size 4096 --cluster dgx-h100 --nodes 4 --pp "
-       "2\n"
-       "  iso-sim --model vit_huge_patch14_224 --batch-size 4096 --cluster dgx-a100 --nodes 8 "
-       "--search\n"
-       "  iso-sim --model resnet8 --steps 3 --layout dp=4,tp=2,pp=2 --replay --out runs/replay",
+       "time and memory, or with real arithmetic. It needs no MPI and no GPU.",
+       kExamples,
        {{kJobGroup, job_options(job)},
         {kLayoutGroup, layout_options(layout)},
         {"Simulating", request_options(request)},

@@ -4,6 +4,7 @@
 #include "job/option.h"
 #include "job/toml_file.h"
 #include "support/process.h"
+#include "support/spelling.h"
 
 namespace isotrain {
 
@@ -83,8 +84,11 @@ Options keys_of(Cluster& cluster) {
 void set(const Options& keys, std::string_view key, std::string_view value,
          std::string_view source) {
   const Option* found = find_option(keys, key);
-  if (found == nullptr)
-    refuse("{} is not a key of a cluster; the keys are {}", source, list_names(keys));
+  if (found == nullptr) {
+    const std::string nearest = suggest_option(keys, key);
+    refuse("{} is not a key of a cluster{}", source,
+           nearest.empty() ? "; the keys are " + list_names(keys) : nearest);
+  }
   assign(*found, value, source);
 }
 
@@ -124,13 +128,13 @@ double Cluster::required(double value, const char* key) const {
 Cluster load_cluster(const std::string& name, const std::vector<std::string>& settings) {
   const Path path = is_file(name) ? Path(name) : preset_folder() / (to_lower(name) + ".toml");
   if (!is_file(path)) {
-    refuse("--cluster {} is neither a file nor a preset; the presets are {}", name,
-           join(cluster_presets(), ", "));
+    refuse("--cluster {} is neither a file nor a preset{}; the presets are {}", name,
+           did_you_mean(name, cluster_presets()), join(cluster_presets(), ", "));
   }
   Cluster cluster;
   cluster.name = path.stem().string();
   const Options keys = keys_of(cluster);
-  for (const TomlSetting& setting : parse_toml(read_text(path), path.string())) {
+  for (const TomlSetting& setting : read_toml(path)) {
     if (setting.key.starts_with(kKernelTable)) {
       cluster.calibration.kernels[setting.key.substr(kKernelTable.size())] =
           measured_kernel(setting);
@@ -141,9 +145,7 @@ Cluster load_cluster(const std::string& name, const std::vector<std::string>& se
   for (const std::string& setting : settings) {
     const std::vector<std::string> parts = split(setting, '=');
     if (parts.size() != 2) refuse("--set '{}': expected KEY=VALUE", setting);
-    const bool bracketed = parts[1].starts_with('[') && parts[1].ends_with(']');  // as in the file
-    set(keys, parts[0], bracketed ? parts[1].substr(1, parts[1].size() - 2) : parts[1],
-        "--set " + parts[0]);
+    set(keys, parts[0], parts[1], "--set " + parts[0]);
   }
   require_message_table(cluster);
   return cluster;

@@ -18,6 +18,8 @@ target_link_libraries(iso_emulated PRIVATE iso_backend Boost::context)
 # A misaligned pack is a crash on a GPU.
 target_compile_options(iso_emulated PRIVATE $<$<CONFIG:Release>:-O1> -fno-strict-aliasing
   -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+# Boost's fibers switch stacks without telling ASan, and end without leaving their frames.
+set_source_files_properties(emulated/threads.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=address)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/emulated/[^/]*$")
@@ -30,5 +32,6 @@ target_compile_options(iso-tests PRIVATE $<$<CONFIG:Release>:-O1>)
 add_dependencies(iso-tests iso-train iso-calibrate iso-check iso-sim zero-consistency)
 
 # The timeout turns a hang into a failure. Many OpenMP threads must not change a result.
+set(ISOTRAIN_TEST_SECONDS 240 CACHE STRING "The time that one test may take")
 gtest_discover_tests(iso-tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-  PROPERTIES TIMEOUT 240 ENVIRONMENT OMP_NUM_THREADS=16)
+  PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS} ENVIRONMENT OMP_NUM_THREADS=16)

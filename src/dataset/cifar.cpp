@@ -18,6 +18,7 @@ namespace {
 
 constexpr Shape kImage{1, 32, 32, 3, DType::U8};
 constexpr int64_t kLargestFileBytes = 512 << 20;
+constexpr int64_t kPieceBytes = 1 << 20;
 
 /// One of the four forms in which the data is published.
 struct Edition {
@@ -91,7 +92,7 @@ Files read_archive(const Path& path) {
   };
   archive_read_support_filter_gzip(reader.get());
   archive_read_support_format_tar(reader.get());
-  require(archive_read_open_filename(reader.get(), path.c_str(), 1 << 20) == ARCHIVE_OK);
+  require(archive_read_open_filename(reader.get(), path.c_str(), kPieceBytes) == ARCHIVE_OK);
   Files files;
   archive_entry* entry = nullptr;
   for (int status = 0; (status = archive_read_next_header(reader.get(), &entry)) != ARCHIVE_EOF;) {
@@ -101,8 +102,13 @@ Files read_archive(const Path& path) {
     if (!is_wanted(name) || archive_entry_filetype(entry) != AE_IFREG) continue;
     require(archive_entry_size(entry) <= kLargestFileBytes);
     std::string& content = files[name];
-    content.resize(archive_entry_size(entry));
-    require(archive_read_data(reader.get(), content.data(), content.size()) == std::ssize(content));
+    content.clear();
+    // In pieces, so that a size which the archive only claims is never allocated.
+    while (std::ssize(content) < archive_entry_size(entry)) {
+      const int64_t piece = std::min(archive_entry_size(entry) - std::ssize(content), kPieceBytes);
+      content.resize(content.size() + piece);
+      require(archive_read_data(reader.get(), &content[content.size() - piece], piece) == piece);
+    }
   }
   return files;
 }

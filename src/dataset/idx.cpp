@@ -6,6 +6,7 @@
 
 #include "job/job.h"
 #include "support/errors.h"
+#include "support/memory_pool.h"
 #include "support/text.h"
 
 namespace isotrain {
@@ -14,6 +15,7 @@ namespace {
 constexpr uint8_t kUnsignedBytes = 0x08;
 constexpr uint8_t kIntegers = 0x0C;
 constexpr int64_t kMostItems = int64_t{1} << 30;
+constexpr const char* kTooShort = "it ends before its header says that it does";
 
 int64_t big_endian(const uint8_t* bytes) {
   return (int64_t{bytes[0]} << 24U) | (int64_t{bytes[1]} << 16U) | (int64_t{bytes[2]} << 8U) |
@@ -41,6 +43,13 @@ class IdxReader {
   const std::vector<int64_t>& dims() const { return dims_; }
 
   std::vector<uint8_t> take_rest(int64_t bytes) {
+    // The header is believed only as far as the file could hold: deflate shrinks 1032:1 at best.
+    const auto file_bytes = static_cast<int64_t>(std::filesystem::file_size(path_));
+    if (bytes > file_bytes * (gzdirect(file_.get()) != 0 ? 1 : 1032)) damaged(kTooShort);
+    if (const MemoryPool pool = own_memory_pool(); bytes > pool.bytes) {
+      refuse("{} holds {}, and {} has {}; convert it to HDF5, which is read as it is needed",
+             path_.string(), format_bytes(bytes), pool.name, format_bytes(pool.bytes));
+    }
     std::vector<uint8_t> data = take(bytes);
     // Reading on to the end also has zlib compare its checksum.
     if (gzgetc(file_.get()) != -1) damaged("it is longer than its header says");
@@ -57,17 +66,13 @@ class IdxReader {
 
  private:
   std::vector<uint8_t> take(int64_t bytes) {
-    // The header is believed only as far as the file could hold: deflate shrinks 1032:1 at best.
-    const auto file_bytes = static_cast<int64_t>(std::filesystem::file_size(path_));
-    const char* too_short = "it ends before its header says that it does";
-    if (bytes > file_bytes * (gzdirect(file_.get()) != 0 ? 1 : 1032)) damaged(too_short);
     std::vector<uint8_t> data;
     data.reserve(bytes);
     while (std::ssize(data) < bytes) {
       const auto piece = static_cast<int>(std::min<int64_t>(bytes - std::ssize(data), 1 << 22));
       data.resize(data.size() + piece);
       const int got = gzread(file_.get(), &data[data.size() - piece], piece);
-      if (got != piece) damaged(got < 0 ? "its compressed data is corrupt" : too_short);
+      if (got != piece) damaged(got < 0 ? "its compressed data is corrupt" : kTooShort);
     }
     return data;
   }

@@ -12,6 +12,7 @@
 #include "dataset/synthetic.h"
 #include "support/errors.h"
 #include "support/process.h"
+#include "support/spelling.h"
 #include "support/text.h"
 
 namespace isotrain {
@@ -68,8 +69,11 @@ Data open_stored(const char* flag, const std::string& name,
                  const std::vector<std::string>& known_classes) {
   if (to_lower(name) == "fashion-mnist" || to_lower(name) == "fashion-mnist-sample")
     return open_fashion_mnist(to_lower(name) == "fashion-mnist");
-  if (!is_file(name) && !is_folder(name))
-    refuse("{} {} is neither a known data set nor a path; {}", flag, name, where_to_get(name));
+  if (!is_file(name) && !is_folder(name)) {
+    refuse("{} {} is neither a known data set nor a path{}; {}", flag, name,
+           did_you_mean(name, {"fashion-mnist", "fashion-mnist-sample", "synthetic"}),
+           where_to_get(name));
+  }
   for (const auto open : {open_cifar, open_hdf5_images, open_idx}) {
     if (std::optional<Data> data = open(name)) return std::move(*data);
   }

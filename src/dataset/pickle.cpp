@@ -6,6 +6,7 @@
 
 #include "support/errors.h"
 #include "support/integers.h"
+#include "support/typed_text.h"
 
 namespace isotrain {
 
@@ -47,8 +48,15 @@ class Pickle::Parser {
     return text;
   }
 
+  /// The memo lets two bytes name an object again, so few objects can still make many items.
+  void count_items(const std::vector<int>& items) {
+    items_ += items.size();
+    if (items_ > kMostNodes) refuse("its containers have over {} items", kMostNodes);
+  }
+
   bool push(Node node) {
     if (nodes_.size() >= kMostNodes) refuse("it has over {} objects", kMostNodes);
+    count_items(node.items);
     stack_.push_back(count_of(nodes_));
     nodes_.push_back(std::move(node));
     return true;
@@ -76,6 +84,7 @@ class Pickle::Parser {
   }
 
   bool extend(const std::vector<int>& items) {
+    count_items(items);
     std::vector<int>& own = nodes_[top()].items;
     own.insert(own.end(), items.begin(), items.end());
     return true;
@@ -86,8 +95,8 @@ class Pickle::Parser {
         (module == "numpy" || module.starts_with("numpy.")) &&
         (name == "_reconstruct" || name == "ndarray" || name == "dtype" || name == "_frombuffer");
     if (!of_numpy && (module != "_codecs" || name != "encode")) {
-      refuse("it asks to run {}.{}, and nothing in a pickle is run", module.substr(0, 64),
-             name.substr(0, 64));
+      refuse("it asks to run {}.{}, and nothing in a pickle is run", excerpt(module),
+             excerpt(name));
     }
     return push({Kind::Name, 0, name});
   }
@@ -195,6 +204,7 @@ class Pickle::Parser {
   std::vector<int> stack_;
   std::vector<size_t> marks_;
   std::map<uint64_t, int> memo_;
+  size_t items_ = 0;
 };
 
 namespace {
@@ -245,9 +255,12 @@ std::vector<int> Pickle::integers(std::string_view key) const {
 
 std::vector<std::string> Pickle::strings(std::string_view key) const {
   constexpr size_t kLongest = 256;
+  constexpr size_t kMost = 1 << 16;
+  const std::vector<int>& items = entry(key, Node::Kind::Sequence).items;
+  if (items.size() > kMost) refuse("it has over {} '{}'", kMost, key);
   std::vector<std::string> values;
-  for (const int item : entry(key, Node::Kind::Sequence).items)
-    values.emplace_back(nodes_[item].text.substr(0, kLongest));
+  values.reserve(items.size());
+  for (const int item : items) values.emplace_back(nodes_[item].text.substr(0, kLongest));
   return values;
 }
 

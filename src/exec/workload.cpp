@@ -9,6 +9,7 @@ namespace isotrain {
 namespace {
 
 constexpr int64_t kMostPixelsInGrain = int64_t{1} << 32;
+constexpr int64_t kMostKernelsInMicrobatch = 1 << 23;
 
 std::optional<int> either(const std::optional<int>& first, const std::optional<int>& second) {
   return first ? first : second;
@@ -113,6 +114,25 @@ std::vector<int> training_sizes(const Workload& work) {
   return sizes;
 }
 
+/// A plan spells out each kernel of a microbatch, at some hundred bytes each.
+void require_plannable(const Network& network, const Batch& batch, const Layout& layout) {
+  if (!layout.microbatches) return;
+  const Graph& graph = network.training;
+  int64_t kernels = 0;
+  for (const Block& block : graph.blocks) {
+    for (const auto* nodes : {&block.forward, &block.backward}) {
+      for (const Node& node : *nodes) kernels += graph.slices(node);
+    }
+  }
+  const int64_t grains = ceil_div(count_of(batch.grains), layout.dp.value_or(1));
+  kernels *= ceil_div(grains, *layout.microbatches);
+  if (kernels > kMostKernelsInMicrobatch) {
+    refuse(
+        "a microbatch would have {} kernels, and the limit is {}; raise --microbatches or --grain",
+        kernels, kMostKernelsInMicrobatch);
+  }
+}
+
 /// Reads all of the data and the weights, to fingerprint them.
 std::string job_json(const Workload& work) {
   const Data& data = work.data;
@@ -197,6 +217,7 @@ Batch Workload::evaluation_batch(int64_t first) const {
 Plan Workload::plan(const Layout& layout, DeviceKind device, bool evaluates) const {
   std::vector<Batch> batches;
   for (const int samples : training_sizes(*this)) batches.push_back(training_batch(samples));
+  if (!batches.empty()) require_plannable(*network, batches[0], layout);
   if (evaluates && data.eval) {
     batches.push_back(evaluation_batch(0));
     const int64_t rest = data.eval->size() % batches.back().samples();

@@ -5,9 +5,12 @@
 
 #include <bit>
 #include <fstream>
+#include <utility>
 
+#include "job/json_text.h"
 #include "numerics/hash.h"
 #include "support/errors.h"
+#include "support/typed_text.h"
 
 namespace isotrain {
 namespace {
@@ -27,13 +30,22 @@ int64_t element_bytes(std::string_view dtype) {
   return dtype == "I8" || dtype == "U8" || dtype == "BOOL" || dtype.starts_with("F8") ? 1 : 0;
 }
 
-/// -1 if the shape is negative or too large to count.
+/// -1 if the shape is too large to count.
 int64_t bytes_in(const TensorInfo& tensor) {
   int64_t bytes = element_bytes(tensor.dtype);
   for (const int64_t length : tensor.dims) {
-    if (length < 0 || __builtin_mul_overflow(bytes, length, &bytes)) return -1;
+    if (__builtin_mul_overflow(bytes, length, &bytes)) return -1;
   }
   return bytes;
+}
+
+/// Whether a key holds a list of whole numbers that are not negative as int64.
+bool has_counts(const Json& entry, const char* key) {
+  const auto is_count = [](const Json& item) {
+    return item.is_number_unsigned() && std::in_range<int64_t>(item.get<uint64_t>());
+  };
+  return entry.contains(key) && entry[key].is_array() &&
+         std::all_of(entry[key].begin(), entry[key].end(), is_count);
 }
 
 [[noreturn]] void damaged(const Path& path, const std::string& reason) {
@@ -66,26 +78,31 @@ SafetensorsReader::SafetensorsReader(Path path) : path_(std::move(path)) {
   }
   std::string text(header_bytes, ' ');
   file.read(text.data(), static_cast<std::streamsize>(header_bytes));
-  const Json header = Json::parse(text, nullptr, false);
+  Json header;
+  try {
+    header = parse_json(text);
+  } catch (const InputError& error) {
+    damaged(path_, fmt::format("its header is not a JSON object ({})", error.what()));
+  }
   if (!header.is_object()) damaged(path_, "its header is not a JSON object");
 
   const auto data_start = static_cast<int64_t>(kLengthBytes + header_bytes);
   for (const auto& item : header.items()) {
     if (item.key() == "__metadata__") continue;
-    TensorInfo tensor{item.key(), "", {}};
-    std::array<int64_t, 2> span{};
-    try {
-      item.value().at("dtype").get_to(tensor.dtype);
-      item.value().at("shape").get_to(tensor.dims);
-      item.value().at("data_offsets").get_to(span);
-    } catch (const Json::exception&) {
-      damaged(path_, fmt::format("{} has no proper dtype, shape and data_offsets", tensor.name));
+    const Json& entry = item.value();
+    const std::string shown = excerpt(item.key());
+    if (!entry.contains("dtype") || !entry["dtype"].is_string() || !has_counts(entry, "shape") ||
+        !has_counts(entry, "data_offsets") || entry["data_offsets"].size() != 2) {
+      damaged(path_, fmt::format("{} has no proper dtype, shape and data_offsets", shown));
     }
-    if (span[0] < 0 || span[1] < span[0] || span[1] - span[0] != bytes_in(tensor)) {
-      damaged(path_, fmt::format("the length of {} does not fit its shape and type", tensor.name));
+    TensorInfo tensor{item.key(), entry["dtype"].get<std::string>(),
+                      entry["shape"].get<std::vector<int64_t>>()};
+    const auto span = entry["data_offsets"].get<std::array<int64_t, 2>>();
+    if (span[1] < span[0] || span[1] - span[0] != bytes_in(tensor)) {
+      damaged(path_, fmt::format("the length of {} does not fit its shape and type", shown));
     }
     if (span[1] > static_cast<int64_t>(file_bytes) - data_start) {
-      damaged(path_, fmt::format("it ends before {} does", tensor.name));
+      damaged(path_, fmt::format("it ends before {} does", shown));
     }
     tensor.first_byte = data_start + span[0];
     tensors_.push_back(std::move(tensor));

@@ -7,8 +7,10 @@
 #include <map>
 
 #include "isotrain/version.h"
+#include "job/help.h"
 #include "job/toml_file.h"
-#include "support/files.h"
+#include "support/spelling.h"
+#include "support/typed_text.h"
 
 namespace isotrain {
 namespace {
@@ -23,11 +25,11 @@ using Source = std::map<std::string, Given>;
 
 Source read_config(const std::string& path, const Options& options, const std::string& program) {
   Source file;
-  for (const TomlSetting& setting : parse_toml(read_text(path), path)) {
+  for (const TomlSetting& setting : read_toml(path)) {
     const Option* option = find_option(options, setting.key);
     if (option == nullptr) {
-      refuse("{} is not a setting of {}; the keys are the flags that {} --help lists",
-             setting.source, program, program);
+      refuse("{} is not a setting of {}{}; the keys are the flags that {} --help lists",
+             setting.source, program, suggest_option(options, setting.key), program);
     }
     Given given{setting.values, setting.source};
     if (!option->repeatable) given.values = {join(setting.values, ",")};
@@ -55,7 +57,7 @@ void apply(const Source& source, const Source& stronger, const Options& options,
   }
 }
 
-void declare(CLI::App& app, const Option& option, const std::string& group, Source& flags) {
+void declare(CLI::App& app, const Option& option, Source& flags) {
   const std::string flag = "--" + option.name;
   const auto keep = [&flags, &option, flag](const std::vector<std::string>& values) {
     for (const std::string& value : values) {
@@ -65,16 +67,20 @@ void declare(CLI::App& app, const Option& option, const std::string& group, Sour
     flags[option.name] = {option.repeatable ? values : std::vector{values.back()}, flag};
   };
   if (option.placeholder.empty()) {
-    app.add_flag(flag)
-        ->description(option.help)
-        ->group(group)
-        ->each([keep](const std::string& value) { keep({value}); });
+    app.add_flag(flag)->each([keep](const std::string& value) { keep({value}); });
   } else {
-    app.add_option_function<std::vector<std::string>>(flag, keep, option.help)
-        ->allow_extra_args(false)
-        ->option_text(option.placeholder)
-        ->group(group);
+    app.add_option_function<std::vector<std::string>>(flag, keep)->allow_extra_args(false);
   }
+}
+
+/// For an argument such as --batchsize=3.
+std::string suggest_flag(const std::string& argument, const Options& options) {
+  if (!argument.starts_with('-') && argument.find('=') == std::string::npos) return "";
+  std::vector<std::string> names{"config", "help", "version"};
+  for (const Option& option : options) names.push_back(option.name);
+  std::string name = argument.substr(0, argument.find('='));
+  name.erase(0, name.find_first_not_of('-'));
+  return replace_all(did_you_mean(name, names), "mean ", "mean --");
 }
 
 }  // namespace
@@ -95,20 +101,14 @@ Invocation parse_command_line(const Command& command, std::span<char* const> arg
   Options options;
   std::string config;
 
-  CLI::App app(command.summary, command.name);
-  app.footer(command.examples);
-  app.get_formatter()->column_width(30);
+  CLI::App app("", command.name);
   app.allow_extras();
   app.set_version_flag("--version", fmt::format("{} {}", command.name, kVersion));
-  const CLI::Option* config_flag =
-      app.add_option("--config", config, "any flag under its own name; flags override it")
-          ->option_text("FILE.toml");
-  if (!command.operands_help.empty()) {
-    app.add_option("files", invocation.operands, command.operands_help)->option_text(" ");
-  }
+  const CLI::Option* config_flag = app.add_option("--config", config);
+  if (!command.operands_help.empty()) app.add_option("files", invocation.operands);
   for (const OptionGroup& group : command.groups) {
     for (const Option& option : group.options) {
-      declare(app, option, group.title, flags);
+      declare(app, option, flags);
       options.push_back(option);
     }
   }
@@ -116,14 +116,15 @@ Invocation parse_command_line(const Command& command, std::span<char* const> arg
   try {
     app.parse(count_of(argv), argv.data());
   } catch (const CLI::CallForHelp&) {
-    return {.reply = app.help(), .operands = {}, .settings = {}};
+    return {.reply = help_text(command), .operands = {}, .settings = {}};
   } catch (const CLI::CallForVersion& version) {
     return {.reply = fmt::format("{}\n", version.what()), .operands = {}, .settings = {}};
   } catch (const CLI::ParseError& error) {
     refuse("{}; see {} --help", error.what(), command.name);
   }
   if (const std::vector<std::string> unknown = app.remaining(); !unknown.empty()) {
-    refuse("unknown argument {}; see {} --help", unknown.front(), command.name);
+    refuse("unknown argument {}{}; see {} --help", excerpt(unknown.front()),
+           suggest_flag(unknown.front(), options), command.name);
   }
 
   if (config_flag->count() > 0) {

@@ -5,6 +5,8 @@
 
 #include <vector>
 
+#include "isotrain/error.h"
+#include "job/json_text.h"
 #include "support/text.h"
 
 namespace isotrain {
@@ -42,7 +44,11 @@ std::optional<std::string> field_difference(std::string_view first, std::string_
 }
 
 bool is_json_object(std::string_view text) {
-  return nlohmann::ordered_json::parse(text, nullptr, false).is_object();
+  try {
+    return parse_json(text).is_object() && nlohmann::json::accept(text);  // without comments
+  } catch (const InputError&) {
+    return false;
+  }
 }
 
 }  // namespace isotrain

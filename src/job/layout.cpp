@@ -1,14 +1,19 @@
 #include "job/layout.h"
 
+#include <nlohmann/json.hpp>
+
 #include <bit>
 #include <set>
 
 #include "job/job.h"
 #include "job/option.h"
 #include "support/files.h"
+#include "support/typed_text.h"
 
 namespace isotrain {
 namespace {
+
+constexpr int kMostBlocks = 1 << 16;
 
 Syntax<int> tensor_ranks() {
   Syntax<int> syntax = integer(1, kLargestMaxTp);
@@ -29,10 +34,10 @@ Syntax<PipelineSchedule> schedule_name_or_file() {
           [named](std::string_view text) -> PipelineSchedule {
             const std::string word(trim(text));
             try {
-              return {named.parse(replace_all(word, "_", "-"))};
+              return {named.parse(word)};
             } catch (const InputError& error) {
               if (!to_lower(word).ends_with(".csv") && !is_file(word))
-                refuse("{} or a CSV file", error.what());
+                refuse("{}, or a CSV file", error.what());
             }
             return {Kind::File, word};
           },
@@ -46,9 +51,9 @@ BlockSet parse_blocks(std::string_view text) {
   const std::string word = to_lower(trim(text));
   if (word == "all" || word == "none") return {word == "all"};
   const auto refuse_list = [] { refuse("expected none, all, or block numbers such as 1,4-7"); };
-  const Syntax<int> block = integer(0, 1 << 20);
-  std::set<int> blocks;
-  for (const std::string& piece : split(word, ',')) {
+  const Syntax<int> block = integer(0, kMostBlocks - 1);
+  std::vector<Range> runs;
+  for (const std::string& piece : list_items(word)) {
     const std::vector<std::string> ends = split(piece, '-');
     if (ends.empty() || ends.size() > 2) refuse_list();
     Range run;
@@ -58,10 +63,16 @@ BlockSet parse_blocks(std::string_view text) {
       refuse_list();
     }
     if (run.size() < 1) refuse_list();
-    for (int i = run.begin; i < run.end; ++i) blocks.insert(i);
+    runs.push_back(run);
   }
-  if (blocks.empty()) refuse_list();
-  return {false, {blocks.begin(), blocks.end()}};
+  if (runs.empty()) refuse_list();
+  std::ranges::sort(runs, {}, &Range::begin);
+  BlockSet set;
+  int next = 0;
+  for (const Range& run : runs) {
+    for (next = std::max(next, run.begin); next < run.end; ++next) set.blocks.push_back(next);
+  }
+  return set;
 }
 
 /// "1,4-7".
@@ -84,15 +95,16 @@ Syntax<BlockSet> chosen_blocks() {
 
 /// A field's value as a user would write it.
 std::string text_of(const Option& field) {
-  std::string value = field.json();
-  std::erase_if(value, [](char c) { return c == '"' || c == '[' || c == ']'; });
-  return value;
+  const nlohmann::json value = nlohmann::json::parse(field.json());
+  if (value.is_string()) return value.get<std::string>();
+  return value.is_array() ? join(list_items(value.dump()), ",") : value.dump();
 }
 
 void apply(std::string_view text, Layout& layout) {
   // A piece without '=' continues the list before it, as in "cuts=2,5".
   std::vector<std::pair<std::string, std::string>> settings;
-  for (const std::string& piece : split(text, ',')) {
+  for (const std::string& piece : list_items(text)) {
+    if (piece.empty()) continue;
     if (const size_t equals = piece.find('='); equals != std::string::npos) {
       settings.emplace_back(trim(piece.substr(0, equals)), piece.substr(equals + 1));
     } else if (!settings.empty()) {
@@ -106,7 +118,10 @@ void apply(std::string_view text, Layout& layout) {
   std::vector<const Option*> seen;
   for (const auto& [key, value] : settings) {
     const Option* field = find_option(fields, key);
-    if (field == nullptr) refuse("unknown key '{}'; the keys are {}", key, list_names(fields));
+    if (field == nullptr) {
+      refuse("unknown key '{}'{}; the keys are {}", excerpt(key), suggest_option(fields, key),
+             list_names(fields));
+    }
     if (std::ranges::count(seen, field) > 0) refuse("{} is given twice; keep one", key);
     seen.push_back(field);
     assign(*field, value, key);
@@ -208,7 +223,7 @@ std::set<std::string> named_fields(const std::vector<std::string>& settings) {
     const bool is_string = setting.starts_with("--layout=");
     const std::string pairs = is_string ? setting.substr(setting.find('=') + 1)
                                         : setting.substr(2, setting.find('=') - 2);
-    for (const std::string& pair : split(pairs, ',')) {
+    for (const std::string& pair : list_items(pairs)) {
       if (const Option* field = find_option(fields, trim(pair.substr(0, pair.find('=')))))
         names.insert(field->name);
     }

@@ -25,12 +25,20 @@ struct Option {
   bool repeatable = false;
   /// Another option that says the same thing in another way; the two cannot both be given.
   std::string rival = {};
+  /// Its heading within a long group of the help text.
+  std::string topic = {};
 };
 
 using Options = std::vector<Option>;
 
 /// Finds an option; `-` and `_` are the same in a name.
 const Option* find_option(const Options& options, std::string_view name);
+
+/// " (did you mean X?)" for a name that `find_option` does not find, or nothing if none is near.
+std::string suggest_option(const Options& options, std::string_view name);
+
+/// One table of several, each of which has a topic.
+Options by_topic(const std::vector<std::pair<std::string, Options>>& topics);
 
 /// "dp, tp, pp".
 std::string list_names(const Options& options);
@@ -75,17 +83,19 @@ Syntax<bool> on_off();
 /// A number of bytes: 8G and 8GiB are 8 x 2^30, and 8GB is 8 x 10^9.
 Syntax<int64_t> byte_size();
 
-/// One of `names`, in any letter case, as the enumerator at its position.
+/// The position of a word among `names`, in any letter case and with `_` for `-`.
+size_t position_among(const std::vector<std::string>& names, std::string_view word);
+
+/// One of `names`, as the enumerator at its position.
 template <class Enum>
 Syntax<Enum> one_of(const std::vector<std::string>& names) {
   return {join(names, "|"),
-          [names](std::string_view text) {
-            const auto found = std::ranges::find(names, to_lower(trim(text)));
-            if (found == names.end()) refuse("expected {}", join(names, " or "));
-            return static_cast<Enum>(found - names.begin());
-          },
+          [names](std::string_view text) { return static_cast<Enum>(position_among(names, text)); },
           [names](const Enum& value) { return json_string(names[static_cast<size_t>(value)]); }};
 }
+
+/// The pieces between commas, of a list that may stand in brackets.
+std::vector<std::string> list_items(std::string_view text);
 
 /// Values separated by commas.
 template <class T>
@@ -93,7 +103,7 @@ Syntax<std::vector<T>> list_of(const Syntax<T>& item) {
   return {item.placeholder + ",...",
           [item](std::string_view text) {
             std::vector<T> values;
-            for (const std::string& piece : split(text, ',')) values.push_back(item.parse(piece));
+            for (const std::string& piece : list_items(text)) values.push_back(item.parse(piece));
             return values;
           },
           [item](const std::vector<T>& values) {

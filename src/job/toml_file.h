@@ -1,8 +1,9 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "support/files.h"
 
 namespace isotrain {
 
@@ -13,6 +14,6 @@ struct TomlSetting {
   std::string source;  ///< "FILE:LINE: KEY", for messages
 };
 
-std::vector<TomlSetting> parse_toml(std::string_view text, std::string_view file_name);
+std::vector<TomlSetting> read_toml(const Path& path);
 
 }  // namespace isotrain

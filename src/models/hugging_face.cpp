@@ -1,11 +1,12 @@
 #include "models/hugging_face.h"
 
-#include <nlohmann/json.hpp>
-
 #include <cmath>
+#include <numeric>
 
 #include "job/job.h"
+#include "models/json_settings.h"
 #include "support/errors.h"
+#include "support/spelling.h"
 
 namespace isotrain {
 namespace {
@@ -14,115 +15,20 @@ using Json = nlohmann::json;
 
 constexpr int kWidest = 1 << 16;
 constexpr int kDeepest = 1024;
-constexpr size_t kMostStages = 16;
+constexpr int kMostResidualBlocks = 2048;
+constexpr double kLeastCrop = 0.1;
 constexpr int kConvNextStretchesFrom = 384;
 
-/// A JSON file whose absent keys have transformers' defaults.
-class Settings {
- public:
-  explicit Settings(const Path& path) : path_(path.string()), text_(read_text(path)) {
-    try {
-      json_ = Json::parse(text_);
-    } catch (const Json::exception& error) {
-      refuse("{} is not valid JSON ({}); repair it or download it again", path_, error.what());
-    }
-    if (!json_.is_object()) refuse("{} is not a JSON object; give a model's config.json", path_);
-  }
+/// A smaller share would have images blown up before they are cropped.
+double crop_share(const JsonSettings& settings) {
+  const double share = settings.positive("crop_pct", 0.875);
+  if (share < kLeastCrop || share > 1) settings.reject("crop_pct", "from 0.1 to 1");
+  return share;
+}
 
-  const std::string& path() const { return path_; }
-  const std::string& text() const { return text_; }
-  Json find(const char* key, const Json& usual = {}) const {
-    return json_.contains(key) && !json_[key].is_null() ? json_[key] : usual;
-  }
-
-  [[noreturn]] void reject(const char* key, std::string_view expected) const {
-    refuse("{}: {} = {} is not supported; it must be {}", path_, key, find(key).dump(), expected);
-  }
-
-  int count(const char* key, const Json& value, int most) const {
-    if (!value.is_number_integer() || value < 1 || value > most) {
-      reject(key, fmt::format("made of whole numbers from 1 to {}", most));
-    }
-    return value.get<int>();
-  }
-
-  int integer(const char* key, int usual, int most) const {
-    return count(key, find(key, usual), most);
-  }
-
-  std::vector<int> integers(const char* key, const std::vector<int>& usual, int most) const {
-    const Json list = find(key, usual);
-    if (!list.is_array() || list.empty() || list.size() > kMostStages) {
-      reject(key, fmt::format("a list of 1 to {} numbers", kMostStages));
-    }
-    std::vector<int> values;
-    for (const Json& item : list) values.push_back(count(key, item, most));
-    return values;
-  }
-
-  /// One number, or a list of them.
-  std::vector<double> reals(const char* key, const Json& usual, bool positive) const {
-    std::vector<double> values;
-    for (const Json& item : find(key, usual)) {
-      if (!item.is_number() || (positive && item <= 0)) {
-        reject(key, positive ? "made of positive numbers" : "made of numbers");
-      }
-      values.push_back(item.get<double>());
-    }
-    return values;
-  }
-
-  double positive(const char* key, double usual) const {
-    const std::vector<double> values = reals(key, usual, true);
-    if (values.size() != 1) reject(key, "one number");
-    return values[0];
-  }
-
-  double share(const char* key, double usual) const {
-    if (positive(key, usual) > 1) reject(key, "at most 1");
-    return positive(key, usual);
-  }
-
-  /// An object within this one.
-  Settings part(const char* key) const {
-    Settings inner = *this;
-    inner.json_ = find(key);
-    return inner;
-  }
-
-  bool flag(const char* key, bool usual) const {
-    if (!find(key, usual).is_boolean()) reject(key, "true or false");
-    return find(key, usual).get<bool>();
-  }
-
-  /// The side of a square, given as a number, a pair or an object of sides.
-  std::optional<int> side(const char* key) const {
-    std::optional<int> side;
-    for (const Json& item : find(key)) {
-      if (item.is_null()) continue;
-      if (side && item != *side) reject(key, "square");
-      side = count(key, item, kLargestImageSize);
-    }
-    return side;
-  }
-
-  void require(const char* key, const Json& only) const {
-    if (find(key, only) != only) reject(key, only.dump());
-  }
-
- private:
-  std::string path_;
-  std::string text_;
-  Json json_;
-};
-
-ResNet read_resnet(const Settings& config) {
-  config.require("hidden_act", "relu");
-  const Json layer_type = config.find("layer_type", "bottleneck");
-  if (layer_type != "basic" && layer_type != "bottleneck") {
-    config.reject("layer_type", R"("basic" or "bottleneck")");
-  }
-  ResNet resnet{.bottleneck = layer_type == "bottleneck",
+ResNet read_resnet(JsonSettings& config) {
+  config.choice("hidden_act", {"relu"});
+  ResNet resnet{.bottleneck = config.choice("layer_type", {"bottleneck", "basic"}) == "bottleneck",
                 .stem_width = config.integer("embedding_size", 64, kWidest),
                 .widths = config.integers("hidden_sizes", {256, 512, 1024, 2048}, kWidest),
                 .depths = config.integers("depths", {3, 4, 6, 3}, kDeepest),
@@ -130,15 +36,16 @@ ResNet read_resnet(const Settings& config) {
                 .stride_in_reduction = config.flag("downsample_in_bottleneck", false)};
   if (resnet.widths.size() != resnet.depths.size())
     config.reject("depths", "as long as hidden_sizes");
+  if (std::reduce(resnet.depths.begin(), resnet.depths.end()) > kMostResidualBlocks)
+    config.reject("depths", fmt::format("at most {} in all", kMostResidualBlocks));
   if (resnet.bottleneck && std::ranges::min(resnet.widths) < 4) {
     config.reject("hidden_sizes", "at least 4 in a bottleneck model");
   }
   return resnet;
 }
 
-Vit read_vit(const Settings& config) {
-  config.require("hidden_act", "gelu");
-
+Vit read_vit(JsonSettings& config) {
+  config.choice("hidden_act", {"gelu"});
   config.require("attention_probs_dropout_prob", 0);
   const Vit vit{.patch = config.side("patch_size").value_or(16),
                 .width = config.integer("hidden_size", 768, kWidest),
@@ -154,51 +61,53 @@ Vit read_vit(const Settings& config) {
 }
 
 /// timm names an architecture, and keeps the preprocessing in the same file.
-ModelSpec read_timm(const Settings& config) {
-  const Json name = config.find("architecture");
-  std::optional<ModelSpec> spec =
-      name.is_string() ? named_model(name.get<std::string>()) : std::nullopt;
-  if (!spec)
+ModelSpec read_timm(JsonSettings& config) {
+  const std::string name = config.word("architecture");
+  std::optional<ModelSpec> spec = named_model(name);
+  if (!spec) {
     config.reject("architecture",
                   "resnet{18,34,50,101,152} or vit_{tiny,small,base,large,huge}_patch{P}_{SIZE}");
+  }
   config.require("model_args", Json::object());
-  config.require("global_pool", std::holds_alternative<Vit>(spec->architecture) ? "token" : "avg");
-  const Settings input = config.part("pretrained_cfg");
-  input.require("crop_mode", "center");
+  config.choice("global_pool", {std::holds_alternative<Vit>(spec->architecture) ? "token" : "avg"});
+  JsonSettings input = config.part("pretrained_cfg");
+  input.choice("crop_mode", {"center"});
   const std::vector<int> size = input.integers("input_size", {3, 224, 224}, kLargestImageSize);
   if (size.size() != 3 || size[1] != size[2] || size[0] > kMostChannels)
     input.reject("input_size", "channels and two equal sides");
-  const Json filter = input.find("interpolation", "bicubic");
-  if (filter != "bilinear" && filter != "bicubic")
-    input.reject("interpolation", R"("bilinear" or "bicubic")");
+  const std::string filter = input.choice("interpolation", {"bicubic", "bilinear"});
   spec->channels = size[0];
   spec->image_size = size[1];
   spec->mean = input.reals("mean", {0.485, 0.456, 0.406}, false);
   spec->stddev = input.reals("std", {0.229, 0.224, 0.225}, true);
-  spec->resizing = {input.share("crop_pct", 0.875),
+  spec->resizing = {crop_share(input),
                     filter == "bicubic" ? Interpolation::Bicubic : Interpolation::Bilinear};
   spec->usual_classes = config.integer("num_classes", 1000, kMostClasses);
   return *spec;
 }
 
-ModelSpec read_config(const Settings& config) {
+ModelSpec read_config(const Path& path) {
+  JsonSettings config(path);
   ModelSpec spec;
-  if (config.find("model_type") == "vit") {
+  const std::string type = config.word("model_type");
+  if (type == "vit") {
     spec.architecture = read_vit(config);
     spec.image_size = config.side("image_size").value_or(224);
     const Json dropout = config.find("hidden_dropout_prob", 0);
     if (!dropout.is_number() || dropout < 0 || dropout >= 1)
       config.reject("hidden_dropout_prob", "at least 0 and below 1");
     spec.dropout = dropout.get<double>();
-  } else if (config.find("model_type") == "resnet") {
+  } else if (type == "resnet") {
     spec.architecture = read_resnet(config);
   } else if (config.find("pretrained_cfg").is_object()) {
     return read_timm(config);
   } else {
-    config.reject("model_type", R"("vit" or "resnet")");
+    config.reject("model_type", R"("vit" or "resnet")" + did_you_mean(type, {"vit", "resnet"}));
   }
   spec.channels = config.integer("num_channels", 3, kMostChannels);
   const int labels = count_of(config.find("id2label"));
+  if (labels > kMostClasses)
+    config.reject("id2label", fmt::format("at most {} labels", kMostClasses));
   spec.usual_classes = labels > 0 ? labels : config.integer("num_labels", 2, kMostClasses);
   spec.config = config.text();
   return spec;
@@ -206,7 +115,7 @@ ModelSpec read_config(const Settings& config) {
 
 /// What the two families of image processors do: ViT's stretches, ConvNeXt's crops by `crop_pct`,
 /// and others resize the shorter side and then crop to `crop_size`.
-Resizing read_resizing(const Settings& settings) {
+Resizing read_resizing(JsonSettings& settings) {
   settings.require("do_resize", true);
   const std::string kind =
       settings.find("image_processor_type", settings.find("feature_extractor_type", "")).dump();
@@ -216,20 +125,22 @@ Resizing read_resizing(const Settings& settings) {
   if (filter != 2 && filter != 3) settings.reject("resample", "2 (bilinear) or 3 (bicubic)");
   Resizing resizing{{}, filter == 3 ? Interpolation::Bicubic : Interpolation::Bilinear};
   const int side = settings.side("size").value_or(224);
-  if (convnext && side < kConvNextStretchesFrom)
-    resizing.crop_pct = settings.share("crop_pct", 0.875);
+  if (convnext && side < kConvNextStretchesFrom) resizing.crop_pct = crop_share(settings);
   if (convnext) return resizing;
 
   const bool keeps_ratio = settings.find("size").contains("shortest_edge");
   if (!keeps_ratio && settings.flag("do_center_crop", false))
     settings.reject("do_center_crop", "false unless size has a shortest_edge");
-  if (keeps_ratio)
-    resizing.crop_pct = static_cast<double>(settings.side("crop_size").value_or(side)) / side;
-  if (resizing.crop_pct > 1) settings.reject("crop_size", "at most size");
+  if (!keeps_ratio) return resizing;
+  const double share = static_cast<double>(settings.side("crop_size").value_or(side)) / side;
+  if (share < kLeastCrop || share > 1)
+    settings.reject("crop_size", "at most size, and at least a tenth of it");
+  resizing.crop_pct = share;
   return resizing;
 }
 
-void read_preprocessor(const Settings& settings, ModelSpec& spec) {
+void read_preprocessor(const Path& path, ModelSpec& spec) {
+  JsonSettings settings(path);
   settings.require("do_rescale", true);
   if (std::abs(settings.positive("rescale_factor", 1 / 255.0) * 255 - 1) > 1e-6) {
     settings.reject("rescale_factor", "1/255");
@@ -256,11 +167,9 @@ void set_labels(Json& config, const ModelInterface& interface) {
 }  // namespace
 
 ModelSpec read_hugging_face(const Path& path) {
-  if (!is_folder(path)) return read_config(Settings(path));
-  ModelSpec spec = read_config(Settings(path / kConfigFile));
-  if (is_file(path / kPreprocessorFile)) {
-    read_preprocessor(Settings(path / kPreprocessorFile), spec);
-  }
+  if (!is_folder(path)) return read_config(path);
+  ModelSpec spec = read_config(path / kConfigFile);
+  if (is_file(path / kPreprocessorFile)) read_preprocessor(path / kPreprocessorFile, spec);
   // A dangling link, as an unfinished download leaves, must not pass for a folder without weights.
   if (std::filesystem::exists(std::filesystem::symlink_status(path / kWeightsFile))) {
     spec.weights = path / kWeightsFile;

@@ -6,17 +6,19 @@
 #include "job/job.h"
 #include "models/hugging_face.h"
 #include "support/errors.h"
+#include "support/spelling.h"
 #include "support/text.h"
 
 namespace isotrain {
 namespace {
 
-std::optional<ModelSpec> named_resnet(const std::string& name) {
+std::map<std::string, ModelSpec> named_resnets() {
+  std::map<std::string, ModelSpec> models;
   for (const int n : {1, 3, 5, 7, 9, 18}) {
-    if (name != fmt::format("resnet{}", 6 * n + 2)) continue;
-    return ModelSpec{.architecture = ResNet{false, true, 16, {16, 32, 64}, {n, n, n}},
-                     .usual_image_size = 32,
-                     .usual_classes = 10};
+    models[fmt::format("resnet{}", 6 * n + 2)] = {
+        .architecture = ResNet{false, true, 16, {16, 32, 64}, {n, n, n}},
+        .usual_image_size = 32,
+        .usual_classes = 10};
   }
   const std::vector narrow{64, 128, 256, 512};
   const std::vector wide{256, 512, 1024, 2048};
@@ -29,19 +31,21 @@ std::optional<ModelSpec> named_resnet(const std::string& name) {
       {"resnet200", {true, false, 64, wide, {3, 24, 36, 3}}},
       {"wide_resnet50_2", {true, false, 64, wide, {3, 4, 6, 3}, false, false, 2}},
       {"wide_resnet101_2", {true, false, 64, wide, {3, 4, 23, 3}, false, false, 2}}};
-  const auto found = torchvision.find(name);
-  if (found == torchvision.end()) return std::nullopt;
-  return ModelSpec{found->second};
+  for (const auto& [name, resnet] : torchvision) models[name] = {resnet};
+  return models;
+}
+
+std::map<std::string, Vit> vit_sizes() {
+  return {{"tiny", {.width = 192, .depth = 12, .heads = 3, .mlp_width = 768}},
+          {"small", {.width = 384, .depth = 12, .heads = 6, .mlp_width = 1536}},
+          {"base", {.width = 768, .depth = 12, .heads = 12, .mlp_width = 3072}},
+          {"large", {.width = 1024, .depth = 24, .heads = 16, .mlp_width = 4096}},
+          {"huge", {.width = 1280, .depth = 32, .heads = 16, .mlp_width = 5120}},
+          {"giant", {.width = 1408, .depth = 40, .heads = 16, .mlp_width = 6144}}};
 }
 
 std::optional<ModelSpec> named_vit(const std::string& name) {
-  const std::map<std::string, Vit> sizes{
-      {"tiny", {.width = 192, .depth = 12, .heads = 3, .mlp_width = 768}},
-      {"small", {.width = 384, .depth = 12, .heads = 6, .mlp_width = 1536}},
-      {"base", {.width = 768, .depth = 12, .heads = 12, .mlp_width = 3072}},
-      {"large", {.width = 1024, .depth = 24, .heads = 16, .mlp_width = 4096}},
-      {"huge", {.width = 1280, .depth = 32, .heads = 16, .mlp_width = 5120}},
-      {"giant", {.width = 1408, .depth = 40, .heads = 16, .mlp_width = 6144}}};
+  const std::map<std::string, Vit> sizes = vit_sizes();
   std::smatch parts;
   if (!std::regex_match(name, parts, std::regex(R"(vit_([a-z]{1,9})_patch(\d{1,6})_(\d{1,6}))")) ||
       !sizes.contains(parts[1])) {
@@ -57,13 +61,28 @@ std::optional<ModelSpec> named_vit(const std::string& name) {
   return ModelSpec{vit, image_size};
 }
 
+/// The built-in names, with the patch and the image size of `like` if it ends in them.
+std::vector<std::string> model_names(const std::string& like) {
+  std::smatch parts;
+  const std::string ending =
+      std::regex_search(like, parts, std::regex(R"((\d{1,2})[-_](\d{1,4})$)"))
+          ? parts.str(1) + '_' + parts.str(2)
+          : "16_224";
+  std::vector<std::string> names{"tied_mlp"};
+  for (const auto& entry : named_resnets()) names.push_back(entry.first);
+  for (const auto& entry : vit_sizes())
+    names.push_back(fmt::format("vit_{}_patch{}", entry.first, ending));
+  return names;
+}
+
 }  // namespace
 
 std::optional<ModelSpec> named_model(const std::string& name) {
-  if (to_lower(name) == "tied_mlp")
+  const std::string lower = to_lower(name);
+  if (lower == "tied_mlp")
     return ModelSpec{.architecture = TiedMlp{}, .usual_image_size = 28, .usual_classes = 10};
-  const std::optional<ModelSpec> resnet = named_resnet(to_lower(name));
-  return resnet ? resnet : named_vit(to_lower(name));
+  const std::map<std::string, ModelSpec> resnets = named_resnets();
+  return resnets.contains(lower) ? resnets.at(lower) : named_vit(lower);
 }
 
 ModelSpec find_model(const std::string& name) {
@@ -78,12 +97,11 @@ ModelSpec find_model(const std::string& name) {
         name, "models/" + Path(name).filename().string());
   }
   refuse(
-      "--model {} is neither a known model nor a path; use resnet{{8,20,32,44,56,110}}, "
+      "--model {} is neither a known model nor a path{}; use resnet{{8,20,32,44,56,110}}, "
       "resnet{{18,34,50,101,152,200}}, wide_resnet{{50,101}}_2, "
       "vit_{{tiny,small,base,large,huge,giant}}_patch{{P}}_{{SIZE}}, "
-      "tied_mlp, or a "
-      "Hugging Face config.json or folder",
-      name);
+      "tied_mlp, or a Hugging Face config.json or folder",
+      name, did_you_mean(name, model_names(name)));
 }
 
 std::string describe(const Architecture& architecture) {

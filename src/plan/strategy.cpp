@@ -2,6 +2,7 @@
 
 #include "job/option.h"
 #include "job/toml_file.h"
+#include "support/spelling.h"
 
 namespace isotrain {
 
@@ -15,28 +16,27 @@ constexpr std::string_view kBlockTable = "blocks.";
 class BlockChoices {
  public:
   explicit BlockChoices(const Network& network)
-      : blocks_(network.training.blocks),
-        uses_(blocks_.size(), LaneUse::Slices),
-        recomputed_(blocks_.size()) {}
+      : uses_(network.training.blocks.size(), LaneUse::Slices), recomputed_(uses_.size()) {
+    for (const Block& block : network.training.blocks) names_.push_back(block.name);
+  }
 
   void read(const TomlSetting& setting) {
-    const size_t block =
-        std::ranges::find(blocks_, setting.key.substr(kBlockTable.size()), &Block::name) -
-        blocks_.begin();
-    if (block == blocks_.size())
-      refuse("{} is not a block of this model; iso-sim --print-model lists them", setting.source);
-    const Syntax<LaneUse> use = one_of<LaneUse>({kLaneUseNames.begin(), kLaneUseNames.end()});
-    int uses = 0;
-    for (const std::string& word : split(join(setting.values, ","), ',')) {
-      if (to_lower(word) == "recompute") {
-        recomputed_[block] = true;
-      } else if (++uses > 1 || std::ranges::count(kLaneUseNames, to_lower(word)) == 0) {
-        refuse("{}: expected one of slices, grains and replicate, and perhaps recompute",
-               setting.source);
-      } else {
-        uses_[block] = use.parse(word);
-      }
+    const std::string name = setting.key.substr(kBlockTable.size());
+    const size_t block = std::ranges::find(names_, name) - names_.begin();
+    if (block == names_.size()) {
+      refuse("{} is not a block of this model{}; iso-sim --print-model lists them", setting.source,
+             did_you_mean(name, names_));
     }
+    std::vector<std::string> words{kLaneUseNames.begin(), kLaneUseNames.end()};
+    words.emplace_back("recompute");
+    std::vector<size_t> chosen;
+    assign(option("", chosen, list_of(one_of<size_t>(words)), ""), join(setting.values, ","),
+           setting.source);
+    recomputed_[block] = std::erase(chosen, kLaneUseNames.size()) > 0;
+    if (chosen.size() > 1)
+      refuse("{}: expected one of slices, grains and replicate, and perhaps recompute",
+             setting.source);
+    if (!chosen.empty()) uses_[block] = static_cast<LaneUse>(chosen[0]);
     any_ = true;
   }
 
@@ -47,7 +47,7 @@ class BlockChoices {
   }
 
  private:
-  const std::vector<Block>& blocks_;
+  std::vector<std::string> names_;
   std::vector<LaneUse> uses_;
   std::vector<bool> recomputed_;
   bool any_ = false;
@@ -101,7 +101,7 @@ Layout read_strategy(const Path& path, const Network& network, const Layout& giv
   Options keys = layout_options(layout);
   keys.push_back(option("format_version", version, integer(1, kFormatVersion), ""));
   BlockChoices choices(network);
-  std::vector<TomlSetting> settings = parse_toml(read_text(path), path.string());
+  std::vector<TomlSetting> settings = read_toml(path);
   if (settings.empty())
     refuse("{} holds no strategy; iso-sim --search --out DIR writes one", path.string());
   // A key by itself overrides the same one in the string.
@@ -113,8 +113,8 @@ Layout read_strategy(const Path& path, const Network& network, const Layout& giv
     } else if (const Option* key = find_option(keys, setting.key)) {
       assign(*key, join(setting.values, ","), setting.source);
     } else {
-      refuse("{} is not a key of a strategy; the keys are {} and [blocks]", setting.source,
-             list_names(keys));
+      refuse("{} is not a key of a strategy{}; the keys are {} and [blocks]", setting.source,
+             suggest_option(keys, setting.key), list_names(keys));
     }
   }
   choices.apply_to(layout);

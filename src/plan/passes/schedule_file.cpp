@@ -6,8 +6,8 @@
 #include "plan/schedule.h"
 #include "plan/timeline.h"
 #include "support/errors.h"
-#include "support/files.h"
 #include "support/text.h"
+#include "support/typed_text.h"
 
 namespace isotrain {
 
@@ -16,13 +16,13 @@ namespace {
 using Pass = Turn::Pass;
 
 constexpr size_t kLongestCell = 64;
+constexpr int64_t kMostCells = 1 << 22;
 
-/// Nothing for an idle cell, or for one of PyTorch's transfers, which the passes derive themselves.
+/// Nothing for one of PyTorch's transfers, which the passes derive themselves.
 std::optional<Turn> parse_cell(std::string_view text, int stage) {
   static const std::regex kTurn(R"((\d{1,6})([fbiw])(\d{1,6}))");
-  static const std::regex kTransfer(R"(|\d+((send|recv)_[fb]\d+|unshard|reshard|reduce_grad))");
-  const std::string cell =
-      to_lower(trim(replace_all(std::string(text.substr(0, kLongestCell)), "\"", "")));
+  static const std::regex kTransfer(R"(\d+((send|recv)_[fb]\d+|unshard|reshard|reduce_grad))");
+  const std::string cell = text.size() > kLongestCell ? "" : to_lower(text);
   std::smatch parts;
   if (std::regex_match(cell, parts, kTurn)) {
     const size_t pass = to_lower(kPassLetters).find(parts.str(2));
@@ -32,19 +32,38 @@ std::optional<Turn> parse_cell(std::string_view text, int stage) {
   refuse(
       "rank {} has '{}'; write an action as a chunk, one of F, B, I and W, and a microbatch, such "
       "as 0F3",
-      stage, text.substr(0, kLongestCell));
+      stage, excerpt(text));
 }
 
-Schedule parse_rows(std::string text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  std::ranges::replace_if(
-      text, [](char c) { return c == ';' || c == '\t'; }, ',');  // as spreadsheets save it
+/// The filled cells of each row that has any. Spreadsheets separate them in several ways, may quote
+/// them, and may name their separator in the first line. A comment starts with #.
+std::vector<std::vector<std::string>> cells_of(const std::string& text) {
+  constexpr std::string_view kBetween = ",;\t \"";
+  std::vector<std::vector<std::string>> rows;
+  int64_t cells = 0;
+  for (std::string_view unread = text; !unread.empty();) {
+    std::string_view line = unread.substr(0, unread.find('\n'));
+    unread.remove_prefix(std::min(line.size() + 1, unread.size()));
+    line = line.substr(0, line.find('#'));
+    std::vector<std::string> row;
+    for (size_t end = 0, begin = 0;
+         (begin = line.find_first_not_of(kBetween, end)) < line.size();) {
+      if (++cells > kMostCells)
+        refuse("it has over {} actions; use fewer microbatches", kMostCells);
+      end = line.find_first_of(kBetween, begin);
+      row.emplace_back(line.substr(begin, end - begin));
+    }
+    if (!row.empty() && row[0] != "sep=") rows.push_back(std::move(row));
+  }
+  return rows;
+}
+
+Schedule parse_rows(const std::string& text) {
   Schedule schedule;
-  for (const std::string& line : split(replace_all(text, "\r", "\n"), '\n')) {
-    if (line.find_first_not_of(", ") == std::string::npos) continue;
+  for (const std::vector<std::string>& row : cells_of(text)) {
     const int stage = count_of(schedule.orders);
     std::vector<Turn>& order = schedule.orders.emplace_back();
-    for (const std::string& cell : split(line, ',')) {
+    for (const std::string& cell : row) {
       const std::optional<Turn> turn = parse_cell(cell, stage);
       if (!turn) continue;
       order.push_back(*turn);
@@ -115,7 +134,7 @@ void require_fit(const Schedule& schedule, const Layout& layout) {
 }  // namespace
 
 Schedule read_schedule(const Layout& layout) {
-  const std::string text = read_text(layout.schedule.file);
+  const std::string text = read_typed_text(layout.schedule.file);
   try {
     Schedule schedule = parse_rows(text);
     require_fit(schedule, layout);

@@ -1,0 +1,64 @@
+#include "job/json_text.h"
+
+#include <nlohmann/json.hpp>
+
+#include "support/errors.h"
+#include "support/typed_text.h"
+
+namespace isotrain {
+namespace {
+
+using Json = nlohmann::json;
+
+/// The library copies, compares and prints by recursion.
+constexpr int kDeepestNesting = 64;
+/// Enough to name the most classes in both directions.
+constexpr int kMostValues = 1 << 22;
+
+class Limits final : public Json::json_sax_t {
+ public:
+  bool null() override { return count(); }
+  bool boolean(bool /*value*/) override { return count(); }
+  bool number_integer(number_integer_t /*value*/) override { return count(); }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return count(); }
+  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return count(); }
+  bool string(string_t& /*value*/) override { return count(); }
+  bool binary(binary_t& /*value*/) override { return count(); }
+  bool key(string_t& /*name*/) override { return true; }
+  bool start_object(size_t /*size*/) override { return nest(1) && count(); }
+  bool start_array(size_t /*size*/) override { return nest(1) && count(); }
+  bool end_object() override { return nest(-1); }
+  bool end_array() override { return nest(-1); }
+
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
+    const std::string_view reason = error.what();  // after "[json.exception.KIND.ID] "
+    refuse("{}", excerpt(reason.substr(reason.find(' ') + 1)));
+  }
+
+ private:
+  bool count() {
+    if (++values_ > kMostValues) refuse("it has over {} values", kMostValues);
+    return true;
+  }
+
+  bool nest(int levels) {
+    depth_ += levels;
+    if (depth_ > kDeepestNesting) refuse("it is nested over {} deep", kDeepestNesting);
+    return true;
+  }
+
+  int values_ = 0;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+Json parse_json(std::string_view text) {
+  Limits limits;
+  Json::sax_parse(text, &limits, Json::input_format_t::json, /*strict=*/true,
+                  /*ignore_comments=*/true);
+  return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+}
+
+}  // namespace isotrain

@@ -1,0 +1,125 @@
+#include "models/json_settings.h"
+
+#include <cmath>
+
+#include "job/job.h"
+#include "job/json_text.h"
+#include "support/errors.h"
+#include "support/spelling.h"
+#include "support/text.h"
+#include "support/typed_text.h"
+
+namespace isotrain {
+namespace {
+
+constexpr size_t kLongestList = 16;
+
+}  // namespace
+
+JsonSettings::JsonSettings(const Path& path) : path_(path.string()) {
+  const std::string text = read_typed_text(path);
+  try {
+    json_ = parse_json(text);
+  } catch (const InputError& error) {
+    refuse("{} is not valid JSON ({}); repair it or download it again", path_, error.what());
+  }
+  if (!json_.is_object()) refuse("{} is not a JSON object; give a model's config.json", path_);
+}
+
+JsonSettings::Json JsonSettings::find(const char* key, const Json& usual) const {
+  if (json_.contains(key)) return json_[key].is_null() ? usual : json_[key];
+  // Such files have many keys that mean nothing here, so only a single slip counts as a mistake.
+  // transformers starts its private keys, such as _num_labels, with an underscore.
+  for (const auto& item : json_.items()) {
+    if (item.key().starts_with('_') || slips_between(item.key(), key) > 1) continue;
+    refuse("{}: {} is not a known key (did you mean {}?); correct or remove it", path_, item.key(),
+           key);
+  }
+  return usual;
+}
+
+JsonSettings JsonSettings::part(const char* key) const {
+  JsonSettings inner = *this;
+  inner.json_ = find(key);
+  return inner;
+}
+
+std::string JsonSettings::word(const char* key, const std::string& usual) {
+  const Json value = find(key);
+  if (!value.is_string()) return value.is_null() ? usual : "";
+  std::string lower = to_lower(trim(value.get<std::string>()));
+  json_[key] = lower;
+  return lower;
+}
+
+std::string JsonSettings::choice(const char* key, const std::vector<std::string>& choices) {
+  std::string chosen = word(key, choices[0]);
+  if (std::ranges::count(choices, chosen) == 0)
+    reject(key, fmt::format("\"{}\"{}", join(choices, "\" or \""), did_you_mean(chosen, choices)));
+  return chosen;
+}
+
+bool JsonSettings::flag(const char* key, bool usual) const {
+  if (!find(key, usual).is_boolean()) reject(key, "true or false");
+  return find(key, usual).get<bool>();
+}
+
+int JsonSettings::count(const char* key, Json& value, int most) const {
+  const double number = value.is_number() ? value.get<double>() : 0;
+  if (number < 1 || number > most || number != std::floor(number))
+    reject(key, fmt::format("made of whole numbers from 1 to {}", most));
+  value = static_cast<int>(number);
+  return static_cast<int>(number);
+}
+
+int JsonSettings::integer(const char* key, int usual, int most) {
+  return find(key).is_null() ? usual : count(key, json_[key], most);
+}
+
+std::vector<int> JsonSettings::integers(const char* key, const std::vector<int>& usual, int most) {
+  if (find(key).is_null()) return usual;
+  Json& list = json_[key];
+  if (!list.is_array() || list.empty() || list.size() > kLongestList)
+    reject(key, fmt::format("a list of 1 to {} numbers", kLongestList));
+  std::vector<int> values;
+  for (Json& item : list) values.push_back(count(key, item, most));
+  return values;
+}
+
+std::optional<int> JsonSettings::side(const char* key) {
+  std::optional<int> side;
+  if (find(key).is_null()) return side;
+  for (Json& item : json_[key]) {
+    if (item.is_null()) continue;
+    if (side && item != *side) reject(key, "square");
+    side = count(key, item, kLargestImageSize);
+  }
+  return side;
+}
+
+std::vector<double> JsonSettings::reals(const char* key, const Json& usual, bool positive) const {
+  std::vector<double> values;
+  for (const Json& item : find(key, usual)) {
+    if (!item.is_number() || (positive && item <= 0))
+      reject(key, positive ? "made of positive numbers" : "made of numbers");
+    values.push_back(item.get<double>());
+  }
+  return values;
+}
+
+double JsonSettings::positive(const char* key, double usual) const {
+  const std::vector<double> values = reals(key, usual, true);
+  if (values.size() != 1) reject(key, "one number");
+  return values[0];
+}
+
+void JsonSettings::require(const char* key, const Json& only) const {
+  if (find(key, only) != only) reject(key, only.dump());
+}
+
+void JsonSettings::reject(const char* key, std::string_view expected) const {
+  refuse("{}: {} = {} is not supported; it must be {}", path_, key, excerpt(find(key).dump()),
+         expected);
+}
+
+}  // namespace isotrain

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/files.h"
+
+namespace isotrain {
+
+/// One of a Hugging Face folder's JSON files. A key that is absent or null has the default that its
+/// reader gives, unless the file has it misspelled. Every refusal names the file and the key.
+class JsonSettings {
+ public:
+  using Json = nlohmann::json;
+
+  explicit JsonSettings(const Path& path);
+
+  /// The whole file. The words and counts that were read are spelled as transformers needs them.
+  std::string text() const { return json_.dump(); }
+
+  Json find(const char* key, const Json& usual = {}) const;
+  /// An object within this one.
+  JsonSettings part(const char* key) const;
+
+  /// In lower case, without spaces around it. Empty if the value is not text.
+  std::string word(const char* key, const std::string& usual = "");
+  /// The same, for one of `choices`, of which the first is the default.
+  std::string choice(const char* key, const std::vector<std::string>& choices);
+  bool flag(const char* key, bool usual) const;
+
+  // Whole numbers from 1 to `most`.
+  int integer(const char* key, int usual, int most);
+  std::vector<int> integers(const char* key, const std::vector<int>& usual, int most);
+  /// The side of a square, given as a number, a pair or an object of sides.
+  std::optional<int> side(const char* key);
+
+  /// One number, or a list of them.
+  std::vector<double> reals(const char* key, const Json& usual, bool positive) const;
+  double positive(const char* key, double usual) const;
+
+  void require(const char* key, const Json& only) const;
+  [[noreturn]] void reject(const char* key, std::string_view expected) const;
+
+ private:
+  int count(const char* key, Json& value, int most) const;
+
+  std::string path_;
+  Json json_;
+};
+
+}  // namespace isotrain

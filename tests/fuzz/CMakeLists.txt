@@ -1,0 +1,35 @@
+# A project by itself, for Clang: only the parsers and what they call, so that it builds in minutes
+# and needs neither MPI nor oneDNN. .ci/fuzz.sh runs it.
+cmake_minimum_required(VERSION 3.22)
+project(isotrain-fuzz LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+get_filename_component(root ../.. ABSOLUTE)
+
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(fmt REQUIRED)
+find_package(LibArchive REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+
+set(sources
+  src/dataset/cifar.cpp src/dataset/dataset.cpp src/dataset/idx.cpp src/dataset/pickle.cpp
+  src/io/safetensors.cpp src/job/json_text.cpp src/job/layout.cpp src/job/option.cpp
+  src/numerics/hash.cpp src/plan/passes/schedule.cpp src/plan/passes/schedule_file.cpp
+  src/plan/passes/timeline.cpp tests/harness/files.cpp)
+list(TRANSFORM sources PREPEND ${root}/)
+file(GLOB support CONFIGURE_DEPENDS ${root}/src/support/*.cpp)
+
+add_executable(iso-fuzz entry.cpp targets.cpp ${sources} ${support})
+target_include_directories(iso-fuzz PRIVATE ${root} ${root}/include ${root}/src)
+target_compile_definitions(iso-fuzz PRIVATE _GLIBCXX_ASSERTIONS
+  ISOTRAIN_FIXTURES="${root}/tests/fixtures")
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+target_compile_options(iso-fuzz PRIVATE -O1 -gline-tables-only -Wno-deprecated-declarations
+  ${sanitizers})
+target_link_options(iso-fuzz PRIVATE ${sanitizers})
+target_link_libraries(iso-fuzz PRIVATE Eigen3::Eigen fmt::fmt LibArchive::LibArchive
+  nlohmann_json::nlohmann_json ZLIB::ZLIB ${XXHASH_LIBRARY})

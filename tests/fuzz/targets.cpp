@@ -1,0 +1,121 @@
+#include "tests/fuzz/targets.h"
+
+#include <array>
+#include <fstream>
+
+#include "dataset/cifar.h"
+#include "dataset/idx.h"
+#include "dataset/pickle.h"
+#include "io/safetensors.h"
+#include "plan/schedule.h"
+#include "support/errors.h"
+#include "tests/harness/files.h"
+
+namespace isotrain {
+namespace {
+
+/// Not `TempFolder::write`, which waits for the disk.
+Path write(const TempFolder& folder, const char* name, std::string_view bytes) {
+  std::ofstream(folder / name, std::ios::binary) << bytes;
+  return folder / name;
+}
+
+void expect(bool holds, const char* claim) {
+  if (!holds) fail("it does not hold that {}", claim);
+}
+
+void read_all(const Dataset& data, int classes) {
+  expect(data.size() > 0, "a split has samples");
+  for (int64_t i = 0; i < data.size(); ++i) {
+    expect(std::ssize(data.read(i).pixels) == data.shape().elements(), "an image fills its shape");
+    expect(data.label(i) >= 0 && data.label(i) < classes, "a label is a class");
+  }
+}
+
+/// The first byte is the length of the file of labels, which comes before the file of images.
+void idx(std::string_view bytes) {
+  const TempFolder folder;
+  const size_t labels = bytes.empty() ? 0 : static_cast<uint8_t>(bytes[0]);
+  if (labels >= bytes.size()) refuse("there are no images");
+  write(folder, "labels", bytes.substr(1, labels));
+  read_all(read_idx(write(folder, "images", bytes.substr(1 + labels))), 1 << 20);
+}
+
+/// The first byte says which file the rest is.
+void cifar(std::string_view bytes) {
+  constexpr std::array kNames{"train.bin", "train", "cifar-100-python.tar.gz", "meta"};
+  const TempFolder folder;
+  if (bytes.empty()) refuse("there is no file");
+  const size_t kind = static_cast<uint8_t>(bytes[0]) % kNames.size();
+  write(folder, kNames.at(kind), bytes.substr(1));
+  if (kNames.at(kind) == std::string_view("meta")) {
+    using namespace std::string_literals;
+    write(folder, "train",
+          "\x80\x02}(U\x06labels]K\x01"
+          "aU\x04"
+          "datacnumpy\n_frombuffer\n(T\x00\x0c\x00\x00"s +
+              std::string(3072, '\0') + "NK\x01M\x00\x0c\x86NtRu."s);
+  }
+  const Data data = open_cifar(folder.path()).value_or(Data{});
+  expect(data.train != nullptr, "a file with one of CIFAR's names is read or refused");
+  read_all(*data.train, data.classes);
+}
+
+void pickle(std::string_view bytes) {
+  constexpr int64_t kColumns = 3;
+  const Pickle parsed(bytes);
+  if (parsed.has("labels")) parsed.integers("labels");
+  if (parsed.has("names")) parsed.strings("names");
+  expect(parsed.matrix("data", kColumns).size() % kColumns == 0, "a matrix has whole rows");
+}
+
+void safetensors(std::string_view bytes) {
+  const TempFolder folder;
+  const SafetensorsReader file(write(folder, "model.safetensors", bytes));
+  for (const TensorInfo& tensor : file.tensors()) {
+    uint64_t elements = 1;
+    for (const int64_t length : tensor.dims) elements *= length;
+    expect(file.find(tensor.name) == &tensor, "a tensor is found by its name");
+    expect(file.read(tensor.name).size() == elements, "a tensor fills its shape");
+  }
+}
+
+void layout(std::string_view bytes) {
+  const Layout parsed = parse_layout(bytes);
+  const std::string text = to_string(parsed);
+  if (!parsed.schedule.file.empty()) return;  // a path need not be UTF-8, and is printed as that
+  try {
+    expect(to_string(parse_layout(text)) == text, "a layout is read back as it is printed");
+  } catch (const InputError& error) {
+    fail("a printed layout is refused: {}", error.what());
+  }
+}
+
+/// The first byte is the number of stages, as a digit.
+void schedule(std::string_view bytes) {
+  const TempFolder folder;
+  if (bytes.empty()) refuse("there is no file");
+  Layout layout;
+  layout.pp = static_cast<uint8_t>(bytes[0]) % 16;
+  if (layout.pp == 0) refuse("there is no stage");
+  layout.schedule = {PipelineSchedule::Kind::File, write(folder, "order.csv", bytes.substr(1))};
+  const Schedule parsed = read_schedule(layout);
+  for (const int stage : parsed.stage_of_chunk)
+    expect(stage >= 0 && stage < layout.pp, "each chunk is on a stage");
+  write(folder, "order.csv", to_csv(parsed));
+  expect(read_schedule(layout).orders == parsed.orders, "a schedule is read back as it is printed");
+}
+
+}  // namespace
+
+const std::map<std::string, FuzzTarget>& fuzz_targets() {
+  static const std::map<std::string, FuzzTarget> kTargets{{"cifar", cifar},
+                                                          {"idx", idx},
+                                                          {"layout", layout},
+                                                          {"pickle", pickle},
+                                                          {"safetensors", safetensors},
+                                                          {"schedule", schedule}};
+  return kTargets;
+}
+
+}  // namespace isotrain
