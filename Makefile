@@ -3,6 +3,10 @@
 #   make          install what is missing, and build the binaries
 #   make demo     train on Fashion-MNIST, and show that layouts agree bit for bit
 #   make test     run every test
+#   make install  into PREFIX (/usr/local), under DESTDIR if that is set
+#   make deb      make Debian packages in $(BUILD)
+#   make sanitize  run the tests under ASan, UBSan and TSan
+#   make fuzz     fuzz the parsers
 #   make lint     check format and lint; `make format` mends the format
 #   make gpu-check  build with CUDA, and check everything that needs a GPU
 #
@@ -10,6 +14,7 @@
 # WERROR=1 turns compiler warnings into errors. PACKAGES=0 installs nothing.
 
 BUILD ?= build
+PREFIX ?= /usr/local
 WERROR ?= 0
 PACKAGES ?= 1
 CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q ^GPU && echo 1 || echo 0)
@@ -19,12 +24,11 @@ install_packages = $(if $(filter 1,$(PACKAGES)),.ci/install-packages.sh $(1),tru
 configure = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DISOTRAIN_WERROR=$(WERROR) \
   -DISOTRAIN_CUDA=$(CUDA) $(CMAKE_FLAGS)
 
-.PHONY: all configure demo test gpu-check lint format clean
+.PHONY: all configure demo test install deb sanitize fuzz gpu-check lint format clean
 .NOTPARALLEL:
 
 all: configure
-	cmake --build $(BUILD) --target iso-train iso-calibrate iso-check iso-sim zero-consistency \
-	  validate-simulator core-peak
+	cmake --build $(BUILD) --target installed zero-consistency validate-simulator core-peak
 
 configure:
 	@$(call install_packages,build)
@@ -41,6 +45,21 @@ demo: all
 test: configure
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
+
+install: configure
+	cmake --build $(BUILD) --target installed
+	cmake --install $(BUILD) --prefix "$(subst ~/,$(HOME)/,$(PREFIX))"
+
+deb: configure
+	@$(call install_packages,deb)
+	cmake --build $(BUILD) --target installed
+	cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)
+
+sanitize:
+	.ci/sanitize.sh $(BUILD)
+
+fuzz:
+	.ci/fuzz.sh $(BUILD)
 
 gpu-check:
 	$(MAKE) configure CUDA=1

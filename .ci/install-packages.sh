@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian or Ubuntu packages that are missing.   install-packages.sh build|cuda|lint
+# Installs the Debian or Ubuntu packages that are missing.   install-packages.sh build|cuda|deb|lint
 set -euo pipefail
 
 case ${1:-} in
@@ -10,9 +10,10 @@ case ${1:-} in
       dataset-fashion-mnist)
     ;;
   cuda) packages=(python3-pip) ;;
+  deb) packages=(dpkg-dev file) ;;
   lint) packages=(clang-format-19 clang-tidy-22 libomp-22-dev python3-venv) ;;
   *)
-    echo "usage: $0 build|cuda|lint" >&2
+    echo "usage: $0 build|cuda|deb|lint" >&2
     exit 2
     ;;
 esac

@@ -1,9 +1,11 @@
 #include "check/launch.h"
 #include "check/predict.h"
+#include "check/rerun.h"
 #include "exec/run.h"
 #include "exec/workload.h"
 #include "job/command_line.h"
 #include "plan/strategy.h"
+#include "sim/report/report.h"
 
 namespace isotrain {
 namespace {
@@ -17,6 +19,8 @@ struct Request {
   std::string cluster;
   bool no_predict = false;
   Launcher launcher;
+  std::optional<double> rtol;
+  bool rerun = false;
   bool json = false;
 };
 
@@ -34,6 +38,13 @@ Options request_options(Request& request) {
       option("cluster", request.cluster, words("NAME|FILE"),
              "predict each run for this cluster (a short calibration here, unless --virtual)"),
       option("no-predict", request.no_predict, on_off(), "neither calibrate nor predict"),
+      option("trace", request.launcher.traces, on_off(),
+             "keep a step's measured timeline beside each log, for iso-report and Perfetto"),
+      option(
+          "rtol", request.rtol, real(kBelowOne),
+          "accept losses and gradient norms within this relative difference, as between devices"),
+      option("rerun", request.rerun, on_off(),
+             "repeat runs that differ up to the step at which they part, and name the tensor"),
       option("json", request.json, on_off(), "print the verdict as JSON"),
   };
 }
@@ -87,8 +98,10 @@ std::vector<Expectation> predict_all(const Workload& work, const std::vector<Lay
   const Cluster cluster = load_cluster(name);
   std::vector<Expectation> expected;
   expected.reserve(layouts.size());
-  for (const Layout& layout : layouts)
-    expected.push_back(expectation_for(work, layout, cluster, !settings.no_eval));
+  for (const Layout& layout : layouts) {
+    expected.push_back(expectation_for(work, layout, cluster, !settings.no_eval,
+                                       Path(settings.out) / folder_name(layout) / kPredictionFile));
+  }
   return expected;
 }
 
@@ -101,6 +114,10 @@ std::vector<CheckedRun> launch_all(const Job& job, const Request& request,
   const Path out = settings.out;
   for (const Layout& layout : layouts) {
     require_new_file(out / folder_name(layout) / kLogFile, settings.overwrite);
+    if (!request.no_predict)
+      require_new_file(out / folder_name(layout) / kPredictionFile, settings.overwrite);
+    if (request.launcher.traces)
+      require_new_file(out / folder_name(layout) / kTraceFile, settings.overwrite);
   }
   const std::vector<Expectation> expected = predict_all(work, layouts, request, settings, device);
   std::vector<CheckedRun> runs;
@@ -135,7 +152,9 @@ int check(int argc, char** argv) {
        "Examples:\n"
        "  iso-check --model resnet8 --data fashion-mnist --steps 10 --layout dp=2 --layout "
        "tp=2,pp=2 --out runs/check\n"
-       "  iso-check runs/one/log.h5 runs/eight/log.h5",
+       "  iso-check runs/one/log.h5 runs/eight/log.h5\n"
+       "  iso-check runs/one runs/eight --rerun --out runs/why\n"
+       "  iso-check runs/cpu runs/gpu --rtol 1e-3",
        {{kJobGroup, job_options(job)},
         {"Checking", request_options(request)},
         {"Running", run_options(settings)}},
@@ -151,6 +170,8 @@ int check(int argc, char** argv) {
     refuse("{} is not a flag, and logs cannot be given together with a job; give one or the other",
            invocation.operands[0]);
   }
+  if (request.rerun && settings.out.empty())
+    refuse("--rerun needs a folder for the tensors; add --out DIR");
   Options running;
   for (const Option& option : run_options(settings)) {
     if (option.name != "out")
@@ -162,7 +183,9 @@ int check(int argc, char** argv) {
 
   std::vector<CheckedRun> runs = invocation.operands.empty() ? launch_all(job, request, settings)
                                                              : read_all(invocation.operands);
-  compare_runs(runs);
+  compare_runs(runs, request.rtol);
+  if (request.rerun)
+    name_tensors(runs, request.launcher, Path(settings.out) / "reruns", settings.overwrite);
   fmt::print("{}", request.json ? verdict_json(runs) : verdict_text(runs));
   return exit_status(runs);
 }

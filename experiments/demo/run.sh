@@ -28,10 +28,13 @@ fi
 
 show "One ResNet job in five layouts" \
   "$bin/iso-check" --model resnet8 --data fashion-mnist --momentum 0.9 --sched cosine --steps 50 \
-  --eval-samples 1000 "${layouts[@]}" --out "$out/resnet" --overwrite
+  --eval-samples 1000 "${layouts[@]}" --trace --out "$out/resnet" --overwrite
 
 show "One ViT job in five layouts" \
   "$bin/iso-check" --model vit_tiny_patch7_28 --data fashion-mnist --opt adamw --lr 2e-4 --steps 6 \
   --eval-samples 200 "${layouts[@]}" --out "$out/vit" --overwrite
 
-printf '\nThe logs are in %s.\n' "$out"
+show "Both comparisons on one page" \
+  "$bin/iso-report" "$out/resnet" "$out/vit" --out "$out/report.html" --overwrite
+
+printf '\nThe logs are in %s. Open %s in a browser.\n' "$out" "$out/report.html"

@@ -3,6 +3,7 @@
 #include "io/hdf5_file.h"
 #include "plan/print.h"
 #include "sim/report/report.h"
+#include "support/errors.h"
 
 namespace isotrain {
 
@@ -95,45 +96,80 @@ void write_columns(Hdf5File& file, const std::string& group, const Json& rows) {
   }
 }
 
-void write_timeline(Hdf5File& file, const Forecast& forecast) {
-  const Replay& replay = forecast.prediction.replay;
-  std::map<std::string, std::vector<int64_t>> numbers;
-  std::map<std::string, std::vector<double>> times;
-  for (int rank = 0; rank < count_of(replay.tasks); ++rank) {
-    for (const Task& task : replay.tasks[rank]) {
-      const Step& step = task.span.first;
-      numbers["rank"].push_back(forecast.plan.mesh().rank(replay.folding.ranks[rank].at));
-      numbers["stream"].push_back(static_cast<int64_t>(step.instruction().route.stream));
-      numbers["body"].push_back(step.call->body);
-      numbers["microbatch"].push_back(step.call->microbatch);
-      times["begin_seconds"].push_back(task.span.begin);
-      times["end_seconds"].push_back(task.span.end);
-    }
-  }
-  for (const auto& [name, column] : numbers) file.write("/timeline/" + name, column);
-  for (const auto& [name, column] : times) file.write("/timeline/" + name, column);
-  Json names{{"streams", Json::array()}, {"bodies", Json::array()}};
-  for (int stream = 0; stream < kStreams; ++stream)
-    names["streams"].push_back(to_string(static_cast<Stream>(stream)));
-  for (const Body& body : forecast.plan.bodies) names["bodies"].push_back(body.name);
-  file.set_attribute("names", names.dump());
+/// Calls `visit(path in the file, column)`.
+template <class Record, class Visit>
+void for_each_column(Record& record, Visit visit) {
+  visit("/timeline/rank", record.rank);
+  visit("/timeline/stream", record.stream);
+  visit("/timeline/body", record.body);
+  visit("/timeline/microbatch", record.microbatch);
+  visit("/timeline/begin_seconds", record.begin_seconds);
+  visit("/timeline/end_seconds", record.end_seconds);
 }
 
 }  // namespace
 
 std::string forecast_json(const Forecast& forecast) { return text_of(as_json(forecast)) + '\n'; }
 
+ForecastRecord record_of(const Forecast& forecast, const std::string& job_json) {
+  ForecastRecord record;
+  record.job = job_json;
+  record.prediction = text_of(as_json(forecast));
+  const Replay& replay = forecast.prediction.replay;
+  for (int rank = 0; rank < count_of(replay.tasks); ++rank) {
+    for (const Task& task : replay.tasks[rank]) {
+      const Step& step = task.span.first;
+      record.rank.push_back(forecast.plan.mesh().rank(replay.folding.ranks[rank].at));
+      record.stream.push_back(static_cast<int64_t>(step.instruction().route.stream));
+      record.body.push_back(step.call->body);
+      record.microbatch.push_back(step.call->microbatch);
+      record.begin_seconds.push_back(task.span.begin);
+      record.end_seconds.push_back(task.span.end);
+    }
+  }
+  Json names{{"streams", Json::array()}, {"bodies", Json::array()}};
+  for (int stream = 0; stream < kStreams; ++stream)
+    names["streams"].push_back(to_string(static_cast<Stream>(stream)));
+  for (const Body& body : forecast.plan.bodies) names["bodies"].push_back(body.name);
+  record.names = names.dump();
+  return record;
+}
+
 void write_forecast(const Path& path, const Forecast& forecast, const std::string& job_json) {
   const Json report = as_json(forecast);
+  const ForecastRecord record = record_of(forecast, job_json);
   Hdf5File file = Hdf5File::in_memory();
   file.set_attribute("format_version", kFormatVersion);
-  file.set_attribute("job", job_json);
+  file.set_attribute("job", record.job);
   file.set_attribute("cluster", to_toml(forecast.cluster));
-  file.set_attribute("prediction", text_of(report));
+  file.set_attribute("prediction", record.prediction);
+  file.set_attribute("names", record.names);
   write_columns(file, "/step/", Json::array({report}));
   write_columns(file, "/stages/", report.at("stages"));
-  write_timeline(file, forecast);
+  for_each_column(record, [&](const char* name, const auto& column) { file.write(name, column); });
   replace_file(path, file.image());
+}
+
+bool is_forecast(const Path& path) { return Hdf5File::open(path).has("/stages"); }
+
+ForecastRecord read_forecast(const Path& path) {
+  const Hdf5File file = Hdf5File::open(path, "predict it again");
+  int64_t version = 0;
+  file.get_attribute("format_version", version);
+  if (version != kFormatVersion) {
+    refuse("{} has prediction format {}, and this isotrain reads format {}; upgrade isotrain",
+           path.string(), version, kFormatVersion);
+  }
+  ForecastRecord record;
+  file.get_attribute("job", record.job);
+  file.get_attribute("prediction", record.prediction);
+  file.get_attribute("names", record.names);
+  for_each_column(record, [&](const char* name, auto& column) {
+    file.read(name, column);
+    if (column.size() != record.rank.size())
+      refuse("{} is truncated in {}; predict it again", path.string(), name);
+  });
+  return record;
 }
 
 }  // namespace isotrain

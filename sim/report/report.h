@@ -1,11 +1,10 @@
 #pragma once
 
+#include "sim/report/record.h"
 #include "sim/search/search.h"
 #include "support/files.h"
 
 namespace isotrain {
-
-inline constexpr const char* kPredictionFile = "prediction.h5";
 
 /// A prediction with all that its reports mention.
 struct Forecast {
@@ -26,6 +25,7 @@ struct Forecast {
 
 std::string forecast_text(const Forecast& forecast);
 std::string forecast_json(const Forecast& forecast);
+ForecastRecord record_of(const Forecast& forecast, const std::string& job_json);
 void write_forecast(const Path& path, const Forecast& forecast, const std::string& job_json);
 
 /// A line for the first rank of each stage.

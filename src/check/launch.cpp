@@ -7,8 +7,6 @@
 namespace isotrain {
 namespace {
 
-constexpr const char* kOutputFile = "output.txt";
-
 void add_mixes(Layout layout, int blocks, bool shares_weights, std::vector<Layout>& layouts) {
   const Layout plain = layout;
   using Kind = PipelineSchedule::Kind;
@@ -38,14 +36,6 @@ void add_mixes(Layout layout, int blocks, bool shares_weights, std::vector<Layou
   layouts.push_back(mixed);
 }
 
-/// The line in which a run gave its reason for failing, if it did.
-std::string error_line(const Path& output) {
-  for (const std::string& line : split(read_text(output), '\n')) {
-    if (line.find(": error: ") != std::string::npos) return " (" + line + ")";
-  }
-  return "";
-}
-
 }  // namespace
 
 std::vector<Layout> sweep_layouts(int ranks, int max_tp, int blocks, bool shares_weights) {
@@ -61,6 +51,13 @@ std::vector<Layout> sweep_layouts(int ranks, int max_tp, int blocks, bool shares
     }
   }
   return layouts;
+}
+
+std::string error_line(const Path& output) {
+  for (const std::string& line : split(read_text(output), '\n')) {
+    if (line.find(": error: ") != std::string::npos) return " (" + line + ")";
+  }
+  return "";
 }
 
 int launch(const std::vector<std::string>& words, const Path& output) {
@@ -89,12 +86,14 @@ std::vector<std::string> Launcher::command_line(const Layout& layout, const Path
   words.insert(words.end(),
                {"--layout=" + to_string(layout), fmt::format("--dp={}", layout.dp.value_or(1)),
                 "--no-checkpoint", "--out=" + folder.string()});
+  if (traces) words.push_back("--trace=" + (folder / kTraceFile).string());
   return words;
 }
 
 CheckedRun Launcher::run(const Layout& layout, const Path& folder) const {
   CheckedRun result{to_string(layout), folder / kLogFile};
-  std::filesystem::remove(result.log_path);  // an old log must not stand in for this run
+  // What an earlier run has left must not stand in for this one's.
+  if (std::filesystem::remove(result.log_path)) std::filesystem::remove(folder / kTraceFile);
   const int status = launch(command_line(layout, folder), folder / kOutputFile);
   if (status == 0 && is_file(result.log_path)) {
     result.log = read_complete_log(result.log_path);

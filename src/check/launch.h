@@ -5,6 +5,10 @@
 
 namespace isotrain {
 
+/// Beside the log of a launched run.
+inline constexpr const char* kOutputFile = "output.txt";
+inline constexpr const char* kTraceFile = "trace.json";
+
 /// Every way to lay a model of `blocks` out on exactly `ranks`, each in four mixes of
 /// schedule, ZeRO stage, offload and recomputation, and with tp also with blocks that use it in
 /// different ways.
@@ -20,6 +24,7 @@ struct Launcher {
   /// The flags that all runs share: those of the job and its device, and the rest.
   std::vector<std::string> job_flags = {};
   std::vector<std::string> flags = {};
+  bool traces = false;
 
   /// The words that start one of the binaries on real ranks.
   std::vector<std::string> start_of(const char* program, int ranks) const;
@@ -31,6 +36,9 @@ struct Launcher {
 
 /// Runs a command that may start with mpirun, and returns its exit status.
 int launch(const std::vector<std::string>& words, const Path& output);
+
+/// The line in which a run gave its reason for failing, in brackets; "" if there is none.
+std::string error_line(const Path& output);
 
 /// "dp2-tp2".
 std::string folder_name(const Layout& layout);

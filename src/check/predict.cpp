@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "sim/simulate.h"
+#include "sim/report/report.h"
 #include "support/process.h"
 
 namespace isotrain {
@@ -25,9 +25,10 @@ std::optional<std::string> calibrate_here(const Launcher& launcher, int most_ran
 }
 
 Expectation expectation_for(const Workload& work, const Layout& layout, const Cluster& cluster,
-                            bool evaluates) {
-  const Prediction prediction =
-      simulate(work.plan(layout, cluster.kind(), evaluates), work.job, cluster);
+                            bool evaluates, const Path& file) {
+  const Plan plan = work.plan(layout, cluster.kind(), evaluates);
+  const Prediction prediction = simulate(plan, work.job, cluster);
+  write_forecast(file, {plan, cluster, prediction, work.data.train->size()}, work.json);
   return {prediction.step_seconds, prediction.peak_bytes};
 }
 

@@ -11,8 +11,8 @@ namespace isotrain {
 std::optional<std::string> calibrate_here(const Launcher& launcher, int most_ranks,
                                           DeviceKind device, const Path& file);
 
-/// What the simulator expects of a layout.
+/// What the simulator expects of a layout. All of it is kept in `file`.
 Expectation expectation_for(const Workload& work, const Layout& layout, const Cluster& cluster,
-                            bool evaluates);
+                            bool evaluates, const Path& file);
 
 }  // namespace isotrain

@@ -8,7 +8,6 @@
 #include "support/text.h"
 
 namespace isotrain {
-namespace {
 
 double test_accuracy(const Log& log) {
   return static_cast<double>(log.eval.correct.back()) /
@@ -20,10 +19,15 @@ int64_t peak_bytes(const Log& log) {
   return peaks.empty() ? 0 : std::ranges::max(peaks);
 }
 
-/// The first step also warms up, and a median leaves out what else the machine did meanwhile.
 double median_step_seconds(const Log& log) {
   const std::vector<double>& seconds = log.train.step_seconds;
   return median({seconds.begin() + (seconds.size() > 1 ? 1 : 0), seconds.end()});
+}
+
+namespace {
+
+bool all_identical(const std::vector<CheckedRun>& runs) {
+  return std::ranges::all_of(runs, [](const CheckedRun& run) { return run.comparison.identical; });
 }
 
 std::string predictions_text(const std::vector<CheckedRun>& runs) {
@@ -48,6 +52,7 @@ std::string predictions_text(const std::vector<CheckedRun>& runs) {
 const char* result_of(const std::vector<CheckedRun>& runs, const CheckedRun& run) {
   if (!run.log) return "FAILED";
   if (&run == runs.data()) return "reference";
+  if (run.comparison.close) return "close";
   return run.comparison.identical ? "identical" : "DIFFERENT";
 }
 
@@ -65,17 +70,17 @@ std::vector<std::string> cells_of(const Log& log) {
 
 }  // namespace
 
-void compare_runs(std::vector<CheckedRun>& runs) {
+void compare_runs(std::vector<CheckedRun>& runs, std::optional<double> rtol) {
   const std::optional<Log>& reference = runs.at(0).log;
   for (CheckedRun& run : runs) {
-    if (reference && run.log) run.comparison = compare_logs(*reference, *run.log);
+    if (reference && run.log) run.comparison = compare_logs(*reference, *run.log, rtol);
   }
 }
 
 int exit_status(const std::vector<CheckedRun>& runs) {
   if (std::ranges::any_of(runs, [](const CheckedRun& run) { return !run.log; })) return kExitFailed;
-  const auto identical = [](const CheckedRun& run) { return run.comparison.identical; };
-  return std::ranges::all_of(runs, identical) ? 0 : kExitDifferent;
+  const auto agrees = [](const CheckedRun& run) { return run.comparison.agrees(); };
+  return std::ranges::all_of(runs, agrees) ? 0 : kExitDifferent;
 }
 
 std::string verdict_text(const std::vector<CheckedRun>& runs) {
@@ -92,17 +97,27 @@ std::string verdict_text(const std::vector<CheckedRun>& runs) {
           fmt::format("{}: {}{}\n", run.name, run.comparison.identical ? "identical in " : "",
                       run.comparison.account);
     }
+    for (const std::string& line : run.tensors) findings += "  " + line + '\n';
   }
-  if (exit_status(runs) == 0) {
+  const auto traceable = [](const CheckedRun& run) {
+    const std::optional<Parting>& parting = run.comparison.parting;
+    return parting && lies_in_a_tensor(parting->phase) && run.tensors.empty();
+  };
+  if (std::ranges::any_of(runs, traceable)) findings += "--rerun would name the tensor.\n";
+  if (all_identical(runs)) {
     findings += fmt::format("All {} runs are identical, bit for bit{}.\n", runs.size(),
                             findings.empty() ? ", in " + runs[0].comparison.account : "");
+  } else if (exit_status(runs) == 0) {
+    findings += fmt::format("All {} runs agree within --rtol, but not bit for bit.\n", runs.size());
   }
   return format_table(rows, "lrrrrlrrl") + '\n' + predictions_text(runs) + findings;
 }
 
 std::string verdict_json(const std::vector<CheckedRun>& runs) {
   using Json = nlohmann::ordered_json;
-  Json verdict{{"identical", exit_status(runs) == 0}, {"runs", Json::array()}};
+  Json verdict{{"identical", all_identical(runs)},
+               {"agree", exit_status(runs) == 0},
+               {"runs", Json::array()}};
   for (const CheckedRun& run : runs) {
     Json entry{{"name", run.name},
                {"log", run.log_path.string()},
@@ -126,6 +141,11 @@ std::string verdict_json(const std::vector<CheckedRun>& runs) {
         entry["test_accuracy"] = test_accuracy(log);
       }
     }
+    if (const std::optional<Parting>& parting = run.comparison.parting) {
+      entry["parted"] = {
+          {"step", parting->step}, {"in", name_of(parting->phase)}, {"column", parting->column}};
+    }
+    if (!run.tensors.empty()) entry["rerun"] = run.tensors;
     if (run.predicted) {
       entry["predicted_step_seconds"] = run.predicted->step_seconds;
       entry["predicted_peak_bytes"] = run.predicted->peak_bytes;

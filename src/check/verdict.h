@@ -18,12 +18,20 @@ struct CheckedRun {
   std::optional<Log> log = {};  ///< nothing if the run failed
   Comparison comparison = {};   ///< with the first run; for a failed one, why it failed
   std::optional<Expectation> predicted = {};
+  std::vector<std::string> tensors = {};  ///< what a rerun has found, in lines
 };
 
-/// Compares each run with the first.
-void compare_runs(std::vector<CheckedRun>& runs);
+/// Of the last evaluation.
+double test_accuracy(const Log& log);
+/// As measured, on the fullest rank; 0 until the run has ended.
+int64_t peak_bytes(const Log& log);
+/// Without the first step, which also warms up. A median leaves out what else the machine did.
+double median_step_seconds(const Log& log);
 
-/// 0 if all are identical, 3 if any failed, else 1.
+/// Compares each run with the first.
+void compare_runs(std::vector<CheckedRun>& runs, std::optional<double> rtol = {});
+
+/// 0 if all agree, 3 if any failed, else 1.
 int exit_status(const std::vector<CheckedRun>& runs);
 
 std::string verdict_text(const std::vector<CheckedRun>& runs);

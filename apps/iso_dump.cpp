@@ -1,0 +1,92 @@
+#include "check/logged_run.h"
+#include "check/tensor_dump.h"
+#include "comm/agreement.h"
+#include "comm/local_transport.h"
+#include "comm/mpi_transport.h"
+#include "exec/run.h"
+#include "exec/trainer.h"
+
+namespace isotrain {
+namespace {
+
+constexpr const char* kProgram = "iso-dump";
+
+struct Request {
+  std::optional<int64_t> step;
+  std::string out;
+  bool overwrite = false;
+  std::optional<DeviceChoice> device;
+  TransportChoice transport = TransportChoice::Auto;
+};
+
+void rerun(const Log& log, const LoggedRun& logged, const Request& request, Transport& transport) {
+  const int64_t last = request.step.value_or(log.steps());
+  OpenedBackend device;
+  Workload work;
+  Plan plan;
+  together(transport, [&] {
+    if (last < 1 || last > log.steps())
+      refuse("the log has {}; give --step as one of them", counted(log.steps(), "step"));
+    if (request.out.empty()) refuse("the tensors need a file; add --out FILE.h5");
+    if (transport.is_root())
+      require_new_file(std::filesystem::absolute(request.out), request.overwrite);
+    device = open_backend(request.device.value_or(logged.device));
+    work = logged_workload(log);
+    plan = work.plan(fit_to_ranks(logged.layout, transport.ranks()), device.backend->kind(),
+                     log.planned_evaluations > 0);
+    require_room(plan, transport.local_ranks());
+  });
+  const Site site(plan, *device.backend, transport, request.transport);
+  std::unique_ptr<Trainer> trainer;
+  together(transport,
+           [&] { trainer = std::make_unique<Trainer>(work, plan, site, usable_processors()); });
+  Progress progress(transport.is_root() ? stdout : nullptr, 0, last);
+  while (trainer->log().steps() < last) trainer->step(progress);
+  write_dump(request.out, *trainer, log);
+  progress.say(fmt::format("the gradients and weights of step {} are in {}", last, request.out));
+}
+
+int dump(int argc, char** argv) {
+  const auto processes = launched_by_mpi() ? open_mpi_transport() : open_local_transport(1);
+  Request request;
+  const Command command{
+      kProgram,
+      "Repeats the run of a log up to a step, and writes that step's gradients and weights.\n"
+      "Without mpirun, it runs all of the ranks in one process.",
+      "Examples:\n"
+      "  iso-dump runs/one/log.h5 --step 3 --out step3.h5\n"
+      "  mpirun -np 8 iso-dump runs/eight/log.h5 --step 3 --out step3.h5",
+      {{"Rerunning",
+        {option("step", request.step, long_integer(1, int64_t{1} << 40), "from 1 (the last)"),
+         option("out", request.out, words("FILE.h5"), "the file for the tensors"),
+         option("overwrite", request.overwrite, on_off(), "replace it"),
+         option("device", request.device, one_of<DeviceChoice>({"auto", "cpu", "cuda"}),
+                "(that of the log)"),
+         transport_option(request.transport)}}},
+      "the log, or its folder"};
+
+  return run_reporting_once(*processes, kProgram, [&] {
+    const auto invocation = parse_together(*processes, command, std::span(argv, argc));
+    if (!invocation) return;
+    Log log;
+    LoggedRun logged;
+    together(*processes, [&] {
+      if (invocation->operands.size() != 1) refuse("give one log; see {} --help", kProgram);
+      const Path given = invocation->operands[0];
+      log = read_log(is_folder(given) ? given / kLogFile : given);
+      logged = logged_run(log);
+    });
+    if (launched_by_mpi()) {
+      rerun(log, logged, request, *processes);
+    } else {
+      rerun(log, logged, request, *open_local_transport(logged.layout.ranks()));
+    }
+  });
+}
+
+}  // namespace
+}  // namespace isotrain
+
+int main(int argc, char** argv) {
+  return isotrain::guarded_main(isotrain::kProgram, isotrain::dump, argc, argv);
+}

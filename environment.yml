@@ -1,0 +1,28 @@
+# All that the build and the tests need, without root. docs/installing.md has the commands.
+name: isotrain
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - c-compiler
+  - cxx-compiler
+  - cmake>=3.22
+  - ninja
+  - make
+  - ccache
+  - pkg-config
+  - openmpi>=5
+  - onednn>=3=omp*
+  - hdf5=*=nompi*
+  - eigen=3.4
+  - cli11
+  - fmt
+  - nlohmann_json
+  - tomlplusplus
+  - xxhash
+  - zlib
+  - libarchive
+  - libjpeg-turbo
+  - libpng
+  - gtest
+  - libboost-devel
