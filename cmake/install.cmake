@@ -34,7 +34,7 @@ install(DIRECTORY data/clusters data/fashion-mnist-sample DESTINATION share/isot
 install(FILES README.md LICENSE DESTINATION share/doc/isotrain)
 install(DIRECTORY docs examples DESTINATION share/doc/isotrain)
 install(EXPORT isotrain NAMESPACE isotrain:: FILE isotrain-config.cmake DESTINATION lib/cmake/isotrain)
-write_basic_package_version_file(isotrain-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(isotrain-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/isotrain-config-version.cmake DESTINATION lib/cmake/isotrain)
 if(ISOTRAIN_CUDA)
   set_target_properties(isotrain-cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

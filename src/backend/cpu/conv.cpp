@@ -59,9 +59,8 @@ class PatchProduct {
 Launch conv(const Conv& op, const Signature& tiles) {
   const Conv::Shapes shapes = op.shapes(tiles);
   if (WinogradTiling::suits(op.window, shapes.x, shapes.y)) {
-    return [op, tiles, run = vector_kernels().winograd](const Addresses& at) {
-      run(op, {tiles, at});
-    };
+    return
+        [op, tiles, run = vector_kernels().winograd](const Addresses& at) { run(op, {tiles, at}); };
   }
   // Direct kernels vectorize along channels and unroll along a row, so they need some of both.
   const bool overlapping = op.window.size > op.window.stride;

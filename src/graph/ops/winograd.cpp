@@ -34,8 +34,9 @@ WinogradTiling::WinogradTiling(const Shape& x, const Shape& y)
       squares(y.n * down * across),
       in_cache(x.c * y.c <= kChannelPairsInCache),
       at_once(squares_at_once(x.c + y.c, squares, in_cache)),
-      workspace_bytes(flat(36 * (stride(x.c * y.c) + stride(at_once * x.c) + stride(at_once * y.c)) +
-                           2 * round_up(x.c + y.c, 16) + 9 * x.c * kOutputsTurned)
-                          .bytes()) {}
+      workspace_bytes(
+          flat(36 * (stride(x.c * y.c) + stride(at_once * x.c) + stride(at_once * y.c)) +
+               2 * round_up(x.c + y.c, 16) + 9 * x.c * kOutputsTurned)
+              .bytes()) {}
 
 }  // namespace isotrain

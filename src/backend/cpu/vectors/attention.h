@@ -30,7 +30,8 @@ class Heads {
         const int64_t count = block_at(first);
         score(keys, queries, first, turned, weights);
         for (int64_t i = 0; i < count; i += kLanes)
-          softmax(weights + i, lanes_at(first), call.out(1) + head * tokens_ + first + i, count - i);
+          softmax(weights + i, lanes_at(first), call.out(1) + head * tokens_ + first + i,
+                  count - i);
         mix_keys(weights, values, first, y);
       }
       scatter(y, 1, call.out(0) + start(head, 1), channels_);

@@ -8,8 +8,9 @@
 
 namespace isotrain::cpu {
 
-/// The kernels that are written in explicit vectors. The other headers of this folder hold them, and
-/// are compiled once for each width. All widths give the same bits: no sum runs across a vector.
+/// The kernels that are written in explicit vectors. The other headers of this folder hold them,
+/// and are compiled once for each width. All widths give the same bits: no sum runs across a
+/// vector.
 struct VectorKernels {
   void (*attention)(const Attention&, const Call&);
   void (*bias_gelu)(const BiasGelu&, const Call&);
