@@ -5,8 +5,9 @@
 #include "backend/kernel_table.h"
 
 /// Compiles a kernel, with all that it calls, for AVX-512 too, and lets the loader choose. Both
-/// make the same IEEE operations in the same order.
-#if defined(__x86_64__) && !defined(__clang__)
+/// make the same IEEE operations in the same order. The loader would choose before TSan has
+/// started.
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 #define ISOTRAIN_WIDEST_VECTORS [[gnu::flatten, gnu::target_clones("arch=x86-64-v4", "default")]]
 #else
 #define ISOTRAIN_WIDEST_VECTORS
