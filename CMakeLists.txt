@@ -48,7 +48,6 @@ find_package(ZLIB REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_path(DNNL_INCLUDE_DIR dnnl.hpp REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
-find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 # Makes the library iso_NAME of all sources in and below a folder. USES names the other folders that
 # it may call, and LINKS the outside libraries, which stay private to it.
@@ -78,7 +77,6 @@ target_link_libraries(iso_support PUBLIC fmt::fmt)
 add_folder(job src/job USES support
   LINKS CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
 add_folder(numerics src/numerics USES support LINKS ${XXHASH_LIBRARY} Eigen3::Eigen)
-target_include_directories(iso_numerics SYSTEM PUBLIC ${RANDOM123_INCLUDE_DIR})
 add_folder(graph src/graph USES numerics)
 add_folder(optim src/optim USES graph job)
 

@@ -6,8 +6,8 @@ case ${1:-} in
   build)
     packages=(g++ make cmake ninja-build ccache pkg-config openmpi-bin libopenmpi-dev libhdf5-dev
       libdnnl-dev libeigen3-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libfmt-dev
-      librandom123-dev libxxhash-dev zlib1g-dev libarchive-dev libjpeg-dev libpng-dev libgtest-dev libboost-context-dev
-      dataset-fashion-mnist)
+      libxxhash-dev zlib1g-dev libarchive-dev libjpeg-dev libpng-dev libgtest-dev
+      libboost-context-dev dataset-fashion-mnist)
     ;;
   cuda) packages=(python3-pip) ;;
   deb) packages=(dpkg-dev file) ;;

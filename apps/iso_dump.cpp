@@ -3,6 +3,7 @@
 #include "comm/agreement.h"
 #include "comm/local_transport.h"
 #include "comm/mpi_transport.h"
+#include "exec/room.h"
 #include "exec/run.h"
 #include "exec/trainer.h"
 
@@ -34,8 +35,8 @@ void rerun(const Log& log, const LoggedRun& logged, const Request& request, Tran
     work = logged_workload(log);
     plan = work.plan(fit_to_ranks(logged.layout, transport.ranks()), device.backend->kind(),
                      log.planned_evaluations > 0);
-    require_room(plan, transport.local_ranks());
   });
+  require_room_together(plan, transport.local_ranks(), transport);
   const Site site(plan, *device.backend, transport, request.transport);
   std::unique_ptr<Trainer> trainer;
   together(transport,

@@ -7,6 +7,7 @@
 #include "comm/agreement.h"
 #include "comm/local_transport.h"
 #include "exec/learner.h"
+#include "exec/room.h"
 #include "exec/run.h"
 #include "exec/tensors.h"
 #include "optim/update_rule.h"
@@ -69,7 +70,6 @@ struct Session::Implementation {
       batches.push_back(prediction_batch());
       plan = make_plan(asked.network, job, fit_to_ranks(asked.layout, transport->ranks()), batches,
                        backend->kind());
-      require_room(plan, transport->local_ranks());
     });
     require_same(*transport, "job", job_json);
     require_same(
@@ -77,6 +77,7 @@ struct Session::Implementation {
         fmt::format(R"({{"layout":{},"batch_sizes":"{}"}})", json_string(to_string(plan.layout)),
                     join_numbers(settings.other_batch_sizes, ",")));
     require_same(*transport, "environment", backend->environment());
+    require_room_together(plan, transport->local_ranks(), *transport);
 
     site = std::make_unique<Site>(plan, *backend, *transport);
     together(*transport, [&] {

@@ -10,7 +10,8 @@
 namespace isotrain {
 
 // The element-wise formulas, written once for every backend. A template takes floats on a GPU, and
-// Eigen's expressions over a row on the CPU.
+// Eigen's expressions over a row on the CPU. The CPU's GELU and attention have exponentials of
+// their own, in cpu/vectors.
 
 constexpr float normalized_pixel(int pixel, double mean, double deviation) {
   return static_cast<float>((pixel / 255.0 - mean) / deviation);

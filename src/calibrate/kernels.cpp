@@ -4,7 +4,7 @@
 #include "calibrate/probes.h"
 #include "comm/agreement.h"
 #include "comm/local_transport.h"
-#include "exec/run.h"
+#include "exec/room.h"
 #include "exec/trainer.h"
 #include "io/hdf5_file.h"
 #include "numerics/hash.h"
@@ -110,11 +110,13 @@ class Rounds {
   Rounds(const Workload& work, const Layout& layout, Backend& backend, Transport& transport,
          const Machines& machines)
       : transport_(transport), machines_(machines) {
+    Plan plan;
     together(transport, [&] {
-      if (!machines.is_busy) return;
-      Plan plan = probe_plan(work, layout, backend.kind(), 2, false);
-      require_room(plan, {0, 1});
-      probe_ = std::make_unique<Probe>(work, std::move(plan), backend);
+      if (machines.is_busy) plan = probe_plan(work, layout, backend.kind(), 2, false);
+    });
+    require_room_together(plan, {0, machines.is_busy ? 1 : 0}, transport);
+    together(transport, [&] {
+      if (machines.is_busy) probe_ = std::make_unique<Probe>(work, std::move(plan), backend);
     });
   }
 

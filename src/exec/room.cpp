@@ -22,15 +22,15 @@ void require_room_for_model(const Workload& work, Backend& backend, const Transp
   if (share <= room) return;
   refuse(
       "the model has {} weights, so this process would need over {} in any layout, and {} has "
-      "{}{}; "
-      "choose a smaller model, or spread it over more machines (iso-sim --search says how)",
+      "{}{}; choose a smaller model, or spread it over more machines (iso-sim --search says how)",
       work.network->weights(), format_bytes(share), pool.name, format_bytes(room),
       on_gpu ? " with one GPU" : "");
 }
 
-void require_room_together(const Plan& plan, Transport& transport, const MemoryPool& pool) {
+void require_room_together(const Plan& plan, Range ranks, Transport& transport,
+                           const MemoryPool& pool) {
   int64_t own_bytes = 0;
-  for (int rank = transport.local_ranks().begin; rank < transport.local_ranks().end; ++rank) {
+  for (int rank = ranks.begin; rank < ranks.end; ++rank) {
     const MemoryUse use = plan.memory(plan.mesh().coordinates(rank));
     own_bytes += use.host + (plan.device == DeviceKind::Cpu ? use.device() : 0);
   }

@@ -16,8 +16,9 @@ int64_t least_state_bytes(const Workload& work);
 void require_room_for_model(const Workload& work, Backend& backend, const Transport& transport,
                             const MemoryPool& pool = own_memory_pool());
 
-/// Collective. Throws a SharedFailure if the processes that share a pool would need more than it.
-void require_room_together(const Plan& plan, Transport& transport,
+/// Collective: each process names the ranks that it is about to allocate. Throws a SharedFailure if
+/// those that share a pool would need more than it.
+void require_room_together(const Plan& plan, Range ranks, Transport& transport,
                            const MemoryPool& pool = own_memory_pool());
 
 }  // namespace isotrain

@@ -2,6 +2,7 @@
 
 #include "comm/agreement.h"
 #include "exec/export.h"
+#include "exec/room.h"
 #include "exec/training_loop.h"
 #include "numerics/hash.h"
 #include "plan/print.h"
@@ -113,20 +114,6 @@ std::string shared_settings(const Plan& plan, RunSettings settings) {
 
 }  // namespace
 
-void require_room(const Plan& plan, Range ranks) {
-  int64_t bytes = 0;
-  for (int rank = ranks.begin; rank < ranks.end; ++rank) {
-    const MemoryUse use = plan.memory(plan.mesh().coordinates(rank));
-    bytes += use.host + (plan.device == DeviceKind::Cpu ? use.device() : 0);
-  }
-  if (bytes > machine_memory_bytes()) {
-    refuse(
-        "this process would need {}, and the machine has {}; lower --grain, raise "
-        "--microbatches, add --recompute all or --zero 3, or spread the model over more machines",
-        format_bytes(bytes), format_bytes(machine_memory_bytes()));
-  }
-}
-
 void require_new_file(const Path& file, bool overwrite) {
   if (is_folder(file))
     refuse("{} is a folder; choose another place for the results", file.string());
@@ -149,27 +136,31 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
   Workload work;
   Plan plan;
   OpenedBackend device;
-  std::unique_ptr<Results> results;
   together(transport, [&] {
     if (!settings.choose_layout)
       fit_to_ranks(layout, transport.ranks());  // before the data is read
     device = open_backend(settings.device);
     work = prepare_workload(job);
+    if (!settings.dry_run) require_room_for_model(work, *device.backend, transport);
     const DeviceKind kind = device.backend->kind();
     const Layout chosen =
         settings.choose_layout ? settings.choose_layout(work, layout, kind) : layout;
     plan = work.plan(fit_to_ranks(chosen, transport.ranks()), kind, !settings.no_eval);
-    if (settings.dry_run) return;
-    require_room(plan, transport.local_ranks());
-    results = std::make_unique<Results>(settings, work.json, transport);
-    if (transport.is_root())
-      require_new_exports(work, settings, settings.overwrite || results->resumes());
-    if (transport.is_root() && settings.shows_strategy && !settings.out.empty())
-      replace_file(Path(settings.out) / kStrategyFile, to_strategy(plan));
   });
   require_same(transport, "job", work.json);
   require_same(transport, "settings", shared_settings(plan, settings));
   require_same(transport, "environment", device.backend->environment());
+  std::unique_ptr<Results> results;
+  if (!settings.dry_run) {
+    require_room_together(plan, transport.local_ranks(), transport);
+    together(transport, [&] {
+      results = std::make_unique<Results>(settings, work.json, transport);
+      if (transport.is_root())
+        require_new_exports(work, settings, settings.overwrite || results->resumes());
+      if (transport.is_root() && settings.shows_strategy && !settings.out.empty())
+        replace_file(Path(settings.out) / kStrategyFile, to_strategy(plan));
+    });
+  }
 
   Progress progress(transport.is_root() ? stdout : nullptr, terminal_columns(), work.steps);
   introduce(work, plan, device, progress);

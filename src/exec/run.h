@@ -55,9 +55,6 @@ Options run_options(RunSettings& settings);
 /// Those of a run that can be taken up again.
 Options checkpoint_options(RunSettings& settings);
 
-/// Refuses a plan whose local ranks would not fit in this machine's memory.
-void require_room(const Plan& plan, Range ranks);
-
 /// Refuses to replace a result unasked, and makes sure that it can be written.
 void require_new_file(const Path& file, bool overwrite);
 

@@ -16,11 +16,11 @@ class FullDisk : public Interrupted {
   }
 
   std::string with_disk(const std::string& lines) const {
-    return "unshare --map-root-user --mount " + shell(
-                                                    "mount -t tmpfs -o size=4m disk disk || exit\n"
-                                                    "fill() { cat /dev/zero > disk/filler 2> "
-                                                    "/dev/null; truncate -s -$1 disk/filler; }\n" +
-                                                    lines);
+    const std::string prelude = R"(
+        mount -t tmpfs -o size=4m disk disk || exit
+        fill() { cat /dev/zero > disk/filler 2> /dev/null; truncate -s -$1 disk/filler; }
+    )";
+    return "unshare --map-root-user --mount " + shell(prelude + lines);
   }
 };
 

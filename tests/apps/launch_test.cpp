@@ -43,6 +43,17 @@ TEST_F(Launch, RanksThatDisagreeOnTheEnvironmentAllExit2) {
                          {"ranks 0 and 2 disagree on the environment"}));
 }
 
+TEST_F(Launch, WhatNoMemoryHoldsIsRefusedBeforeAnythingIsWritten) {
+  const std::string giant = folder_.write("config.json", R"({"model_type": "vit",
+      "hidden_size": 65536, "num_attention_heads": 512, "num_hidden_layers": 1024})");
+  const std::string train = "iso-train --device cpu --data synthetic --steps 1 --model ";
+  EXPECT_TRUE(gives(train + giant + out("a"), kExitBadInput, {"in any layout"}));
+  EXPECT_TRUE(gives(
+      mpirun(2) + train + "resnet152 --image-size 1024 --batch-size 4096 --grain 2048" + out("a"),
+      kExitBadInput, {"the ranks on", "TiB", "lower --grain"}));
+  EXPECT_FALSE(is_folder(folder_ / "a"));
+}
+
 TEST_F(Launch, TasksThatMpiDoesNotJoinAreRefused) {
   const std::string slurm = "env SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=4 ";
   EXPECT_TRUE(gives(slurm + train_ + out("a"), kExitBadInput, {"4 tasks", "1 rank", "--mpi=pmix"}));

@@ -136,10 +136,10 @@ TEST(Room, CountsAllRanksThatShareAPool) {
   const MemoryUse use = plan.memory({});
   const int64_t bytes = 4 * (use.device() + use.host);
   const auto ranks = open_local_transport(4);
-  EXPECT_NO_THROW(require_room_together(plan, *ranks, {"here", bytes}));
-  EXPECT_TRUE(
-      throws<SharedFailure>([&] { require_room_together(plan, *ranks, {"here", bytes - 1}); },
-                            {"the ranks on here would need"}));
+  EXPECT_NO_THROW(require_room_together(plan, {0, 4}, *ranks, {"here", bytes}));
+  EXPECT_TRUE(throws<SharedFailure>(
+      [&] { require_room_together(plan, {0, 4}, *ranks, {"here", bytes - 1}); },
+      {"the ranks on here would need"}));
 }
 
 TEST(Room, IsTheTightestControlGroups) {
