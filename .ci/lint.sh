@@ -33,7 +33,7 @@ tidy() {
   local inputs stamp report config=()
   [[ $1 != "$(realpath "$build")"/* ]] || config=(--config-file=.clang-tidy)
   mapfile -t inputs < <(g++ -std=c++20 -MM -MG -Itests/emulated/include -Iinclude -Isrc -I. "$1" | tr ' ' '\n' |
-    grep -E '^(apps|include|sim|src|tests)/')
+    grep -E '^(apps|examples|experiments|include|sim|src|tests)/')
   stamp=$build/lint-passed/$(cat "$1" "${inputs[@]}" {.,tests}/.clang-tidy | sha256sum)
   [[ -e ${stamp%% *} ]] && return
   if ! report=$(clang-tidy-22 -p "$build" "${config[@]}" --quiet "$1" 2>&1); then

@@ -45,7 +45,7 @@ address() {
   # Open MPI leaks, in modules that are gone by the time of the report, so no suppression can name
   # them. iso-sim and iso-tests run the same training without it.
   mkdir -p "$folder"
-  for program in iso-train iso-calibrate zero-consistency; do
+  for program in iso-train iso-calibrate iso-dump zero-consistency; do
     echo detect_leaks=0 >"$folder/$program.options"
   done
   # A death test faults on purpose, and the emulated GPU's fibers switch stacks unannounced.

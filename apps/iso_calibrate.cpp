@@ -1,7 +1,6 @@
 #include "calibrate/calibrate.h"
 #include "comm/agreement.h"
 #include "comm/launcher.h"
-#include "comm/local_transport.h"
 #include "comm/mpi_transport.h"
 #include "exec/run.h"
 #include "job/command_line.h"
@@ -71,7 +70,7 @@ void measure(const Job& job, Request& request, Transport& transport) {
 }
 
 int run(int argc, char** argv) {
-  const auto transport = launched_by_mpi() ? open_mpi_transport() : open_local_transport(1);
+  const auto transport = open_launched_transport();
   Job job;
   job.data = "synthetic";
   Request request;

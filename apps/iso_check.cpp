@@ -1,6 +1,7 @@
 #include "check/launch.h"
 #include "check/predict.h"
 #include "check/rerun.h"
+#include "check/sweep.h"
 #include "exec/run.h"
 #include "exec/workload.h"
 #include "job/command_line.h"
@@ -135,7 +136,7 @@ std::vector<CheckedRun> read_all(const std::vector<std::string>& names) {
     refuse("one log cannot be compared; give two or more, or a job and its layouts");
   std::vector<CheckedRun> runs;
   for (const std::string& name : names) {
-    const Path path = is_folder(name) ? Path(name) / kLogFile : Path(name);
+    const Path path = log_in(name);
     runs.push_back({name, path, read_complete_log(path)});
   }
   return runs;
@@ -169,6 +170,13 @@ int check(int argc, char** argv) {
   if (!invocation.operands.empty() && !invocation.settings_of(passed_on).empty()) {
     refuse("{} is not a flag, and logs cannot be given together with a job; give one or the other",
            invocation.operands[0]);
+  }
+  const bool shapes_runs = !request.layouts.empty() || !request.strategies.empty() ||
+                           request.ranks || !request.cluster.empty() || request.launcher.traces;
+  if (!invocation.operands.empty() && shapes_runs) {
+    fmt::print(stderr,
+               "warning: logs are compared as they are; --layout, --strategy, --ranks, --cluster "
+               "and --trace only apply to a job\n");
   }
   if (request.rerun && settings.out.empty())
     refuse("--rerun needs a folder for the tensors; add --out DIR");

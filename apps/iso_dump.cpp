@@ -1,6 +1,7 @@
 #include "check/logged_run.h"
 #include "check/tensor_dump.h"
 #include "comm/agreement.h"
+#include "comm/launcher.h"
 #include "comm/local_transport.h"
 #include "comm/mpi_transport.h"
 #include "exec/room.h"
@@ -18,9 +19,11 @@ struct Request {
   bool overwrite = false;
   std::optional<DeviceChoice> device;
   TransportChoice transport = TransportChoice::Auto;
+  double timeout_seconds = kUsualTimeoutSeconds;
 };
 
 void rerun(const Log& log, const LoggedRun& logged, const Request& request, Transport& transport) {
+  enforce_timeout(transport, kProgram, request.timeout_seconds);
   const int64_t last = request.step.value_or(log.steps());
   OpenedBackend device;
   Workload work;
@@ -48,7 +51,7 @@ void rerun(const Log& log, const LoggedRun& logged, const Request& request, Tran
 }
 
 int dump(int argc, char** argv) {
-  const auto processes = launched_by_mpi() ? open_mpi_transport() : open_local_transport(1);
+  const auto processes = open_launched_transport();
   Request request;
   const Command command{
       kProgram,
@@ -63,7 +66,7 @@ int dump(int argc, char** argv) {
          option("overwrite", request.overwrite, on_off(), "replace it"),
          option("device", request.device, one_of<DeviceChoice>({"auto", "cpu", "cuda"}),
                 "(that of the log)"),
-         transport_option(request.transport)}}},
+         transport_option(request.transport), timeout_option(request.timeout_seconds)}}},
       "the log, or its folder"};
 
   return run_reporting_once(*processes, kProgram, [&] {
@@ -73,8 +76,8 @@ int dump(int argc, char** argv) {
     LoggedRun logged;
     together(*processes, [&] {
       if (invocation->operands.size() != 1) refuse("give one log; see {} --help", kProgram);
-      const Path given = invocation->operands[0];
-      log = read_log(is_folder(given) ? given / kLogFile : given);
+      require_all_tasks(*processes);
+      log = read_log(log_in(invocation->operands[0]));
       logged = logged_run(log);
     });
     if (launched_by_mpi()) {

@@ -1,3 +1,4 @@
+#include "check/launch.h"
 #include "exec/run.h"
 #include "job/command_line.h"
 #include "report/page.h"
@@ -39,14 +40,20 @@ int write_report(int argc, char** argv) {
 
   std::vector<Entry> entries = read_entries(invocation.operands);
   for (const Entry& entry : entries) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(entry.source, out, ignored))
-      refuse("--out {} is one of the inputs; give a new file, such as report.html", out);
+    const Path folder = entry.source.parent_path();
+    for (const Path& input : {entry.source, folder / kPredictionFile, folder / kTraceFile}) {
+      std::error_code ignored;
+      if (std::filesystem::equivalent(input, out, ignored))
+        refuse("--out {} is one of the inputs; give a new file, such as report.html", out);
+    }
   }
   const Path file = std::filesystem::absolute(out);
   require_new_file(file, overwrite);
   compare_entries(entries, rtol);
-  const std::vector<std::string> notices = predict_entries(entries, cluster);
+  std::vector<std::string> notices = predict_entries(entries, cluster);
+  for (const Entry& entry : entries) {
+    if (!entry.notice.empty()) notices.push_back(entry.notice);
+  }
   for (const std::string& notice : notices) fmt::print(stderr, "warning: {}\n", notice);
   const std::string page = report_page(std::move(entries), title, notices);
   replace_file(file, page);

@@ -1,6 +1,5 @@
 #include "comm/agreement.h"
 #include "comm/launcher.h"
-#include "comm/local_transport.h"
 #include "comm/mpi_transport.h"
 #include "exec/run.h"
 #include "exec/workload.h"
@@ -40,7 +39,7 @@ struct Planning {
                 DeviceKind device, const Transport& transport) const {
     if (!automatic) return read_strategy(strategy, *work.network, given, named);
     if (work.steps == 0) return given;
-    const char* usual = device == DeviceKind::Cpu ? "cpu" : "dgx-h100";
+    const char* usual = usual_preset(device);
     const Cluster target = load_cluster(cluster.empty() ? usual : cluster, settings);
     if (target.kind() != device) {
       refuse("--cluster {} has {}, and this run is on {}; give a file from iso-calibrate", cluster,
@@ -65,7 +64,7 @@ struct Planning {
 };
 
 int train(int argc, char** argv) {
-  const auto transport = launched_by_mpi() ? open_mpi_transport() : open_local_transport(1);
+  const auto transport = open_launched_transport();
   Job job;
   Layout layout;
   RunSettings settings;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <optional>
@@ -89,6 +90,9 @@ struct Cluster {
     return node_number < count_of(node.speeds) ? node.speeds[node_number] : 1;
   }
 
+  /// How many ranks a node has devices for, if each takes `threads` of them.
+  int room_in_node(int threads) const { return std::max(node.devices / threads, 1); }
+
   /// Passes on a figure, or refuses a missing one by its key.
   double required(double value, const char* key) const;
 };
@@ -103,5 +107,10 @@ Cluster load_cluster(const std::string& name, const std::vector<std::string>& se
 std::string to_toml(const Cluster& cluster);
 
 std::vector<std::string> cluster_presets();
+
+/// The preset that stands in where the user has named no cluster.
+inline const char* usual_preset(DeviceKind device) {
+  return device == DeviceKind::Cpu ? "cpu" : "dgx-h100";
+}
 
 }  // namespace isotrain

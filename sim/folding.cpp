@@ -74,7 +74,7 @@ Classes nodes_by_replicas(const Mesh& mesh, const Cluster& cluster, int per_node
 }  // namespace
 
 int ranks_per_node(const Cluster& cluster, const Plan& plan) {
-  const int room = std::max(cluster.node.devices / plan.threads(), 1);
+  const int room = cluster.room_in_node(plan.threads());
   return cluster.node.shared ? std::max(room, plan.mesh().ranks()) : room;
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "job/job.h"
 #include "sim/events.h"
 #include "sim/message_costs.h"
 #include "support/errors.h"
@@ -10,8 +11,6 @@
 namespace isotrain {
 
 namespace {
-
-constexpr int kMostLoaderThreads = 8;
 
 enum class OfRank : uint8_t { Device, LinkOut, LinkIn };
 enum class OfNode : uint8_t { NicsOut, NicsIn, Devices, HostCores };
@@ -32,11 +31,11 @@ class Replayer {
         known_costs_(2 * plan.kernels.size()) {
     const Cluster::Calibration& calibration = cluster.calibration;
     const double others_busy =
-        (std::min(plan.mesh().ranks() * plan.threads(), calibration.ranks) - 1.0) /
+        (std::min(plan.devices(), calibration.ranks) - 1.0) /
         std::max(calibration.ranks - 1, 1);
     factor_ =
         assumptions.kernel_factor * std::lerp(calibration.alone, 1.0, std::max(others_busy, 0.0));
-    jitter_ = cluster.device.jitter * expected_maximum(plan.mesh().ranks() * plan.threads());
+    jitter_ = cluster.device.jitter * expected_maximum(plan.devices());
   }
 
   Replay run() {
@@ -290,7 +289,7 @@ class Replayer {
     if (seconds == 0) return;
     const double cores =
         is_cpu() ? cluster_.node.devices : cluster_.required(cluster_.host.cores, "host.cores");
-    const double threads = is_cpu() ? 1 : std::min<double>(cores, kMostLoaderThreads);
+    const double threads = is_cpu() ? 1 : std::min<double>(cores, kUsualLoaderThreads);
     loadings_.push_back(events_.add({0,
                                      seconds / threads,
                                      {{resource(is_cpu() ? OfNode::Devices : OfNode::HostCores),

@@ -157,7 +157,7 @@ Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
   }
   prediction.images_per_second = program.batch.samples() / prediction.step_seconds;
   const int devices =
-      std::min(plan.mesh().ranks() * plan.threads(), prediction.nodes * cluster.node.devices);
+      std::min(plan.devices(), prediction.nodes * cluster.node.devices);
   prediction.peak_share =
       prediction.images_per_second * seconds_at_peak(plan.network->training, cluster) / devices;
   return prediction;

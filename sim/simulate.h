@@ -1,19 +1,11 @@
 #pragma once
 
 #include "job/job.h"
+#include "sim/parts.h"
 #include "sim/replay.h"
 
 namespace isotrain {
 
-/// What a rank does during a step. The parts add up to the step.
-enum class Part : uint8_t {
-  Compute,
-  Optimizer,
-  Communication,  ///< messages and host copies that compute does not hide
-  Bubble,         ///< waiting for other ranks
-  Input,          ///< waiting for the next step's samples
-};
-inline constexpr std::array kPartNames{"compute", "optimizer", "communication", "bubble", "input"};
 using TimeSplit = ArrayOver<Part, kPartNames.size(), double>;
 
 struct Prediction {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "sim/report/record.h"
-#include "sim/search/search.h"
+#include "sim/search/other_jobs.h"
 #include "support/files.h"
 
 namespace isotrain {

@@ -6,6 +6,7 @@
 
 #include "plan/print.h"
 #include "sim/report/report.h"
+#include "sim/report/shortlist.h"
 
 namespace isotrain {
 
@@ -14,10 +15,6 @@ namespace {
 using Rows = std::vector<std::vector<std::string>>;
 
 constexpr size_t kLongestLayout = 64;
-constexpr int kMostVariants = 6;
-constexpr size_t kMostRows = 20;
-
-std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
 
 std::string sources_text(const Forecast& forecast) {
   const std::array<const char*, kSourceNames.size()> phrases{
@@ -73,22 +70,17 @@ std::string stage_times(const Prediction& prediction) {
   return format_table(rows, "rrrrrrrr");
 }
 
-/// The best of each mesh, and some variants of the winner.
 std::string ranking(const std::vector<Trial>& trials) {
   Rows rows{{"place", "layout", "step", "images/s", "peak memory", "why it lost"}};
-  std::map<std::pair<int, int>, int> shown;
-  for (const Trial& trial : trials) {
-    const bool repeats =
-        &trial != trials.data() && trial.standing() == (&trial - 1)->standing() && trial.fits();
-    if (repeats) continue;  // the same plan, spelled in another way
-    const std::pair mesh(trial.layout.tp, trial.layout.pp);
-    const int most =
-        mesh == std::pair(trials[0].layout.tp, trials[0].layout.pp) ? kMostVariants : 1;
-    if (++shown[mesh] > most || rows.size() > kMostRows) continue;
-    const std::string name = to_string(trial.layout);
+  std::vector<Contender> all;
+  all.reserve(trials.size());
+  for (const Trial& trial : trials) all.push_back({to_string(trial.layout), trial.fits(), trial.prediction.step_seconds});
+  for (const size_t place : shortlist(all)) {
+    const Trial& trial = trials[place];
+    const std::string& name = all[place].layout;
     const Prediction& prediction = trial.prediction;
     rows.push_back(
-        {std::to_string(&trial - trials.data() + 1),
+        {std::to_string(place + 1),
          name.size() > kLongestLayout ? name.substr(0, kLongestLayout - 3) + "..." : name,
          trial.fits() ? format_seconds(prediction.step_seconds) : "-",
          trial.fits() ? fmt::format("{:.1f}", prediction.images_per_second) : "-",

@@ -68,7 +68,7 @@ std::string trace_of(const Plan& plan, const Replay& replay) {
     }
     parts.push_back(trace_events(plan, plan.mesh().rank(replay.folding.ranks[rank].at), spans));
   }
-  return trace_file(parts, "predicted");
+  return trace_file(plan, parts, "predicted");
 }
 
 }  // namespace isotrain

@@ -101,8 +101,7 @@ class Searcher {
   }
 
   /// The meshes with the most replicas come first. The others have more microbatches, and take
-  /// longer
-  /// to replay, so once a layout fits and the work is spent they go to `untried`.
+  /// longer to replay, so once a layout fits and the work is spent they go to `untried`.
   std::vector<const Trial*> first_fits(std::vector<Trial>& untried) {
     std::map<int, std::vector<Layout>> by_replica_size;
     for (const Layout& mesh : meshes()) by_replica_size[mesh.tp * mesh.pp].push_back(mesh);
@@ -274,6 +273,8 @@ class Searcher {
 
 std::vector<Trial> search(const Problem& problem) { return Searcher(problem).run(); }
 
+Trial first_fit(const Problem& problem, const Layout& layout) { return Searcher(problem).first_fit(layout); }
+
 const Trial& winner_of(const std::vector<Trial>& trials) {
   const Trial& best = trials.at(0);
   if (!best.fits()) {
@@ -300,56 +301,6 @@ std::string why_it_lost(const Trial& trial, const Trial& best) {
   if (losses[1].first > losses[0].first / 3)
     text += fmt::format(", {} +{}", losses[1].second, format_seconds(losses[1].first));
   return text;
-}
-
-std::vector<OtherJob> faster_jobs(
-    const Problem& problem, const Trial& best,
-    const std::function<std::shared_ptr<const Network>(const Job&)>& network_of) {
-  constexpr double kWorthSaying = 1.02;
-  Problem other = problem;
-  other.cluster.calibration.kernels.clear();
-  const auto seconds_of = [&](Layout& layout) {
-    Searcher searcher(other);
-    const Trial& trial = searcher.first_fit(layout);
-    layout = trial.layout;
-    return trial.fits() ? trial.prediction.step_seconds : 0;
-  };
-  Layout same = best.layout;
-  const double seconds = seconds_of(same);
-
-  const int grain = problem.batch.grains[0];
-  const int max_tp = problem.job.max_tp;
-  const int tp = best.layout.tp;
-  std::vector<OtherJob> jobs;
-  for (const auto& [new_grain, new_max_tp] : std::set<std::pair<int, int>>{{grain / 2, max_tp},
-                                                                           {2 * grain, max_tp},
-                                                                           {4 * grain, max_tp},
-                                                                           {grain, tp},
-                                                                           {2 * grain, tp},
-                                                                           {4 * grain, tp},
-                                                                           {grain, 2 * tp}}) {
-    Layout layout = best.layout;
-    layout.microbatches = problem.given.microbatches;
-    if (new_max_tp > max_tp) {
-      if (layout.dp.value_or(1) % 2 != 0 || new_max_tp > kLargestMaxTp) continue;
-      layout.dp = layout.dp.value_or(1) / 2;
-      layout.tp = new_max_tp;
-    }
-    if (new_grain < 1 || new_grain >= 2 * problem.batch.samples()) continue;
-    other.job.grain = new_grain;
-    other.job.max_tp = new_max_tp;
-    other.batch = Batch::for_training(problem.batch.samples(), new_grain);
-    try {
-      other.network = network_of(other.job);
-    } catch (const InputError&) {
-      continue;
-    }
-    const double own = seconds_of(layout);
-    if (own > 0 && seconds > kWorthSaying * own)
-      jobs.push_back({new_grain, new_max_tp, layout, seconds / own});
-  }
-  std::ranges::sort(jobs, std::greater(), &OtherJob::speedup);
-  return jobs;
 }
 
 }  // namespace isotrain

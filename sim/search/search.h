@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "sim/search/trials.h"
 
 namespace isotrain {
@@ -10,24 +8,13 @@ namespace isotrain {
 /// The same problem always gives the same list.
 std::vector<Trial> search(const Problem& problem);
 
-/// The first of them, or a refusal if it does not fit.
+/// The layout with as much ZeRO, recomputation and offload added as it needs to fit.
+Trial first_fit(const Problem& problem, const Layout& layout);
+
+/// The first of a search's layouts, or a refusal if it does not fit.
 const Trial& winner_of(const std::vector<Trial>& trials);
 
 /// A few words on why `trial` is behind `best`.
 std::string why_it_lost(const Trial& trial, const Trial& best);
-
-/// A job that would run faster, and whose results would differ.
-struct OtherJob {
-  int grain;
-  int max_tp;
-  Layout layout;
-  double speedup;
-};
-
-/// Tries other grains and numbers of slices around `best`. `network_of` may refuse a job. A
-/// calibration knows only its own job's kernels, so all are compared by the roofline.
-std::vector<OtherJob> faster_jobs(
-    const Problem& problem, const Trial& best,
-    const std::function<std::shared_ptr<const Network>(const Job&)>& network_of);
 
 }  // namespace isotrain

@@ -5,53 +5,6 @@
 #include "support/process.h"
 
 namespace isotrain {
-namespace {
-
-void add_mixes(Layout layout, int blocks, bool shares_weights, std::vector<Layout>& layouts) {
-  const Layout plain = layout;
-  using Kind = PipelineSchedule::Kind;
-  const auto add = [&](int zero, Kind schedule) {
-    if (layout.dp > 1) layout.zero = zero;
-    if (layout.pp > 1) layout.schedule = {schedule};
-    layouts.push_back(layout);
-  };
-  layouts.push_back(layout);
-
-  layout.microbatches = layout.pp > 1 ? 2 : 1;
-  add(0, Kind::GPipe);
-
-  layout.microbatches.reset();
-  layout.offload = Offload::Optimizer;
-  add(2, Kind::ZeroBubble);
-
-  layout.offload = layout.dp > 1 ? Offload::None : Offload::All;
-  layout.recompute.all = true;
-  add(3, 2 * layout.pp <= blocks ? Kind::Interleaved : Kind::OneFOneB);
-  if (layout.tp == 1 || shares_weights) return;
-  Layout mixed = plain;
-  for (int block = 0; block < blocks; ++block) {
-    if (block % 4 < 3)
-      (block % 4 < 2 ? mixed.split_grains : mixed.replicate).blocks.push_back(block);
-  }
-  layouts.push_back(mixed);
-}
-
-}  // namespace
-
-std::vector<Layout> sweep_layouts(int ranks, int max_tp, int blocks, bool shares_weights) {
-  std::vector<Layout> layouts;
-  for (int tp = 1; tp <= max_tp; tp *= 2) {
-    for (int pp = 1; pp <= blocks; ++pp) {
-      if (ranks % (tp * pp) != 0) continue;
-      Layout layout;
-      layout.dp = ranks / (tp * pp);
-      layout.tp = tp;
-      layout.pp = pp;
-      add_mixes(layout, blocks, shares_weights, layouts);
-    }
-  }
-  return layouts;
-}
 
 std::string error_line(const Path& output) {
   for (const std::string& line : split(read_text(output), '\n')) {
@@ -75,6 +28,15 @@ std::vector<std::string> Launcher::start_of(const char* program, int ranks) cons
   std::erase(words, "");
   words.push_back((program_folder() / program).string());
   return words;
+}
+
+std::vector<std::string> Launcher::flags_like(std::initializer_list<std::string_view> prefixes) const {
+  std::vector<std::string> chosen = job_flags;
+  chosen.insert(chosen.end(), flags.begin(), flags.end());
+  std::erase_if(chosen, [&](const std::string& flag) {
+    return std::ranges::none_of(prefixes, [&](std::string_view prefix) { return flag.starts_with(prefix); });
+  });
+  return chosen;
 }
 
 std::vector<std::string> Launcher::command_line(const Layout& layout, const Path& folder) const {

@@ -9,11 +9,6 @@ namespace isotrain {
 inline constexpr const char* kOutputFile = "output.txt";
 inline constexpr const char* kTraceFile = "trace.json";
 
-/// Every way to lay a model of `blocks` out on exactly `ranks`, each in four mixes of
-/// schedule, ZeRO stage, offload and recomputation, and with tp also with blocks that use it in
-/// different ways.
-std::vector<Layout> sweep_layouts(int ranks, int max_tp, int blocks, bool shares_weights = false);
-
 /// Starts runs of one job.
 struct Launcher {
   /// A command such as "srun"; empty for mpirun. "{ranks}" in it stands for the rank count.
@@ -28,6 +23,8 @@ struct Launcher {
 
   /// The words that start one of the binaries on real ranks.
   std::vector<std::string> start_of(const char* program, int ranks) const;
+  /// Those of the shared flags that start with one of `prefixes`.
+  std::vector<std::string> flags_like(std::initializer_list<std::string_view> prefixes) const;
   std::vector<std::string> command_line(const Layout& layout, const Path& folder) const;
 
   /// Runs a layout to its end, with its log and its output in `folder`.

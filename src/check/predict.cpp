@@ -15,6 +15,7 @@ std::optional<std::string> calibrate_here(const Launcher& launcher, int most_ran
                         : most_ranks;
   std::vector<std::string> words = launcher.start_of("iso-calibrate", ranks);
   words.insert(words.end(), launcher.job_flags.begin(), launcher.job_flags.end());
+  for (const std::string& flag : launcher.flags_like({"--timeout="})) words.push_back(flag);
   words.insert(words.end(), {"--seconds=2", "--overwrite", "--out=" + file.string()});
   const Path output = Path(file).replace_extension(".txt");
   std::filesystem::remove(file);  // an old one must not stand in for this

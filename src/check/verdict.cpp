@@ -2,28 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "exec/progress.h"
+#include "io/log_figures.h"
 #include "support/errors.h"
-#include "support/statistics.h"
 #include "support/text.h"
 
 namespace isotrain {
-
-double test_accuracy(const Log& log) {
-  return static_cast<double>(log.eval.correct.back()) /
-         static_cast<double>(log.eval.samples.back());
-}
-
-int64_t peak_bytes(const Log& log) {
-  const std::vector<int64_t>& peaks = log.memory.measured_peak_bytes;
-  return peaks.empty() ? 0 : std::ranges::max(peaks);
-}
-
-double median_step_seconds(const Log& log) {
-  const std::vector<double>& seconds = log.train.step_seconds;
-  return median({seconds.begin() + (seconds.size() > 1 ? 1 : 0), seconds.end()});
-}
-
 namespace {
 
 bool all_identical(const std::vector<CheckedRun>& runs) {
@@ -33,18 +16,15 @@ bool all_identical(const std::vector<CheckedRun>& runs) {
 std::string predictions_text(const std::vector<CheckedRun>& runs) {
   std::vector<std::vector<std::string>> rows{
       {"run", "median step", "predicted", "error", "peak memory", "predicted", "error"}};
-  const auto error = [](double predicted, double measured) {
-    return fmt::format("{:+.1f}%", 100 * (predicted / measured - 1));
-  };
   for (const CheckedRun& run : runs) {
     if (!run.log || !run.predicted) continue;
     const double seconds = median_step_seconds(*run.log);
     const int64_t bytes = peak_bytes(*run.log);
     rows.push_back(
         {run.name, format_seconds(seconds), format_seconds(run.predicted->step_seconds),
-         error(run.predicted->step_seconds, seconds), format_bytes(bytes),
+         percent_error(run.predicted->step_seconds, seconds), format_bytes(bytes),
          format_bytes(run.predicted->peak_bytes),
-         error(static_cast<double>(run.predicted->peak_bytes), static_cast<double>(bytes))});
+         percent_error(static_cast<double>(run.predicted->peak_bytes), static_cast<double>(bytes))});
   }
   return rows.size() == 1 ? "" : format_table(rows, "lrrrrrr") + '\n';
 }

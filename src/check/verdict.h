@@ -21,13 +21,6 @@ struct CheckedRun {
   std::vector<std::string> tensors = {};  ///< what a rerun has found, in lines
 };
 
-/// Of the last evaluation.
-double test_accuracy(const Log& log);
-/// As measured, on the fullest rank; 0 until the run has ended.
-int64_t peak_bytes(const Log& log);
-/// Without the first step, which also warms up. A median leaves out what else the machine did.
-double median_step_seconds(const Log& log);
-
 /// Compares each run with the first.
 void compare_runs(std::vector<CheckedRun>& runs, std::optional<double> rtol = {});
 

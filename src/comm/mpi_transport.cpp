@@ -9,6 +9,8 @@
 #include <optional>
 #include <thread>
 
+#include "comm/launcher.h"
+#include "comm/local_transport.h"
 #include "plan/instruction.h"
 
 namespace isotrain {
@@ -270,6 +272,10 @@ class MpiTransport final : public Transport {
 
 std::unique_ptr<Transport> open_mpi_transport(size_t longest_call_bytes) {
   return std::make_unique<MpiTransport>(longest_call_bytes);
+}
+
+std::unique_ptr<Transport> open_launched_transport() {
+  return launched_by_mpi() ? open_mpi_transport() : open_local_transport(1);
 }
 
 }  // namespace isotrain

@@ -13,4 +13,7 @@ inline constexpr size_t kLongestMpiCallBytes = size_t{1} << 30;
 /// lives as long as this transport. Longer messages are split.
 std::unique_ptr<Transport> open_mpi_transport(size_t longest_call_bytes = kLongestMpiCallBytes);
 
+/// That, if a launcher has started this process, and else one rank without MPI.
+std::unique_ptr<Transport> open_launched_transport();
+
 }  // namespace isotrain

@@ -147,7 +147,7 @@ std::string Executor::trace() const {
   own.reserve(ranks_.size());
   for (const Rank& rank : ranks_)
     own.push_back(trace_events(plan_, plan_.mesh().rank(rank.at()), rank.spans()));
-  return trace_file(transport().gather(join(own, ",\n")), "measured");
+  return trace_file(plan_, transport().gather(join(own, ",\n")), "measured");
 }
 
 std::vector<float> Executor::logits() {

@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "io/log_figures.h"
 #include "support/text.h"
 
 namespace isotrain {
@@ -12,11 +13,6 @@ namespace {
 constexpr double kRedrawSeconds = 0.1;
 constexpr double kLineSeconds = 10;
 constexpr int64_t kRecentSteps = 20;
-
-template <class T>
-double sum_of_last(const std::vector<T>& column, int64_t count) {
-  return std::accumulate(column.end() - count, column.end(), 0.0);
-}
 
 std::string format_speed(double images) {
   return fmt::format("{:.{}f} images/s", images, (images < 100 ? 1 : 0) + (images < 10 ? 1 : 0));
@@ -103,18 +99,6 @@ void Progress::finished(const Log& log) {
   say(fmt::format("done: {}; peak memory {} a process ({} planned a rank)", line,
                   format_bytes(std::ranges::max(log.memory.measured_peak_bytes)),
                   format_bytes(std::ranges::max(log.memory.planned_bytes))));
-}
-
-double images_per_second(const Log& log) {
-  if (log.steps() == 0) return 0;
-  const int64_t steps = std::max<int64_t>(log.steps() - 1, 1);
-  return sum_of_last(log.train.samples, steps) / sum_of_last(log.train.step_seconds, steps);
-}
-
-double step_seconds(const Log& log) {
-  if (log.steps() == 0) return 0;
-  const int64_t steps = std::max<int64_t>(log.steps() - 1, 1);
-  return sum_of_last(log.train.step_seconds, steps) / static_cast<double>(steps);
 }
 
 }  // namespace isotrain

@@ -36,8 +36,4 @@ class Progress {
   bool bar_showing_ = false;
 };
 
-/// Over all steps but the first, which also pays for touching the arenas.
-double images_per_second(const Log& log);
-double step_seconds(const Log& log);
-
 }  // namespace isotrain

@@ -14,8 +14,6 @@
 namespace isotrain {
 namespace {
 
-constexpr int kUsualLoaderThreads = 8;
-
 void introduce(const Workload& work, const Plan& plan, const OpenedBackend& device,
                Progress& progress) {
   const Shape image = work.preprocessing.input;

@@ -16,6 +16,9 @@ namespace isotrain {
 
 inline constexpr const char* kLogFile = "log.h5";
 
+/// A log, which users may also name by its folder.
+inline Path log_in(const Path& given) { return is_folder(given) ? given / kLogFile : given; }
+
 struct Workload;
 
 /// How a run is carried out, and where its results go.

@@ -9,6 +9,9 @@
 
 namespace isotrain {
 
+/// How many threads of a rank prepare its images, if it has the cores.
+inline constexpr int kUsualLoaderThreads = 8;
+
 struct Option;
 
 enum class Precision : std::uint8_t { Fp32, Tf32, Bf16, Fp16 };

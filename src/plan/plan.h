@@ -85,6 +85,8 @@ struct Plan {
 
   const Mesh& mesh() const { return placement.mesh; }
   int threads() const { return device == DeviceKind::Cpu ? layout.threads : 1; }
+  /// GPUs, or cores.
+  int devices() const { return mesh().ranks() * threads(); }
   const RankState& state(const Coordinates& at) const {
     return states[at.stage * mesh().tp + at.lane];
   }

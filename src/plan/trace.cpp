@@ -38,11 +38,11 @@ std::string trace_events(const Plan& plan, int rank, std::span<const Span> spans
   return text;
 }
 
-std::string trace_file(const std::vector<std::string>& parts, const char* origin) {
+std::string trace_file(const Plan& plan, const std::vector<std::string>& parts, const char* origin) {
   return fmt::format(
-      "{{\"displayTimeUnit\":\"ms\",\"otherData\":{{\"origin\":\"{}\"}},\"traceEvents\":[\n{}\n]}}"
-      "\n",
-      origin, join(parts, ",\n"));
+      R"({{"displayTimeUnit":"ms","otherData":{{"origin":"{}","layout":{}}},"traceEvents":[)"
+      "\n{}\n]}}\n",
+      origin, json_string(to_string(plan.layout)), join(parts, ",\n"));
 }
 
 }  // namespace isotrain

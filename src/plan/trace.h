@@ -20,6 +20,6 @@ std::string trace_events(const Plan& plan, int rank, std::span<const Span> spans
 
 /// A file in the Trace Event format, which Perfetto opens: a process for each rank, and a thread
 /// for each stream.
-std::string trace_file(const std::vector<std::string>& parts, const char* origin);
+std::string trace_file(const Plan& plan, const std::vector<std::string>& parts, const char* origin);
 
 }  // namespace isotrain

@@ -7,6 +7,7 @@
 #include "exec/run.h"
 #include "io/hdf5_file.h"
 #include "job/difference.h"
+#include "report/read_trace.h"
 
 namespace isotrain {
 namespace {
@@ -24,15 +25,30 @@ Entry prediction_entry(const Path& path, Outlook outlook) {
           .outlook = std::move(outlook)};
 }
 
+/// Nobody has asked for this file, so the run is shown even if it is of no use.
+void add_trace(const Path& path, Entry& run) {
+  try {
+    MeasuredTrace trace = read_trace(path);
+    if (!trace.layout.empty() && trace.layout != run.name)
+      refuse("{} is of the layout {:.100}", path.string(), trace.layout);
+    run.measured = std::move(trace.timeline);
+  } catch (const InputError& error) {
+    run.notice = fmt::format("the trace beside {} is left out: {}", run.source.string(), error.what());
+  }
+}
+
 /// A log, with the trace and the prediction beside it. Returns a prediction that is of another run.
 std::optional<Entry> add_run(const Path& path, std::vector<Entry>& entries) {
   Log log = read_log(path);
   const std::string layout = field_of(log.layout, "layout");
   const std::string job = log.job;
+  const bool complete = is_complete(log);
   Entry& entry = entries.emplace_back(Entry{layout, path, std::move(log)});
   if (path.filename() != kLogFile) return std::nullopt;
-  if (const Path trace = path.parent_path() / kTraceFile; is_file(trace))
-    entry.measured = read_trace(trace);
+  const Path output = path.parent_path() / kOutputFile;
+  if (!complete && is_file(output) && !error_line(output).empty())
+    entry.failure = "it has not ended" + error_line(output);
+  if (const Path trace = path.parent_path() / kTraceFile; is_file(trace)) add_trace(trace, entry);
   const Path prediction = path.parent_path() / kPredictionFile;
   if (!is_file(prediction)) return std::nullopt;
   Outlook outlook = read_outlook(prediction);
@@ -45,7 +61,7 @@ std::optional<Entry> add_run(const Path& path, std::vector<Entry>& entries) {
 void add_file(const Path& path, std::vector<Entry>& entries) {
   require_readable(path);
   if (to_lower(path.extension().string()) == ".json") {
-    entries.push_back({.name = path.string(), .source = path, .measured = read_trace(path)});
+    entries.push_back({.name = path.string(), .source = path, .measured = read_trace(path).timeline});
   } else if (is_forecast(path)) {
     entries.push_back(prediction_entry(path, read_outlook(path)));
   } else {
@@ -58,7 +74,7 @@ void add_results(const Path& folder, std::vector<Entry>& entries) {
   if (is_file(folder / kLogFile)) {
     if (auto other = add_run(folder / kLogFile, entries)) entries.push_back(std::move(*other));
   } else if (is_file(folder / kOutputFile)) {
-    entries.push_back({.name = folder.filename().string(),
+    entries.push_back({.name = (folder / "").parent_path().filename().string(),
                        .source = folder,
                        .failure = "it has left no log" + error_line(folder / kOutputFile)});
   } else if (is_file(folder / kPredictionFile)) {

@@ -10,11 +10,12 @@ struct Entry {
   std::string name;
   Path source;
   std::optional<Log> log = {};
-  std::string failure = {};  ///< of a launched run that has left no log
+  std::string failure = {};  ///< of a launched run that has left no complete log
   std::optional<Outlook> outlook = {};
   /// The outlook is for a usual preset, so it shows the plan and says nothing of the run's speed.
   bool outlook_is_generic = false;
   std::optional<Timeline> measured = {};
+  std::string notice = {};  ///< of a file beside its log that was left out
 
   /// The entry of the first complete run of the same job, if that is another.
   std::optional<size_t> reference = {};

@@ -68,6 +68,4 @@ Html bar(const std::vector<BarPart>& parts) {
   return markup(R"(<span class="bar">{}</span>)", pieces);
 }
 
-std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
-
 }  // namespace isotrain

@@ -74,7 +74,4 @@ struct BarPart {
 /// Parts side by side.
 Html bar(const std::vector<BarPart>& parts);
 
-/// "12.3%".
-std::string percent(double share);
-
 }  // namespace isotrain

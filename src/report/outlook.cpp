@@ -2,9 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <fstream>
-#include <set>
-
 #include "support/errors.h"
 
 namespace isotrain {
@@ -12,15 +9,13 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kDeepestTrace = 8;
-
 Outlook::Candidate candidate_of(const Json& json) {
   Outlook::Candidate candidate{
       json.at("layout").get<std::string>(), json.value("why_it_lost", ""),
       json.at("fits").get<bool>(),          json.value("step_seconds", 0.0),
       json.value("images_per_second", 0.0), json.value("peak_bytes", int64_t{0})};
-  for (size_t i = 0; i < kTimeParts.size(); ++i)
-    candidate.seconds.at(i) = json.value(std::string(kTimeParts.at(i)) + "_seconds", 0.0);
+  for (size_t i = 0; i < kPartNames.size(); ++i)
+    candidate.seconds.at(i) = json.value(std::string(kPartNames.at(i)) + "_seconds", 0.0);
   return candidate;
 }
 
@@ -39,38 +34,6 @@ Timeline timeline_of(const ForecastRecord& record, int64_t ranks_in_stage) {
   }
   return timeline;
 }
-
-/// Takes events one by one. A process and its threads are named before their first span.
-class TraceReader {
- public:
-  void take(const Json& event) {
-    const auto process = event.at("pid").get<int64_t>();
-    if (event.at("ph") == "X") {
-      const auto stage = stage_of_process_.find(process);
-      if (stage == stage_of_process_.end()) return;
-      const double begin = event.at("ts").get<double>() * 1e-6;
-      timeline.add(stage->second, streams_[event.at("tid").get<int64_t>()],
-                   event.at("cat").get<std::string>(),
-                   event.at("args").at("microbatch").get<int64_t>(), begin,
-                   begin + event.at("dur").get<double>() * 1e-6);
-      return;
-    }
-    const auto name = event.at("args").at("name").get<std::string>();
-    if (event.at("name") == "thread_name") {
-      streams_[event.at("tid").get<int64_t>()] = name;
-    } else if (const size_t word = name.rfind("stage "); word != std::string::npos) {
-      const auto stage = Json::parse(name.substr(name.find(' ', word))).get<int64_t>();
-      if (stages_.insert(stage).second) stage_of_process_[process] = stage;
-    }
-  }
-
-  Timeline timeline;
-
- private:
-  std::set<int64_t> stages_;
-  std::map<int64_t, int64_t> stage_of_process_;
-  std::map<int64_t, std::string> streams_;
-};
 
 }  // namespace
 
@@ -104,29 +67,6 @@ Outlook outlook_of(const ForecastRecord& record, const std::string& source) {
     refuse("{} is damaged ({}); predict it again", source, error.what());
   }
   return outlook;
-}
-
-Timeline read_trace(const Path& path) {
-  require_readable(path);
-  std::ifstream file(path);
-  TraceReader reader;
-  const auto take_and_drop = [&](int depth, Json::parse_event_t event, Json& parsed) {
-    if (depth > kDeepestTrace)
-      refuse("{} is nested too deeply for a trace; give a file from --trace", path.string());
-    if (depth != 2 || event != Json::parse_event_t::object_end) return true;
-    reader.take(parsed);
-    return false;
-  };
-  try {
-    if (Json::parse(file, take_and_drop).at("otherData").at("origin") != "measured")
-      refuse("{} is a predicted trace; give the folder of iso-sim --out instead", path.string());
-  } catch (const Json::exception& error) {
-    refuse("{} is not a whole trace ({:.200}); give a file from iso-train --trace", path.string(),
-           error.what());
-  }
-  if (reader.timeline.stages() == 0)
-    refuse("{} has no events; give a file from iso-train --trace", path.string());
-  return std::move(reader.timeline);
 }
 
 }  // namespace isotrain

@@ -4,12 +4,12 @@
 #include <optional>
 
 #include "report/timeline.h"
+#include "sim/parts.h"
 #include "sim/report/record.h"
 
 namespace isotrain {
 
-/// As the keys of iso-sim's JSON have them, before "_seconds" and "_bytes".
-inline constexpr std::array kTimeParts{"compute", "optimizer", "communication", "bubble", "input"};
+/// As the keys of iso-sim's JSON have them, before "_bytes".
 inline constexpr std::array kMemoryKinds{"weight",    "gradient", "optimizer", "activation",
                                          "workspace", "overhead", "host"};
 
@@ -28,7 +28,7 @@ struct Outlook {
     double step_seconds = 0;
     double images_per_second = 0;
     int64_t peak_bytes = 0;
-    std::array<double, kTimeParts.size()> seconds{};
+    std::array<double, kPartNames.size()> seconds{};
   };
 
   std::string job;  ///< JSON
@@ -44,8 +44,5 @@ struct Outlook {
 
 /// `source` names the record in a refusal.
 Outlook outlook_of(const ForecastRecord& record, const std::string& source);
-
-/// Reads what --trace wrote, of any length.
-Timeline read_trace(const Path& path);
 
 }  // namespace isotrain

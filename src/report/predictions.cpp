@@ -1,8 +1,6 @@
 #include <algorithm>
-#include <numeric>
 
-#include "check/verdict.h"
-#include "report/chart.h"
+#include "io/log_figures.h"
 #include "report/sections.h"
 #include "support/text.h"
 
@@ -14,35 +12,14 @@ using Rows = std::vector<std::vector<Html>>;
 constexpr size_t kOpenTimelines = 3;
 constexpr size_t kMostTimelines = 8;
 constexpr size_t kMostStages = 8;
-constexpr size_t kMostRanked = 15;
-constexpr size_t kMostPlotted = 300;
 
 constexpr std::array<const char*, kMemoryKinds.size()> kMemoryLabels{
     "weights", "gradients", "optimizer", "activations", "workspace", "runtime", "host"};
 
 double real(int64_t bytes) { return static_cast<double>(bytes); }
 
-Html time_legend() {
-  std::vector<std::pair<std::string, std::string>> keys;
-  keys.reserve(kTimeParts.size());
-  for (const char* part : kTimeParts) keys.emplace_back(part, part);
-  return legend(keys);
-}
-
-/// A step by its parts, where the full width stands for `seconds`.
-Html time_bar(const Outlook::Candidate& step, double seconds) {
-  std::vector<BarPart> parts;
-  parts.reserve(kTimeParts.size());
-  for (size_t i = 0; i < kTimeParts.size(); ++i) {
-    parts.push_back({kTimeParts.at(i), step.seconds.at(i) / seconds,
-                     fmt::format("{}: {}, {}", kTimeParts.at(i), format_seconds(step.seconds.at(i)),
-                                 percent(step.seconds.at(i) / step.step_seconds))});
-  }
-  return bar(parts);
-}
-
 Html error_of(double predicted, double measured) {
-  return measured > 0 ? markup("{:+.1f}%", 100 * (predicted / measured - 1)) : "-";
+  return measured > 0 ? percent_error(predicted, measured) : "-";
 }
 
 double measured_seconds(const Entry& entry) {
@@ -70,8 +47,9 @@ double predicted_peak(const Entry& /*entry*/, const Outlook& outlook) {
 }
 
 Html timelines_of(const Entry& entry) {
+  const bool generic = entry.outlook_is_generic;
   const double seconds = std::max(entry.measured ? entry.measured->seconds() : 0,
-                                  entry.outlook ? entry.outlook->timeline.seconds() : 0);
+                                  entry.outlook && !generic ? entry.outlook->timeline.seconds() : 0);
   Html drawn;
   if (entry.measured) {
     drawn += markup("<h4>Measured: {}</h4>{}", format_seconds(entry.measured->seconds()),
@@ -79,7 +57,6 @@ Html timelines_of(const Entry& entry) {
   }
   if (entry.outlook) {
     const Timeline& timeline = entry.outlook->timeline;
-    const bool generic = entry.outlook_is_generic;
     drawn += markup("<h4>{} {}: {}</h4>{}",
                     generic ? "Not measured, but simulated on the preset" : "Predicted for",
                     entry.outlook->cluster, format_seconds(timeline.seconds()),
@@ -104,58 +81,25 @@ std::vector<Html> memory_cells(const Outlook::Stage& stage, double fullest) {
   return cells;
 }
 
-Html search_chart(const Outlook& outlook) {
-  std::vector<Series> series{{"", "none"}, {"", "c0"}};
-  for (const Outlook::Candidate& each : outlook.search) {
-    Series& group = series.at(&each == outlook.search.data() ? 1 : 0);
-    if (!each.fits || group.dots.size() == kMostPlotted) continue;
-    group.dots.push_back({real(each.peak_bytes) / 0x1p30, each.images_per_second});
-    group.dot_names.push_back(fmt::format("{:.100}", each.layout));
-  }
-  const auto number = [](double value) { return fmt::format("{:.6g}", value); };
-  return chart("Images a second", series, {"peak GiB", number}, {"the best is blue", number});
-}
-
-/// The best layout of each mesh, and then the next best, in their order.
-std::vector<size_t> places_to_show(const std::vector<Outlook::Candidate>& all) {
-  std::vector<size_t> places(all.size());
-  std::iota(places.begin(), places.end(), 0);
-  std::map<std::string, int> seen;
-  std::vector<int> repeats;
-  for (const Outlook::Candidate& each : all) {
-    std::string mesh;
-    for (const std::string& field : split(each.layout, ',')) {
-      if (field.starts_with("tp=") || field.starts_with("pp=")) mesh += field;
-    }
-    const bool respelled = !repeats.empty() && each.step_seconds == (&each - 1)->step_seconds &&
-                           each.peak_bytes == (&each - 1)->peak_bytes;
-    repeats.push_back(respelled ? 2 : std::min(seen[mesh]++, 1));
-  }
-  std::ranges::stable_sort(places, {},
-                           [&](size_t place) { return place < 3 ? 0 : repeats[place]; });
-  places.resize(std::min(places.size(), kMostRanked));
-  std::ranges::sort(places);
-  return places;
-}
-
-Html ranking(const std::vector<Outlook::Candidate>& all) {
-  const std::vector<size_t> places = places_to_show(all);
-  double slowest = 0;
-  for (const size_t place : places) slowest = std::max(slowest, all[place].step_seconds);
-  Rows rows{{"place", "layout", "step", "", "images/s", "peak memory", "why it lost"}};
-  for (const size_t place : places) {
-    const Outlook::Candidate& each = all[place];
-    rows.push_back({std::to_string(place + 1),
-                    markup("<span class=\"name\"><span>{}</span></span>", each.layout),
-                    each.fits ? format_seconds(each.step_seconds) : "-", time_bar(each, slowest),
-                    each.fits ? markup("{:.1f}", each.images_per_second) : "-",
-                    each.peak_bytes > 0 ? format_bytes(each.peak_bytes) : "-",
-                    markup("<span class=\"prose\">{}</span>", each.why_it_lost)});
-  }
-  return table(rows, "rlrwrrl");
-}
-
 }  // namespace
+
+Html time_legend() {
+  std::vector<std::pair<std::string, std::string>> keys;
+  keys.reserve(kPartNames.size());
+  for (const char* part : kPartNames) keys.emplace_back(part, part);
+  return legend(keys);
+}
+
+Html time_bar(const Outlook::Candidate& step, double seconds) {
+  std::vector<BarPart> parts;
+  parts.reserve(kPartNames.size());
+  for (size_t i = 0; i < kPartNames.size(); ++i) {
+    parts.push_back({kPartNames.at(i), step.seconds.at(i) / seconds,
+                     fmt::format("{}: {}, {}", kPartNames.at(i), format_seconds(step.seconds.at(i)),
+                                 percent(step.seconds.at(i) / step.step_seconds))});
+  }
+  return bar(parts);
+}
 
 Html predictions_section(const std::vector<Entry>& entries) {
   Rows rows{{"run", "step: predicted above, measured below", "predicted", "measured", "error",
@@ -236,31 +180,6 @@ Html memory_section(const std::vector<Entry>& entries) {
                  "fullest stage. The runtime's share is the cluster's estimate. The host's is part "
                  "of the peak only on a CPU.",
                  rows.size() > 1 ? table(rows, "lrwrrrrrrrr") : Html());
-}
-
-Html search_section(const std::vector<Entry>& entries) {
-  Html body;
-  for (const Entry& entry : entries) {
-    if (!entry.outlook || entry.outlook->search.empty()) continue;
-    const Outlook& outlook = *entry.outlook;
-    Html faster;
-    for (const std::string& job : outlook.faster_jobs)
-      faster += markup("<p><code>{}</code></p>", job);
-    if (!faster.empty()) {
-      faster = markup(
-          "<figure><figcaption>Faster jobs <small>by the roofline; they change the "
-          "results</small></figcaption>{}</figure>",
-          faster);
-    }
-    body +=
-        markup("<h3>{} of {}: {} tried, of which {} fit</h3>{}{}<div class=\"charts\">{}{}</div>\n",
-               counted(outlook.ranks, "rank"), outlook.cluster,
-               counted(count_of(outlook.search), "layout"),
-               std::ranges::count(outlook.search, true, &Outlook::Candidate::fits), time_legend(),
-               ranking(outlook.search), search_chart(outlook), faster);
-  }
-  return section("search", "Search", "The leaders, and the best of each way to split the ranks.",
-                 body);
 }
 
 }  // namespace isotrain

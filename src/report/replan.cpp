@@ -21,7 +21,7 @@ Job without_files(Job job) {
 Outlook predict(const Log& log, const std::optional<Cluster>& named) {
   const LoggedRun run = logged_run(log);
   const DeviceKind device = run.device == DeviceChoice::Cpu ? DeviceKind::Cpu : DeviceKind::Cuda;
-  Cluster cluster = named ? *named : load_cluster(device == DeviceKind::Cpu ? "cpu" : "dgx-h100");
+  Cluster cluster = named ? *named : load_cluster(usual_preset(device));
   if (!named) cluster.nodes.reset();
   if (cluster.kind() != device) refuse("{} has another kind of device", cluster.name);
   const Workload work = prepare_workload(without_files(run.job));

@@ -2,8 +2,7 @@
 #include <set>
 
 #include "check/logged_run.h"
-#include "check/verdict.h"
-#include "exec/progress.h"
+#include "io/log_figures.h"
 #include "report/sections.h"
 #include "support/text.h"
 
@@ -27,7 +26,7 @@ constexpr std::array<Words, 6> kStandings{{{"failed", "bad"},
                                            {"reference", "plain"}}};
 
 Standing standing_of(const Entry& run) {
-  if (!run.log) return Standing::Failed;
+  if (!run.log || !run.failure.empty()) return Standing::Failed;
   if (!is_complete(*run.log)) return Standing::Unfinished;
   if (!run.reference) return Standing::Reference;
   if (run.comparison.identical) return Standing::Identical;
@@ -35,7 +34,7 @@ Standing standing_of(const Entry& run) {
 }
 
 std::string finding_of(const Entry& run, const std::vector<Entry>& entries) {
-  if (!run.log) return run.failure;
+  if (!run.log || !run.failure.empty()) return run.failure;
   if (!is_complete(*run.log)) {
     return fmt::format("it has not ended, after {} of {}, and is compared with nothing",
                        run.log->steps(), counted(run.log->planned_steps, "step"));

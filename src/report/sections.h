@@ -25,6 +25,10 @@ Html search_section(const std::vector<Entry>& entries);
 /// Its colour and its name.
 Html label_of(const Entry& entry);
 
+/// A step by its parts, where the full width stands for `seconds`.
+Html time_bar(const Outlook::Candidate& step, double seconds);
+Html time_legend();
+
 Html style_sheet();
 
 }  // namespace isotrain

@@ -75,6 +75,12 @@ std::string format_seconds(double seconds) {
 
 std::string format_digest(std::uint64_t digest) { return fmt::format("{:016x}", digest); }
 
+std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
+
+std::string percent_error(double predicted, double measured) {
+  return fmt::format("{:+.1f}%", 100 * (predicted / measured - 1));
+}
+
 std::string format_table(std::span<const std::vector<std::string>> rows,
                          std::string_view alignment) {
   std::vector<size_t> widths(alignment.size());

@@ -29,6 +29,10 @@ std::string counted(std::int64_t count, std::string_view noun);
 std::string format_bytes(std::int64_t bytes);
 std::string format_seconds(double seconds);
 std::string format_digest(std::uint64_t digest);
+/// "12.3%".
+std::string percent(double share);
+/// "+1.2%": by how much a prediction is too high.
+std::string percent_error(double predicted, double measured);
 
 /// Aligned columns. `alignment` has an 'l' or an 'r' for each.
 std::string format_table(std::span<const std::vector<std::string>> rows,

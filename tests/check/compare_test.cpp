@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "check/launch.h"
+#include "check/sweep.h"
 #include "support/text.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"

@@ -1,5 +1,7 @@
 #include "sim/search/search.h"
 
+#include "sim/search/other_jobs.h"
+
 #include <gtest/gtest.h>
 
 #include <random>
