@@ -138,8 +138,10 @@ TEST_F(Resume, FromFormatOne) {
   // Another processor rounds otherwise, so this cannot ask for equal bits.
   EXPECT_NEAR(loaded.trainer.log().train.loss[3], log.train.loss[3], 1e-5);
 
-  folder_.write("a/checkpoint.h5", read_text(stored + "checkpoint.h5"));
-  EXPECT_TRUE(gives("iso-train --resume " + flags + out("a"), 0, {"resuming after step 2", "4/4"}));
+  for (const std::string name : {"checkpoint.h5", "sealed.h5"}) {
+    folder_.write(name + "/checkpoint.h5", read_text(stored + name));
+    EXPECT_TRUE(gives("iso-train --resume " + flags + out(name), 0, {"resuming after step 2", "4/4"}));
+  }
 }
 
 }  // namespace

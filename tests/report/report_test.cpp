@@ -122,6 +122,31 @@ TEST_F(Report, NeverCallsOtherRunsIdentical) {
   EXPECT_TRUE(mentions(page_of({"."}), {"1 of 3 runs failed", "it broke"}));
 }
 
+TEST_F(Report, ARunThatBrokeOffWithAnErrorHasFailed) {
+  Log log = trained();
+  log.finished = 0;
+  write_log(folder_ / "a/log.h5", log);
+  folder_.write("a/output.txt", "iso-train: error: the loss is not finite\n");
+  EXPECT_TRUE(mentions(page_of({"a"}), {"1 of 1 run failed", "the loss is not finite"}));
+  folder_.write("lost/output.txt", "");
+  EXPECT_TRUE(mentions(page_of({"lost/"}), {"<b>lost</b>"}));
+}
+
+TEST_F(Report, LeavesOutATraceThatIsNotTheRuns) {
+  const std::string trace = "--trace " + folder_ / "a/trace.json";
+  ASSERT_TRUE(gives("iso-sim" + kJob + "--replay --pp 2 " + trace + out("a"), 0, {}));
+  EXPECT_TRUE(mentions(page_of({"a"}), {"Measured"}));
+  ASSERT_TRUE(gives("iso-train --overwrite" + kJob + out("a"), 0, {}));
+  const std::string page = page_of({"a"});
+  EXPECT_TRUE(mentions(page, {"is of the layout pp=2", "id=\"curves"}));
+  EXPECT_EQ(occurrences(page, "Measured"), 0);
+
+  folder_.write("a/trace.json", "{\"traceEvents\":[");
+  EXPECT_TRUE(mentions(page_of({"a"}), {"is not a whole trace", "id=\"curves"}));
+  EXPECT_TRUE(gives("iso-report --overwrite " + folder_ / "a" + out("a/trace.json"), kExitBadInput,
+                    {"one of the inputs"}));
+}
+
 TEST_F(Report, UsersTextStaysText) {
   const std::string text = "</title></style><q/onclick='x'>&lt;{}\xff";
   const std::string in_json = R"(</title><q/onclick='x'>\"&lt;{})";
