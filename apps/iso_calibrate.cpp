@@ -4,7 +4,7 @@
 #include "comm/mpi_transport.h"
 #include "exec/run.h"
 #include "job/command_line.h"
-#include "support/process.h"
+#include "support/clock.h"
 
 namespace isotrain {
 namespace {

@@ -7,6 +7,7 @@
 #include "exec/room.h"
 #include "exec/run.h"
 #include "exec/trainer.h"
+#include "support/process.h"
 
 namespace isotrain {
 namespace {

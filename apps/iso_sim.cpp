@@ -86,8 +86,7 @@ std::optional<Cluster> choose_cluster(const Request& request) {
 
 int room_for_ranks(const Cluster& cluster, const Layout& layout) {
   const int threads = cluster.kind() == DeviceKind::Cpu ? layout.threads : 1;
-  const int64_t devices =
-      int64_t{cluster.nodes.value_or(1)} * cluster.room_in_node(threads);
+  const int64_t devices = int64_t{cluster.nodes.value_or(1)} * cluster.room_in_node(threads);
   if (devices > kMostRanks) refuse("the cluster has over {} devices; lower --nodes", kMostRanks);
   return static_cast<int>(devices);
 }

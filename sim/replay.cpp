@@ -31,8 +31,7 @@ class Replayer {
         known_costs_(2 * plan.kernels.size()) {
     const Cluster::Calibration& calibration = cluster.calibration;
     const double others_busy =
-        (std::min(plan.devices(), calibration.ranks) - 1.0) /
-        std::max(calibration.ranks - 1, 1);
+        (std::min(plan.devices(), calibration.ranks) - 1.0) / std::max(calibration.ranks - 1, 1);
     factor_ =
         assumptions.kernel_factor * std::lerp(calibration.alone, 1.0, std::max(others_busy, 0.0));
     jitter_ = cluster.device.jitter * expected_maximum(plan.devices());

@@ -156,8 +156,7 @@ Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
     add_step(prediction, plan, cluster, replay(plan, refresh, cluster, assumptions), refreshes);
   }
   prediction.images_per_second = program.batch.samples() / prediction.step_seconds;
-  const int devices =
-      std::min(plan.devices(), prediction.nodes * cluster.node.devices);
+  const int devices = std::min(plan.devices(), prediction.nodes * cluster.node.devices);
   prediction.peak_share =
       prediction.images_per_second * seconds_at_peak(plan.network->training, cluster) / devices;
   return prediction;

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "support/process.h"
+#include "support/clock.h"
 
 namespace {
 

@@ -74,7 +74,8 @@ std::string ranking(const std::vector<Trial>& trials) {
   Rows rows{{"place", "layout", "step", "images/s", "peak memory", "why it lost"}};
   std::vector<Contender> all;
   all.reserve(trials.size());
-  for (const Trial& trial : trials) all.push_back({to_string(trial.layout), trial.fits(), trial.prediction.step_seconds});
+  for (const Trial& trial : trials)
+    all.push_back({to_string(trial.layout), trial.fits(), trial.prediction.step_seconds});
   for (const size_t place : shortlist(all)) {
     const Trial& trial = trials[place];
     const std::string& name = all[place].layout;

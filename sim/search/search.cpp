@@ -273,7 +273,9 @@ class Searcher {
 
 std::vector<Trial> search(const Problem& problem) { return Searcher(problem).run(); }
 
-Trial first_fit(const Problem& problem, const Layout& layout) { return Searcher(problem).first_fit(layout); }
+Trial first_fit(const Problem& problem, const Layout& layout) {
+  return Searcher(problem).first_fit(layout);
+}
 
 const Trial& winner_of(const std::vector<Trial>& trials) {
   const Trial& best = trials.at(0);

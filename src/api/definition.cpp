@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "exec/run.h"
 #include "exec/workload.h"
 #include "graph/ops/batch_norm.h"
 #include "job/command_line.h"
@@ -68,8 +69,7 @@ Definition::Definition(const ModelDefinition& model, const Settings& settings)
     : job(parse_job(settings.job)),
       layout(parse_layout(settings.layout)),
       batch_sizes{job.batch_size} {
-  assign(option("device", device, one_of<DeviceChoice>({"auto", "cpu", "cuda"}), ""),
-         settings.device, "Settings::device");
+  assign(device_option(device), settings.device, "Settings::device");
   const SampleShape& input = model.input;
   if (std::min({input.height, input.width, input.channels}) < 1) {
     refuse("the model's input is {}x{}x{}; make all three positive", input.height, input.width,

@@ -20,10 +20,6 @@ namespace isotrain {
 
 namespace {
 
-Initializer by_fan_in(int64_t inputs) {
-  return Initializer::uniform(1 / std::sqrt(static_cast<double>(inputs)));
-}
-
 Outputs outputs_of(const std::string& name, int channels, const LayerOptions& options) {
   if (channels < 1) refuse("{} would have {} outputs; give it at least one", name, channels);
   if (options.gelu && !options.bias)
@@ -74,7 +70,7 @@ Activation Net::block(const std::string& name, Activation x) {
 Activation Net::linear(const std::string& name, Activation x, int outputs,
                        const LayerOptions& options) {
   const ValueId y = isotrain::linear(builder_, name, x.id_, outputs_of(name, outputs, options),
-                                     by_fan_in(builder_.value(x.id_).channels()));
+                                     Initializer::by_fan_in(builder_.value(x.id_).channels()));
   return Activation(finish_layer(builder_, name, y, options));
 }
 
@@ -86,10 +82,10 @@ Activation Net::conv(const std::string& name, Activation x, int outputs, const C
         "the padding less than the size",
         name, window.size, window.stride, window.padding);
   }
-  const ValueId y =
-      isotrain::conv(builder_, name, x.id_, outputs_of(name, outputs, options),
-                     {window.size, window.stride, window.padding},
-                     by_fan_in(builder_.value(x.id_).channels() * window.size * window.size));
+  const ValueId y = isotrain::conv(
+      builder_, name, x.id_, outputs_of(name, outputs, options),
+      {window.size, window.stride, window.padding},
+      Initializer::by_fan_in(builder_.value(x.id_).channels() * window.size * window.size));
   return Activation(finish_layer(builder_, name, y, options));
 }
 
@@ -113,7 +109,7 @@ Activation Net::self_attention(const std::string& name, Activation tokens, int h
   if (heads < 1 || width % heads != 0)
     refuse("{} cannot cut {} channels into {} heads; use a divisor", name, width, heads);
   ValueId y = isotrain::linear(builder_, name + ".qkv", builder_.whole(tokens.id_),
-                               {3 * width, width / heads, 3}, by_fan_in(width));
+                               {3 * width, width / heads, 3}, Initializer::by_fan_in(width));
   y = attention(builder_, bias(builder_, name + ".qkv", y, {.groups = 3}), width / heads);
   return linear(name + ".proj", Activation(y), static_cast<int>(width));
 }

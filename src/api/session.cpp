@@ -11,6 +11,7 @@
 #include "exec/run.h"
 #include "exec/tensors.h"
 #include "optim/update_rule.h"
+#include "support/clock.h"
 
 namespace isotrain {
 
@@ -282,6 +283,16 @@ void Session::load_state(const TrainingState& state) {
   if (count_of(state.moments) != UpdateRule::of(self.job).moments() ||
       state.traces.size() != layers.size()) {
     refuse("the state is of another optimizer; use the same one");
+  }
+  int exponent = 0;
+  const bool sound_scale =
+      state.loss_scale == 0 ||
+      (std::frexp(state.loss_scale, &exponent) == 0.5 && state.loss_scale <= kLargestLossScale);
+  if (std::min<int64_t>({state.steps, state.updates, state.steps_since_overflow}) < 0 ||
+      !sound_scale) {
+    refuse(
+        "the state has a negative count, or a loss scale that is no power of two up to 2^40; give "
+        "one from state()");
   }
   self.for_each_tensor(state, [&](int index, Facet facet, const TrainingState::Tensors& tensors) {
     const auto found = tensors.find(self.parameters()[index].name);

@@ -10,6 +10,7 @@
 #include "numerics/hash.h"
 #include "optim/rate.h"
 #include "sim/replay.h"
+#include "support/clock.h"
 #include "support/statistics.h"
 
 namespace isotrain {

@@ -2,6 +2,7 @@
 #include "comm/agreement.h"
 #include "optim/step_ops.h"
 #include "sim/message_costs.h"
+#include "support/clock.h"
 #include "support/process.h"
 #include "support/statistics.h"
 

@@ -3,6 +3,7 @@
 #include "exec/run.h"
 #include "numerics/hash.h"
 #include "support/process.h"
+#include "support/subprocess.h"
 
 namespace isotrain {
 
@@ -30,11 +31,13 @@ std::vector<std::string> Launcher::start_of(const char* program, int ranks) cons
   return words;
 }
 
-std::vector<std::string> Launcher::flags_like(std::initializer_list<std::string_view> prefixes) const {
+std::vector<std::string> Launcher::flags_like(
+    std::initializer_list<std::string_view> prefixes) const {
   std::vector<std::string> chosen = job_flags;
   chosen.insert(chosen.end(), flags.begin(), flags.end());
   std::erase_if(chosen, [&](const std::string& flag) {
-    return std::ranges::none_of(prefixes, [&](std::string_view prefix) { return flag.starts_with(prefix); });
+    return std::ranges::none_of(prefixes,
+                                [&](std::string_view prefix) { return flag.starts_with(prefix); });
   });
   return chosen;
 }

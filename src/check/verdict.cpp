@@ -20,11 +20,11 @@ std::string predictions_text(const std::vector<CheckedRun>& runs) {
     if (!run.log || !run.predicted) continue;
     const double seconds = median_step_seconds(*run.log);
     const int64_t bytes = peak_bytes(*run.log);
-    rows.push_back(
-        {run.name, format_seconds(seconds), format_seconds(run.predicted->step_seconds),
-         percent_error(run.predicted->step_seconds, seconds), format_bytes(bytes),
-         format_bytes(run.predicted->peak_bytes),
-         percent_error(static_cast<double>(run.predicted->peak_bytes), static_cast<double>(bytes))});
+    rows.push_back({run.name, format_seconds(seconds), format_seconds(run.predicted->step_seconds),
+                    percent_error(run.predicted->step_seconds, seconds), format_bytes(bytes),
+                    format_bytes(run.predicted->peak_bytes),
+                    percent_error(static_cast<double>(run.predicted->peak_bytes),
+                                  static_cast<double>(bytes))});
   }
   return rows.size() == 1 ? "" : format_table(rows, "lrrrrrr") + '\n';
 }

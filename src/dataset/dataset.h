@@ -28,7 +28,10 @@ class Dataset {
   virtual Image read(int64_t index) const = 0;
   virtual int label(int64_t index) const = 0;
 
-  /// Equal for equal samples in equal order, wherever they are stored.
+  /// Only those have no one shape, and files that are first read when they are needed.
+  bool is_image_folder() const { return shape().h == 0; }
+
+  /// Equal for equal samples in equal order, wherever their files lie.
   virtual uint64_t fingerprint() const {
     return fingerprint_of(size(), [](int64_t i) { return i; });
   }

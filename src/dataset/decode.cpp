@@ -43,7 +43,10 @@ Image read_image(const Path& path) {
     if (content.starts_with(kPngStart)) return decode_png(bytes);
     refuse("it is {}", content.empty() ? "empty" : "neither a JPEG nor a PNG");
   } catch (const InputError& error) {
-    refuse("{} is not a usable image: {}; replace or remove it", path.string(), error.what());
+    refuse(
+        "{} is not a usable image: {}; replace it with a sound one, and add --repaired to go on "
+        "from a checkpoint",
+        path.string(), error.what());
   }
 }
 

@@ -33,7 +33,7 @@ class IdxReader {
     const std::vector<uint8_t> magic = take(4);
     type_ = magic[2];
     if (magic[0] != 0 || magic[1] != 0 || magic[3] < 1 || magic[3] > 4) {
-      damaged("it does not start as an IDX file does");
+      damaged("it does not start as one does (nor is it CIFAR, HDF5 or a folder of images)");
     }
     for (int axis = 0; axis < magic[3]; ++axis) dims_.push_back(big_endian(take(4).data()));
     if (dims_[0] < 1 || dims_[0] > kMostItems) damaged(fmt::format("it claims {} items", dims_[0]));

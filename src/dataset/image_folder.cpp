@@ -142,6 +142,15 @@ std::optional<Path> find_split(const Path& folder, const Listing& listing, const
   return found == listing.folders.end() ? std::nullopt : std::optional(folder / *found);
 }
 
+bool look_like_splits(const std::vector<std::string>& names) {
+  const auto have = [&](const char* word) {
+    return std::ranges::any_of(names, [&](const std::string& name) {
+      return to_lower(name).find(word) != std::string::npos;
+    });
+  };
+  return names.size() <= 4 && have("train") && (have("test") || have("val"));
+}
+
 }  // namespace
 
 Data open_image_folder(const Path& folder, const std::vector<std::string>& known_classes) {
@@ -159,12 +168,21 @@ Data open_image_folder(const Path& folder, const std::vector<std::string>& known
   data.classes = count_of(data.class_names);
   if (data.classes > kMostClasses)
     refuse("{} has over {} classes; check the path", folder.string(), kMostClasses);
+  if (known_classes.empty() && look_like_splits(data.class_names)) {
+    data.notices.push_back(
+        fmt::format("the classes of {} are {}. If those are splits, give the one to train on as "
+                    "--data, and the other as --eval-data",
+                    folder.string(), join(data.class_names, ", ")));
+  }
   Scanner scanner(data.notices);
   data.train = scanner.scan(train.value_or(folder), data.class_names, known_classes.empty());
   for (const char* name : {"val", "valid", "validation", "test"}) {
     const std::optional<Path> split = find_split(folder, listing, name);
     if (!train || !split || data.eval) continue;
-    data.eval = scanner.scan(*split, data.class_names, false);
+    // Tiny ImageNet keeps all of a split in one folder.
+    const bool unsorted = list(*split).folders == std::vector<std::string>{"images"} &&
+                          std::ranges::count(data.class_names, "images") == 0;
+    if (!unsorted) data.eval = scanner.scan(*split, data.class_names, false);
     if (!data.eval)
       data.notices.push_back(split->string() +
                              " has no images in folders by class, so it is not used");

@@ -84,8 +84,30 @@ Data open_stored(const char* flag, const std::string& name,
   return data;
 }
 
+/// Each name at the place that it spells, if all are numbers.
+std::vector<std::string> by_number(const std::vector<std::string>& names) {
+  std::vector<std::string> placed;
+  for (const std::string& name : names) {
+    if (name.size() > 6 || name.find_first_not_of("0123456789") != std::string::npos) return {};
+    const size_t label = std::stoul(name);
+    placed.resize(std::max(placed.size(), label + 1));
+    placed[label] = name;
+  }
+  return placed;
+}
+
 DatasetPtr open_eval_data(const Job& job, Data& data) {
-  const Data other = open_stored("--eval-data", job.eval_data, data.class_names);
+  Data other = open_stored("--eval-data", job.eval_data, data.class_names);
+  if (data.class_names.empty() && other.train && other.train->is_image_folder()) {
+    if (const auto numbered = by_number(other.class_names); !numbered.empty()) {
+      other = open_image_folder(job.eval_data, numbered);
+    } else {
+      other.notices.push_back(
+          fmt::format("the training data's classes have no names, so those of {} are numbered in "
+                      "the order of theirs; name each folder by its label if that is wrong",
+                      job.eval_data));
+    }
+  }
   data.notices.insert(data.notices.end(), other.notices.begin(), other.notices.end());
   DatasetPtr eval = other.eval ? other.eval : other.train;
   if (eval->size() == data.train->size() && eval->fingerprint() == data.train->fingerprint()) {
@@ -122,7 +144,13 @@ void keep_first(DatasetPtr& split, const std::optional<int64_t>& count, const ch
   }
   std::vector<int> first(*count);
   std::iota(first.begin(), first.end(), 0);
+  const int classes = count_classes(*split);
   split = subset(split, std::move(first));
+  if (const int kept = count_classes(*split); kept < classes && split->is_image_folder()) {
+    notices.push_back(
+        fmt::format("{} keeps only the first {} of {}, since images are sorted by class", flag,
+                    kept, counted(classes, "class")));
+  }
 }
 
 }  // namespace

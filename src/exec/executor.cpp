@@ -11,6 +11,7 @@
 #include "numerics/fixed_point.h"
 #include "numerics/hash.h"
 #include "numerics/rounding.h"
+#include "support/clock.h"
 #include "support/text.h"
 
 namespace isotrain {

@@ -8,6 +8,7 @@
 #include "exec/tensors.h"
 #include "job/option.h"
 #include "optim/rate.h"
+#include "support/clock.h"
 
 namespace isotrain {
 

@@ -4,6 +4,7 @@
 #include "exec/progress.h"
 #include "io/log.h"
 #include "optim/loss_scale.h"
+#include "support/clock.h"
 
 namespace isotrain {
 
@@ -16,7 +17,7 @@ struct LearnerState {
 };
 
 /// Takes training steps on whatever is staged, and keeps their log and the loss scale. It knows
-/// nothing of data sets. Every call but the constructor is collective, and every process ends up
+/// nothing of data sets. `learn` and `record_memory` are collective, and every process ends up
 /// with the same results.
 class Learner {
  public:

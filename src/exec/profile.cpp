@@ -86,7 +86,7 @@ std::string Profile::table(const char* title, const Entries& entries, size_t mos
       return amount > 0 ? fmt::format("{:.1f}", amount / seconds / 1e9) : "";
     };
     rows.push_back({fmt::format("{:.2f}", 1e3 * entry.seconds / steps_),
-                    fmt::format("{:.1f}%", 100 * entry.seconds / seconds_),
+                    percent(entry.seconds / seconds_),
                     entry.calls > 0 ? fmt::format("{:.0f}", entry.calls / steps_) : "",
                     rate(entry.flops), rate(entry.bytes), name});
   }

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "io/log.h"
-#include "support/process.h"
+#include "support/clock.h"
 
 namespace isotrain {
 

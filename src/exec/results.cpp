@@ -7,6 +7,7 @@
 #include "job/difference.h"
 #include "models/model.h"
 #include "plan/strategy.h"
+#include "support/clock.h"
 
 namespace isotrain {
 
@@ -17,7 +18,9 @@ namespace fs = std::filesystem;
 constexpr double kCheckpointSeconds = 600;
 
 constexpr const char* kPartialCheckpointFile = "checkpoint.partial.h5";
-constexpr std::array kOwnFiles{kLogFile, kStrategyFile, kWeightsFile};
+/// The outputs that attempts at the run have claimed, a line each.
+constexpr const char* kClaimsFile = ".outputs";
+constexpr std::array kOwnFiles{kLogFile, kClaimsFile, kStrategyFile, kWeightsFile};
 
 /// Whether it is NAME.PID.tmp, as `replace_file` calls a file that it is writing.
 bool is_temporary(const Path& name) {
@@ -67,7 +70,7 @@ void Results::require_replaceable() const {
   require_new_file(log, settings_.overwrite || settings_.resume);
   // A run that was killed before its first checkpoint has left only its log.
   if (!settings_.resume || settings_.overwrite || has_checkpoint() || !is_file(log)) return;
-  if (const auto fields = field_difference(read_log(log).job, job_json_)) {
+  if (const auto fields = difference_from(read_log(log))) {
     refuse("{} is of another job, which differs in {}; choose another folder, or add --overwrite",
            log.string(), *fields);
   }
@@ -78,8 +81,29 @@ bool Results::has_checkpoint() const {
          (is_file(folder_ / kCheckpointFile) || is_file(folder_ / kPreviousCheckpointFile));
 }
 
-bool Results::resumes() const {
-  return settings_.resume && (has_checkpoint() || is_file(folder_ / kLogFile));
+std::optional<std::string> Results::difference_from(const Log& stored) const {
+  constexpr std::array<std::string_view, 2> kRepairable{"data", "eval_data"};
+  return field_difference(
+      stored.job, job_json_,
+      std::span(kRepairable).first(settings_.repaired ? kRepairable.size() : 0));
+}
+
+void Results::claim(const std::vector<Path>& outputs) const {
+  const bool resumes = settings_.resume && (has_checkpoint() || is_file(folder_ / kLogFile));
+  const Path record = folder_ / kClaimsFile;
+  const bool unrecorded = resumes && !is_file(record);  // 0.1 kept no record
+  std::string claimed = resumes && !unrecorded ? read_text(record) : "\n";
+  for (const Path& output : outputs) {
+    const Path file = fs::absolute(output).lexically_normal();
+    // What lies inside the folder moves with it.
+    const Path inside = file.lexically_relative(fs::absolute(folder_ / ".").lexically_normal());
+    const std::string line = (inside.string().starts_with("..") ? file : inside).string() + '\n';
+    const bool own = claimed.find('\n' + line) != std::string::npos;
+    require_new_file(file, settings_.overwrite || (resumes && own) || unrecorded);
+    if (!own) claimed += line;
+  }
+  if (!folder_.empty() && (!is_file(record) || read_text(record) != claimed))
+    replace_file(record, claimed);
 }
 
 std::optional<Failure> Results::try_to_load(const Path& path, Learner& learner,
@@ -99,7 +123,7 @@ std::optional<Failure> Results::try_to_load(const Path& path, Learner& learner,
         refusal = error.what();
         return;
       }
-      if (const auto fields = field_difference(stored.job, job_json_)) {
+      if (const auto fields = difference_from(stored)) {
         refusal = fmt::format(
             "{} is of another job, which differs in {}; give the flags and the data that it was "
             "started with",
@@ -116,6 +140,10 @@ std::optional<Failure> Results::try_to_load(const Path& path, Learner& learner,
     if (!refusal.empty()) refuse("{}", refusal);
   });
   require_same(transport_, "checkpoint", fmt::format(R"({{"step":{}}})", stored.steps()));
+  if (const auto fields = field_difference(stored.job, job_json_)) {
+    progress.warn("going on with repaired " + *fields + "; from here on the log names that data");
+    learner.log().job = job_json_;
+  }
   if (const auto fields = field_difference(stored.environment, learner.log().environment)) {
     progress.warn("the environment has changed in " + *fields +
                   ", so the bits may part from those of an unbroken run");

@@ -6,6 +6,7 @@
 #include "exec/learner.h"
 #include "exec/log_pace.h"
 #include "exec/run.h"
+#include "support/clock.h"
 
 namespace isotrain {
 
@@ -20,8 +21,10 @@ class Results {
   Results(const RunSettings& settings, const std::string& job_json, Transport& transport);
 
   bool keeps_checkpoints() const { return !folder_.empty() && !settings_.no_checkpoint; }
-  /// Whether an earlier attempt at this run has begun there, so that its files are this one's.
-  bool resumes() const;
+
+  /// On the root: refuses any of these files that exists, unless the settings allow that or an
+  /// earlier attempt at this run has claimed it.
+  void claim(const std::vector<Path>& outputs) const;
 
   /// Collective. Under --resume, loads the newest checkpoint that is whole, if there is any.
   /// Otherwise removes those of an earlier run.
@@ -41,6 +44,7 @@ class Results {
  private:
   bool has_checkpoint() const;
   void require_replaceable() const;
+  std::optional<std::string> difference_from(const Log& stored) const;
   void write_log_on_root(const Log& log);
   /// Returns why the file cannot be used, or nothing if it has been loaded.
   std::optional<Failure> try_to_load(const Path& path, Learner& learner, Progress& progress);

@@ -3,12 +3,13 @@
 #include <map>
 
 #include "comm/agreement.h"
+#include "optim/update_rule.h"
 
 namespace isotrain {
 
 int64_t least_state_bytes(const Workload& work) {
   const Job& job = work.job;
-  const int moments = is_adam(job.opt) ? 2 : (job.base_momentum() > 0 ? 1 : 0);
+  const int moments = UpdateRule::of(job).moments();
   const int for_training = (job.sums == Sums::Exact ? 8 : 4) + 4 * moments;
   return work.network->weights() * (4 + (work.steps > 0 ? for_training : 0));
 }

@@ -8,6 +8,7 @@
 #include "plan/print.h"
 #include "plan/strategy.h"
 #include "plan/verify.h"
+#include "support/process.h"
 #include "support/signals.h"
 #include "support/terminal.h"
 
@@ -38,19 +39,22 @@ void introduce(const Workload& work, const Plan& plan, const OpenedBackend& devi
   }
 }
 
-void require_new_exports(const Workload& work, const RunSettings& settings, bool overwrite) {
+/// The files that the run is asked for, beside its log and its checkpoints.
+std::vector<Path> outputs_of(const Workload& work, const RunSettings& settings) {
+  std::vector<Path> outputs;
   if (!settings.logits_file.empty()) {
     if (!work.data.eval || settings.no_eval)
       refuse("--logits needs a test split that is evaluated; see --eval-data and --no-eval");
-    require_new_file(std::filesystem::absolute(settings.logits_file), overwrite);
+    outputs.emplace_back(settings.logits_file);
   }
   if (!settings.trace_file.empty()) {
     if (work.steps == 0) refuse("--trace needs a training step; raise --steps");
-    require_new_file(std::filesystem::absolute(settings.trace_file), overwrite);
+    outputs.emplace_back(settings.trace_file);
   }
-  if (settings.export_folder.empty()) return;
+  if (settings.export_folder.empty()) return outputs;
   for (const char* file : exported_files(work))
-    require_new_file(Path(settings.export_folder) / file, overwrite);
+    outputs.push_back(Path(settings.export_folder) / file);
+  return outputs;
 }
 
 void write_exports(const Workload& work, const RunSettings& settings, Trainer& trainer,
@@ -72,6 +76,13 @@ void complete(const Workload& work, const RunSettings& settings, Trainer& traine
   if (trainer.log().finished == 0) {
     end = train(work, settings, trainer, results, progress);
     unsaved = results.save_checkpoint(trainer);
+  } else {
+    if (!settings.trace_file.empty() && !is_file(settings.trace_file))
+      progress.warn("no step is left for --trace");
+    if (work.data.eval && !settings.no_eval && trainer.log().evaluations() == 0)
+      progress.warn(
+          "the run has finished without an evaluation; --export it, and give that as --init with "
+          "--steps 0");
   }
   try {
     results.save_log(trainer.log());  // a finished run too may have been cut off before this
@@ -112,15 +123,6 @@ std::string shared_settings(const Plan& plan, RunSettings settings) {
 
 }  // namespace
 
-void require_new_file(const Path& file, bool overwrite) {
-  if (is_folder(file))
-    refuse("{} is a folder; choose another place for the results", file.string());
-  if (is_file(file) && !overwrite) {
-    refuse("{} exists; choose another folder, or add --overwrite", file.string());
-  }
-  require_writable_folder(file.parent_path());
-}
-
 void run_training(Job job, const Layout& layout, RunSettings settings, Transport& transport) {
   if (job.data.empty() && job.steps == 0 && !settings.export_folder.empty()) {
     job.data = "synthetic";  // exporting needs none
@@ -153,10 +155,7 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
     require_room_together(plan, transport.local_ranks(), transport);
     together(transport, [&] {
       results = std::make_unique<Results>(settings, work.json, transport);
-      if (transport.is_root())
-        require_new_exports(work, settings, settings.overwrite || results->resumes());
-      if (transport.is_root() && settings.shows_strategy && !settings.out.empty())
-        replace_file(Path(settings.out) / kStrategyFile, to_strategy(plan));
+      if (transport.is_root()) results->claim(outputs_of(work, settings));
     });
   }
 
@@ -181,6 +180,10 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
   together(transport,
            [&] { trainer = std::make_unique<Trainer>(work, plan, site, loader_threads); });
   results->start(*trainer, progress);
+  together(transport, [&] {
+    if (transport.is_root() && settings.shows_strategy && !settings.out.empty())
+      replace_file(Path(settings.out) / kStrategyFile, to_strategy(plan));
+  });
   complete(work, settings, *trainer, *results, progress);
 }
 

@@ -36,6 +36,7 @@ struct RunSettings {
   double timeout_seconds = kUsualTimeoutSeconds;
   bool no_checkpoint = false;
   bool resume = false;
+  bool repaired = false;
   bool no_eval = false;
   bool overwrite = false;
   bool dry_run = false;
@@ -57,9 +58,6 @@ Options run_options(RunSettings& settings);
 
 /// Those of a run that can be taken up again.
 Options checkpoint_options(RunSettings& settings);
-
-/// Refuses to replace a result unasked, and makes sure that it can be written.
-void require_new_file(const Path& file, bool overwrite);
 
 /// Collective: a whole run, from checking its input to writing its log and its export. What goes
 /// wrong before the first step is thrown in every process, as a SharedFailure, and so is a stop

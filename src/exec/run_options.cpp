@@ -40,6 +40,8 @@ Options checkpoint_options(RunSettings& settings) {
   return {
       option("resume", settings.resume, on_off(),
              "go on from the checkpoint in --out, in any layout; without one, start"),
+      option("repaired", settings.repaired, on_off(),
+             "let --resume accept data in which damaged images were replaced"),
       option("checkpoint-every", settings.checkpoint_every, long_integer(1, kMost),
              "steps (every ten minutes); the end of a run always has one"),
       option("stop-after", settings.stop_after, long_integer(0, kMost),

@@ -1,5 +1,7 @@
 #include "exec/tracer.h"
 
+#include "support/clock.h"
+
 namespace isotrain {
 
 namespace {

@@ -4,7 +4,7 @@
 
 #include "backend/backend.h"
 #include "plan/trace.h"
-#include "support/process.h"
+#include "support/clock.h"
 
 namespace isotrain {
 

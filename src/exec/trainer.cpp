@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "exec/tensors.h"
+#include "support/clock.h"
 
 namespace isotrain {
 

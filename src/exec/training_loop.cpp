@@ -21,6 +21,7 @@ class TrainingLoop {
         log_(trainer.log()),
         steps_(work.steps),
         evaluates_(work.data.eval && !settings.no_eval),
+        reads_test_files_(evaluates_ && work.data.eval->is_image_folder()),
         period_(settings.eval_every ? *settings.eval_every * work.sampler().steps_per_epoch()
                                     : std::max<int64_t>(work.steps, 1)),
         traced_step_(std::min(log_.steps() + kStepsBeforeTrace,
@@ -37,6 +38,8 @@ class TrainingLoop {
     for (bool stepped = false;; stepped = true) {
       if (stepped && trainer_.requested().stop) return RunEnd::Signalled;
       if (evaluation_due()) {
+        // A damaged file among the test images must not cost the steps.
+        if (stepped && reads_test_files_ && log_.evaluations() == 0) try_to_save_checkpoint();
         if (!trainer_.evaluate(StopSignals::received)) return RunEnd::Signalled;
         progress_.evaluated(log_);
       }
@@ -77,11 +80,15 @@ class TrainingLoop {
            (log_.eval.step.empty() || log_.eval.step.back() != step);
   }
 
-  /// One that fails is no reason to give up the run.
   void save_checkpoint_if_due() {
     if (!trainer_.requested().save &&
         log_.steps() % settings_.checkpoint_every.value_or(steps_) != 0)
       return;
+    try_to_save_checkpoint();
+  }
+
+  /// One that fails is no reason to give up the run.
+  void try_to_save_checkpoint() {
     if (const auto failure = results_.save_checkpoint(trainer_)) progress_.warn(failure->message);
   }
 
@@ -92,6 +99,7 @@ class TrainingLoop {
   Log& log_;
   int64_t steps_;
   bool evaluates_;
+  bool reads_test_files_;
   int64_t period_;
   int64_t traced_step_;
   int64_t first_step_ = log_.steps();

@@ -9,7 +9,6 @@ namespace isotrain {
 namespace {
 
 constexpr int64_t kMostPixelsInGrain = int64_t{1} << 32;
-constexpr int64_t kMostKernelsInMicrobatch = 1 << 23;
 
 std::optional<int> either(const std::optional<int>& first, const std::optional<int>& second) {
   return first ? first : second;
@@ -104,35 +103,6 @@ std::shared_ptr<const Network> network_of(const Workload& work, const Job& job) 
       job.num_classes.value_or(1), graph_options(job)));
 }
 
-/// The sizes of the training batches that the run reaches: the first, and perhaps a short one.
-std::vector<int> training_sizes(const Workload& work) {
-  if (work.steps == 0) return {};
-  const Sampler sampler = work.sampler();
-  std::vector sizes{sampler.batch_size(0)};
-  const int last = sampler.batch_size(std::min(work.steps, sampler.steps_per_epoch()) - 1);
-  if (last != sizes[0]) sizes.push_back(last);
-  return sizes;
-}
-
-/// A plan spells out each kernel of a microbatch, at some hundred bytes each.
-void require_plannable(const Network& network, const Batch& batch, const Layout& layout) {
-  if (!layout.microbatches) return;
-  const Graph& graph = network.training;
-  int64_t kernels = 0;
-  for (const Block& block : graph.blocks) {
-    for (const auto* nodes : {&block.forward, &block.backward}) {
-      for (const Node& node : *nodes) kernels += graph.slices(node);
-    }
-  }
-  const int64_t grains = ceil_div(count_of(batch.grains), layout.dp.value_or(1));
-  kernels *= ceil_div(grains, *layout.microbatches);
-  if (kernels > kMostKernelsInMicrobatch) {
-    refuse(
-        "a microbatch would have {} kernels, and the limit is {}; raise --microbatches or --grain",
-        kernels, kMostKernelsInMicrobatch);
-  }
-}
-
 /// Reads all of the data and the weights, to fingerprint them.
 std::string job_json(const Workload& work) {
   const Data& data = work.data;
@@ -191,7 +161,7 @@ Workload prepare_workload(const Job& job) {
   settle_defaults(work.job);
 
   const char* remedy = "raise --grain, --batch-size or --image-size";
-  for (const int samples : training_sizes(work)) {
+  for (const int samples : work.training_sizes()) {
     require_enough_values(*work.network, work.training_batch(samples).grains.back(), remedy);
     remedy = "that grain is in the epoch's short last batch, so add --drop-last";
   }
@@ -202,54 +172,10 @@ Workload prepare_workload(const Job& job) {
 std::shared_ptr<const Network> recut_network(const Workload& work, const Job& job) {
   std::shared_ptr<const Network> network =
       job.max_tp == work.job.max_tp ? work.network : network_of(work, job);
-  for (const int samples : training_sizes(work))
+  for (const int samples : work.training_sizes())
     require_enough_values(*network, Batch::for_training(samples, job.grain).grains.back(),
                           "raise --grain");
   return network;
-}
-
-Batch Workload::evaluation_batch(int64_t first) const {
-  const int grain = std::min(job.grain, job.batch_size);
-  const int64_t samples = std::min(round_up(job.batch_size, grain), data.eval->size() - first);
-  return Batch::for_evaluation(static_cast<int>(samples), grain);
-}
-
-Plan Workload::plan(const Layout& layout, DeviceKind device, bool evaluates) const {
-  std::vector<Batch> batches;
-  for (const int samples : training_sizes(*this)) batches.push_back(training_batch(samples));
-  if (!batches.empty()) require_plannable(*network, batches[0], layout);
-  if (evaluates && data.eval) {
-    batches.push_back(evaluation_batch(0));
-    const int64_t rest = data.eval->size() % batches.back().samples();
-    if (rest > 0) batches.push_back(evaluation_batch(data.eval->size() - rest));
-  }
-  // A run that only exports still needs its weights laid out.
-  if (batches.empty()) batches.push_back(Batch::for_evaluation(1, 1));
-  return make_plan(network, job, layout, batches, device);
-}
-
-std::vector<std::string> Workload::warnings(const Plan& plan) const {
-  std::vector<std::string> all = notices;
-  const auto is_cut = [](const Parameter& parameter) { return parameter.slices() > 1; };
-  if (plan.mesh().tp > 1 && std::ranges::none_of(network->parameters, is_cut)) {
-    all.push_back(
-        fmt::format("no layer is wide enough for {} slices, so --tp divides nothing", job.max_tp));
-  }
-  if (plan.threads() < plan.layout.threads)
-    all.emplace_back("--threads is for the CPU, and changes nothing on a GPU");
-  const int grains = count_of(plan.programs[0].batch.grains);
-  if (grains < plan.mesh().dp) {
-    all.push_back(fmt::format("{} of the {} replicas get no grain; lower --dp or --grain",
-                              plan.mesh().dp - grains, plan.mesh().dp));
-  }
-  if (const int most = plan.placement.grains(0, grains).size();
-      std::max(plan.layout.microbatches.value_or(0), plan.programs[0].schedule.microbatches) >
-      most) {
-    all.push_back(
-        fmt::format("a replica has only {}, and so no more microbatches; lower --grain for more",
-                    counted(most, "grain")));
-  }
-  return all;
 }
 
 }  // namespace isotrain

@@ -26,6 +26,9 @@ struct Workload {
 
   Batch full_batch() const { return training_batch(sampler().batch_size(0)); }
 
+  /// The sizes of the training batches that the run reaches: the first, and perhaps a short one.
+  std::vector<int> training_sizes() const;
+
   /// The evaluation batch that starts at a sample of the test split.
   Batch evaluation_batch(int64_t first) const;
 

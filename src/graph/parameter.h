@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <span>
 #include <string>
 #include <vector>
@@ -27,6 +28,10 @@ struct Initializer {
 
   static Initializer constant(double value) { return {Kind::Constant, value}; }
   static Initializer uniform(double bound) { return {Kind::Uniform, bound}; }
+  /// PyTorch's default for a layer with so many inputs.
+  static Initializer by_fan_in(int64_t inputs) {
+    return uniform(1 / std::sqrt(static_cast<double>(inputs)));
+  }
   static Initializer normal(double deviation) { return {Kind::Normal, deviation}; }
 };
 

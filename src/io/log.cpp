@@ -2,6 +2,7 @@
 
 #include "io/hdf5_file.h"
 #include "job/difference.h"
+#include "job/json_text.h"
 #include "support/errors.h"
 
 namespace isotrain {

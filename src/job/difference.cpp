@@ -3,15 +3,15 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <vector>
 
-#include "isotrain/error.h"
-#include "job/json_text.h"
 #include "support/text.h"
 
 namespace isotrain {
 
-std::optional<std::string> field_difference(std::string_view first, std::string_view second) {
+std::optional<std::string> field_difference(std::string_view first, std::string_view second,
+                                            std::span<const std::string_view> ignored) {
   using Json = nlohmann::ordered_json;
   constexpr std::string_view kFingerprint = "_fingerprint";
   const Json left = Json::parse(first);
@@ -28,7 +28,7 @@ std::optional<std::string> field_difference(std::string_view first, std::string_
   std::vector<std::string> differences;
   for (const auto& item : both.items()) {
     const std::string& key = item.key();
-    if (key.ends_with(kFingerprint)) continue;
+    if (key.ends_with(kFingerprint) || std::ranges::count(ignored, key) > 0) continue;
     const std::string companion = key + std::string(kFingerprint);
     const std::string& judged = both.contains(companion) ? companion : key;
     if (left.value(judged, Json()) == right.value(judged, Json())) continue;
@@ -41,14 +41,6 @@ std::optional<std::string> field_difference(std::string_view first, std::string_
   }
   if (differences.empty()) return std::nullopt;
   return join(differences, ", ");
-}
-
-bool is_json_object(std::string_view text) {
-  try {
-    return parse_json(text).is_object() && nlohmann::json::accept(text);  // without comments
-  } catch (const InputError&) {
-    return false;
-  }
 }
 
 }  // namespace isotrain

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -9,8 +10,7 @@ namespace isotrain {
 /// Compares two JSON objects, such as two jobs or two environments, and describes the fields in
 /// which they differ: "seed (0 against 1)". A field K that has a companion K_fingerprint is
 /// judged by that, so the same file under another path is no difference.
-std::optional<std::string> field_difference(std::string_view first, std::string_view second);
-
-bool is_json_object(std::string_view text);
+std::optional<std::string> field_difference(std::string_view first, std::string_view second,
+                                            std::span<const std::string_view> ignored = {});
 
 }  // namespace isotrain

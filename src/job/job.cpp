@@ -28,7 +28,7 @@ void validate(const Job& job) {
   if (job.nesterov && job.base_momentum() == 0) {
     refuse("--nesterov needs a momentum; add --momentum 0.9, with --opt sgd, lars or thor");
   }
-  if (job.crop_pct > 0 && job.crop_pct < 0.1) {
+  if (job.crop_pct > 0 && job.crop_pct < kLeastCrop) {
     refuse("--crop-pct {} keeps too little; use 0.1 to 1, or 0 to stretch",
            job.crop_pct.value_or(0));
   }

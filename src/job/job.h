@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -24,6 +25,15 @@ constexpr bool is_adam(Optimizer optimizer) {
   return optimizer == Optimizer::Adam || optimizer == Optimizer::AdamW;
 }
 
+inline constexpr std::array kOptimizerNames{"sgd", "adam", "adamw", "lars", "thor"};
+
+/// The built-in models, as a shell would expand them.
+inline constexpr const char* kModelPatterns =
+    "resnet{8,20,32,44,56,110}, resnet{18,34,50,101,152,200}, wide_resnet{50,101}_2, "
+    "vit_{tiny,small,base,large,huge,giant}_patch{P}_{SIZE}, tied_mlp";
+
+/// A smaller share would have images blown up before they are cropped.
+inline constexpr double kLeastCrop = 0.1;
 inline constexpr int kLargestMaxTp = 64;
 inline constexpr int kLargestImageSize = 4096;
 inline constexpr int kMostChannels = 64;

@@ -49,9 +49,7 @@ Syntax<double> fixed_or_dynamic() {
 Options model_options(Job& job) {
   return {
       option("model", job.model, words("M"),
-             "resnet{8,20,32,44,56,110}, resnet{18,34,50,101,152,200}, wide_resnet{50,101}_2, "
-             "vit_{tiny,small,base,large,huge,giant}_patch{P}_{SIZE}, tied_mlp, or a Hugging Face "
-             "config.json or folder"),
+             std::string(kModelPatterns) + ", or a Hugging Face config.json or folder"),
       option("init", job.init, words("FILE"), "starting weights, safetensors"),
       option("data", job.data, words("D"),
              "fashion-mnist, fashion-mnist-sample, synthetic, or the path of CIFAR, an image "
@@ -123,7 +121,7 @@ Options arithmetic_options(Job& job) {
 
 Options optimizer_options(Job& job) {
   return {
-      option("opt", job.opt, one_of<Optimizer>({"sgd", "adam", "adamw", "lars", "thor"}),
+      option("opt", job.opt, one_of<Optimizer>({kOptimizerNames.begin(), kOptimizerNames.end()}),
              "the update rule (sgd)"),
       option("lr", job.lr, real(kNotNegative), "the learning rate (0.1; 1e-3 for adam and adamw)"),
       option("momentum", job.momentum, real(kBelowOne), "for sgd, lars and thor (0; 0.9 for thor)"),

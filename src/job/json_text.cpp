@@ -61,4 +61,17 @@ Json parse_json(std::string_view text) {
   return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
 }
 
+bool is_json_object(std::string_view text) {
+  try {
+    return parse_json(text).is_object() && nlohmann::json::accept(text);  // without comments
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+std::string json_string(std::string_view text) {
+  // A path need not be UTF-8.
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
 }  // namespace isotrain

@@ -112,11 +112,6 @@ std::string to_json(const Options& options) {
   return fmt::format("{{{}}}", join(members, ","));
 }
 
-std::string json_string(std::string_view text) {
-  // A path need not be UTF-8.
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
 Syntax<int> integer(int least, int most) { return whole_number(least, most); }
 
 Syntax<int64_t> long_integer(int64_t least, int64_t most) { return whole_number(least, most); }

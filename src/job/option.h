@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "job/json_text.h"
 #include "support/errors.h"
 #include "support/integers.h"
 #include "support/text.h"
@@ -51,8 +52,6 @@ std::string json_key(const Option& option);
 
 /// The current values as one JSON object.
 std::string to_json(const Options& options);
-
-std::string json_string(std::string_view text);
 
 /// How to read and write one kind of value.
 template <class T>

@@ -16,10 +16,8 @@ using Json = nlohmann::json;
 constexpr int kWidest = 1 << 16;
 constexpr int kDeepest = 1024;
 constexpr int kMostResidualBlocks = 2048;
-constexpr double kLeastCrop = 0.1;
 constexpr int kConvNextStretchesFrom = 384;
 
-/// A smaller share would have images blown up before they are cropped.
 double crop_share(const JsonSettings& settings) {
   const double share = settings.positive("crop_pct", 0.875);
   if (share < kLeastCrop || share > 1) settings.reject("crop_pct", "from 0.1 to 1");
@@ -65,8 +63,7 @@ ModelSpec read_timm(JsonSettings& config) {
   const std::string name = config.word("architecture");
   std::optional<ModelSpec> spec = named_model(name);
   if (!spec) {
-    config.reject("architecture",
-                  "resnet{18,34,50,101,152} or vit_{tiny,small,base,large,huge}_patch{P}_{SIZE}");
+    config.reject("architecture", std::string("one of ") + kModelPatterns);
   }
   config.require("model_args", Json::object());
   config.choice("global_pool", {std::holds_alternative<Vit>(spec->architecture) ? "token" : "avg"});
@@ -196,7 +193,9 @@ void write_hugging_face(const Path& folder, const ModelSpec& spec,
   if (vit) config["image_size"] = image.h;
   for (const char* stale : {"num_labels", "torch_dtype", "dtype"}) config.erase(stale);
   set_labels(config, interface);
-  replace_file(folder / kConfigFile, config.dump(2) + '\n');
+  // A class is named after its folder, which need not be UTF-8.
+  replace_file(folder / kConfigFile,
+               config.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
 
   const std::optional<double> crop_pct = interface.resizing.crop_pct;
   Json preprocessor{

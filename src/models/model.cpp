@@ -97,11 +97,9 @@ ModelSpec find_model(const std::string& name) {
         name, "models/" + Path(name).filename().string());
   }
   refuse(
-      "--model {} is neither a known model nor a path{}; use resnet{{8,20,32,44,56,110}}, "
-      "resnet{{18,34,50,101,152,200}}, wide_resnet{{50,101}}_2, "
-      "vit_{{tiny,small,base,large,huge,giant}}_patch{{P}}_{{SIZE}}, "
-      "tied_mlp, or a Hugging Face config.json or folder",
-      name, did_you_mean(name, model_names(name)));
+      "--model {} is neither a known model nor a path{}; use {}, or a Hugging Face config.json or "
+      "folder",
+      name, did_you_mean(name, model_names(name)), kModelPatterns);
 }
 
 std::string describe(const Architecture& architecture) {

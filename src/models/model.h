@@ -31,7 +31,7 @@ struct ModelSpec {
   std::optional<Resizing> resizing = {};
   double dropout = 0;  ///< what --dropout defaults to
 
-  /// For synthetic data, which has nothing of its own to say.
+  /// For data that has no size, or no classes, of its own.
   int usual_image_size = 224;
   int usual_classes = 1000;
 

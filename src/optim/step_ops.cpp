@@ -5,8 +5,7 @@
 namespace isotrain {
 
 std::string RuleOp::describe_as(const char* name) const {
-  const char* optimizer =
-      std::array{"sgd", "adam", "adamw", "lars", "thor"}.at(static_cast<size_t>(rule.optimizer));
+  const char* optimizer = kOptimizerNames.at(static_cast<size_t>(rule.optimizer));
   const std::string own =
       is_adam(rule.optimizer)
           ? fmt::format("b{}/{}", rule.beta1, rule.beta2)

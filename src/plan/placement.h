@@ -21,7 +21,7 @@ enum class LaneUse : uint8_t {
 inline constexpr std::array kLaneUses{LaneUse::Slices, LaneUse::Grains, LaneUse::Replicate};
 inline constexpr std::array kLaneUseNames{"slices", "grains", "replicate"};
 
-/// Which ranks own each (block, grain, slice). The other passes learn of dp, tp and pp only here.
+/// Which ranks own each (block, grain, slice).
 struct Placement {
   Mesh mesh;
   std::vector<int> first_blocks;  ///< of each chunk, then the number of blocks

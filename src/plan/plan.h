@@ -106,6 +106,11 @@ struct Plan {
            replica * operand.replica_stride;
   }
 
+  /// Where it begins and ends in its segment. All replicas share a body, so a shard stands for all.
+  std::pair<int64_t, int64_t> reach(const Operand& operand) const {
+    return {address({}, operand, 0), address({}, operand, mesh().dp - 1) + operand.bytes};
+  }
+
   /// The most that any program needs.
   MemoryUse memory(const Coordinates& at) const;
   /// That of the rank of a stage that needs the most on its device.

@@ -119,8 +119,7 @@ std::string print_model(const Plan& plan) {
       rows.push_back({std::to_string(i), block.name, std::to_string(stage),
                       fmt::format("{:.0f}", weights),
                       fmt::format("{:.0f}%", 100 * split / std::max(weights, 1.0)),
-                      fmt::format("{:.1f}%", 100 * costs[i] / total),
-                      fmt::format("{}x{}x{}", out.h, out.w, out.c)});
+                      percent(costs[i] / total), fmt::format("{}x{}x{}", out.h, out.w, out.c)});
     }
   }
   return format_table(rows, "rlrrrrl");

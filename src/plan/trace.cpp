@@ -38,7 +38,8 @@ std::string trace_events(const Plan& plan, int rank, std::span<const Span> spans
   return text;
 }
 
-std::string trace_file(const Plan& plan, const std::vector<std::string>& parts, const char* origin) {
+std::string trace_file(const Plan& plan, const std::vector<std::string>& parts,
+                       const char* origin) {
   return fmt::format(
       R"({{"displayTimeUnit":"ms","otherData":{{"origin":"{}","layout":{}}},"traceEvents":[)"
       "\n{}\n]}}\n",

@@ -7,6 +7,7 @@
 #include "exec/run.h"
 #include "io/hdf5_file.h"
 #include "job/difference.h"
+#include "job/json_text.h"
 #include "report/read_trace.h"
 
 namespace isotrain {
@@ -33,7 +34,8 @@ void add_trace(const Path& path, Entry& run) {
       refuse("{} is of the layout {:.100}", path.string(), trace.layout);
     run.measured = std::move(trace.timeline);
   } catch (const InputError& error) {
-    run.notice = fmt::format("the trace beside {} is left out: {}", run.source.string(), error.what());
+    run.notice =
+        fmt::format("the trace beside {} is left out: {}", run.source.string(), error.what());
   }
 }
 
@@ -61,7 +63,8 @@ std::optional<Entry> add_run(const Path& path, std::vector<Entry>& entries) {
 void add_file(const Path& path, std::vector<Entry>& entries) {
   require_readable(path);
   if (to_lower(path.extension().string()) == ".json") {
-    entries.push_back({.name = path.string(), .source = path, .measured = read_trace(path).timeline});
+    entries.push_back(
+        {.name = path.string(), .source = path, .measured = read_trace(path).timeline});
   } else if (is_forecast(path)) {
     entries.push_back(prediction_entry(path, read_outlook(path)));
   } else {

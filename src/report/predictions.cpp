@@ -48,8 +48,9 @@ double predicted_peak(const Entry& /*entry*/, const Outlook& outlook) {
 
 Html timelines_of(const Entry& entry) {
   const bool generic = entry.outlook_is_generic;
-  const double seconds = std::max(entry.measured ? entry.measured->seconds() : 0,
-                                  entry.outlook && !generic ? entry.outlook->timeline.seconds() : 0);
+  const double seconds =
+      std::max(entry.measured ? entry.measured->seconds() : 0,
+               entry.outlook && !generic ? entry.outlook->timeline.seconds() : 0);
   Html drawn;
   if (entry.measured) {
     drawn += markup("<h4>Measured: {}</h4>{}", format_seconds(entry.measured->seconds()),

@@ -25,11 +25,13 @@ Html search_chart(const Outlook& outlook) {
 Html ranking(const std::vector<Outlook::Candidate>& all) {
   std::vector<Contender> contenders;
   contenders.reserve(all.size());
-  for (const Outlook::Candidate& each : all) contenders.push_back({each.layout, each.fits, each.step_seconds});
+  for (const Outlook::Candidate& each : all)
+    contenders.push_back({each.layout, each.fits, each.step_seconds});
   const std::vector<size_t> places = shortlist(contenders);
   double slowest = 0;
   for (const size_t place : places) slowest = std::max(slowest, all[place].step_seconds);
-  std::vector<std::vector<Html>> rows{{"place", "layout", "step", "", "images/s", "peak memory", "why it lost"}};
+  std::vector<std::vector<Html>> rows{
+      {"place", "layout", "step", "", "images/s", "peak memory", "why it lost"}};
   for (const size_t place : places) {
     const Outlook::Candidate& each = all[place];
     rows.push_back({std::to_string(place + 1),

@@ -95,4 +95,13 @@ FileLock::FileLock(const Path& path)
 
 FileLock::~FileLock() { ::close(descriptor_); }
 
+void require_new_file(const Path& file, bool overwrite) {
+  if (is_folder(file))
+    refuse("{} is a folder; choose another place for the results", file.string());
+  if (is_file(file) && !overwrite) {
+    refuse("{} exists; choose another folder, or add --overwrite", file.string());
+  }
+  require_writable_folder(file.parent_path());
+}
+
 }  // namespace isotrain

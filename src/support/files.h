@@ -22,6 +22,9 @@ std::string read_text(const Path& path);
 /// Creates the folder if need be, and refuses one that cannot be written to.
 void require_writable_folder(const Path& folder);
 
+/// Refuses to replace a result unasked, and makes sure that it can be written.
+void require_new_file(const Path& file, bool overwrite);
+
 /// Has `write` fill a temporary file, then syncs that and renames it to `path`. Whatever
 /// happens, `path` holds either its old content or all of the new.
 void replace_file(const Path& path, const std::function<void(const Path&)>& write);

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "support/files.h"
 
@@ -30,25 +28,5 @@ std::string machine_name();
 
 /// The physical memory of this machine.
 std::int64_t machine_memory_bytes();
-
-/// Runs a program from PATH to its end, with no input and both outputs sent to a file.
-/// `defaults` are NAME=VALUE settings for variables that the environment leaves unset.
-/// Returns the exit status, or 128 plus the signal that ended it.
-int run_program(std::vector<std::string> command, const Path& output,
-                std::vector<std::string> defaults = {});
-
-/// Seconds from some fixed moment.
-inline double steady_seconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
-class Stopwatch {
- public:
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-};
 
 }  // namespace isotrain

@@ -117,6 +117,12 @@ TEST(Session, RefusesBadArgumentsAndGoesOn) {
   EXPECT_TRUE(throws([&] { session.gradient("fit.bias"); }, {"before the first step"}));
   EXPECT_TRUE(throws([&] { session.set_weight("fit.bias", Floats(2)); }, {"1 elements"}));
   EXPECT_TRUE(throws([&] { session.load_state({}); }, {"lacks fit.weight"}));
+  TrainingState odd = start;
+  odd.steps = -1;
+  EXPECT_TRUE(throws([&] { session.load_state(odd); }, {"negative count"}));
+  odd = start;
+  odd.loss_scale = 3;
+  EXPECT_TRUE(throws([&] { session.load_state(odd); }, {"power of two"}));
   EXPECT_TRUE(session.state() == start);
   EXPECT_TRUE(
       throws<RunError>([&] { session.step(Floats(4, std::nanf("")), Floats(2)); }, {"not finite"}));

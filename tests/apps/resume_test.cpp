@@ -121,6 +121,34 @@ TEST_F(Resume, ACheckpointThatCannotBeWrittenLeavesTheLastOne) {
   EXPECT_TRUE(gives(train, 0, {"resuming after step 2"}));
 }
 
+TEST_F(Resume, AfterADamagedTestImageIsReplaced) {
+  const std::string sound = read_text(fixture("data/images/plain.jpg"));
+  for (const char* path : {"d/train/a/1.jpg", "d/train/b/1.jpg", "d/val/a/1.jpg"})
+    folder_.write(path, sound);
+  folder_.write("d/val/b/1.jpg", sound.substr(0, 100));
+  const std::string train =
+      "iso-train --model resnet8 --image-size 16 --steps 3 --resume --data " + folder_ / "d";
+  EXPECT_TRUE(gives(train + out("a"), kExitBadInput, {"val/b/1.jpg", "--repaired"}));
+  folder_.write("d/val/b/1.jpg", sound);
+  EXPECT_TRUE(gives(train + out("a"), kExitBadInput, {"another job", "eval_data"}));
+  EXPECT_TRUE(gives(train + out("a") + "--repaired --seed 1", kExitBadInput, {"seed"}));
+  EXPECT_TRUE(gives(train + out("a") + "--repaired", 0, {"resuming after step 3", "repaired"}));
+  EXPECT_TRUE(gives(train + out("a"), 0, {"has finished"}));
+  ASSERT_TRUE(gives(train + out("b"), 0, {}));
+  EXPECT_TRUE(same_logs("a", "b"));
+}
+
+TEST_F(Resume, ReplacesOnlyTheRunsOwnExport) {
+  const std::string train = "iso-train --resume" + kJob + out("a") + "--export ";
+  for (int attempt = 0; attempt < 2; ++attempt)
+    EXPECT_TRUE(gives(train + folder_ / "own", 0, {"exported"}));
+  const std::string other = folder_.write("other/model.safetensors", "precious");
+  EXPECT_TRUE(gives(train + folder_ / "other", kExitBadInput, {"--overwrite"}));
+  EXPECT_EQ(read_text(other), "precious");
+  EXPECT_TRUE(gives(train + folder_ / "own --trace " + folder_ / "t.json", 0,
+                    {"no step is left for --trace"}));
+}
+
 /// These files were written by the first release. Every later one must open them.
 TEST_F(Resume, FromFormatOne) {
   const std::string stored = fixture("format1/");
@@ -140,7 +168,8 @@ TEST_F(Resume, FromFormatOne) {
 
   for (const std::string name : {"checkpoint.h5", "sealed.h5"}) {
     folder_.write(name + "/checkpoint.h5", read_text(stored + name));
-    EXPECT_TRUE(gives("iso-train --resume " + flags + out(name), 0, {"resuming after step 2", "4/4"}));
+    EXPECT_TRUE(
+        gives("iso-train --resume " + flags + out(name), 0, {"resuming after step 2", "4/4"}));
   }
 }
 

@@ -5,7 +5,7 @@
 
 #include "dataset/open_data.h"
 #include "dataset/pickle.h"
-#include "support/process.h"
+#include "support/subprocess.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"
 #include "tests/harness/local_run.h"
@@ -180,6 +180,26 @@ TEST_F(Formats, AnImageFolderNamesWhatIsWrong) {
                      {"train/b/cut.jpg"}));
   add_image("val/c/1.jpg");
   EXPECT_TRUE(throws([&] { data_of(root_); }, {"class c", "training data lacks"}));
+}
+
+TEST_F(Formats, AnImageFolderWarnsOfWhatIsProbablyNotMeant) {
+  for (const char* path : {"a/seg_train/x/1.jpg", "a/seg_test/x/1.jpg", "b/train/x/1.jpg",
+                           "b/train/y/1.jpg", "b/val/images/1.jpg"})
+    add_image(path);
+  EXPECT_TRUE(mentions(data_of(folder_ / "a").notices.at(0), {"seg_test, seg_train", "splits"}));
+  const Data data = data_of(folder_ / "b --train-samples 1");
+  EXPECT_EQ(data.eval, nullptr);
+  EXPECT_TRUE(mentions(data.notices.at(0), {"b/val", "not used"}));
+  EXPECT_TRUE(mentions(data.notices.at(1), {"--train-samples", "first 1 of 2 classes"}));
+}
+
+TEST_F(Formats, NumberedFoldersAreTheLabelsOfDataWithoutNames) {
+  for (const char* path : {"a/10/1.jpg", "a/2/1.jpg", "b/cat/1.jpg"}) add_image(path);
+  const std::string arrays = fixture("data/groups.h5") + " --eval-data ";
+  const Data data = data_of(arrays + folder_ / "a");
+  EXPECT_EQ(data.eval->label(0), 10);
+  EXPECT_EQ(data.eval->label(1), 2);
+  EXPECT_TRUE(mentions(data_of(arrays + folder_ / "b").notices.at(0), {"have no names"}));
 }
 
 TEST_F(Formats, AugmentedImagesAreTheSameInEveryLayout) {

@@ -4,6 +4,7 @@
 
 #include "support/errors.h"
 #include "support/process.h"
+#include "support/subprocess.h"
 #include "support/text.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"

@@ -4,6 +4,8 @@
 #include <thread>
 
 #include "check/compare.h"
+#include "support/clock.h"
+#include "support/process.h"
 
 namespace isotrain {
 

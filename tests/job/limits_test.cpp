@@ -5,6 +5,7 @@
 #include "dataset/pickle.h"
 #include "exec/room.h"
 #include "job/difference.h"
+#include "job/json_text.h"
 #include "plan/schedule.h"
 #include "tests/harness/clusters.h"
 #include "tests/harness/expect.h"

@@ -14,6 +14,7 @@
 #include "isotrain/version.h"
 #include "job/option.h"
 #include "numerics/rounding.h"
+#include "support/clock.h"
 #include "support/errors.h"
 #include "support/process.h"
 

@@ -4,7 +4,7 @@
 
 namespace isotrain::cpu {
 
-/// A backend that runs every kernel at once, on the calling thread.
+/// A backend that runs every kernel as soon as it is given.
 std::unique_ptr<Backend> open();
 
 /// Any backend runs these on the host's memory.

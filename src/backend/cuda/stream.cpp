@@ -4,7 +4,7 @@
 
 #include "backend/cuda/check.h"
 #include "backend/cuda/owned.h"
-#include "support/process.h"
+#include "support/clock.h"
 
 namespace isotrain::cuda {
 

@@ -65,10 +65,9 @@ class HazardTracker {
   ByStream<Latest> awaited_;
 };
 
-/// Where an operand lies in its segment. All replicas share a body, so a shard stands for all.
 Access access_of(const Plan& plan, Stream stream, const Operand& operand, bool writes) {
-  return {stream, plan.address({}, operand, 0),
-          plan.address({}, operand, plan.mesh().dp - 1) + operand.bytes, writes};
+  const auto [begin, end] = plan.reach(operand);
+  return {stream, begin, end, writes};
 }
 
 void order_instructions(const Plan& plan, Body& body) {

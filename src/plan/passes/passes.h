@@ -59,13 +59,13 @@ BlockArray emit_directions(Emitter& emit, int unit);
 /// memory.cpp: offsets for scratch buffers and for frames, from their lifetimes.
 void assign_memory(Plan& plan);
 
+/// memory_cap.cpp: refuses a plan over its layout's cap. `replan` tries the remedies.
+void require_under_cap(const Plan& plan, const std::function<Plan(const Layout&)>& replan);
+
 /// dependencies.cpp: a wait wherever two streams touch the same bytes.
 void add_dependencies(Plan& plan);
 
 /// threads.cpp: the same between the threads of a CPU rank.
 void order_threads(Plan& plan);
-
-/// memory_cap.cpp: refuses a plan over its layout's cap. `replan` tries the remedies.
-void require_under_cap(const Plan& plan, const std::function<Plan(const Layout&)>& replan);
 
 }  // namespace isotrain

@@ -24,10 +24,10 @@ void order_kernels(const Plan& plan, Body& body) {
     if (instruction.route != Route{}) continue;
     Latest needed;
     instruction.for_each_operand([&](const Operand& operand, bool /*reads*/, bool writes) {
-      // All replicas share a body, so a shard stands for all.
+      const auto [first, last] = plan.reach(operand);
       const int64_t space = in_space(static_cast<int>(plan.buffers[operand.buffer].segment), 0);
-      const int64_t begin = space + plan.address({}, operand, 0);
-      const int64_t end = space + plan.address({}, operand, plan.mesh().dp - 1) + operand.bytes;
+      const int64_t begin = space + first;
+      const int64_t end = space + last;
       memory.for_each(begin, end, [&](Users& users) {
         include(needed, users.writer);
         if (writes) include(needed, users.readers);
