@@ -37,7 +37,8 @@ job=(--model resnet8 --data fashion-mnist-sample --image-size 12 --batch-size 16
   --eval-samples 20 --device cpu)
 says 0 'done: 3 steps' iso-train "${job[@]}" --out one
 says 0 'All 2 runs are identical' iso-check "${job[@]}" --layout tp=2,pp=2 --out check
-says 0 'predicted' cat output
+mv output verdict
+says 0 'predicted' cat verdict
 says 1 'the first from the output' iso-check "${job[@]}" --sums float --layout dp=2 --virtual --rerun --out float
 says 0 'dgx-h100' iso-sim --list-clusters
 says 0 'wrote' iso-report one check --out report.html
