@@ -1,9 +1,10 @@
 """Trains a model in PyTorch, and prints its seconds a step after the first, and its peak MiB.
 
-    [torchrun --nproc-per-node N] peer.py MODEL SIZE CLASSES BATCH STEPS eager|compiled
+    [torchrun --nproc-per-node N] peer.py MODEL SIZE CLASSES BATCH STEPS eager|compiled|onednn
 
 It gets one thread, channels-last tensors, fused attention, a fused optimizer and a batch that is
-already in memory. Under torchrun it uses DistributedDataParallel over gloo.
+already in memory. Under torchrun it uses DistributedDataParallel over gloo. The mode onednn is
+eager, with linear layers that go through oneDNN, since MKL is slow on processors from AMD.
 """
 
 import os
@@ -11,11 +12,37 @@ import resource
 import statistics
 import sys
 import time
+from typing import Any
 
 import timm
 import torch
 from timm.models.resnet import BasicBlock, downsample_conv
 from torch import distributed, nn
+
+
+def product(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """The product of a and b transposed, by oneDNN."""
+    return torch.ops.mkldnn._linear_pointwise(a, b, bias, "none", [], "")
+
+
+class OneDnnProducts(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor
+    ) -> torch.Tensor:
+        ctx.save_for_backward(x, weight)
+        return product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        x, weight = ctx.saved_tensors
+        return product(dy, weight.t()), product(dy.t(), x.t()), dy.sum(0)
+
+
+class OneDnnLinear(nn.Linear):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        y = OneDnnProducts.apply(x.reshape(-1, self.in_features), self.weight, self.bias)
+        return y.view(*x.shape[:-1], self.out_features)
 
 
 def cifar_resnet(depth: int, classes: int) -> nn.Module:
@@ -44,6 +71,9 @@ def make_model(name: str, size: int, classes: int) -> nn.Module:
 def main(name: str, size: int, classes: int, batch: int, steps: int, mode: str) -> None:
     torch.set_num_threads(1)
     model = make_model(name, size, classes).to(memory_format=torch.channels_last)
+    for layer in model.modules():
+        if mode == "onednn" and isinstance(layer, nn.Linear):
+            layer.__class__ = OneDnnLinear
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9, fused=True)
     ranks = int(os.environ.get("WORLD_SIZE", "1"))
     if ranks > 1:

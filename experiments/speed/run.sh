@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # isotrain against PyTorch and against itself, by turns, on the CPU.
-#   [ROUNDS=N] [MODE=eager|compiled] [PARTS="..."] [PYTHON=...] [OUT=FOLDER] run.sh [WORKLOAD...]
+#   [ROUNDS=N] [MODE=eager|compiled|onednn] [PARTS="..."] [PYTHON=...] [OUT=FOLDER] run.sh [WORKLOAD...]
 #
-# A workload is MODEL:PIXELS:CLASSES:BATCH:GRAIN:STEPS. Without MODE, both of PyTorch's are tried.
+# A workload is MODEL:PIXELS:CLASSES:BATCH:GRAIN:STEPS. Without MODE, the peer's are tried, and the fastest is kept.
 set -euo pipefail
 source "$(dirname "$0")/../common.sh"
 
@@ -25,7 +25,7 @@ done
 for part in $parts; do
   [[ $part =~ ^(workloads|scaling|input)$ ]] || refuse "PARTS has $part; it takes workloads, scaling and input"
 done
-[[ ${MODE:-eager} =~ ^(eager|compiled)$ ]] || refuse "MODE is eager or compiled"
+[[ ${MODE:-eager} =~ ^(eager|compiled|onednn)$ ]] || refuse "MODE is eager, compiled or onednn"
 mkdir -p "$out"
 
 python=${PYTHON:-$out/venv/bin/python}
@@ -53,6 +53,7 @@ ours() {
     --batch-size "$batch" --grain "$grain" --steps "$steps" --momentum 0.9 --lr 1e-3 --no-eval \
     --profile "${@:3}" >"$profile"
   awk '/^profile/ { print "seconds", $8 / 1e3; print "gflops", $12; print "mib", $14 }
+    /other threads/ { print "idle", $2 + 0 }
     $NF == "input" { print "waiting", $2 + 0 }' "$profile" |
     while read -r measure value; do record "$1" "$measure" "$value"; done
 }
@@ -71,10 +72,12 @@ theirs() {
 choose_mode() {
   mode=${MODE:-}
   [[ -z $mode ]] || return 0
-  theirs eager 1 eager
-  local eager=$seconds
-  theirs compiled 1 compiled
-  mode=$(awk "BEGIN { print ($eager <= $seconds ? \"eager\" : \"compiled\") }")
+  local trial best=1e9
+  for trial in eager compiled onednn; do
+    [[ $trial != onednn || $model == vit* ]] || continue # a ResNet has one linear layer
+    theirs "$trial" 1 "$trial"
+    if awk "BEGIN { exit !($seconds < $best) }"; then best=$seconds mode=$trial; fi
+  done
 }
 
 # Runs that are compared follow each other, so that a drift in the machine's speed hits both.
@@ -91,6 +94,9 @@ part_workloads() {
       ours defaults 1
       ours float 1 --sums float
       ours threads 1 --threads 2
+      ours beside 1 &  # what two cores can give at best: two runs that share nothing
+      ours together 1
+      wait $!
       ours two_ranks 2 --max-tp 1
       theirs ddp 2 "$mode"
     done

@@ -39,6 +39,7 @@ function times(title, a, b) { section(title, a ".seconds", "/", b ".seconds", 1,
 
 END {
   times("PyTorch's step, compiled over eager", "compiled", "eager")
+  times("PyTorch's step, with oneDNN's linear layers over eager", "onednn", "eager")
   amount("ms a step, on one core with --max-tp 1", "unsliced.seconds", 1e3, 0)
   times("speed over PyTorch's, on one core", "pytorch", "unsliced")
   times("speed over DistributedDataParallel's, on two", "ddp", "two_ranks")
@@ -50,6 +51,8 @@ END {
   times("time of exact sums over --sums float", "defaults", "float")
   times("time of --max-tp 2 over 1", "defaults", "unsliced")
   times("speed of --threads 2 over 1", "defaults", "threads")
+  section("speed of two separate runs over one", "defaults.seconds", "/", "together.seconds", 2, 2)
+  amount("% of a step that a thread waits for the other", "threads.idle", 1, 0)
   times("speed of dp=2 over one rank", "alone", "dp")
   times("speed of tp=2 over one rank", "alone", "tp")
   times("speed of pp=2 over one rank", "alone", "pp")

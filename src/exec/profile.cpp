@@ -53,6 +53,7 @@ void Profile::add_waits(const Plan& plan, std::vector<Span> spans, double& secon
   std::ranges::sort(spans, {}, &Span::begin);
   std::multimap<double, const Span*> under_way;
   double now = 0;
+  double unused = 0;  // by some threads, while others work
   const auto idle_until = [&](double time) {
     while (now < time) {
       under_way.erase(under_way.begin(), under_way.upper_bound(now));
@@ -66,12 +67,14 @@ void Profile::add_waits(const Plan& plan, std::vector<Span> spans, double& secon
   for (const Span& span : spans) {
     idle_until(span.begin);
     if (is_work(plan, span)) {
+      unused += std::max(span.end - now, 0.0) - (span.end - span.begin) / plan.threads();
       now = std::max(now, span.end);
     } else {
       under_way.emplace(span.end, &span);
     }
   }
   idle_until(std::ranges::max(spans, {}, &Span::end).end);
+  if (plan.threads() > 1) waits_["other threads, on average"].seconds += std::max(unused, 0.0);
   seconds -= now;
 }
 

@@ -113,8 +113,9 @@ TEST_F(Binaries, RealThreadsChangeNoBitAndAreProfiled) {
   EXPECT_TRUE(gives("env OMP_NUM_THREADS=16 iso-check --no-predict --device cpu" + kJob +
                         "--image-size 28 --layout threads=2 --layout dp=2,threads=3" + out("c"),
                     0, {"All 3 runs are identical"}));
-  EXPECT_TRUE(gives(mpirun(2) + "iso-train --profile --threads 2 --pp 2" + kJob, 0,
-                    {"over 2 steps", "GFLOP/s", "conv_weight_grad", "receive pp+1", "input"}));
+  EXPECT_TRUE(gives(
+      mpirun(2) + "iso-train --profile --threads 2 --pp 2" + kJob, 0,
+      {"over 2 steps", "GFLOP/s", "conv_weight_grad", "receive pp+1", "input", "other threads"}));
 }
 
 }  // namespace

@@ -10,7 +10,8 @@ namespace {
 TEST(FuzzCorpus, IsReadOrRefusedAsItsNamesSay) {
   for (const auto& [name, target] : fuzz_targets()) {
     int read = 0;
-    for (const auto& entry : std::filesystem::directory_iterator(fixture("../fuzz/corpus/" + name))) {
+    for (const auto& entry :
+         std::filesystem::directory_iterator(fixture("../fuzz/corpus/" + name))) {
       const Path& file = entry.path();
       const std::string bytes = read_text(file);
       if (file.filename().string().starts_with("refused-")) {
