@@ -65,9 +65,9 @@ class Kill : public Interrupted {
   void kill_at(const std::string& command, int victim, const Moment& moment) {
     SCOPED_TRACE(fmt::format("rank {}, {}", victim, moment.description));
     std::filesystem::create_directory(folder_ / "b");
-    std::optional<Tripwire> tripwire;
+    std::unique_ptr<Tripwire> tripwire;
     Ranks ranks = launch(2, command, [&](const std::vector<pid_t>& pids) {
-      tripwire.emplace(folder_ / "b", pids[0], moment);
+      tripwire = std::make_unique<Tripwire>(folder_ / "b", pids[0], moment);
     });
     ASSERT_TRUE(tripwire->run()) << ranks.outcome.get().output;
     tripwire.reset();

@@ -16,16 +16,16 @@ struct VectorTypes {
 };
 
 template <int N = kLanes>
-using Vector = typename VectorTypes<N>::Floats;
+using Vector = VectorTypes<N>::Floats;
 
 template <int N = kLanes>
 Vector<N> load(const float* from) {
-  return *reinterpret_cast<const typename VectorTypes<N>::Unaligned*>(from);
+  return *reinterpret_cast<const VectorTypes<N>::Unaligned*>(from);
 }
 
 template <class V>
 void store(float* to, V value) {
-  *reinterpret_cast<typename VectorTypes<sizeof(V) / 4>::Unaligned*>(to) = value;
+  *reinterpret_cast<VectorTypes<sizeof(V) / 4>::Unaligned*>(to) = value;
 }
 
 /// The first `count` floats, or all that a vector holds, and zeros after them.

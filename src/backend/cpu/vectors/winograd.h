@@ -152,9 +152,11 @@ class Winograd {
       leave_out(top, x_.h, Side, 1);
       leave_out(left, x_.w, 1, Side);
       visit(i, [&](int row, int column) { return std::bit_cast<T*>(pixels[row * Side + column]); });
-      if ((left += 4) < x_.w) continue;
+      left += 4;
+      if (left < x_.w) continue;
       left = 0;
-      if ((top += 4) < x_.h) continue;
+      top += 4;
+      if (top < x_.h) continue;
       top = 0;
       ++sample;
     }
