@@ -53,6 +53,8 @@ std::vector<OpCase> shaped_cases() {
       conv_case("ConvEightChannels", {2, 7, 12, 8}, 8, {3, 1, 1}),
       conv_case("ConvWinograd", {7, 8, 8, 16}, 80, {3, 1, 1}),
       conv_case("ConvWinogradRagged", {5, 14, 15, 24}, 16, {3, 1, 1}),
+      conv_case("ConvWinogradOfEightInputs", {7, 8, 8, 8}, 16, {3, 1, 1}),
+      conv_case("ConvWinogradOfEightOutputs", {7, 8, 8, 16}, 8, {3, 1, 1}),
       conv_case("ConvWide", {1, 6, 6, 8}, 128, {3, 1, 1}),
       conv_case("ConvSmallMapStrided", {5, 2, 2, 40}, 33, {3, 2, 1}),
       conv_case("ConvSmallMapOfManySamples", {300, 1, 2, 32}, 32, {3, 1, 1}),

@@ -58,10 +58,11 @@ TEST_F(BothWidths, AgreeOnWinogradsConvolution) {
   const Window window{3, 1, 1};
   for (const auto& [x, outputs] : {std::pair{Shape{7, 8, 8, 16}, 80},
                                    {Shape{5, 14, 15, 24}, 16},
+                                   {Shape{7, 8, 8, 8}, 8},
                                    {Shape{9, 12, 12, 72}, 40}}) {
     const Shape weight{outputs, 3, 3, x.c};
     const Shape y{x.n, x.h, x.w, outputs};
-    ASSERT_TRUE(WinogradTiling::suits(window, x, y));
+    ASSERT_TRUE(WinogradTiling::suits(window, x, y, 8));
     const auto passes = [&](Conv::Pass pass, const Signature& tiles) {
       return agree(&VectorKernels::winograd, Conv(window, pass, false), tiles);
     };

@@ -58,7 +58,7 @@ class PatchProduct {
 
 Launch conv(const Conv& op, const Signature& tiles) {
   const Conv::Shapes shapes = op.shapes(tiles);
-  if (WinogradTiling::suits(op.window, shapes.x, shapes.y)) {
+  if (WinogradTiling::suits(op.window, shapes.x, shapes.y, vector_kernels().lanes)) {
     return
         [op, tiles, run = vector_kernels().winograd](const Addresses& at) { run(op, {tiles, at}); };
   }

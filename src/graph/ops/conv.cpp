@@ -81,13 +81,16 @@ int64_t Conv::workspace_bytes(const Signature& tiles, DeviceKind device) const {
            round_up(std::max({copy_of(x) + copy_of(y), one_sample, parts}), 256);
   }
   if (window.pointwise()) return 0;
-  if (WinogradTiling::suits(window, x, y)) return WinogradTiling(x, y).workspace_bytes;
+  // A plan does not know the processor's vectors, so it has room for the choice with either width.
+  const int64_t transforms =
+      WinogradTiling::suits(window, x, y, 8) ? WinogradTiling(x, y).workspace_bytes : 0;
+  if (WinogradTiling::suits(window, x, y, 16)) return transforms;
   // Room for the weight as a library packs it, where windows overlap, or for a few hundred unfolded
   // patches.
   const int64_t packed =
       window.size > window.stride ? round_up(weight.n, 64) * round_up(weight.c, 64) * taps : 0;
   const int64_t patches = std::min<int64_t>(y.rows(), 512) * taps * weight.c;
-  return flat(std::max(packed, patches)).bytes() + (64 << 10);
+  return std::max(transforms, flat(std::max(packed, patches)).bytes() + (64 << 10));
 }
 
 void Conv::differentiate(Backward& backward) const {

@@ -12,6 +12,7 @@ namespace isotrain::cpu {
 /// and are compiled once for each width. All widths give the same bits: no sum runs across a
 /// vector.
 struct VectorKernels {
+  int lanes;
   void (*attention)(const Attention&, const Call&);
   void (*bias_gelu)(const BiasGelu&, const Call&);
   void (*bias_gelu_gradient)(const BiasGeluGradient&, const Call&);
