@@ -9,5 +9,5 @@ iso-check --model resnet8 --data fashion-mnist --momentum 0.9 --sched cosine --b
   --trace --out "$out" --overwrite
 iso-report "$out" --out "$out/report.html" --overwrite
 chromium --headless --no-sandbox --disable-background-networking --hide-scrollbars \
-  --user-data-dir="$out/browser" --window-size=2420,1500 --force-device-scale-factor=0.75 --screenshot="$out/report.png" "file://$out/report.html"
+  --user-data-dir="$out/browser" --window-size=2420,1560 --force-device-scale-factor=0.75 --screenshot="$out/report.png" "file://$out/report.html"
 pngquant --force --output "$root/docs/report.png" 128 "$out/report.png"
