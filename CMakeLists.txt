@@ -73,6 +73,10 @@ file(CONFIGURE OUTPUT links/main.cpp CONTENT "int main() {}\n")
 add_folder(support src/support)
 target_include_directories(iso_support PUBLIC include src .)
 target_link_libraries(iso_support PUBLIC fmt::fmt)
+# We include fmt/core.h, which is light in older versions. Newer ones put fmt::format there on request.
+if(fmt_VERSION VERSION_GREATER_EQUAL 11)
+  target_compile_definitions(iso_support PUBLIC FMT_DEPRECATED_HEAVY_CORE)
+endif()
 
 add_folder(job src/job USES support
   LINKS CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)

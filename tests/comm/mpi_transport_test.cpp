@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <numeric>
 
@@ -18,6 +19,7 @@ class LongMessages : public Binaries {
   /// Runs the current test again as MPI ranks, unless this is one of them.
   bool delegated_to(int ranks) const {
     if (launched_by_mpi()) return false;
+    ::setenv("LSAN_OPTIONS", "detect_leaks=0", 1);  // Open MPI leaks
     EXPECT_TRUE(gives(fmt::format("{}iso-tests --gtest_filter=LongMessages.{}", mpirun(ranks),
                                   testing::UnitTest::GetInstance()->current_test_info()->name()),
                       0, {"1 test."}));
