@@ -171,12 +171,14 @@ void Hdf5File::write(const std::string& name, const std::vector<T>& values,
   checked(H5Pset_create_intermediate_group(*link, 1), name);
   checked(H5Pset_chunk(*creation, count_of(chunk), chunk.data()), name);
   checked(H5Pset_fletcher32(*creation), name);
+  // With no cache, a full disk fails the write itself. Otherwise closing the data set fails too,
+  // and HDF5 1.14 then crashes on what is left of it.
+  const Handle access(H5Pcreate(H5P_DATASET_ACCESS));
+  checked(H5Pset_chunk_cache(*access, 0, 0, 1), name);
   const Handle data(checked(
-      H5Dcreate2(id_, name.c_str(), native_type<T>(), *space, *link, *creation, H5P_DEFAULT),
-      name));
+      H5Dcreate2(id_, name.c_str(), native_type<T>(), *space, *link, *creation, *access), name));
   if (values.empty()) return;
   checked(H5Dwrite(*data, native_type<T>(), H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()), name);
-  checked(H5Dflush(*data), name);  // or a failure would come when it is closed, unseen
 }
 
 template <class T>
