@@ -46,6 +46,8 @@ set(CPACK_PACKAGE_CONTACT "The isotrain maintainers")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Distributed trainer whose result no parallel layout changes")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEB_COMPONENT_INSTALL ON)
+# Unless it is named, CPack takes a single component for none, and ignores its settings.
+get_cmake_property(CPACK_COMPONENTS_ALL COMPONENTS)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
