@@ -95,11 +95,12 @@ add_folder(models src/models USES graph io LINKS nlohmann_json::nlohmann_json)
 add_folder(dataset src/dataset USES graph io
   LINKS JPEG::JPEG LibArchive::LibArchive PNG::PNG ZLIB::ZLIB)
 
+set(vector_flags $<$<CONFIG:Release>:-O3> -fno-trapping-math)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND vector_flags -march=x86-64-v3 -mprefer-vector-width=512)
+endif()
 foreach(vectorized iso_numerics iso_backend iso_dataset)
-  target_compile_options(${vectorized} PRIVATE $<$<CONFIG:Release>:-O3> -fno-trapping-math)
-  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    target_compile_options(${vectorized} PRIVATE -march=x86-64-v3 -mprefer-vector-width=512)
-  endif()
+  target_compile_options(${vectorized} PRIVATE ${vector_flags})
 endforeach()
 
 # MPI is a library by itself, so that iso-sim and iso-check do without it.
@@ -107,7 +108,8 @@ add_folder(comm src/comm USES plan WITHOUT mpi_transport.cpp nccl_courier.cpp)
 add_library(iso_mpi STATIC src/comm/mpi_transport.cpp)
 target_link_libraries(iso_mpi PUBLIC iso_comm PRIVATE MPI::MPI_CXX)
 
-add_folder(exec src/exec USES backend comm dataset models LINKS Threads::Threads)
+add_folder(exec src/exec USES backend comm dataset models
+  LINKS nlohmann_json::nlohmann_json Threads::Threads)
 add_folder(sim sim USES plan io LINKS nlohmann_json::nlohmann_json Threads::Threads)
 add_folder(check src/check USES exec sim LINKS nlohmann_json::nlohmann_json)
 add_folder(report src/report USES check LINKS nlohmann_json::nlohmann_json)
@@ -139,8 +141,14 @@ target_link_libraries(validate-simulator PRIVATE iso_exec iso_sim Eigen3::Eigen)
 add_executable(core-peak experiments/speed/peak.cpp)
 target_link_libraries(core-peak PRIVATE iso_support)
 
-if(ISOTRAIN_CUDA)
+# What plain `make` builds, beside all that is installed.
+add_custom_target(everyday)
+add_dependencies(everyday zero-consistency validate-simulator core-peak)
+
+if(ISOTRAIN_CUDA OR ISOTRAIN_TESTS)
   add_subdirectory(src/backend/cuda)
+endif()
+if(ISOTRAIN_CUDA)
   add_dependencies(iso-train isotrain-cuda)
 else()
   file(REMOVE ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/libisotrain-cuda.so)  # it would go out of date

@@ -9,6 +9,7 @@
 #   make fuzz     fuzz the parsers
 #   make lint     check format and lint; `make format` mends the format
 #   make gpu-check  build with CUDA, and check everything that needs a GPU
+#   make gpu-bundle  pack that check into one archive, for a host that cannot build
 #
 # CUDA=1 builds the CUDA backend; that is the default where there is a GPU.
 # WERROR=1 turns compiler warnings into errors. PACKAGES=0 installs nothing.
@@ -24,11 +25,11 @@ install_packages = $(if $(filter 1,$(PACKAGES)),.ci/install-packages.sh $(1),tru
 configure = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DISOTRAIN_WERROR=$(WERROR) \
   -DISOTRAIN_CUDA=$(CUDA) $(CMAKE_FLAGS)
 
-.PHONY: all configure demo test install deb sanitize fuzz gpu-check lint format clean
+.PHONY: all configure demo test install deb sanitize fuzz gpu-check gpu-bundle lint format clean
 .NOTPARALLEL:
 
 all: configure
-	cmake --build $(BUILD) --target installed zero-consistency validate-simulator core-peak
+	cmake --build $(BUILD) --target installed everyday
 
 configure:
 	@$(call install_packages,build)
@@ -65,6 +66,12 @@ gpu-check:
 	$(MAKE) configure CUDA=1
 	cmake --build $(BUILD)
 	@experiments/gpu_check/run.sh $(BUILD)/bin
+
+gpu-bundle:
+	$(MAKE) configure CUDA=1
+	@$(call install_packages,bundle)
+	cmake --build $(BUILD) --target iso-tests
+	@experiments/gpu_check/bundle.sh $(BUILD)
 
 lint format: configure
 	@$(call install_packages,lint)

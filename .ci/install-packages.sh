@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian or Ubuntu packages that are missing.   install-packages.sh build|cuda|deb|lint
+# Installs the Debian or Ubuntu packages that are missing.   install-packages.sh build|bundle|cuda|deb|lint
 set -euo pipefail
 
 case ${1:-} in
@@ -9,11 +9,12 @@ case ${1:-} in
       libxxhash-dev zlib1g-dev libarchive-dev libjpeg-dev libpng-dev libgtest-dev
       libboost-context-dev dataset-fashion-mnist)
     ;;
+  bundle) packages=(xz-utils) ;;
   cuda) packages=(python3-pip) ;;
   deb) packages=(dpkg-dev file) ;;
   lint) packages=(clang-format-19 clang-tidy-22 libomp-22-dev python3-venv) ;;
   *)
-    echo "usage: $0 build|cuda|deb|lint" >&2
+    echo "usage: $0 build|bundle|cuda|deb|lint" >&2
     exit 2
     ;;
 esac

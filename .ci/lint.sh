@@ -32,7 +32,7 @@ for script in "${python[@]}"; do "$venv/bin/mypy" --no-error-summary "$script"; 
 tidy() {
   local inputs stamp report config=()
   [[ $1 != "$(realpath "$build")"/* ]] || config=(--config-file=.clang-tidy)
-  mapfile -t inputs < <(g++ -std=c++20 -MM -MG -Itests/emulated/include -Iinclude -Isrc -I. "$1" | tr ' ' '\n' |
+  mapfile -t inputs < <(g++ -std=c++20 -MM -MG -Itests/stand_in/kernels -Iinclude -Isrc -I. "$1" | tr ' ' '\n' |
     grep -E '^(apps|examples|experiments|include|sim|src|tests)/')
   stamp=$build/lint-passed/$(cat "$1" "${inputs[@]}" {.,tests}/.clang-tidy | sha256sum)
   [[ -e ${stamp%% *} ]] && return
@@ -45,7 +45,7 @@ tidy() {
 export -f tidy
 export build
 mkdir -p "$build/lint-passed"
-# What this build compiles as C++. The CUDA kernels are among that, through the tests' emulator.
+# What this build compiles as C++. The CUDA kernels are among that, through the stand-in.
 sed -n 's/^ *"file": "\(.*\.cpp\)",\?$/\1/p' "$build/compile_commands.json" | sort -u |
   grep -v /links/ | xargs -d '\n' -P "$(nproc)" -n 1 bash -c 'tidy "$1"' tidy
 echo "lint: ${#cpp[@]} C++ and ${#python[@]} Python files are clean"

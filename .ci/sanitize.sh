@@ -26,7 +26,7 @@ check() {
   shift 2
   cmake -S . -B "$folder" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Sanitize \
     -DCMAKE_CXX_FLAGS="$flags" -DISOTRAIN_CUDA=OFF -DISOTRAIN_TEST_SECONDS=1800
-  cmake --build "$folder" --target iso-tests --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+  cmake --build "$folder" --target iso-tests cuda-tests --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
   rm -f "$folder"/finding.*
   "${fixed_addresses[@]}" ctest --test-dir "$folder" --parallel "$(nproc)" --output-on-failure \
     --no-tests=error "$@" || status=1

@@ -46,6 +46,7 @@ void rerun(const Log& log, const LoggedRun& logged, const Request& request, Tran
   together(transport,
            [&] { trainer = std::make_unique<Trainer>(work, plan, site, usable_processors()); });
   Progress progress(transport.is_root() ? stdout : nullptr, 0, last);
+  trainer->agree_on_engines(progress);
   while (trainer->log().steps() < last) trainer->step(progress);
   write_dump(request.out, *trainer, log);
   progress.say(fmt::format("the gradients and weights of step {} are in {}", last, request.out));

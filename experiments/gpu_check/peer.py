@@ -15,11 +15,21 @@ import torch
 WARM_UP_STEPS = 4
 
 
+def image_size(name: str) -> int:
+    return int(name.rsplit("_", 1)[1]) if name.startswith("vit") else 224
+
+
+def timm_model(name: str) -> torch.nn.Module:
+    """The counterpart of one of isotrain's models, with random weights."""
+    size = image_size(name)
+    settings = {"img_size": size} if name.startswith("vit") else {}
+    return timm.create_model(name.replace(f"_{size}", "_224"), **settings)
+
+
 def images_per_second(name: str, mode: str, device: str, batch: int, steps: int) -> float:
     torch.backends.cudnn.benchmark = True
-    size = int(name.rsplit("_", 1)[1]) if name.startswith("vit") else 224
-    sized = {"img_size": size} if name.startswith("vit") else {}
-    model = timm.create_model(name.replace(f"_{size}", "_224"), **sized)
+    size = image_size(name)
+    model = timm_model(name)
     model.to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, fused=True)
     forward = torch.compile(model) if mode == "compiled" else model

@@ -77,7 +77,7 @@ struct Session::Implementation {
         *transport, "layout",
         fmt::format(R"({{"layout":{},"batch_sizes":"{}"}})", json_string(to_string(plan.layout)),
                     join_numbers(settings.other_batch_sizes, ",")));
-    require_same(*transport, "environment", backend->environment());
+    require_same_environment(*transport, backend->environment());
     require_room_together(plan, transport->local_ranks(), *transport);
 
     site = std::make_unique<Site>(plan, *backend, *transport);
@@ -87,6 +87,8 @@ struct Session::Implementation {
         return initial_value(parameters()[index], index, job.seed);
       });
     });
+    Progress warnings(transport->is_root() ? stderr : nullptr, 0, 0);
+    learner->agree_on_engines(warnings);
   }
 
   const std::vector<Parameter>& parameters() const { return plan.network->parameters; }

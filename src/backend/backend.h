@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -50,6 +51,10 @@ using Mark = std::shared_ptr<void>;
 /// Tells when a queue reached a point, by the host's steady clock. Ask only once it has drained.
 using Stamp = std::function<double()>;
 
+/// Adds recorded pieces of work to their queue. Returns a stamp before each and one after the last,
+/// which hold until its next call.
+using TimedReplay = std::function<std::vector<Stamp>()>;
+
 /// Work that is done in order, at some time after it is added: a CUDA stream. Only `drain` blocks.
 class Queue {
  public:
@@ -78,7 +83,22 @@ class Queue {
   /// one: a CUDA graph. Empty where that would gain nothing.
   virtual std::function<void()> record(const std::vector<KernelCall>& calls) = 0;
 
+  /// The same with stamps inside, which so time the device and not the host's launches.
+  /// `add(piece)` adds kernels or a copy to this queue.
+  virtual TimedReplay record_timed(int /*pieces*/, const std::function<void(int)>& /*add*/) {
+    return {};
+  }
+
   virtual void* handle() = 0;
+};
+
+/// What a device's libraries have chosen for a kernel. Other engines may give other bits.
+struct EngineChoice {
+  std::string engines;
+  std::string fallback;  ///< why cuDNN has none, where it usually has
+
+  void add(const std::string& engine) { engines += (engines.empty() ? "" : " + ") + engine; }
+  void fall_back(std::string reason) { *this = {"", std::move(reason)}; }
 };
 
 /// A device. Its memory is reached only through kernels and copies.
@@ -104,6 +124,8 @@ class Backend {
 
   /// Chooses the algorithm from the kernel alone, never by timing.
   virtual Launch compile(const Kernel& kernel) = 0;
+  /// Nothing, unless this kernel has been compiled and a heuristic had a say in it.
+  virtual std::optional<EngineChoice> engine_choice(const Kernel& /*kernel*/) const { return {}; }
 
   virtual std::unique_ptr<Queue> open_queue() = 0;
 

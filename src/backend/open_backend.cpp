@@ -16,8 +16,21 @@ namespace {
 
 constexpr const char* kPlugin = "libisotrain-cuda.so";
 
-/// Beside the program, or else on the loader's path.
+constexpr const char* kPluginVariable = "ISOTRAIN_CUDA_PLUGIN";
+
+/// Empty unless the user has named one.
+std::string named_plugin() {
+  const char* file = std::getenv(kPluginVariable);
+  return file == nullptr ? "" : file;
+}
+
+/// The one that is named, or else beside the program, or else on the loader's path.
 void* load_plugin() {
+  if (const std::string file = named_plugin(); !file.empty()) {
+    if (void* plugin = ::dlopen(std::filesystem::absolute(file).c_str(), RTLD_NOW)) return plugin;
+    refuse("{} names a file that cannot be loaded ({}); correct or unset it", kPluginVariable,
+           ::dlerror());
+  }
   const Path beside = program_folder() / kPlugin;
   // It is never unloaded: the CUDA runtime cleans up when the process exits.
   if (void* plugin = ::dlopen(is_file(beside) ? beside.c_str() : kPlugin, RTLD_NOW)) return plugin;
@@ -38,7 +51,10 @@ std::unique_ptr<Backend> open_cuda() {
 
 void* cuda_plugin_function(const char* name) {
   void* function = ::dlsym(load_plugin(), name);
-  if (function == nullptr) refuse("{} lacks {}; build it again with make CUDA=1", kPlugin, name);
+  if (function == nullptr) {
+    refuse("{} lacks {}; build it again with make CUDA=1",
+           named_plugin().empty() ? kPlugin : named_plugin(), name);
+  }
   return function;
 }
 
@@ -57,7 +73,9 @@ int local_rank() {
 
 OpenedBackend open_backend(DeviceChoice choice) {
   if (choice == DeviceChoice::Cpu) return {cpu::open()};
-  if (choice == DeviceChoice::Auto && ::dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
+  if (!named_plugin().empty()) {
+    cuda_plugin_function(kOpenCuda);  // a mistake in its name is no reason to take the CPU
+  } else if (choice == DeviceChoice::Auto && ::dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
     return {cpu::open(), "no NVIDIA driver is installed"};
   }
   try {

@@ -17,8 +17,9 @@ struct OpenedBackend {
 /// Refuses a CUDA device that cannot be had, with the reason.
 OpenedBackend open_backend(DeviceChoice choice);
 
-/// A function of libisotrain-cuda.so. That library is loaded only when it is needed, so that a
-/// process without a GPU neither needs NVIDIA's libraries nor pays for them.
+/// A function of libisotrain-cuda.so, or of the file in ISOTRAIN_CUDA_PLUGIN. That library is
+/// loaded only when it is needed, so that a process without a GPU neither needs NVIDIA's libraries
+/// nor pays for them.
 void* cuda_plugin_function(const char* name);
 
 /// The plugin's entry: the backend for the GPU of this local rank.

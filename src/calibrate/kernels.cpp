@@ -61,7 +61,6 @@ class Probe {
       samples[i] = static_cast<int>(i % work.data.train->size());
     for (int side = 0; side < 2; ++side)
       run(feed_from(work, samples, 0), plan_.programs.size() > 1);
-    trainer_.executor().set_tracing(true);
   }
 
   const Plan& plan() const { return plan_; }
@@ -69,6 +68,7 @@ class Probe {
   /// The samples stay where they are, so that no loader runs beside the kernels.
   Timing time(bool refresh = false) {
     const Feed::Writer keep = [](int /*position*/, std::span<std::byte> /*memory*/) {};
+    trainer_.executor().set_tracing(true);  // not sooner: its graphs are no overhead of a run
     run({keep, keep}, refresh);
     Timing timing;
     const std::vector<Span> spans = trainer_.executor().ranks().front().spans();

@@ -34,7 +34,7 @@ Plan plan_of_messages(const Mesh& mesh, DeviceKind device, int64_t longest) {
     Body& body = plan.bodies.emplace_back();
     const auto add = [&](Action action, Axis axis) {
       if (const auto route = route_of(action, axis, mesh, rank))
-        body.instructions.push_back({*route, {{0, 0, longest}}, {{0, 0, longest}}});
+        body.instructions.push_back({*route, {{0, 0, longest}}, {{0, 0, longest}}, -1, DType::I64});
     };
     for (const Action action : kActions) add(action, Axis::Tensor);
     add(Action::AllGather, Axis::Pipeline);

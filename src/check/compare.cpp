@@ -159,7 +159,7 @@ Comparison compare_logs(const Log& reference, const Log& other, std::optional<do
     return {false, "the jobs differ in " + *fields};
   }
   Comparison comparison = Judge(reference, other, rtol).compare();
-  if (const auto fields = field_difference(reference.environment, other.environment)) {
+  if (const auto fields = environment_difference(reference.environment, other.environment)) {
     comparison.account += "; the environments differ in " + *fields;
   }
   return comparison;

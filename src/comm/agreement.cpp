@@ -4,6 +4,26 @@
 
 namespace isotrain {
 
+namespace {
+
+using Difference = std::optional<std::string>(std::string_view, std::string_view);
+
+void require_alike(Transport& transport, std::string_view what, const std::string& json,
+                   Difference* difference_of) {
+  const std::vector<std::string> all = transport.all_gather(json);
+  for (size_t rank = 1; rank < all.size(); ++rank) {
+    if (all[rank] == all[0]) continue;
+    if (const auto difference = difference_of(all[0], all[rank])) {
+      throw SharedFailure(
+          {kExitBadInput,
+           fmt::format("ranks 0 and {} disagree on the {}: {}; start all ranks alike", rank, what,
+                       *difference)});
+    }
+  }
+}
+
+}  // namespace
+
 void together(Transport& transport, const std::function<void()>& work) {
   std::string own;  // empty, or the exit status as one byte and then the message
   try {
@@ -21,16 +41,12 @@ void together(Transport& transport, const std::function<void()>& work) {
 }
 
 void require_same(Transport& transport, std::string_view what, const std::string& json) {
-  const std::vector<std::string> all = transport.all_gather(json);
-  for (size_t rank = 1; rank < all.size(); ++rank) {
-    if (all[rank] == all[0]) continue;
-    if (const auto difference = field_difference(all[0], all[rank])) {
-      throw SharedFailure(
-          {kExitBadInput,
-           fmt::format("ranks 0 and {} disagree on the {}: {}; start all ranks alike", rank, what,
-                       *difference)});
-    }
-  }
+  require_alike(transport, what, json,
+                [](std::string_view a, std::string_view b) { return field_difference(a, b); });
+}
+
+void require_same_environment(Transport& transport, const std::string& json) {
+  require_alike(transport, "environment", json, environment_difference);
 }
 
 std::optional<Invocation> parse_together(Transport& transport, const Command& command,

@@ -27,6 +27,9 @@ void together(Transport& transport, const std::function<void()>& work);
 /// Throws a SharedFailure that names the field, unless all processes pass the same JSON object.
 void require_same(Transport& transport, std::string_view what, const std::string& json);
 
+/// The same for `Backend::environment`.
+void require_same_environment(Transport& transport, const std::string& json);
+
 /// Parses the command line in every process. Returns nothing if it asked only for the help or the
 /// version, which the root has then printed.
 std::optional<Invocation> parse_together(Transport& transport, const Command& command,

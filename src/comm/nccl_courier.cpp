@@ -4,12 +4,14 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <set>
 
 #include "backend/cuda/check.h"
 #include "backend/cuda/owned.h"
 #include "backend/cuda/stream.h"
 #include "comm/courier.h"
 #include "comm/groups.h"
+#include "plan/walker.h"
 #include "support/errors.h"
 
 namespace isotrain {
@@ -22,6 +24,34 @@ void check(ncclResult_t status, const char* what) {
   if (status != ncclSuccess)
     fail("NCCL failed in {}: {} ({}); --transport mpi does without it", what,
          ncclGetErrorString(status), ncclGetLastError(nullptr));
+}
+
+/// NCCL reads these at its first call.
+void configure_nccl() {
+  // To connect blocks the host until the peer calls too, which must not happen within a step.
+  ::setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+  // To enlarge the threads' stacks waits for an idle device, and a waiting receive keeps it busy.
+  ::setenv("NCCL_SET_STACK_SIZE", "1", 0);
+  // That would chain all communicators in the order of the host's calls, which differs by stage.
+  ::setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "0", 1);
+}
+
+/// What a rank does in each of its groups, with the type that it adds.
+using Uses = std::set<std::pair<Action, DType>>;
+
+std::map<Group, Uses> uses_of(const Plan& plan, int rank) {
+  std::map<Route, Uses> by_route;
+  for (const Program& program : plan.programs) {
+    for_each_step(plan, program.script(plan.mesh().coordinates(rank)), [&](const Step& step) {
+      const Route& route = step.instruction().route;
+      if (route.communicates())
+        by_route[route].emplace(route.action,
+                                route.reduces() ? step.instruction().type : DType::U8);
+    });
+  }
+  std::map<Group, Uses> by_group;
+  for (auto& [route, uses] : by_route) by_group[group_of(plan.mesh(), rank, route)].merge(uses);
+  return by_group;
 }
 
 /// The first rank of each group makes its id. Returns those of `groups`.
@@ -57,27 +87,23 @@ class NcclCourier final : public Courier {
  public:
   NcclCourier(const Plan& plan, Transport& transport)
       : mesh_(plan.mesh()), rank_(transport.local_ranks().begin) {
-    // To connect blocks the host until the peer calls too, which must not happen within a step.
-    ::setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+    configure_nccl();
     const std::vector<Group> groups = groups_of(plan, rank_);
+    const std::map<Group, Uses> uses = uses_of(plan, rank_);
     const std::vector<ncclUniqueId> ids = share_ids(groups, transport);
     for (size_t i = 0; i < groups.size(); ++i) {
       const std::vector<int>& ranks = groups[i].ranks;
       const auto place = static_cast<int>(std::ranges::find(ranks, rank_) - ranks.begin());
       ncclComm_t made = nullptr;
       ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-      // A receive is posted early, and keeps its multiprocessors from compute while it waits.
+      // A message keeps its multiprocessors from compute while it waits for its peer.
       if (groups[i].channel >= 0) config.maxCTAs = kBlocksPerLink;
       check(ncclCommInitRankConfig(&made, count_of(ranks), ids[i], place, &config),
             "ncclCommInitRankConfig");
       // Unlike ncclCommDestroy, this never waits for a peer that has failed.
       communicators_[groups[i]] = {made, ncclCommAbort};
-      if (groups[i].channel >= 0) {
-        rehearse(place == 0 ? Action::Send : Action::Receive, made, 2);
-      } else if (groups[i] ==
-                 group_of(mesh_, rank_, {Action::AllToAll, Stream::Collective, Axis::Tensor})) {
-        rehearse(Action::AllToAll, made, count_of(ranks));
-      }
+      for (const auto& [action, type] : uses.at(groups[i]))
+        rehearse(action, type, made, count_of(ranks));
     }
   }
 
@@ -94,15 +120,22 @@ class NcclCourier final : public Courier {
   bool waits_for_device() const override { return false; }
 
  private:
-  /// Sends and receives connect at their first use, whatever the setting.
-  static void rehearse(Action action, ncclComm_t communicator, int size) {
+  /// The first message of a kind loads its kernel, which may stop the whole device, and sends and
+  /// receives connect at their first use, whatever the setting.
+  static void rehearse(Action action, DType type, ncclComm_t communicator, int size) {
     const size_t bytes = size * kTileAlignment;
     void* memory = nullptr;
     cuda::check(cudaMalloc(&memory, 2 * bytes), "cudaMalloc");
     const std::unique_ptr<std::byte, decltype(&cudaFree)> buffer(static_cast<std::byte*>(memory),
                                                                  cudaFree);
     const std::unique_ptr<Queue> queue = cuda::open_stream();
-    enqueue({{action}, DType::U8, {buffer.get(), bytes}, {buffer.get() + bytes, bytes}},
+    const auto length = [&](Action with_a_share) {
+      return action == with_a_share ? kTileAlignment : bytes;
+    };
+    enqueue({{action},
+             type,
+             {buffer.get(), length(Action::AllGather)},
+             {buffer.get() + bytes, length(Action::ReduceScatter)}},
             communicator, size, *queue);
     queue->drain();
   }

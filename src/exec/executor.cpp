@@ -143,6 +143,14 @@ StepResult Executor::run(const StepSettings& settings, const std::function<void(
           batch.training ? *rank.host<uint64_t>(state.host_digest) : 0};
 }
 
+void Executor::set_tracing(bool on) {
+  tracing_ = on;
+  for (const Program& program : plan_.programs) {
+    if (!on || !program.batch.training) continue;
+    for (Rank& rank : ranks_) rank.prepare_tracing(program.script(rank.at()));
+  }
+}
+
 std::string Executor::trace() const {
   std::vector<std::string> own;
   own.reserve(ranks_.size());

@@ -66,8 +66,9 @@ class Executor {
   /// be staged.
   StepResult run(const StepSettings& settings = {}, const std::function<void()>& stage_next = {});
 
-  /// Whether steps note when each instruction runs. That launches every kernel by itself.
-  void set_tracing(bool on) { tracing_ = on; }
+  /// Whether steps note when each instruction runs. A GPU then runs training steps from graphs
+  /// that hold the events, which the first call records.
+  void set_tracing(bool on);
 
   /// How long the last step waited for its samples.
   double input_wait_seconds() const { return input_wait_seconds_; }

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "comm/agreement.h"
+#include "exec/engines.h"
 #include "exec/tensors.h"
 #include "job/option.h"
 #include "optim/rate.h"
@@ -41,6 +42,13 @@ Learner::Learner(Job job, const std::string& job_json, const Plan& plan, const S
   log_.layout = layout_json(plan);
   log_.environment = site.backend().environment();
   log_.planned_steps = job_.steps.value_or(0);
+}
+
+void Learner::agree_on_engines(Progress& progress) {
+  if (plan_.device == DeviceKind::Cpu) return;
+  const Engines engines(plan_, site_.backend(), site_.transport());
+  log_.environment = engines.added_to(log_.environment);
+  for (const std::string& warning : engines.fallbacks()) progress.warn(warning);
 }
 
 LearnerState Learner::state() const {

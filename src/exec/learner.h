@@ -29,6 +29,10 @@ class Learner {
   Log& log() { return log_; }
   Executor& executor() { return executor_; }
 
+  /// Collective, before the first step: adds the engines of all ranks to the log's environment, and
+  /// warns of fallbacks. Throws a SharedFailure if two ranks have chosen differently for a kernel.
+  void agree_on_engines(Progress& progress);
+
   LearnerState state() const;
   /// Goes on from another run's state. The log keeps only its own steps.
   void restore(const LearnerState& state);

@@ -106,6 +106,30 @@ void Rank::record_runs() {
   }
 }
 
+Rank::TimedKey Rank::timed_key(const Step& step, int side) {
+  return {step.call, step.index, step.instruction().route.action == Action::Copy ? side : 0};
+}
+
+void Rank::prepare_tracing(const Script& script) {
+  if (!prepared_for_tracing_.insert(&script).second) return;
+  int budget = plan_->threads() > 1 ? 0 : kMostRecordedKernels;
+  for_each_step(*plan_, script, [&](const Step& first) {
+    const Route& route = first.instruction().route;
+    const bool copies = route.action == Action::Copy;
+    const int length = copies ? 1 : sequencer_.run_length(first);
+    Queue& queue = sequencer_.queue(route.stream);
+    for (int side = 0; side < (copies ? 2 : 1) && length > 0 && length <= budget; ++side) {
+      TimedReplay replay = queue.record_timed(length, [&](int piece) {
+        Step step = first;
+        step.index += piece;
+        copies ? add_copy(step, side, queue) : queue.run(bind(step));
+      });
+      budget = replay ? budget - length : 0;
+      if (replay) timed_recordings_[timed_key(first, side)] = std::move(replay);
+    }
+  });
+}
+
 void Rank::initialize_state() {
   const auto clear = [&](const BlockArray& array) {
     const std::span memory = bytes(array.operand);
@@ -182,11 +206,10 @@ void Rank::start(const Step& step) {
     return;
   }
   for (const Mark& mark : marks) queue.wait(mark);
-  if (start_on_threads(step, queue)) return;
+  if (start_on_threads(step, queue) || start_timed(step)) return;
   if (tracer_) tracer_->began(step, queue);
   if (instruction.route.action == Action::Copy) {
-    queue.copy(first(instruction.outputs).data(), first(instruction.inputs).data(),
-               instruction.inputs[0].bytes);
+    add_copy(step, side_, queue);
   } else {
     start_kernel(step, queue);
   }
@@ -209,6 +232,23 @@ bool Rank::start_on_threads(const Step& first, Queue& queue) {
   queue.run_together(calls);
   replayed_ = length - 1;
   return true;
+}
+
+bool Rank::start_timed(const Step& first) {
+  if (!tracer_) return false;
+  const auto recording = timed_recordings_.find(timed_key(first, side_));
+  if (recording == timed_recordings_.end()) return false;
+  const std::vector<Stamp> stamps = recording->second();
+  tracer_->stamped(first, stamps);
+  replayed_ = count_of(stamps) - 2;
+  if (replayed_ == 0) sequencer_.after(first);
+  return true;
+}
+
+void Rank::add_copy(const Step& step, int side, Queue& queue) const {
+  const std::span from = bytes(step.instruction().inputs[0], *step.call, side);
+  queue.copy(bytes(step.instruction().outputs[0], *step.call, side).data(), from.data(),
+             std::ssize(from));
 }
 
 void Rank::start_kernel(const Step& step, Queue& queue) {

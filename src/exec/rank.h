@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <tuple>
 #include <vector>
@@ -51,6 +52,10 @@ class Rank final : public Walker::Reader {
     return values;
   }
 
+  /// Between steps: records the kernels and copies of a script with stamps between them, if the
+  /// device can and that has not been done.
+  void prepare_tracing(const Script& script);
+
   /// A step: `begin`, then a Walker over the script, then `drain`.
   void begin(const Script& script, int side, bool traced);
   void drain() { sequencer_.drain(); }
@@ -68,6 +73,10 @@ class Rank final : public Walker::Reader {
   using RunKey = std::tuple<int, int, std::array<int64_t, kSegments>>;
   static RunKey key_of(const Step& step);
 
+  /// A stamp holds one time, so each call has its own recordings. A copy has one for each side.
+  using TimedKey = std::tuple<const BodyCall*, int, int>;
+  static TimedKey timed_key(const Step& step, int side);
+
   KernelCall bind(const Step& step) const;
   void compile(Launches& launches);
   void record_runs();
@@ -77,6 +86,9 @@ class Rank final : public Walker::Reader {
   }
   /// Starts a whole run of kernels, if this is the first of one and there are threads for it.
   bool start_on_threads(const Step& first, Queue& queue);
+  /// Starts a run or a copy with its stamps, if the step is traced and it has been recorded so.
+  bool start_timed(const Step& first);
+  void add_copy(const Step& step, int side, Queue& queue) const;
   void start_kernel(const Step& step, Queue& queue);
 
   const Plan* plan_;
@@ -90,6 +102,8 @@ class Rank final : public Walker::Reader {
   Allocation host_;
   Sequencer sequencer_;
   std::map<RunKey, std::function<void()>> recordings_;
+  std::map<TimedKey, TimedReplay> timed_recordings_;
+  std::set<const Script*> prepared_for_tracing_;
   std::optional<Tracer> tracer_;
   int side_ = 0;
   int replayed_ = 0;  ///< the coming steps that a recording has launched already

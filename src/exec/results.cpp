@@ -144,7 +144,7 @@ std::optional<Failure> Results::try_to_load(const Path& path, Learner& learner,
     progress.warn("going on with repaired " + *fields + "; from here on the log names that data");
     learner.log().job = job_json_;
   }
-  if (const auto fields = field_difference(stored.environment, learner.log().environment)) {
+  if (const auto fields = environment_difference(stored.environment, learner.log().environment)) {
     progress.warn("the environment has changed in " + *fields +
                   ", so the bits may part from those of an unbroken run");
   }

@@ -149,7 +149,7 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
   });
   require_same(transport, "job", work.json);
   require_same(transport, "settings", shared_settings(plan, settings));
-  require_same(transport, "environment", device.backend->environment());
+  require_same_environment(transport, device.backend->environment());
   std::unique_ptr<Results> results;
   if (!settings.dry_run) {
     require_room_together(plan, transport.local_ranks(), transport);
@@ -179,6 +179,7 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
       settings.loader_threads.value_or(std::min(usable_processors(), kUsualLoaderThreads));
   together(transport,
            [&] { trainer = std::make_unique<Trainer>(work, plan, site, loader_threads); });
+  trainer->agree_on_engines(progress);
   results->start(*trainer, progress);
   together(transport, [&] {
     if (transport.is_root() && settings.shows_strategy && !settings.out.empty())

@@ -23,6 +23,11 @@ void Tracer::ended(const Step& step, Queue& queue) {
   unfinished.pop_front();
 }
 
+void Tracer::stamped(Step first, const std::vector<Stamp>& stamps) {
+  for (size_t i = 1; i < stamps.size(); ++i, ++first.index)
+    notes_.push_back({first, stamps[i - 1], stamps[i]});
+}
+
 void Tracer::time_itself(const Step& step, KernelCall& call) {
   const auto times = std::make_shared<std::pair<double, double>>();
   notes_.push_back({step, [times] { return times->first; }, [times] { return times->second; }});

@@ -18,6 +18,9 @@ class Tracer {
   void began(const Step& step, Queue& queue);
   void ended(const Step& step, Queue& queue);
 
+  /// In place of both, for steps from `first` on that the device has stamped between each other.
+  void stamped(Step first, const std::vector<Stamp>& stamps);
+
   /// In place of both, for a kernel that runs on some thread of the host.
   void time_itself(const Step& step, KernelCall& call);
 

@@ -43,4 +43,15 @@ std::optional<std::string> field_difference(std::string_view first, std::string_
   return join(differences, ", ");
 }
 
+std::optional<std::string> environment_difference(std::string_view first, std::string_view second) {
+  constexpr std::string_view kOfEvaluation = "evaluation_engines";
+  const auto evaluates = [&](std::string_view text) {
+    return nlohmann::json::parse(text).contains(kOfEvaluation);
+  };
+  std::vector<std::string_view> ignored{"sm_clock_khz", "memory_clock_khz"};
+  if (!evaluates(first) || !evaluates(second)) ignored.push_back(kOfEvaluation);
+  if (!field_difference(first, second, ignored)) return std::nullopt;
+  return field_difference(first, second, std::span(ignored).subspan(2));
+}
+
 }  // namespace isotrain

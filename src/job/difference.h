@@ -13,4 +13,9 @@ namespace isotrain {
 std::optional<std::string> field_difference(std::string_view first, std::string_view second,
                                             std::span<const std::string_view> ignored = {});
 
+/// The same for two environments. The engines of evaluation count only if both have evaluated. A
+/// GPU's clocks steer the bits only through the engines, so they are named only beside another
+/// difference.
+std::optional<std::string> environment_difference(std::string_view first, std::string_view second);
+
 }  // namespace isotrain

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "graph/workspace.h"
 #include "plan/schedule.h"
 
 namespace isotrain {
@@ -18,8 +19,10 @@ struct Move {
 ///
 /// The schedule is played through once, and both ends of a message are placed at the moment when it
 /// is ready. All stages then follow one order of events, which cannot deadlock, whatever the real
-/// times are. Where it is safe, a receive is posted a turn sooner, so that it overlaps with
-/// compute.
-std::vector<std::vector<Move>> order_moves(const Schedule& schedule);
+/// times are. Where it is safe, an arrival is posted a turn sooner, so that it overlaps with
+/// compute. A GPU does that only for its images: a receive is a kernel that spins while it waits,
+/// and a product with a block for each multiprocessor then needs a second wave.
+std::vector<std::vector<Move>> order_moves(const Schedule& schedule,
+                                           DeviceKind device = DeviceKind::Cpu);
 
 }  // namespace isotrain

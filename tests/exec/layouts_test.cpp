@@ -35,7 +35,7 @@ TEST_P(RandomLayoutsOnCuda, EqualOneRank) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeded, RandomLayoutsOnCuda,
-                         testing::Combine(testing::Values(Kernels::EmulatedCuda, Kernels::Gpu),
+                         testing::Combine(testing::Values(Kernels::StandIn, Kernels::Gpu),
                                           testing::Range(200, 207)),
                          [](const auto& test) {
                            return to_string(std::get<0>(test.param)) +

@@ -23,16 +23,17 @@ constexpr const char* kFp16 = "--precision fp16 --initial-loss-scale 256";
 
 constexpr int kSettingsInFp32 = 5;
 
-const std::array kSettings{Setting{"whole", "--max-tp 1", "dp=1"},
-                           Setting{"sliced", "", kSliced},
-                           Setting{"streamed", "", "dp=3,pp=2,zero=3,offload=all,recompute=all"},
-                           Setting{"EmulatedCuda", "", kSliced, 0, Kernels::EmulatedCuda},
-                           Setting{"Gpu", "", kSliced, 0, Kernels::Gpu},
-                           Setting{"tf32", "--precision tf32", kSliced, 0x1p-11},
-                           Setting{"bf16", "--precision bf16", kSliced, 0x1p-8},
-                           Setting{"fp16", kFp16, kSliced, 0x1p-11},
-
-                           Setting{"Gpu_bf16", "--precision bf16", kSliced, 0x1p-8, Kernels::Gpu}};
+const std::array kSettings{
+    Setting{"whole", "--max-tp 1", "dp=1"},
+    Setting{"sliced", "", kSliced},
+    Setting{"streamed", "", "dp=3,pp=2,zero=3,offload=all,recompute=all"},
+    Setting{"StandIn", "", kSliced, 0, Kernels::StandIn},
+    Setting{"Gpu", "", kSliced, 0, Kernels::Gpu},
+    Setting{"tf32", "--precision tf32", kSliced, 0x1p-11},
+    Setting{"bf16", "--precision bf16", kSliced, 0x1p-8},
+    Setting{"fp16", kFp16, kSliced, 0x1p-11},
+    Setting{"StandIn_bf16", "--precision bf16", kSliced, 0x1p-8, Kernels::StandIn},
+    Setting{"Gpu_bf16", "--precision bf16", kSliced, 0x1p-8, Kernels::Gpu}};
 
 /// The fixtures come from PyTorch in float64 (tests/fixtures/pytorch/make_fixtures.py), so all of
 /// the error is ours. "tied" has shared weights, and a norm that is clipped in every step.

@@ -25,8 +25,7 @@ file(GLOB support CONFIGURE_DEPENDS ${root}/src/support/*.cpp)
 
 add_executable(iso-fuzz entry.cpp targets.cpp ${sources} ${support})
 target_include_directories(iso-fuzz PRIVATE ${root} ${root}/include ${root}/src)
-target_compile_definitions(iso-fuzz PRIVATE _GLIBCXX_ASSERTIONS
-  ISOTRAIN_FIXTURES="${root}/tests/fixtures")
+target_compile_definitions(iso-fuzz PRIVATE _GLIBCXX_ASSERTIONS)
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(iso-fuzz PRIVATE -O1 -gline-tables-only -Wno-deprecated-declarations
   ${sanitizers})

@@ -6,6 +6,7 @@
 #include "support/process.h"
 #include "support/subprocess.h"
 #include "support/text.h"
+#include "tests/harness/devices.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"
 
@@ -36,6 +37,11 @@ class Binaries : public testing::Test {
                                    {"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
                                     "OMPI_MCA_orte_tmpdir_base=" + folder_ / "mpi"});
     return {status, read_text(folder_ / "output")};
+  }
+
+  /// What precedes a command for it to find the stand-in. `settings` are more variables.
+  static std::string over_stand_in(const std::string& settings = "") {
+    return fmt::format("env ISOTRAIN_CUDA_PLUGIN={} {} ", stand_in_plugin(), settings);
   }
 
   static std::string mpirun(int ranks) {

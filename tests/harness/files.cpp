@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "support/errors.h"
+#include "support/process.h"
 
 namespace isotrain {
 
@@ -23,7 +24,9 @@ std::string TempFolder::write(const std::string& name, std::string_view content)
   return *this / name;
 }
 
-std::string fixture(const std::string& name) { return ISOTRAIN_FIXTURES "/" + name; }
+std::string fixture(const std::string& name) {
+  return (shared_data_folder().parent_path() / "fixtures" / name).string();
+}
 
 std::string idx_bytes(const std::vector<int>& dims, std::string_view data) {
   std::string bytes{0, 0, 8, static_cast<char>(dims.size())};

@@ -8,6 +8,7 @@
 #include "check/compare.h"
 #include "comm/local_transport.h"
 #include "job/command_line.h"
+#include "job/difference.h"
 #include "plan/verify.h"
 #include "tests/harness/lazy_device.h"
 
@@ -15,7 +16,7 @@ namespace isotrain {
 namespace {
 
 std::unique_ptr<Backend> device_with(Kernels kernels) {
-  if (kernels == Kernels::Gpu) return open_kernels(kernels);
+  if (kernels != Kernels::Cpu) return open_kernels(kernels);
   return std::make_unique<LazyDevice>(open_kernels(kernels));
 }
 
@@ -65,6 +66,9 @@ bool same_bits(const std::vector<float>& a, const std::vector<float>& b) {
 testing::AssertionResult same_results(LocalRun& one, LocalRun& other) {
   const Comparison comparison = compare_logs(one.trainer.log(), other.finish());
   if (!comparison.identical) return testing::AssertionFailure() << comparison.account;
+  if (const auto fields =
+          field_difference(one.trainer.log().environment, other.trainer.log().environment))
+    return testing::AssertionFailure() << "the environments differ in " << *fields;
   for (int i = 0; i < count_of(one.work.network->parameters); ++i) {
     if (!same_bits(one.tensor(i), other.tensor(i))) {
       return testing::AssertionFailure() << one.work.network->parameters[i].name << " differs";
@@ -99,7 +103,9 @@ LocalRun::LocalRun(const Job& job, const Layout& layout, Kernels kernels,
       plan(verified(work.plan(layout, backend->kind()), tamper)),
       transport(std::make_unique<DelayingTransport>(plan.mesh())),
       site(plan, *backend, *transport),
-      trainer(work, plan, site) {}
+      trainer(work, plan, site) {
+  trainer.agree_on_engines(progress_);
+}
 
 void LocalRun::scale_parameter(const std::string& name, float factor) {
   load_parameters(trainer.executor(), [&](int index) {

@@ -12,7 +12,7 @@ namespace isotrain {
 Job job_from(const std::string& flags);
 
 /// A run with all its ranks in this process, under the worst conditions that are allowed: on a
-/// LazyDevice, and with messages that are held back for random lengths of time.
+/// LazyDevice or the stand-in, and with messages that are held back for random lengths of time.
 class LocalRun {
  public:
   /// `tamper` may change the plan after it has been verified.

@@ -61,6 +61,37 @@ TEST(Simulator, ShrinksTheBubbleAsTheSchedulesPromise) {
   EXPECT_NEAR(bubble("pp=4,schedule=zero-bubble"), 1 / 8.0, 0.02);
 }
 
+TEST(Simulator, FindsNoReceiveSpinningBesideAGpusKernels) {
+  const Workload work =
+      synthetic("--model vit_base_patch4_32 --num-classes 2 --grain 1 --batch-size 8");
+  // The share of the kernels' time in which a receive of their rank waits for its peer.
+  const auto beside_a_receive = [&](const char* layout, DeviceKind planned_for) {
+    const Plan plan = work.plan(parse_layout(layout), planned_for, false);
+    double all = 0;
+    double beside = 0;
+    const Replay replayed = replay(plan, plan.programs[0], ideal_cluster(), {});
+    for (const std::vector<Task>& tasks : replayed.tasks) {
+      for (const Task& run : tasks) {
+        if (run.span.first.instruction().route.stream != Stream::Compute) continue;
+        double longest = 0;
+        for (const Task& other : tasks) {
+          if (other.span.first.instruction().route.action != Action::Receive) continue;
+          longest = std::max(longest, std::min(run.span.end, other.moves_from) -
+                                          std::max(run.span.begin, other.span.begin));
+        }
+        all += run.span.end - run.span.begin;
+        beside += longest;
+      }
+    }
+    return beside / all;
+  };
+  for (const char* layout : {"pp=4,schedule=1f1b", "pp=4,schedule=gpipe",
+                             "pp=4,schedule=interleaved,chunks=3", "pp=4,schedule=zero-bubble"}) {
+    EXPECT_GT(beside_a_receive(layout, DeviceKind::Cpu), 0.5) << layout;
+    EXPECT_LT(beside_a_receive(layout, DeviceKind::Cuda), 0.01) << layout;
+  }
+}
+
 TEST(Simulator, HidesReductionsBehindTheBackwardPass) {
   Cluster cluster = ideal_cluster();
   cluster.node.link_gb_per_s = 1;

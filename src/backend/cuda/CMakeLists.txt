@@ -1,12 +1,27 @@
 # libisotrain-cuda.so, which the binaries load from their own folder when they want a GPU.
 
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+# Its host code, which the stand-in links too. Without CUDA, the stand-in has the declarations.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+if(NOT ISOTRAIN_CUDA)
+  list(FILTER sources EXCLUDE REGEX "/cudnn_graphs.cpp$")
+endif()
+add_library(iso_cuda_host OBJECT ${sources} ../kernel_table.cpp ../../comm/nccl_courier.cpp)
+target_link_libraries(iso_cuda_host PUBLIC iso_comm nlohmann_json::nlohmann_json)
+if(NOT ISOTRAIN_CUDA)
+  return()
+endif()
+
+set(architectures_are_given "${CMAKE_CUDA_ARCHITECTURES}$ENV{CUDAARCHS}")
+if(NOT architectures_are_given)
   set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # machine code for both, and PTX for what comes later
 endif()
 if(CCACHE)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
 endif()
 enable_language(CUDA)
+if(NOT architectures_are_given AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real)
+endif()
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # CMake knows this only from 3.25.2 on
 set(CMAKE_CUDA_EXTENSIONS OFF)
 
@@ -23,15 +38,16 @@ find_path(NCCL_INCLUDE_DIR nccl.h ${hints} PATH_SUFFIXES include REQUIRED)
 find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
   HINTS ${PROJECT_BINARY_DIR}/cudnn-frontend/include REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
-add_library(isotrain-cuda MODULE ${sources} ../kernel_table.cpp ../../comm/nccl_courier.cpp)
+target_include_directories(iso_cuda_host SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}
+  ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
+set_source_files_properties(cudnn_graphs.cpp PROPERTIES COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
+
+file(GLOB kernels CONFIGURE_DEPENDS *.cu)
+add_library(isotrain-cuda MODULE ${kernels})
 set_target_properties(isotrain-cuda PROPERTIES
   CUDA_STANDARD 20 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-target_include_directories(isotrain-cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}
-  ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR} ${CUDNN_FRONTEND_INCLUDE_DIR})
-target_compile_definitions(isotrain-cuda PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
 target_link_libraries(isotrain-cuda PRIVATE
-  iso_comm ${CUBLASLT_LIBRARY} ${CUDNN_LIBRARY} ${NCCL_LIBRARY} ${NVRTC_LIBRARY})
+  iso_cuda_host ${CUBLASLT_LIBRARY} ${CUDNN_LIBRARY} ${NCCL_LIBRARY} ${NVRTC_LIBRARY})
 target_link_options(isotrain-cuda PRIVATE LINKER:--no-undefined)
 
 # As on the host, no multiply-add is fused: an update must not depend on where it runs.

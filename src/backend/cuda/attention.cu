@@ -86,7 +86,7 @@ class UnfusedAttention {
   UnfusedAttention(const Attention& op, const Signature& tiles, Libraries& libraries)
       : op_(op),
         tiles_(tiles),
-        qkv_(tiles.inputs[op.pass == Attention::Pass::Forward ? 0 : 1]),
+        qkv_(op.qkv(tiles)),
         first_head_{qkv_.n,       qkv_.w, round_up(qkv_.w, 8), 0, qkv_.c / 3 / op.head_width,
                     op.head_width},
         head_bytes_(op.head_width * bytes_of(qkv_.type)),

@@ -73,6 +73,26 @@ Owned<cublasLtMatmulPreference_t> preference_of(const ProductShape& shape) {
   return preference;
 }
 
+/// The settings of an algorithm that decide the order of its sums.
+std::string name_of(const cublasLtMatmulAlgo_t& algorithm) {
+  const auto setting = [&](cublasLtMatmulAlgoConfigAttributes_t attribute, auto value) {
+    size_t written = 0;
+    check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof(value),
+                                               &written),
+          "cublasLtMatmulAlgoConfigGetAttribute");
+    return value;
+  };
+  return fmt::format(
+      "cuBLASLt algorithm {} tile {} stages {} inner {} split {} reduction {} option {}",
+      setting(CUBLASLT_ALGO_CONFIG_ID, std::int32_t{}),
+      setting(CUBLASLT_ALGO_CONFIG_TILE_ID, uint32_t{}),
+      setting(CUBLASLT_ALGO_CONFIG_STAGES_ID, uint32_t{}),
+      setting(CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID, std::uint16_t{}),
+      setting(CUBLASLT_ALGO_CONFIG_SPLITK_NUM, std::int32_t{}),
+      setting(CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, uint32_t{}),
+      setting(CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION, uint32_t{}));
+}
+
 }  // namespace
 
 CublasLt::CublasLt() {
@@ -81,7 +101,7 @@ CublasLt::CublasLt() {
   handle_ = {made, cublasLtDestroy};
 }
 
-Product CublasLt::product(const ProductShape& shape) const {
+Product CublasLt::product(const ProductShape& shape, EngineChoice& choice) const {
   const auto operation = operation_of(shape);
   const auto left = layout_of(shape.a, shape.rows, shape.depth, shape.batch);
   const auto right = layout_of(shape.b, shape.depth, shape.columns, shape.batch);
@@ -96,6 +116,7 @@ Product CublasLt::product(const ProductShape& shape) const {
     fail("cuBLASLt has no {} product of {} x {} x {} on this GPU; try --precision fp32",
          to_string(shape.a.type), shape.rows, shape.columns, shape.depth);
   }
+  choice.add(name_of(chosen.algo));
   return
       [=, handle = handle_](const void* a, const void* b, void* c, void* workspace, void* stream) {
         const float kept = shape.accumulate ? 1 : 0;

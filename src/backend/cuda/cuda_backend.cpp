@@ -1,4 +1,7 @@
+#include <nlohmann/json.hpp>
+
 #include <cstdlib>
+#include <map>
 #include <thread>
 
 #include "backend/cuda/check.h"
@@ -16,6 +19,10 @@ namespace isotrain::cuda {
 namespace {
 
 constexpr int kOldestArchitecture = 8;
+
+/// With these, NVIDIA's libraries multiply in another precision than they are asked to.
+constexpr std::array kArithmeticVariables{"NVIDIA_TF32_OVERRIDE",
+                                          "CUBLAS_EMULATE_SINGLE_PRECISION"};
 
 /// A launcher may show a rank all of a node's GPUs or only its own. Ranks beyond their number
 /// share.
@@ -46,18 +53,22 @@ class NvidiaLibraries final : public Libraries {
   explicit NvidiaLibraries(int architecture) : cudnn_(architecture) {}
 
   Product column_major_product(const ProductShape& shape) override {
-    return cublaslt_.product(shape);
+    return cublaslt_.product(shape, choice_);
   }
   Launch convolution(const Conv& op, const Signature& tiles) override {
-    return cudnn_.convolution(op, tiles);
+    return cudnn_.convolution(op, tiles, choice_);
   }
   Launch attention(const Attention& op, const Signature& tiles) override {
-    return cudnn_.attention(op, tiles);
+    return cudnn_.attention(op, tiles, choice_);
   }
+
+  /// What they have chosen since the last call.
+  EngineChoice take_choice() { return std::exchange(choice_, {}); }
 
  private:
   CublasLt cublaslt_;
   Cudnn cudnn_;
+  EngineChoice choice_;
 };
 
 class CudaBackend final : public Backend {
@@ -75,11 +86,24 @@ class CudaBackend final : public Backend {
     int runtime = 0;
     check(cudaDriverGetVersion(&driver), "cudaDriverGetVersion");
     check(cudaRuntimeGetVersion(&runtime), "cudaRuntimeGetVersion");
-    return fmt::format(
-        R"({{"isotrain":"{}","device":"cuda","processor":"{}","instruction_set":"sm_{}{}",)"
-        R"("multiprocessors":{},"compiler":"{}","driver":{},"cuda":{},"cublaslt":{},"cudnn":{}}})",
-        kVersion, name(), properties_.major, properties_.minor, properties_.multiProcessorCount,
-        __VERSION__, driver, runtime, cublasLtGetVersion(), cudnnGetVersion());
+    nlohmann::ordered_json fields{
+        {"isotrain", kVersion},
+        {"device", "cuda"},
+        {"processor", name()},
+        {"instruction_set", fmt::format("sm_{}{}", properties_.major, properties_.minor)},
+        {"multiprocessors", properties_.multiProcessorCount},
+        {"sm_clock_khz", attribute(cudaDevAttrClockRate)},
+        {"memory_clock_khz", attribute(cudaDevAttrMemoryClockRate)},
+        {"compiler", __VERSION__},
+        {"driver", driver},
+        {"cuda", runtime},
+        {"cublaslt", cublasLtGetVersion()},
+        {"cudnn", Cudnn::version()},
+        {"nvrtc", Cudnn::nvrtc_version()}};
+    for (const char* variable : kArithmeticVariables) {
+      if (const char* value = std::getenv(variable)) fields[variable] = value;
+    }
+    return fields.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   }
 
   std::string identity() const override {
@@ -120,7 +144,19 @@ class CudaBackend final : public Backend {
     return total - free;
   }
 
-  Launch compile(const Kernel& kernel) override { return kernels_.compile(kernel); }
+  Launch compile(const Kernel& kernel) override {
+    libraries_.take_choice();  // of a kernel that failed
+    Launch launch = kernels_.compile(kernel);
+    if (EngineChoice choice = libraries_.take_choice(); !choice.engines.empty())
+      choices_[kernel.describe()] = std::move(choice);
+    return launch;
+  }
+
+  std::optional<EngineChoice> engine_choice(const Kernel& kernel) const override {
+    const auto found = choices_.find(kernel.describe());
+    return found == choices_.end() ? std::nullopt : std::optional(found->second);
+  }
+
   std::unique_ptr<Queue> open_queue() override { return open_stream(); }
 
   /// cudaMemcpy could return before a copy from pageable memory has reached the device.
@@ -132,6 +168,14 @@ class CudaBackend final : public Backend {
   void idle() override { std::this_thread::yield(); }
 
  private:
+  static int attribute(cudaDeviceAttr which) {
+    int device = 0;
+    int value = 0;
+    check(cudaGetDevice(&device), "cudaGetDevice");
+    check(cudaDeviceGetAttribute(&value, which, device), "cudaDeviceGetAttribute");
+    return value;
+  }
+
   static std::pair<int64_t, int64_t> memory_info() {
     size_t free = 0;
     size_t total = 0;
@@ -142,6 +186,7 @@ class CudaBackend final : public Backend {
   cudaDeviceProp properties_;
   NvidiaLibraries libraries_;
   KernelTable kernels_;
+  std::map<std::string, EngineChoice> choices_;
   std::unique_ptr<Queue> between_steps_ = open_stream();
 };
 

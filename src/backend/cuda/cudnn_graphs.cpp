@@ -1,19 +1,21 @@
 #include "backend/cuda/cudnn_graphs.h"
 
-#include <cudnn_frontend.h>
+#include <nvrtc.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <unordered_map>
 
-#include "support/errors.h"
+#include "backend/cuda/check.h"
+#include "backend/cuda/cudnn_engines.h"
 
 namespace isotrain::cuda {
 
 namespace {
 
-namespace fe = cudnn_frontend;
 using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
+
+/// cuDNN documents fused attention for heads up to this width, from Ampere to Blackwell.
+constexpr int64_t kWidestSureHead = 128;
 
 void check(cudnnStatus_t status, const char* what) {
   if (status != CUDNN_STATUS_SUCCESS)
@@ -38,23 +40,21 @@ View channels_last(const Shape& shape) {
           shape.type};
 }
 
-/// A slow engine or a fallback gives the right result, so only this shows it.
-void explain(const Op& op, const Signature& tiles, const std::string& finding) {
-  if (std::getenv("ISOTRAIN_EXPLAIN_ENGINES") == nullptr) return;
-  fmt::print(stderr, "cuDNN, {} of {} and {}: {}\n", op.describe(), to_string(tiles.inputs[0]),
-             to_string(tiles.outputs[0]), finding);
-}
-
 /// A graph of one operation, whose tensors lie in a call's operands.
 class Operation {
  public:
-  Operation(Owned<cudnnHandle_t> handle, DType type) : handle_(std::move(handle)) {
-    graph_->set_io_data_type(type_of(type))
+  Operation(Owned<cudnnHandle_t> handle, const Op& op, const Signature& tiles)
+      : handle_(std::move(handle)),
+        workspace_bytes_(op.workspace_bytes(tiles, DeviceKind::Cuda)),
+        graph_(std::make_shared<EngineGraph>(fmt::format("{} of {} and {}", op.describe(),
+                                                         to_string(tiles.inputs[0]),
+                                                         to_string(tiles.outputs[0])))) {
+    graph_->set_io_data_type(type_of(tiles.inputs[0].type))
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
   }
 
-  fe::graph::Graph& graph() { return *graph_; }
+  EngineGraph& graph() const { return *graph_; }
 
   Tensor input(const View& view, int operand, int64_t offset_bytes = 0) {
     fe::graph::Tensor_attributes tensor;
@@ -66,47 +66,29 @@ class Operation {
     bind(tensor->set_output(true), view, {true, operand, offset_bytes});
   }
 
-  /// Takes the first engine of the heuristics that repeats its bits, has none of the notes in
-  /// `barred` and fits the workspace. Returns nothing if there is none.
-  Launch build(std::vector<fe::NumericalNote_t> barred, const Op& op, const Signature& tiles) {
-    const int64_t room = op.workspace_bytes(tiles, DeviceKind::Cuda);
+  /// Returns whether it has an engine. See `EngineDemands`.
+  bool prepare(std::vector<fe::NumericalNote_t> barred, bool prefers_tensor_cores,
+               EngineChoice& choice) const {
     check(cudnnSetStream(handle_.get(), nullptr), "cudnnSetStream");  // its last one may be gone
-    fe::error_t status = graph_->validate();
-    if (status.is_good()) status = graph_->build_operation_graph(handle_.get());
-    if (status.is_good())
-      status = graph_->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
-    if (status.is_bad()) {
-      explain(op, tiles, "no engine: " + status.get_message());
-      return {};
+    if (!graph_->choose(handle_.get(),
+                        {std::move(barred), prefers_tensor_cores, workspace_bytes_})) {
+      choice.fall_back(graph_->objection());
+      return false;
     }
-    barred.push_back(fe::NumericalNote_t::NONDETERMINISTIC);
-    graph_->deselect_numeric_notes(barred);
-    for (plan_ = 0; plan_ < graph_->get_execution_plan_count(); ++plan_) {
-      int64_t needed = 0;
-      status = graph_->build_plan_at_index(plan_);
-      if (status.is_good()) status = graph_->get_workspace_size_plan_at_index(plan_, needed);
-      const bool taken = status.is_good() && needed <= room;
-      explain(op, tiles,
-              fmt::format("{} engine {}: {}", taken ? "takes" : "passes over", plan_,
-                          status.is_good() ? fmt::format("it needs {} of {} bytes", needed, room)
-                                           : status.get_message()));
-      if (taken) return *this;
-    }
-    explain(op, tiles, "no engine is left");
-    return {};
+    choice.add("cuDNN " + graph_->engine_name());
+    return true;
   }
 
-  void operator()(const Addresses& at) const {
+  /// Each tensor starts at `first_sample` of its operand.
+  void operator()(const Addresses& at, int64_t first_sample = 0) const {
     std::unordered_map<int64_t, void*> addresses;
     for (const Place& place : places_) {
-      addresses.emplace(
-          std::ssize(addresses) + 1,
-          (place.is_output ? at.outputs : at.inputs)[place.operand] + place.offset_bytes);
+      addresses.emplace(std::ssize(addresses) + 1,
+                        (place.is_output ? at.outputs : at.inputs)[place.operand] +
+                            place.offset_bytes + first_sample * place.sample_bytes);
     }
     check(cudnnSetStream(handle_.get(), static_cast<cudaStream_t>(at.stream)), "cudnnSetStream");
-    fe::error_t status =
-        graph_->execute_plan_at_index(handle_.get(), addresses, at.workspace, plan_);
-    if (status.is_bad()) fail("cuDNN failed to run an engine: {}", status.get_message());
+    graph_->run(handle_.get(), addresses, at.workspace);
   }
 
  private:
@@ -114,10 +96,12 @@ class Operation {
     bool is_output;
     int operand;
     int64_t offset_bytes;
+    int64_t sample_bytes = 0;
   };
 
   /// A tensor's id is its place in `places_`, from 1.
-  void bind(fe::graph::Tensor_attributes& tensor, const View& view, const Place& place) {
+  void bind(fe::graph::Tensor_attributes& tensor, const View& view, Place place) {
+    place.sample_bytes = view.strides[0] * bytes_of(view.type);
     places_.push_back(place);
     tensor.set_name(fmt::format("t{}", places_.size()))
         .set_uid(std::ssize(places_))
@@ -127,9 +111,9 @@ class Operation {
   }
 
   Owned<cudnnHandle_t> handle_;
-  std::shared_ptr<fe::graph::Graph> graph_ = std::make_shared<fe::graph::Graph>();
+  int64_t workspace_bytes_;
+  std::shared_ptr<EngineGraph> graph_;
   std::vector<Place> places_;
-  int64_t plan_ = 0;
 };
 
 template <class Attributes>
@@ -141,17 +125,87 @@ Attributes sliding(const Window& window) {
   return attributes;
 }
 
+/// All that cuDNN's heuristics know of the current device, as JSON.
+std::string device_description() {
+  int device = 0;
+  cuda::check(cudaGetDevice(&device), "cudaGetDevice");
+  fe::DeviceProperties properties;
+  std::vector<uint8_t> text;
+  fe::error_t status = properties.set_device_id(device).build();
+  if (status.is_good()) status = properties.serialize(text);
+  if (status.is_bad()) return "none, since " + status.get_message();
+  return {text.begin(), std::ranges::find(text, 0)};
+}
+
+/// The first cuDNN with a deterministic gradient of attention on a kind of GPU, or 0. Before 9.15.1
+/// the frontend copies from a temporary for it on Hopper, which a CUDA graph must not capture.
+int64_t first_with_deterministic_gradient(int architecture) {
+  if (architecture == 8) return 91801;
+  if (architecture == 9) return 91501;
+  return architecture == 10 ? 91800 : 0;
+}
+
+/// Fused attention over `samples` of the tiles' samples.
+Operation fused_attention(const Owned<cudnnHandle_t>& handle, const Attention& op,
+                          const Signature& tiles, int64_t samples) {
+  const bool forward = op.pass == Attention::Pass::Forward;
+  const Shape& qkv = op.qkv(tiles);
+  const int64_t channels = qkv.c / 3;
+  const int64_t heads = channels / op.head_width;
+  const int64_t part_bytes = channels * bytes_of(qkv.type);
+  const auto by_head = [&](int64_t token_stride) {
+    return View{{samples, heads, qkv.w, op.head_width},
+                {qkv.w * token_stride, op.head_width, token_stride, 1},
+                qkv.type};
+  };
+  const View saved{{samples, heads, qkv.w, 1}, {heads * qkv.w, qkv.w, 1, 1}, DType::F32};
+  const float scale = 1 / std::sqrt(static_cast<float>(op.head_width));
+
+  Operation operation(handle, op, tiles);
+  std::array<Tensor, 3> parts;
+  for (int i = 0; i < 3; ++i)
+    parts[i] = operation.input(by_head(qkv.c), forward ? 0 : 1, i * part_bytes);
+  if (forward) {
+    fe::graph::SDPA_attributes attributes;
+    attributes.set_generate_stats(true).set_attn_scale(scale);
+    const auto results = operation.graph().sdpa(parts[0], parts[1], parts[2], attributes);
+    operation.output(results[0], by_head(channels), 0);
+    operation.output(results[1], saved, 1);
+    return operation;
+  }
+  const Tensor dy = operation.input(by_head(channels), 0);
+  const Tensor y = operation.input(by_head(channels), 2);
+  const Tensor log_sums = operation.input(saved, 3);
+  fe::graph::SDPA_backward_attributes attributes;
+  attributes.set_attn_scale(scale).set_deterministic_algorithm(true);
+  const auto results =
+      operation.graph().sdpa_backward(parts[0], parts[1], parts[2], y, dy, log_sums, attributes);
+  for (int i = 0; i < 3; ++i) operation.output(results[i], by_head(qkv.c), 0, i * part_bytes);
+  return operation;
+}
+
 }  // namespace
 
 Cudnn::Cudnn(int architecture) : architecture_(architecture) {
   cudnnHandle_t made = nullptr;
   check(cudnnCreate(&made), "cudnnCreate");
   handle_ = {made, cudnnDestroy};
+  if (explains_engines()) fmt::print(stderr, "cuDNN's device: {}\n", device_description());
 }
 
-Launch Cudnn::convolution(const Conv& op, const Signature& tiles) const {
-  const DType type = tiles.inputs[0].type;
-  Operation operation(handle_, type);
+int64_t Cudnn::version() { return static_cast<int64_t>(cudnnGetVersion()); }
+
+// This call also makes NVRTC a dependency, so that the loader finds it for cuDNN or refuses.
+int64_t Cudnn::nvrtc_version() {
+  int major = 0;
+  int minor = 0;
+  if (const nvrtcResult status = nvrtcVersion(&major, &minor); status != NVRTC_SUCCESS)
+    fail("NVRTC failed in nvrtcVersion: {}", nvrtcGetErrorString(status));
+  return 1000 * major + 10 * minor;
+}
+
+Launch Cudnn::convolution(const Conv& op, const Signature& tiles, EngineChoice& choice) const {
+  Operation operation(handle_, op, tiles);
   fe::graph::Graph& graph = operation.graph();
   // cuDNN takes the operands of each pass in the op's order.
   const Tensor first = operation.input(channels_last(tiles.inputs[0]), 0);
@@ -169,51 +223,41 @@ Launch Cudnn::convolution(const Conv& op, const Signature& tiles) const {
   using Note = fe::NumericalNote_t;
   std::vector barred{Note::DOWN_CONVERT_INPUTS, Note::REDUCED_PRECISION_REDUCTION, Note::FFT,
                      Note::WINOGRAD};
-  if (type == DType::F32 && !op.tf32) barred.push_back(Note::TENSOR_CORE);
-  return operation.build(barred, op, tiles);
+  const bool allows_tensor_cores = op.tf32 || is_16_bit(tiles.inputs[0].type);
+  if (!allows_tensor_cores) barred.push_back(Note::TENSOR_CORE);
+  if (!operation.prepare(barred, allows_tensor_cores, choice)) return {};
+  return operation;
 }
 
-Launch Cudnn::attention(const Attention& op, const Signature& tiles) const {
-  const bool forward = op.pass == Attention::Pass::Forward;
-  const Shape& qkv = tiles.inputs[forward ? 0 : 1];
-  // Only Hopper and Blackwell are documented to have a deterministic gradient. Before 9.15.1 the
-  // frontend copies from a temporary for it, which a CUDA graph must not capture.
-  const bool repeats =
-      forward || ((architecture_ == 9 || architecture_ == 10) && cudnnGetVersion() >= 91501);
-  if (!is_16_bit(qkv.type) || op.head_width % 8 != 0 || !repeats) return {};
-
-  const int64_t channels = qkv.c / 3;
-  const int64_t heads = channels / op.head_width;
-  const int64_t part_bytes = channels * bytes_of(qkv.type);
-  const auto by_head = [&](int64_t token_stride) {
-    return View{{qkv.n, heads, qkv.w, op.head_width},
-                {qkv.w * token_stride, op.head_width, token_stride, 1},
-                qkv.type};
-  };
-  const View saved{{qkv.n, heads, qkv.w, 1}, {heads * qkv.w, qkv.w, 1, 1}, DType::F32};
-  const float scale = 1 / std::sqrt(static_cast<float>(op.head_width));
-
-  Operation operation(handle_, qkv.type);
-  std::array<Tensor, 3> parts;
-  for (int i = 0; i < 3; ++i)
-    parts[i] = operation.input(by_head(qkv.c), forward ? 0 : 1, i * part_bytes);
-  if (forward) {
-    fe::graph::SDPA_attributes attributes;
-    attributes.set_generate_stats(true).set_attn_scale(scale);
-    const auto results = operation.graph().sdpa(parts[0], parts[1], parts[2], attributes);
-    operation.output(results[0], by_head(channels), 0);
-    operation.output(results[1], saved, 1);
-  } else {
-    const Tensor dy = operation.input(by_head(channels), 0);
-    const Tensor y = operation.input(by_head(channels), 2);
-    const Tensor log_sums = operation.input(saved, 3);
-    fe::graph::SDPA_backward_attributes attributes;
-    attributes.set_attn_scale(scale).set_deterministic_algorithm(true);
-    const auto results =
-        operation.graph().sdpa_backward(parts[0], parts[1], parts[2], y, dy, log_sums, attributes);
-    for (int i = 0; i < 3; ++i) operation.output(results[i], by_head(qkv.c), 0, i * part_bytes);
+Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineChoice& choice) const {
+  const Shape& qkv = op.qkv(tiles);
+  if (!is_16_bit(qkv.type)) return {};
+  const int64_t first_version = first_with_deterministic_gradient(architecture_);
+  if (op.pass == Attention::Pass::Gradient && (first_version == 0 || version() < first_version)) {
+    choice.fall_back(fmt::format("cuDNN {} has no deterministic one on this GPU", version()));
+    return {};
   }
-  return operation.build({}, op, tiles);
+  if (op.head_width % 8 != 0) {
+    choice.fall_back("its heads are not a multiple of 8 wide");
+    return {};
+  }
+
+  const int64_t at_once = op.fused_samples(tiles);
+  std::vector operations{fused_attention(handle_, op, tiles, at_once)};
+  if (qkv.n % at_once != 0)
+    operations.push_back(fused_attention(handle_, op, tiles, qkv.n % at_once));
+  for (const Operation& operation : operations) {
+    if (operation.prepare({}, false, choice)) continue;
+    // Without the means to compile them, cuDNN may just leave its fused engines off the list.
+    if (operation.graph().has_supported_form() && op.head_width <= kWidestSureHead &&
+        first_version != 0)
+      operation.graph().give_up(operation.graph().objection());
+    return {};
+  }
+  return [operations, at_once, samples = qkv.n](const Addresses& at) {
+    for (int64_t first = 0; first < samples; first += at_once)
+      (first + at_once <= samples ? operations.front() : operations.back())(at, first);
+  };
 }
 
 }  // namespace isotrain::cuda

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cudnn.h>
-
 #include "backend/cuda/libraries.h"
 #include "backend/cuda/owned.h"
+
+struct cudnnContext;  // NOLINT(readability-identifier-naming): what a cudnnHandle_t points to
 
 namespace isotrain::cuda {
 
@@ -12,12 +12,16 @@ class Cudnn {
   /// The major number of the device's compute capability.
   explicit Cudnn(int architecture);
 
-  /// See `Libraries`.
-  Launch convolution(const Conv& op, const Signature& tiles) const;
-  Launch attention(const Attention& op, const Signature& tiles) const;
+  /// cuDNN's own, and that of the NVRTC which compiles its fused kernels.
+  static int64_t version();
+  static int64_t nvrtc_version();
+
+  /// See `Libraries`. Each notes in `choice` the engine that it takes, or why it has none.
+  Launch convolution(const Conv& op, const Signature& tiles, EngineChoice& choice) const;
+  Launch attention(const Attention& op, const Signature& tiles, EngineChoice& choice) const;
 
  private:
-  Owned<cudnnHandle_t> handle_;
+  Owned<cudnnContext*> handle_;
   int architecture_;
 };
 

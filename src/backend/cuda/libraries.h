@@ -43,7 +43,7 @@ class Libraries {
   /// As in BLAS, `Matrix::stride` leads from one column to the next.
   virtual Product column_major_product(const ProductShape& shape) = 0;
 
-  /// These return nothing where cuDNN has no such engine.
+  /// These return nothing where cuDNN does not support the graph. Any other failure is thrown.
   virtual Launch convolution(const Conv& op, const Signature& tiles) = 0;
   virtual Launch attention(const Attention& op, const Signature& tiles) = 0;
 

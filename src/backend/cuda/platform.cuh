@@ -10,7 +10,7 @@
 
 namespace isotrain::cuda {
 
-// All that the kernels take from the CUDA runtime. The tests put an emulator in this file's place.
+// All that the kernels take from the CUDA runtime. The stand-in has its own version of this file.
 
 using Bf16 = __nv_bfloat16;
 using Fp16 = __half;

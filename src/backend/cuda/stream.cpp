@@ -55,22 +55,7 @@ class CudaStream final : public Queue {
           "cudaStreamWaitEvent");
   }
 
-  /// Events give only differences, so the first stamp that is read ties one more to the host's
-  /// clock.
-  Stamp stamp() override {
-    if (!anchor_ || anchor_->event) anchor_ = std::make_shared<Anchor>();
-    return [event = timed_event(stream_.get()), anchor = anchor_, stream = stream_] {
-      if (!anchor->event) {
-        anchor->event = timed_event(stream.get());
-        check(cudaEventSynchronize(anchor->event.get()), "cudaEventSynchronize");
-        anchor->seconds = steady_seconds();
-      }
-      float milliseconds = 0;
-      check(cudaEventElapsedTime(&milliseconds, event.get(), anchor->event.get()),
-            "cudaEventElapsedTime");
-      return anchor->seconds - milliseconds / 1e3;
-    };
-  }
+  Stamp stamp() override { return stamp_of(timed_event(stream_.get())); }
 
   bool drained() override {
     const cudaError_t status = cudaStreamQuery(stream_.get());
@@ -85,11 +70,71 @@ class CudaStream final : public Queue {
   void drain() override { check(cudaStreamSynchronize(stream_.get()), "the work of a stream"); }
 
   std::function<void()> record(const std::vector<KernelCall>& calls) override {
+    return capture([&] {
+      for (const KernelCall& call : calls) run(call);
+    });
+  }
+
+  TimedReplay record_timed(int pieces, const std::function<void(int)>& add) override {
+    std::vector<Owned<cudaEvent_t>> events;
+    const std::function<void()> replay = capture([&] {
+      // Without the flag, a captured event only orders nodes and keeps no time.
+      events.push_back(timed_event(stream_.get(), cudaEventRecordExternal));
+      for (int piece = 0; piece < pieces; ++piece) {
+        add(piece);
+        events.push_back(timed_event(stream_.get(), cudaEventRecordExternal));
+      }
+    });
+    return [this, replay, events] {
+      replay();
+      std::vector<Stamp> stamps;
+      stamps.reserve(events.size());
+      for (const Owned<cudaEvent_t>& event : events) stamps.push_back(stamp_of(event));
+      return stamps;
+    };
+  }
+
+  void* handle() override { return stream_.get(); }
+
+ private:
+  struct Anchor {
+    Owned<cudaEvent_t> event;
+    double seconds = 0;
+  };
+
+  static Owned<cudaEvent_t> timed_event(cudaStream_t stream,
+                                        unsigned flags = cudaEventRecordDefault) {
+    cudaEvent_t made = nullptr;
+    check(cudaEventCreateWithFlags(&made, cudaEventDefault), "cudaEventCreateWithFlags");
+    Owned<cudaEvent_t> event(made, cudaEventDestroy);
+    check(cudaEventRecordWithFlags(made, stream, flags), "cudaEventRecordWithFlags");
+    return event;
+  }
+
+  /// Events give only differences, so the first stamp that is read ties one more to the host's
+  /// clock.
+  Stamp stamp_of(Owned<cudaEvent_t> timed) {
+    if (!anchor_ || anchor_->event) anchor_ = std::make_shared<Anchor>();
+    return [event = std::move(timed), anchor = anchor_, stream = stream_] {
+      if (!anchor->event) {
+        anchor->event = timed_event(stream.get());
+        check(cudaEventSynchronize(anchor->event.get()), "cudaEventSynchronize");
+        anchor->seconds = steady_seconds();
+      }
+      float milliseconds = 0;
+      check(cudaEventElapsedTime(&milliseconds, event.get(), anchor->event.get()),
+            "cudaEventElapsedTime");
+      return anchor->seconds - milliseconds / 1e3;
+    };
+  }
+
+  /// Returns what launches the graph of all that `add` adds.
+  std::function<void()> capture(const std::function<void()>& add) {
     check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeRelaxed),
           "cudaStreamBeginCapture");
     cudaGraph_t captured = nullptr;
     try {
-      for (const KernelCall& call : calls) run(call);
+      add();
     } catch (...) {
       if (cudaStreamEndCapture(stream_.get(), &captured) == cudaSuccess) cudaGraphDestroy(captured);
       throw;
@@ -104,22 +149,6 @@ class CudaStream final : public Queue {
     return [ready, stream = stream_] {
       check(cudaGraphLaunch(ready.get(), stream.get()), "cudaGraphLaunch");
     };
-  }
-
-  void* handle() override { return stream_.get(); }
-
- private:
-  struct Anchor {
-    Owned<cudaEvent_t> event;
-    double seconds = 0;
-  };
-
-  static Owned<cudaEvent_t> timed_event(cudaStream_t stream) {
-    cudaEvent_t made = nullptr;
-    check(cudaEventCreate(&made), "cudaEventCreate");
-    Owned<cudaEvent_t> event(made, cudaEventDestroy);
-    check(cudaEventRecord(made, stream), "cudaEventRecord");
-    return event;
   }
 
   Mark recorded(const Owned<cudaEvent_t>& event) {

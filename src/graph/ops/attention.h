@@ -14,6 +14,12 @@ struct Attention final : Op {
 
   Attention(Pass which, int64_t channels_per_head, bool in_tf32)
       : pass(which), head_width(channels_per_head), tf32(in_tf32) {}
+  const Shape& qkv(const Signature& tiles) const {
+    return tiles.inputs[pass == Pass::Forward ? 0 : 1];
+  }
+  /// How many samples cuDNN takes at a time, so that its workspace stays within bounds.
+  int64_t fused_samples(const Signature& tiles) const;
+
   std::string describe() const override;
   double flops(const Signature& tiles) const override;
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;

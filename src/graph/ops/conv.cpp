@@ -68,9 +68,10 @@ int64_t Conv::workspace_bytes(const Signature& tiles, DeviceKind device) const {
   if (device == DeviceKind::Cuda) {
     const int64_t libraries = library_workspace(tiles.bytes());
     if (window.pointwise()) return libraries;
-    // cuDNN copies tensors whose channels do not suit it. That room also holds unfolded patches.
+    // Unless the channels of both tensors suit it, cuDNN copies both. That room also holds unfolded
+    // patches.
+    const bool suits = x.c % 8 == 0 && y.c % 8 == 0 && (tf32 || is_16_bit(x.type));
     const auto copy_of = [&](const Shape& tensor) {
-      const bool suits = tensor.c % 8 == 0 && (tf32 || is_16_bit(tensor.type));
       return suits ? 0 : tensor.rows() * round_up(tensor.c, 8) * bytes_of(tensor.type);
     };
     const int64_t one_sample = flat(y.h * y.w * taps * weight.c).bytes();

@@ -128,6 +128,28 @@ void order_calls(const std::vector<Footprint>& footprints, Script& script) {
   }
 }
 
+/// The host runs ahead of a GPU, so only a wait keeps a receive from spinning beside the kernels
+/// that were issued before it.
+void hold_back_receives(const Plan& plan, Script& script) {
+  int last_compute = -1;
+  for (int i = 0; i < count_of(script.calls); ++i) {
+    BodyCall& call = script.calls[i];
+    const std::vector<Instruction>& instructions = plan.bodies[call.body].instructions;
+    const auto action_of = [](const Instruction& each) { return each.route.action; };
+    const auto stream_of = [](const Instruction& each) { return each.route.stream; };
+    if (std::ranges::find(instructions, Stream::Compute, stream_of) != instructions.end()) {
+      last_compute = i;
+      continue;
+    }
+    const auto receive = std::ranges::find(instructions, Action::Receive, action_of);
+    if (receive == instructions.end() || last_compute < 0) continue;
+    std::erase_if(call.waits, [&](const CallWait& wait) {
+      return wait.waiter == receive->route.stream && wait.stream == Stream::Compute;
+    });
+    call.waits.push_back({receive->route.stream, last_compute, Stream::Compute});
+  }
+}
+
 }  // namespace
 
 void add_dependencies(Plan& plan) {
@@ -137,7 +159,10 @@ void add_dependencies(Plan& plan) {
     order_instructions(plan, body);
   }
   for (Program& program : plan.programs) {
-    for (Script& script : program.scripts) order_calls(footprints, script);
+    for (Script& script : program.scripts) {
+      order_calls(footprints, script);
+      if (plan.device == DeviceKind::Cuda) hold_back_receives(plan, script);
+    }
   }
 }
 

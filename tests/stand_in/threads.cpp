@@ -1,4 +1,4 @@
-#include "tests/emulated/threads.h"
+#include "tests/stand_in/threads.h"
 
 #include <boost/context/fiber.hpp>
 #include <boost/context/pooled_fixedsize_stack.hpp>
@@ -9,9 +9,9 @@
 #include <memory>
 #include <vector>
 
-#include "support/errors.h"
+#include "tests/stand_in/rules.h"
 
-namespace isotrain::emulation {
+namespace isotrain::stand_in {
 
 namespace {
 
@@ -36,8 +36,7 @@ class Scheduler {
       } else if (started_ < threads) {
         fiber = fresh_fiber();
       } else {
-        *this = {};
-        fail("some threads of a block wait for others that have ended");
+        broken("some threads of a block wait for others that have ended");
       }
       fiber = std::move(fiber).resume();
       if (fiber) joined_->push_back(std::move(fiber));
@@ -109,11 +108,14 @@ Position& position() {
   return current;
 }
 
-void run_grid(Extent blocks, unsigned threads, const std::function<void()>& kernel) {
+void require_valid_grid(Extent blocks, unsigned threads) {
   if (blocks.x == 0 || blocks.y == 0 || blocks.y > 65535 || threads == 0 ||
       threads > kMostThreads) {
-    fail("CUDA refuses {} x {} blocks of {} threads", blocks.x, blocks.y, threads);
+    broken(fmt::format("CUDA refuses {} x {} blocks of {} threads", blocks.x, blocks.y, threads));
   }
+}
+
+void run_grid(Extent blocks, unsigned threads, const std::function<void()>& kernel) {
   position().blocks = blocks;
   // Last to first: no kernel may count on an order.
   for (unsigned block = blocks.x * blocks.y; block-- > 0;) {
@@ -128,4 +130,4 @@ std::uint64_t exchange_in_warp(std::uint64_t value, int distance) {
   return Scheduler::instance().exchange(value, distance);
 }
 
-}  // namespace isotrain::emulation
+}  // namespace isotrain::stand_in

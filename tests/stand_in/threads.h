@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <functional>
 
-namespace isotrain::emulation {
+namespace isotrain::stand_in {
 
 // CUDA's threads, as coroutines on one thread of the host. Each runs until it must wait for others.
 
@@ -19,11 +19,12 @@ struct Position {
 
 Position& position();
 
-/// Runs `kernel` for each thread of each block. Throws if the grid is one that CUDA refuses, or if
-/// some threads wait for others that never come.
+void require_valid_grid(Extent blocks, unsigned threads);
+
+/// Runs `kernel` for each thread of each block. No thread may wait for others that never come.
 void run_grid(Extent blocks, unsigned threads, const std::function<void()>& kernel);
 
 void wait_for_block();
 std::uint64_t exchange_in_warp(std::uint64_t value, int distance);
 
-}  // namespace isotrain::emulation
+}  // namespace isotrain::stand_in

@@ -1,13 +1,13 @@
 #pragma once
 
 // Takes the place of src/backend/cuda/platform.cuh, so that the host's compiler can build the CUDA
-// kernels and the tests can run them without a GPU.
+// kernels and the stand-in can run them.
 
 #include <bit>
 #include <cstring>
 
 #include "numerics/rounding.h"
-#include "tests/emulated/threads.h"
+#include "tests/stand_in/launch.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): these are CUDA's names
 #define __global__
@@ -15,20 +15,20 @@
 #define __shared__ static
 #define __launch_bounds__(threads)
 
-using dim3 = isotrain::emulation::Extent;
-inline const dim3& threadIdx = isotrain::emulation::position().thread;
-inline const dim3& blockIdx = isotrain::emulation::position().block;
-inline const dim3& gridDim = isotrain::emulation::position().blocks;
+using dim3 = isotrain::stand_in::Extent;
+inline const dim3& threadIdx = isotrain::stand_in::position().thread;
+inline const dim3& blockIdx = isotrain::stand_in::position().block;
+inline const dim3& gridDim = isotrain::stand_in::position().blocks;
 
-inline void __syncthreads() { isotrain::emulation::wait_for_block(); }
+inline void __syncthreads() { isotrain::stand_in::wait_for_block(); }
 
-inline void __syncwarp() { isotrain::emulation::exchange_in_warp(0, 0); }
+inline void __syncwarp() { isotrain::stand_in::exchange_in_warp(0, 0); }
 
 template <class T>
 T __shfl_xor_sync(unsigned /*mask*/, T value, int distance) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof(T));
-  bits = isotrain::emulation::exchange_in_warp(bits, distance);
+  bits = isotrain::stand_in::exchange_in_warp(bits, distance);
   std::memcpy(&value, &bits, sizeof(T));
   return value;
 }
@@ -61,14 +61,15 @@ using Bf16 = Float16<DType::BF16>;
 using Fp16 = Float16<DType::F16>;
 
 template <class... Arguments>
-void launch(void (*kernel)(Arguments...), dim3 blocks, dim3 threads, void* /*stream*/,
+void launch(void (*kernel)(Arguments...), dim3 blocks, dim3 threads, void* stream,
             Arguments... arguments) {
   static_assert((sizeof(Arguments) + ...) <= 4096, "CUDA's limit on a kernel's arguments");
-  emulation::run_grid(blocks, threads.x, [&] { kernel(arguments...); });
+  stand_in::launch_grid(stream, reinterpret_cast<const void*>(kernel), blocks, threads.x,
+                        [=] { kernel(arguments...); });
 }
 
-inline void clear_bytes(void* memory, std::int64_t bytes, void* /*stream*/) {
-  std::memset(memory, 0, bytes);
+inline void clear_bytes(void* memory, std::int64_t bytes, void* stream) {
+  stand_in::launch_clear(memory, bytes, stream);
 }
 
 }  // namespace isotrain::cuda

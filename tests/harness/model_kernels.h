@@ -1,0 +1,17 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "graph/op.h"
+
+namespace isotrain {
+
+/// By their descriptions.
+using KernelSet = std::map<std::string, Kernel>;
+
+/// The convolutions, linear layers and attention with which the job of these flags trains on a
+/// grain of each size.
+KernelSet product_kernels(const std::string& flags, std::initializer_list<int> grains);
+
+}  // namespace isotrain

@@ -1,0 +1,56 @@
+# stand-in/libisotrain-cuda.so: the CUDA backend's own host code and kernels, over a strict imitation
+# of NVIDIA's libraries that runs on the CPU. See docs/stand-in.md.
+
+find_package(Boost CONFIG REQUIRED COMPONENTS context)
+set(folder ${PROJECT_BINARY_DIR}/stand-in)
+
+# The kernels as plain C++, each in a file of its own, over another platform.cuh.
+file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cuda/*.cu)
+set(sources threads.cpp)
+foreach(kernel IN LISTS kernels)
+  get_filename_component(name ${kernel} NAME_WE)
+  file(CONFIGURE OUTPUT kernels/${name}.cpp CONTENT "#include \"backend/cuda/${name}.cu\"\n")
+  list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/kernels/${name}.cpp)
+endforeach()
+add_library(stand_in_kernels OBJECT ${sources})
+target_include_directories(stand_in_kernels BEFORE PRIVATE kernels)
+target_link_libraries(stand_in_kernels PUBLIC iso_comm Boost::context)
+# A misaligned pack is a crash on a GPU.
+target_compile_options(stand_in_kernels PRIVATE $<$<CONFIG:Release>:-O1> -fno-strict-aliasing
+  -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+# Boost's fibers switch stacks without telling ASan, and end without leaving their frames.
+set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=address)
+
+add_library(stand_in OBJECT cublaslt.cpp gpus.cpp matrices.cpp memory.cpp nccl.cpp rules.cpp
+  runtime.cpp streams.cpp wire.cpp)
+target_link_libraries(stand_in PUBLIC iso_cuda_host stand_in_kernels)
+target_sources(stand_in INTERFACE $<TARGET_OBJECTS:iso_cuda_host> $<TARGET_OBJECTS:stand_in_kernels>)
+set_source_files_properties(matrices.cpp PROPERTIES COMPILE_OPTIONS "${vector_flags}")
+
+if(ISOTRAIN_CUDA)
+  file(GLOB sources CONFIGURE_DEPENDS cudnn/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/driver.cpp$")
+  target_sources(stand_in PRIVATE ${sources})
+  foreach(call BackendCreateDescriptor BackendDestroyDescriptor BackendFinalize BackendGetAttribute
+      BackendSetAttribute GetVersion)
+    target_link_options(stand_in INTERFACE LINKER:--wrap=cudnn${call})
+  endforeach()
+  # cuDNN asks the loader for the driver by this name, and so gets the one that is loaded already.
+  add_library(stand_in_driver SHARED cudnn/driver.cpp)
+  set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+    LIBRARY_OUTPUT_DIRECTORY ${folder})
+  target_link_libraries(stand_in INTERFACE ${CUDNN_LIBRARY} ${NVRTC_LIBRARY}
+    -Wl,--push-state,--no-as-needed stand_in_driver -Wl,--pop-state)
+else()
+  target_sources(stand_in PRIVATE no_cudnn.cpp)
+  target_include_directories(iso_cuda_host PUBLIC declarations)
+endif()
+
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_library(stand-in MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+target_link_libraries(stand-in PRIVATE stand_in)
+target_link_options(stand-in PRIVATE LINKER:--no-undefined
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(stand-in PROPERTIES OUTPUT_NAME isotrain-cuda LIBRARY_OUTPUT_DIRECTORY ${folder}
+  BUILD_RPATH_USE_ORIGIN ON)
+add_dependencies(everyday stand-in)

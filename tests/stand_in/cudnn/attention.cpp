@@ -1,0 +1,167 @@
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "numerics/rounding.h"
+#include "tests/stand_in/cudnn/interpreter.h"
+
+namespace isotrain::stand_in {
+
+namespace {
+
+/// With an operand of one row or one column broadcast.
+template <class Combine>
+Dense combined(const Dense& a, const Dense& b, Combine combine) {
+  Dense result(std::max(a.rows, b.rows), std::max(a.columns, b.columns));
+  const int64_t a_step = a.columns > 1 ? 1 : 0;
+  const int64_t b_step = b.columns > 1 ? 1 : 0;
+  for (int64_t i = 0; i < result.rows; ++i) {
+    const std::span left = a.row(i % a.rows);
+    const std::span right = b.row(i % b.rows);
+    const std::span out = result.row(i);
+    for (int64_t j = 0; j < result.columns; ++j)
+      out[j] = combine(left[j * a_step], right[j * b_step]);
+  }
+  return result;
+}
+
+Dense pointwise(cudnnPointwiseMode_t mode, const Dense& a, const Dense& b) {
+  switch (mode) {
+    case CUDNN_POINTWISE_ADD:
+      return combined(a, b, std::plus());
+    case CUDNN_POINTWISE_SUB:
+      return combined(a, b, std::minus());
+    case CUDNN_POINTWISE_MUL:
+      return combined(a, b, std::multiplies());
+    case CUDNN_POINTWISE_DIV:
+      return combined(a, b, std::divides());
+    case CUDNN_POINTWISE_EXP:
+      return combined(a, a, [](float value, float /*same*/) { return std::exp(value); });
+    case CUDNN_POINTWISE_LOG:
+      return combined(a, a, [](float value, float /*same*/) { return std::log(value); });
+    case CUDNN_POINTWISE_IDENTITY:
+      return a;
+    default:
+      broken(fmt::format("the stand-in lacks pointwise mode {}", static_cast<int>(mode)));
+  }
+}
+
+/// Along each row.
+Dense reduced(cudnnReduceTensorOp_t how, const Dense& a) {
+  require(how == CUDNN_REDUCE_TENSOR_ADD || how == CUDNN_REDUCE_TENSOR_MAX,
+          "the stand-in knows the reduction");
+  Dense result(a.rows, 1);
+  for (int64_t i = 0; i < a.rows; ++i) {
+    result.values[i] = how == CUDNN_REDUCE_TENSOR_MAX
+                           ? std::ranges::max(a.row(i))
+                           : std::accumulate(a.row(i).begin(), a.row(i).end(), 0.0F);
+  }
+  return result;
+}
+
+/// The values of a graph's tensors in one head of one sample: matrices over their last two axes.
+class Head {
+ public:
+  Head(const Interpreter& graph, int64_t sample, int64_t head)
+      : graph_(graph), index_{sample, head, 0, 0} {}
+
+  void run(const Descriptor& operation) {
+    operation_ = &operation;
+    switch (operation.type) {
+      case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
+        require(operation.children.size() == 4, "the stand-in's products have no overridden sizes");
+        return set(CUDNN_ATTR_OPERATION_MATMUL_CDESC,
+                   product(get(CUDNN_ATTR_OPERATION_MATMUL_ADESC),
+                           get(CUDNN_ATTR_OPERATION_MATMUL_BDESC)));
+      case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
+        return run_pointwise();
+      case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
+        return set(CUDNN_ATTR_OPERATION_REDUCTION_YDESC,
+                   reduced(operation.child(CUDNN_ATTR_OPERATION_REDUCTION_DESC)
+                               .value<cudnnReduceTensorOp_t>(CUDNN_ATTR_REDUCTION_OPERATOR),
+                           get(CUDNN_ATTR_OPERATION_REDUCTION_XDESC)));
+      case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
+        return run_reshape();
+      case CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR:
+        return run_attention();
+      default:
+        broken(fmt::format("the stand-in lacks operation {}", static_cast<int>(operation.type)));
+    }
+  }
+
+ private:
+  const BoundTensor& tensor(Descriptor::Name name) const {
+    return graph_.tensor(*operation_, name);
+  }
+
+  const Dense& get(Descriptor::Name name) {
+    const BoundTensor& input = tensor(name);
+    const auto [entry, is_new] = values_.try_emplace(input.id, 1, 1);
+    if (!is_new) return entry->second;
+    require(input.constant || input.start != nullptr,
+            "a virtual tensor is written before it is read");
+    if (input.constant) entry->second.values[0] = *input.constant;
+    if (!input.constant) entry->second = input.matrix(2, 3, index_).read();
+    return entry->second;
+  }
+
+  void set(Descriptor::Name name, Dense value) {
+    const BoundTensor& output = tensor(name);
+    require(value.rows == output.dims[2] && value.columns == output.dims[3],
+            "an operation's result has the shape of its tensor");
+    round_to(output.type, value.values);
+    if (output.start != nullptr) output.matrix(2, 3, index_).write(value);
+    values_[output.id] = std::move(value);
+  }
+
+  void run_pointwise() {
+    const bool binary = operation_->children.contains(CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
+    set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC,
+        pointwise(operation_->child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR)
+                      .value<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE),
+                  get(CUDNN_ATTR_OPERATION_POINTWISE_XDESC),
+                  get(binary ? CUDNN_ATTR_OPERATION_POINTWISE_BDESC
+                             : CUDNN_ATTR_OPERATION_POINTWISE_XDESC)));
+  }
+
+  void run_reshape() {
+    const BoundTensor& from = tensor(CUDNN_ATTR_OPERATION_RESHAPE_XDESC);
+    const BoundTensor& to = tensor(CUDNN_ATTR_OPERATION_RESHAPE_YDESC);
+    require(to.strides[2] == from.strides[3] && to.strides[3] == from.strides[2],
+            "the stand-in's reshape is a transposition");
+    set(CUDNN_ATTR_OPERATION_RESHAPE_YDESC, get(CUDNN_ATTR_OPERATION_RESHAPE_XDESC).transposed());
+  }
+
+  void run_attention() {
+    require(operation_->children.size() == 6,
+            "the stand-in's attention has a scale and statistics, and no mask");
+    const Dense scores = pointwise(CUDNN_POINTWISE_MUL,
+                                   product(get(CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC),
+                                           get(CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC).transposed()),
+                                   get(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC));
+    const Dense largest = reduced(CUDNN_REDUCE_TENSOR_MAX, scores);
+    const Dense weights =
+        combined(scores, largest, [](float score, float most) { return std::exp(score - most); });
+    const Dense sums = reduced(CUDNN_REDUCE_TENSOR_ADD, weights);
+    set(CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC,
+        combined(product(weights, get(CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC)), sums, std::divides()));
+    set(CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC,
+        combined(largest, sums, [](float most, float sum) { return most + std::log(sum); }));
+  }
+
+  const Interpreter& graph_;
+  std::array<int64_t, 4> index_;
+  const Descriptor* operation_ = nullptr;
+  std::map<int64_t, Dense> values_;
+};
+
+}  // namespace
+
+void run_by_heads(const Interpreter& graph, std::span<const Descriptor::Shared> operations,
+                  int64_t sample, int64_t head) {
+  Head values(graph, sample, head);
+  for (const Descriptor::Shared& operation : operations) values.run(*operation);
+}
+
+}  // namespace isotrain::stand_in

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "tests/stand_in/threads.h"
+
+// What the kernels call of the runtime, whose headers they cannot include beside threads.h.
+
+namespace isotrain::stand_in {
+
+/// `code` tells kernels apart. Both throw as the real platform.cuh does.
+void launch_grid(void* stream, const void* code, Extent blocks, unsigned threads,
+                 std::function<void()> kernel);
+void launch_clear(void* memory, std::int64_t bytes, void* stream);
+
+}  // namespace isotrain::stand_in

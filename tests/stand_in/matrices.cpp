@@ -1,0 +1,69 @@
+#include "tests/stand_in/matrices.h"
+
+#include <bit>
+
+#include "numerics/rounding.h"
+#include "tests/stand_in/rules.h"
+
+namespace isotrain::stand_in {
+
+Dense Dense::transposed() const {
+  Dense result(columns, rows);
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; ++j) result.values[j * rows + i] = values[i * columns + j];
+  }
+  return result;
+}
+
+void Strided::read_row(int64_t i, std::span<float> values) const {
+  const std::byte* const first = start + i * row_stride * bytes_of(type);
+  if (type == DType::BF16) {  // the upper half of an fp32, and far quicker so
+    const auto* const halves = reinterpret_cast<const std::uint16_t*>(first);
+    for (int64_t j = 0; j < columns; ++j)
+      values[j] = std::bit_cast<float>(uint32_t{halves[j * column_stride]} << 16U);
+    return;
+  }
+  const int64_t run = column_stride == 1 ? columns : 1;
+  for (int64_t j = 0; j < columns; j += run)
+    widen(type, first + j * column_stride * bytes_of(type), values.subspan(j, run));
+  if (tf32) round_to_tf32(values, values.data());
+}
+
+void Strided::write_row(int64_t i, std::span<const float> values) const {
+  const int64_t run = column_stride == 1 ? columns : 1;
+  for (int64_t j = 0; j < columns; j += run)
+    narrow(type, values.subspan(j, run),
+           start + (i * row_stride + j * column_stride) * bytes_of(type));
+}
+
+Dense Strided::read() const {
+  if (row_stride == 1 && column_stride != 1) return transposed().read().transposed();
+  Dense result(rows, columns);
+  for (int64_t i = 0; i < rows; ++i) read_row(i, result.row(i));
+  return result;
+}
+
+void Strided::write(const Dense& values) const {
+  for (int64_t i = 0; i < rows; ++i) write_row(i, values.row(i));
+}
+
+void add_scaled(std::span<float> sums, float factor, std::span<const float> terms) {
+  for (size_t i = 0; i < sums.size(); ++i) sums[i] += factor * terms[i];
+}
+
+Dense product(const Dense& a, const Dense& b, int64_t parts) {
+  require(a.columns == b.rows, "the factors of a product fit each other");
+  Dense result(a.rows, b.columns);
+  std::vector<float> sums;
+  for (int64_t i = 0; i < a.rows; ++i) {
+    for (int64_t part = 0; part < parts; ++part) {
+      sums.assign(b.columns, 0);
+      for (int64_t k = a.columns * part / parts; k < a.columns * (part + 1) / parts; ++k)
+        add_scaled(sums, a.row(i)[k], b.row(k));
+      add_scaled(result.row(i), 1, sums);
+    }
+  }
+  return result;
+}
+
+}  // namespace isotrain::stand_in

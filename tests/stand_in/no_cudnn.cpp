@@ -1,0 +1,30 @@
+// Takes the place of cudnn_graphs.cpp in a build without CUDA, which has no cuDNN to plan with.
+
+#include "backend/cuda/cudnn_graphs.h"
+
+namespace isotrain::cuda {
+
+namespace {
+
+Launch none(EngineChoice& choice) {
+  choice.fall_back("this stand-in was built without cuDNN");
+  return {};
+}
+
+}  // namespace
+
+Cudnn::Cudnn(int architecture) : architecture_(architecture) {}
+
+int64_t Cudnn::version() { return 0; }
+int64_t Cudnn::nvrtc_version() { return 0; }
+
+Launch Cudnn::convolution(const Conv& /*op*/, const Signature& /*tiles*/,
+                          EngineChoice& choice) const {
+  return none(choice);
+}
+
+Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineChoice& choice) const {
+  return is_16_bit(op.qkv(tiles).type) ? none(choice) : Launch();
+}
+
+}  // namespace isotrain::cuda
