@@ -26,7 +26,7 @@ mpi_path() { ompi_info --path "$1" --parsable | cut -d: -f3-; }
 cp -rL "$(mpi_path pkgdatadir)" "$top/share/openmpi"
 wanted='allocator_|bml_|btl_(self|vader)|coll_(basic|libnbc|self|tuned)|errmgr_|ess_(hnp|pmi)|filem_'
 wanted+='|grpcomm_|iof_|odls_default|oob_|plm_isolated|pmix_ext|pml_ob1|regx_|rmaps_round|rml_'
-wanted+='|routed_|rtc_|schizo_(ompi|orte)|shmem_mmap|state_'
+wanted+='|reachable_weighted|routed_|rtc_|schizo_(ompi|orte)|shmem_mmap|state_'
 find -L "$(mpi_path pkglibdir)" -regextype posix-extended -regex ".*/mca_($wanted).*\.so" \
   -exec cp -L -t "$top/components/mpi" {} +
 pmix=$(ldd "$top"/components/mpi/mca_pmix_*.so | awk '/libpmix/ { print $3 }')
@@ -52,7 +52,7 @@ cp "$source_root"/experiments/gpu_check/{README.md,run.sh,parts.sh,*.py} "$top/e
 ln -s experiments/gpu_check/run.sh "$top/run.sh"
 cp "$source_root/LICENSE" "$top"
 
-XZ_OPT='-4 -T0' tar -C "$work" --owner=0 --group=0 -cJf "$work/$name.tar.xz" "$name"
+XZ_OPT=${XZ_OPT:--4 -T0} tar -C "$work" --owner=0 --group=0 -cJf "$work/$name.tar.xz" "$name"
 bytes=$(stat -c %s "$work/$name.tar.xz")
 if ((bytes > most_bytes)); then
   echo "The archive would have $((bytes >> 20)) MiB, and the limit is $((most_bytes >> 20))." >&2

@@ -115,9 +115,10 @@ class PyTorch : public testing::TestWithParam<std::tuple<const char*, int>> {
 TEST_P(PyTorch, LogitsGradientsAndFiveStepsMatch) {
   if (!why_absent(setting_.kernels).empty()) GTEST_SKIP() << why_absent(setting_.kernels);
 
-  LocalRun run(fmt::format("--data fashion-mnist-sample --model {0}{1} --config {1}/job.toml {2}",
-                           model_ == "tied" ? "tied_mlp --init " : "", folder_, setting_.flags),
-               setting_.layout, setting_.kernels);
+  const Job job = job_from(
+      fmt::format("--data fashion-mnist-sample --model tied_mlp {}", setting_.flags),
+      {model_ == "tied" ? "--init" : "--model", folder_, "--config", folder_ + "/job.toml"});
+  LocalRun run(job, parse_layout(setting_.layout), setting_.kernels);
   EXPECT_TRUE(close(logits(run), expected_.read("first_logits"), bound()));
 
   run.step();

@@ -85,9 +85,10 @@ Plan verified(Plan plan, const std::function<void(Plan&)>& tamper) {
 
 }  // namespace
 
-Job job_from(const std::string& flags) {
+Job job_from(const std::string& flags, const std::vector<std::string>& paths) {
   std::vector<std::string> words = split("test " + flags, ' ');
   std::erase(words, "");
+  words.insert(words.end(), paths.begin(), paths.end());
   std::vector<char*> argv;
   argv.reserve(words.size());
   for (std::string& word : words) argv.push_back(word.data());

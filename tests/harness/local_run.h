@@ -8,8 +8,9 @@
 
 namespace isotrain {
 
-/// The job that these flags, separated by spaces, describe.
-Job job_from(const std::string& flags);
+/// The job that these flags, separated by spaces, describe. `paths` are more words, which may hold
+/// spaces.
+Job job_from(const std::string& flags, const std::vector<std::string>& paths = {});
 
 /// A run with all its ranks in this process, under the worst conditions that are allowed: on a
 /// LazyDevice or the stand-in, and with messages that are held back for random lengths of time.
