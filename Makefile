@@ -7,6 +7,7 @@
 #   make deb      make Debian packages in $(BUILD)
 #   make sanitize  run the tests under ASan, UBSan and TSan
 #   make fuzz     fuzz the parsers
+#   make soak     compare 10,000 random layouts and 1,000 killed runs with one rank
 #   make lint     check format and lint; `make format` mends the format
 #   make gpu-check  build with CUDA, and check everything that needs a GPU
 #   make gpu-bundle  pack that check into one archive, for a host that cannot build
@@ -25,7 +26,7 @@ install_packages = $(if $(filter 1,$(PACKAGES)),.ci/install-packages.sh $(1),tru
 configure = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DISOTRAIN_WERROR=$(WERROR) \
   -DISOTRAIN_CUDA=$(CUDA) $(CMAKE_FLAGS)
 
-.PHONY: all configure demo test install deb sanitize fuzz gpu-check gpu-bundle lint format clean
+.PHONY: all configure demo test install deb sanitize fuzz soak gpu-check gpu-bundle lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -61,6 +62,10 @@ sanitize:
 
 fuzz:
 	.ci/fuzz.sh $(BUILD)
+
+soak: configure
+	cmake --build $(BUILD) --target iso-soak
+	$(BUILD)/bin/iso-soak
 
 gpu-check:
 	$(MAKE) configure CUDA=1

@@ -24,5 +24,8 @@ dependencies:
   - libarchive
   - libjpeg-turbo
   - libpng
+  - libwebp-base
+  - giflib
+  - libexif
   - gtest
   - libboost-devel

@@ -1,20 +1,22 @@
 #!/usr/bin/env bash
-# Installs the Debian or Ubuntu packages that are missing.   install-packages.sh build|bundle|cuda|deb|lint
+# Installs the Debian or Ubuntu packages that are missing.   install-packages.sh build|bundle|cuda|deb|lint|slurm
 set -euo pipefail
 
 case ${1:-} in
   build)
     packages=(g++ make cmake ninja-build ccache pkg-config openmpi-bin libopenmpi-dev libhdf5-dev
       libdnnl-dev libeigen3-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libfmt-dev
-      libxxhash-dev zlib1g-dev libarchive-dev libjpeg-dev libpng-dev libgtest-dev
+      libxxhash-dev zlib1g-dev libarchive-dev libjpeg-dev libpng-dev libwebp-dev libgif-dev
+      libexif-dev libgtest-dev
       libboost-context-dev dataset-fashion-mnist)
     ;;
   bundle) packages=(xz-utils) ;;
   cuda) packages=(python3-pip) ;;
   deb) packages=(dpkg-dev file) ;;
   lint) packages=(clang-format-19 clang-tidy-22 libomp-22-dev python3-venv) ;;
+  slurm) packages=(slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge iproute2) ;;
   *)
-    echo "usage: $0 build|bundle|cuda|deb|lint" >&2
+    echo "usage: $0 build|bundle|cuda|deb|lint|slurm" >&2
     exit 2
     ;;
 esac

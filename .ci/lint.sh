@@ -3,7 +3,7 @@
 set -euo pipefail
 
 build=$1
-folders=(apps examples experiments include sim src tests)
+folders=(apps data examples experiments include sim src tests)
 mapfile -t cpp < <(find "${folders[@]}" -regex '.*\.\(cpp\|h\|cu\|cuh\)' | sort)
 mapfile -t python < <(find "${folders[@]}" -name '*.py' | sort)
 

@@ -52,7 +52,8 @@ void measure(const Job& job, Request& request, Transport& transport) {
   });
   require_same(transport, "job", work.json);
   require_same(transport, "settings", to_json(request_options(request)));
-  const Cluster cluster = calibrate(work, *device.backend, transport, request.settings);
+  const Calibration measured = calibrate(work, *device.backend, transport, request.settings);
+  const Cluster& cluster = measured.cluster;
   together(transport, [&] {
     if (!transport.is_root()) return;
     replace_file(std::filesystem::absolute(request.out),
@@ -62,6 +63,13 @@ void measure(const Job& job, Request& request, Transport& transport) {
                counted(count_of(cluster.calibration.kernels), "kernel"),
                counted(count_of(cluster.calibration.message_bytes), "message size"),
                device.backend->name(), format_seconds(stopwatch.seconds()));
+    if (stopwatch.seconds() > 1.5 * request.settings.seconds + 1) {
+      fmt::print(
+          "That is longer than --seconds: the messages took {}, and the kernels {}, since each "
+          "probe is set up and then takes at least five steps\n",
+          format_seconds(measured.seconds_for_messages),
+          format_seconds(stopwatch.seconds() - measured.seconds_for_messages));
+    }
     if (transport.ranks() == 1)
       fmt::print(stderr,
                  "warning: one rank measures no link; start it with mpirun -np 2 or more to "

@@ -68,13 +68,14 @@ std::vector<Layout> choose_layouts(const Workload& work, const Request& request,
   }
   std::vector<Layout> layouts;
   for (const Layout& layout : asked) {
-    if (std::ranges::count(layouts, folder_name(layout), folder_name) > 0) continue;
+    const auto is_same = [&](const Layout& other) { return to_string(other) == to_string(layout); };
+    if (std::ranges::any_of(layouts, is_same)) continue;
     work.plan(layout, device, evaluates);
     layouts.push_back(layout);
   }
   if (layouts.size() < 2)
     refuse("there is nothing to compare with one rank; add --layout dp=2 or --ranks 2");
-  for (const std::string& notice : work.notices) fmt::print(stderr, "warning: {}\n", notice);
+  for (const std::string& notice : work.all_notices()) fmt::print(stderr, "warning: {}\n", notice);
   return layouts;
 }
 
@@ -100,8 +101,9 @@ std::vector<Expectation> predict_all(const Workload& work, const std::vector<Lay
   std::vector<Expectation> expected;
   expected.reserve(layouts.size());
   for (const Layout& layout : layouts) {
-    expected.push_back(expectation_for(work, layout, cluster, !settings.no_eval,
-                                       Path(settings.out) / folder_name(layout) / kPredictionFile));
+    expected.push_back(
+        expectation_for(work, layout, cluster, !settings.no_eval,
+                        Path(settings.out) / folder_name(layout, layouts) / kPredictionFile));
   }
   return expected;
 }
@@ -114,17 +116,17 @@ std::vector<CheckedRun> launch_all(const Job& job, const Request& request,
   if (settings.out.empty()) refuse("the runs need a folder for their logs; add --out DIR");
   const Path out = settings.out;
   for (const Layout& layout : layouts) {
-    require_new_file(out / folder_name(layout) / kLogFile, settings.overwrite);
+    require_new_file(out / folder_name(layout, layouts) / kLogFile, settings.overwrite);
     if (!request.no_predict)
-      require_new_file(out / folder_name(layout) / kPredictionFile, settings.overwrite);
+      require_new_file(out / folder_name(layout, layouts) / kPredictionFile, settings.overwrite);
     if (request.launcher.traces)
-      require_new_file(out / folder_name(layout) / kTraceFile, settings.overwrite);
+      require_new_file(out / folder_name(layout, layouts) / kTraceFile, settings.overwrite);
   }
   const std::vector<Expectation> expected = predict_all(work, layouts, request, settings, device);
   std::vector<CheckedRun> runs;
   for (const Layout& layout : layouts) {
     fmt::print(stderr, "[{}/{}] {}\n", runs.size() + 1, layouts.size(), to_string(layout));
-    runs.push_back(request.launcher.run(layout, out / folder_name(layout)));
+    runs.push_back(request.launcher.run(layout, out / folder_name(layout, layouts)));
     if (!expected.empty()) runs.back().predicted = expected[runs.size() - 1];
     if (!runs[0].log) break;  // nothing to compare the others with
   }

@@ -1,6 +1,7 @@
 #include "comm/agreement.h"
 #include "comm/launcher.h"
 #include "comm/mpi_transport.h"
+#include "exec/check_data.h"
 #include "exec/run.h"
 #include "exec/workload.h"
 #include "job/command_line.h"
@@ -69,11 +70,20 @@ int train(int argc, char** argv) {
   Layout layout;
   RunSettings settings;
   Planning planning;
+  bool checks_data = false;
   Options running = run_options(settings);
-  running.push_back(option("export", settings.export_folder, words("DIR"),
-                           "write the trained model there, as safetensors"));
+  running.push_back(option(
+      "export", settings.export_folder, words("DIR"),
+      "write the trained model there, as a folder for --model and for timm or transformers"));
   running.push_back(option("logits", settings.logits_file, words("FILE.h5"),
                            "write the trained model's logits for the test split there"));
+  running.push_back(option(
+      "predict", settings.predict_path, words("PATH"),
+      "classify this image, or all in this folder, with the trained model; it needs no --data"));
+  running.push_back(option("predictions", settings.predictions_file, words("FILE.csv"),
+                           "where --predict writes its path,label,probability,index"));
+  running.push_back(option("check-data", checks_data, on_off(),
+                           "decode every image, list the bad ones, and train nothing"));
   running.push_back(trace_option(settings));
   running.push_back(option("profile", settings.profile, on_off(),
                            "end with a table of the time by kernel and by wait"));
@@ -98,6 +108,8 @@ int train(int argc, char** argv) {
       require_all_tasks(*transport);
       planning.validate();
     });
+    require_same(*transport, "settings", fmt::format(R"({{"check_data":{}}})", checks_data));
+    if (checks_data) return check_data(job, settings, *transport);
     settings.shows_strategy = planning.automatic || !planning.strategy.empty();
     if (settings.shows_strategy)
       settings.choose_layout = [&](const Workload& work, const Layout& given, DeviceKind device) {

@@ -18,6 +18,10 @@ add_executable(iso-tests ${sources})
 target_link_libraries(iso-tests PRIVATE test_harness)
 add_dependencies(iso-tests iso-train iso-calibrate iso-check iso-sim zero-consistency stand-in)
 
+add_executable(iso-soak ${PROJECT_SOURCE_DIR}/experiments/soak/main.cpp)
+target_link_libraries(iso-soak PRIVATE test_harness)
+add_dependencies(iso-soak iso-train iso-sim)
+
 # These call the stand-in directly, and so have it within.
 add_executable(cuda-tests cuda/rules_test.cpp $<$<BOOL:${ISOTRAIN_CUDA}>:cuda/cudnn_plans_test.cpp>)
 target_link_libraries(cuda-tests PRIVATE stand_in test_harness)

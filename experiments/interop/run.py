@@ -1,6 +1,6 @@
-"""Checks that weights pass between isotrain and timm or transformers, in both directions.
+"""Checks that weights pass between isotrain and timm, transformers or torchvision.
 
-    pip install torch timm transformers safetensors h5py
+    pip install torch torchvision timm transformers safetensors h5py
     python experiments/interop/run.py [build/bin/iso-train]
 
 For each model the library saves random weights. isotrain loads them, evaluates, trains two steps
@@ -21,6 +21,7 @@ from typing import Any
 import h5py
 import timm
 import torch
+import torchvision
 import transformers
 from safetensors.torch import load_file, save_file
 from timm.models.resnet import BasicBlock, ResNet
@@ -113,6 +114,8 @@ def round_trip(
 
 def check_timm(name: str, folder: Path) -> list[float]:
     def reload(export: Path) -> torch.nn.Module:
+        if name != "resnet20":
+            return timm.create_model(f"local-dir:{export}", pretrained=True)
         fresh = TIMM_MODELS[name]()
         fresh.load_state_dict(load_file(export / "model.safetensors"), strict=True)
         return fresh
@@ -140,13 +143,35 @@ def check_transformers(name: str, folder: Path) -> list[float]:
     return round_trip(model, ["--model", str(folder / "start")], folder, reload)
 
 
+def check_torchvision(name: str, folder: Path) -> list[float]:
+    """From the pickle of a wrapped model, through the command that the refusal gives."""
+    model = torchvision.models.VisionTransformer(28, 14, 12, 3, 192, 768, num_classes=10)
+    model.conv_proj = torch.nn.Conv2d(1, 192, 14, 14)
+    torch.nn.init.normal_(model.heads.head.weight, std=0.1)
+    torch.save(torch.nn.DataParallel(model).state_dict(), folder / "start.pth")
+    flags = ["--model", "vit_tiny_patch14_28", "--init"]
+    command = [TRAINER, *flags, str(folder / "start.pth"), "--data", str(SAMPLE)]
+    refusal = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+    subprocess.run(refusal.splitlines()[-1], shell=True, check=True)
+    return round_trip(
+        model,
+        [*flags, str(folder / "start.safetensors")],
+        folder,
+        lambda export: timm.create_model(f"local-dir:{export}", pretrained=True),
+    )
+
+
 def main() -> int:
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     print(f"timm {timm.__version__}, transformers {transformers.__version__}")
     print(f"{'model':30}{'loaded':>9}{'exported':>10}")
     agree = True
-    for names, check in ((TIMM_MODELS, check_timm), (HUGGING_FACE_CONFIGS, check_transformers)):
+    for names, check in (
+        (TIMM_MODELS, check_timm),
+        (HUGGING_FACE_CONFIGS, check_transformers),
+        (["torchvision's ViT"], check_torchvision),
+    ):
         for name in names:
             with tempfile.TemporaryDirectory() as folder:
                 errors = check(name, Path(folder))

@@ -5,11 +5,12 @@
 
 It downloads four models, and writes an image folder of JPEG and PNG files in odd sizes. isotrain
 and the model's own library each decode, preprocess and classify those. Then isotrain fine-tunes
-each transformers model on the folder's three classes, and transformers must load the export with
-those labels and give the same logits through the exported preprocessing.
+each model on the folder's three classes, and the library must load the export with those labels
+and give the same logits through the exported preprocessing.
 """
 
 import gzip
+import json
 import subprocess
 import sys
 import tempfile
@@ -80,25 +81,15 @@ def check(name: str, work: Path) -> list[float]:
     out = work / name
     ours = isotrain_logits(folder, data, out / "loaded.h5", "--steps", "0", "--num-classes", "1000")
     errors = [difference(ours, library_logits(folder, images, is_timm))]
-    report = f"{name:30}{errors[0]:9.1e}"
-    if not is_timm:
-        recipe = [
-            "--epochs",
-            "5",
-            "--batch-size",
-            "8",
-            "--opt",
-            "adamw",
-            "--lr",
-            "1e-4" if "vit" in name else "1e-3",
-        ]
-        ours = isotrain_logits(folder, data, out / "tuned.h5", *recipe, "--export", str(out))
-        errors.append(difference(ours, library_logits(str(out), images, is_timm)))
-        labels = transformers.AutoConfig.from_pretrained(out).id2label
-        assert list(labels.values()) == test.classes, labels
-        correct = (ours.argmax(1) == torch.tensor(test.targets)).sum()
-        report += f"{errors[1]:12.1e}{correct:6} of {len(images)}"
-    print(report, flush=True)
+    recipe = ["--epochs", "5", "--batch-size", "8", "--opt", "adamw"]
+    recipe += ["--lr", "1e-4" if "vit" in name else "1e-3"]
+    ours = isotrain_logits(folder, data, out / "tuned.h5", *recipe, "--export", str(out))
+    errors.append(difference(ours, library_logits(str(out), images, is_timm)))
+    config = json.loads((out / "config.json").read_text())
+    labels = config["label_names"] if is_timm else list(config["id2label"].values())
+    assert labels == test.classes, labels
+    correct = (ours.argmax(1) == torch.tensor(test.targets)).sum()
+    print(f"{name:30}{errors[0]:9.1e}{errors[1]:12.1e}{correct:6} of {len(images)}", flush=True)
     return errors
 
 

@@ -27,7 +27,7 @@ Rows read_rows(const char* file) {
 }
 
 /// A published run, as the layout that does the same work: unsliced, unsharded, with fp32
-/// gradients.
+/// gradients, and with transfers beside compute.
 struct Run {
   explicit Run(const std::vector<std::string>& row)
       : series(row[0]),
@@ -42,8 +42,8 @@ struct Run {
     job.grain = std::stoi(row[7]);
     find_option(job_options(job), "precision")->parse(row[2]);
     work = prepare_workload(job);
-    plan =
-        work.plan(parse_layout("zero=0," + replace_all(row[8], " ", ",")), DeviceKind::Cuda, false);
+    plan = work.plan(parse_layout("zero=0,overlap-p2p=true," + replace_all(row[8], " ", ",")),
+                     DeviceKind::Cuda, false);
   }
 
   int gpus() const { return plan.mesh().ranks(); }

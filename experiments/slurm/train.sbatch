@@ -22,10 +22,16 @@ failures_file=$out/.failures-$SLURM_JOB_ID
 terminated=false
 trap 'terminated=true' TERM
 
+# srun answers SIGTERM by killing its ranks, and Slurm may send that to this shell's process group or
+# to all its descendants. So srun is made neither, and its status comes back through a pipe.
+#
 # --wait ends the ranks that outlive another. --kill-on-bad-exit would also hit those that are about
 # to exit 75, and srun would report the kill in place of that.
-srun --mpi="${SLURM_MPI_TYPE:-pmix}" --wait=60 iso-train "$@" --out "$out" --resume
-status=$?
+{
+  status=$(setsid --fork sh -c '"$@" >&3 3>&-; echo $?' sh \
+    srun --mpi="${SLURM_MPI_TYPE:-pmix}" --wait=60 iso-train "$@" --out "$out" --resume)
+} 3>&1
+status=${status:-3}
 if $terminated; then exit $status; fi
 
 case $status in

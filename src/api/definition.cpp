@@ -15,11 +15,12 @@ namespace {
 /// Those that do not describe a built-in model or a data set.
 Options session_options(Job& job) {
   constexpr std::array kOfModelsAndData{
-      "model",         "init",         "data",           "eval-data",         "val-fraction",
-      "train-samples", "eval-samples", "num-classes",    "image-size",        "in-chans",
-      "mean",          "std",          "no-shuffle",     "drop-last",         "epochs",
-      "dropout",       "drop-path",    "crop-pct",       "interpolation",     "augment",
-      "warmup-epochs", "sched-epochs", "sched-halve-at", "thor-damping-decay"};
+      "subset",       "input-rules",    "crop-mode",         "exif-orientation", "model",
+      "init",         "data",           "eval-data",         "val-fraction",     "train-samples",
+      "eval-samples", "num-classes",    "image-size",        "in-chans",         "mean",
+      "std",          "no-shuffle",     "drop-last",         "epochs",           "dropout",
+      "drop-path",    "crop-pct",       "interpolation",     "augment",          "warmup-epochs",
+      "sched-epochs", "sched-halve-at", "thor-damping-decay"};
   Options options = job_options(job);
   std::erase_if(options, [&](const Option& option) {
     return std::ranges::count(kOfModelsAndData, option.name) > 0;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "api/definition.h"
+#include "backend/cpu/borrowed_thread.h"
 #include "comm/agreement.h"
 #include "comm/local_transport.h"
 #include "exec/learner.h"
@@ -91,6 +92,12 @@ struct Session::Implementation {
     learner->agree_on_engines(warnings);
   }
 
+  /// Each public call starts with this, since it may come from any thread, in any state.
+  [[nodiscard]] cpu::BorrowedThread enter() const {
+    backend->enter_thread();
+    return {};
+  }
+
   const std::vector<Parameter>& parameters() const { return plan.network->parameters; }
 
   int index_of(const std::string& name) const {
@@ -137,6 +144,7 @@ struct Session::Implementation {
 
   /// Labels and targets both have four bytes.
   StepReport step(std::span<const float> inputs, Loss loss, std::span<const std::byte> labels) {
+    const auto thread = enter();
     const Stopwatch stopwatch;
     if (loss != plan.network->loss) {
       refuse(
@@ -188,6 +196,7 @@ struct Session::Implementation {
 };
 
 Session::Session(const ModelDefinition& model, const Settings& settings, World world) {
+  const cpu::BorrowedThread thread;
   publicly([&] {
     implementation_ = std::make_unique<Implementation>(model, settings, std::move(world));
   });
@@ -215,6 +224,7 @@ StepReport Session::step(std::span<const float> inputs) {
 }
 
 std::vector<float> Session::predict(std::span<const float> inputs) {
+  const auto thread = implementation_->enter();
   const Implementation& self = *implementation_;
   const int samples = self.samples_in(inputs);
   Executor& executor = self.learner->executor();
@@ -240,10 +250,12 @@ std::vector<std::int64_t> Session::shape(const std::string& name) const {
 }
 
 std::vector<float> Session::weight(const std::string& name) const {
+  const auto thread = implementation_->enter();
   return implementation_->read(implementation_->index_of(name), Facet::Value);
 }
 
 void Session::set_weight(const std::string& name, std::span<const float> values) {
+  const auto thread = implementation_->enter();
   const int index = implementation_->index_of(name);
   implementation_->require_length(index, values.size());
   write_tensor(implementation_->learner->executor(), index, Facet::Value,
@@ -251,6 +263,7 @@ void Session::set_weight(const std::string& name, std::span<const float> values)
 }
 
 std::vector<float> Session::gradient(const std::string& name) const {
+  const auto thread = implementation_->enter();
   const int index = implementation_->index_of(name);
   if (implementation_->parameters()[index].statistic)
     refuse("{} is a running statistic, and has no gradient", name);
@@ -261,6 +274,7 @@ std::vector<float> Session::gradient(const std::string& name) const {
 }
 
 TrainingState Session::state() const {
+  const auto thread = implementation_->enter();
   const Implementation& self = *implementation_;
   const LearnerState learned = self.learner->state();
   TrainingState state;
@@ -280,6 +294,7 @@ TrainingState Session::state() const {
 }
 
 void Session::load_state(const TrainingState& state) {
+  const auto thread = implementation_->enter();
   const Implementation& self = *implementation_;
   std::vector<LayerCurvature> layers = read_curvature(self.learner->executor());
   if (count_of(state.moments) != UpdateRule::of(self.job).moments() ||
@@ -319,6 +334,7 @@ void Session::load_state(const TrainingState& state) {
 }
 
 void Session::write_log(const std::string& path) {
+  const auto thread = implementation_->enter();
   const Implementation& self = *implementation_;
   self.learner->record_memory();
   Log log = self.learner->log();

@@ -122,6 +122,9 @@ class Backend {
   /// The most device memory that has been in use, as the operating system or the driver counts it.
   virtual int64_t measured_peak_bytes() = 0;
 
+  /// Must come before a thread's other calls, unless that thread has opened the backend.
+  virtual void enter_thread() {}
+
   /// Chooses the algorithm from the kernel alone, never by timing.
   virtual Launch compile(const Kernel& kernel) = 0;
   /// Nothing, unless this kernel has been compiled and a heuristic had a say in it.

@@ -2,6 +2,7 @@
 
 #include "calibrate/probes.h"
 #include "comm/agreement.h"
+#include "support/clock.h"
 #include "support/process.h"
 
 namespace isotrain {
@@ -46,14 +47,15 @@ std::vector<double> from_all(Transport& transport, double own) {
 
 double rounded(double value) { return std::stod(fmt::format("{:.4g}", value)); }
 
-Cluster calibrate(const Workload& work, Backend& backend, Transport& transport,
-                  const CalibrationSettings& settings) {
+Calibration calibrate(const Workload& work, Backend& backend, Transport& transport,
+                      const CalibrationSettings& settings) {
   Cluster cluster;
   cluster.device.name = backend.kind() == DeviceKind::Cpu ? "a core of this CPU" : backend.name();
   const Machines machines = find_machines(backend, transport, cluster);
   probe_kernels(work, backend, transport, machines, settings, cluster);
+  const Stopwatch messages;
   if (transport.ranks() > 1) probe_links(backend, transport, machines, settings.transport, cluster);
-  return cluster;
+  return {cluster, messages.seconds()};
 }
 
 }  // namespace isotrain

@@ -14,8 +14,13 @@ struct CalibrationSettings {
   TransportChoice transport = TransportChoice::Auto;
 };
 
+struct Calibration {
+  Cluster cluster;
+  double seconds_for_messages = 0;
+};
+
 /// Collective: the cluster that the ranks are on, as a job finds it. Only the root's is whole.
-Cluster calibrate(const Workload& work, Backend& backend, Transport& transport,
-                  const CalibrationSettings& settings);
+Calibration calibrate(const Workload& work, Backend& backend, Transport& transport,
+                      const CalibrationSettings& settings);
 
 }  // namespace isotrain

@@ -145,7 +145,7 @@ void probe_links(Backend& backend, Transport& transport, const Machines& machine
   if (mesh.pp > 1) probe_network(links, mesh, longest, cluster);
   if (mesh.tp == 1) return;
 
-  // MPI adds in buffers of its own.
+  // A reduction receives into a buffer of its own.
   const bool can_tell = is_cpu && reset_peak_resident_bytes();
   const int64_t without = backend.measured_peak_bytes();
   links.seconds(Action::ReduceScatter, Axis::Tensor, longest);

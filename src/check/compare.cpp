@@ -155,7 +155,7 @@ Log read_complete_log(const Path& path) {
 }
 
 Comparison compare_logs(const Log& reference, const Log& other, std::optional<double> rtol) {
-  if (const auto fields = field_difference(reference.job, other.job)) {
+  if (const auto fields = job_difference(reference.job, other.job)) {
     return {false, "the jobs differ in " + *fields};
   }
   Comparison comparison = Judge(reference, other, rtol).compare();

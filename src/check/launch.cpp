@@ -1,11 +1,40 @@
 #include "check/launch.h"
 
+#include <condition_variable>
+#include <fstream>
+#include <thread>
+
 #include "exec/run.h"
 #include "numerics/hash.h"
 #include "support/process.h"
+#include "support/shell_words.h"
 #include "support/subprocess.h"
 
 namespace isotrain {
+
+namespace {
+
+/// A run that is shorter says nothing.
+constexpr std::chrono::seconds kProgressPeriod(3);
+
+/// Repeats the newest line of progress in a run's output, until it is stopped.
+void relay_progress(const std::stop_token& stop, const Path& output) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any stopped;
+  std::streamoff seen = 0;
+  while (!stopped.wait_for(lock, stop, kProgressPeriod, [&] { return stop.stop_requested(); })) {
+    std::ifstream file(output);
+    file.seekg(seen);
+    std::string newest;
+    for (std::string line; std::getline(file, line) && !file.eof(); seen = file.tellg()) {
+      if (line.starts_with("step ") || line.starts_with("test ")) newest = line;
+    }
+    if (!newest.empty()) std::fputs(("      " + newest + '\n').c_str(), stderr);
+  }
+}
+
+}  // namespace
 
 std::string error_line(const Path& output) {
   for (const std::string& line : split(read_text(output), '\n')) {
@@ -24,9 +53,12 @@ std::vector<std::string> Launcher::start_of(const char* program, int ranks) cons
   if (prefix.find("{ranks}") == std::string::npos) {
     prefix += prefix.ends_with(" -n") || prefix.ends_with(" -np") ? " {ranks}" : " -n {ranks}";
   }
-  std::vector<std::string> words =
-      split(replace_all(prefix, "{ranks}", std::to_string(ranks)), ' ');
-  std::erase(words, "");
+  std::vector<std::string> words;
+  try {
+    words = shell_words(replace_all(prefix, "{ranks}", std::to_string(ranks)));
+  } catch (const InputError& error) {
+    refuse("--launcher: {}", error.what());
+  }
   words.push_back((program_folder() / program).string());
   return words;
 }
@@ -59,6 +91,7 @@ CheckedRun Launcher::run(const Layout& layout, const Path& folder) const {
   CheckedRun result{to_string(layout), folder / kLogFile};
   // What an earlier run has left must not stand in for this one's.
   if (std::filesystem::remove(result.log_path)) std::filesystem::remove(folder / kTraceFile);
+  const std::jthread relay(relay_progress, folder / kOutputFile);
   const int status = launch(command_line(layout, folder), folder / kOutputFile);
   if (status == 0 && is_file(result.log_path)) {
     result.log = read_complete_log(result.log_path);
@@ -70,11 +103,15 @@ CheckedRun Launcher::run(const Layout& layout, const Path& folder) const {
   return result;
 }
 
-std::string folder_name(const Layout& layout) {
-  std::string name =
-      replace_all(replace_all(replace_all(to_string(layout), "=", ""), ",", "-"), "/", "_");
+std::string folder_name(const Layout& layout, const std::vector<Layout>& all) {
+  const auto plain = [](const Layout& each) {
+    return replace_all(replace_all(replace_all(to_string(each), "=", ""), ",", "-"), "/", "_");
+  };
   // A file's name has at most 255 bytes.
   constexpr size_t kLongest = 200;
+  const std::string name = plain(layout);
+  if (std::ranges::count(all, name, plain) > 1)
+    return name.substr(0, kLongest) + '-' + format_digest(hash_of(to_string(layout)));
   return name.size() <= kLongest ? name : name.substr(0, kLongest) + format_digest(hash_of(name));
 }
 

@@ -12,7 +12,7 @@ inline constexpr const char* kTraceFile = "trace.json";
 /// Starts runs of one job.
 struct Launcher {
   /// A command such as "srun"; empty for mpirun. "{ranks}" in it stands for the rank count.
-  /// Without that, "-n N" is appended.
+  /// Without that, "-n N" is appended. Quotes are a shell's.
   std::string command;
   /// Replay all ranks in one process instead.
   bool in_one_process = false;
@@ -37,7 +37,7 @@ int launch(const std::vector<std::string>& words, const Path& output);
 /// The line in which a run gave its reason for failing, in brackets; "" if there is none.
 std::string error_line(const Path& output);
 
-/// "dp2-tp2".
-std::string folder_name(const Layout& layout);
+/// "dp2-tp2", with a digest after it where another of `all` would have the same name.
+std::string folder_name(const Layout& layout, const std::vector<Layout>& all);
 
 }  // namespace isotrain

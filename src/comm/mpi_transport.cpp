@@ -4,19 +4,23 @@
 #include <mpi.h>
 
 #include <algorithm>
-#include <cstring>
+#include <cstdlib>
 #include <numeric>
 #include <optional>
 #include <thread>
 
 #include "comm/launcher.h"
 #include "comm/local_transport.h"
+#include "comm/mpi_ring.h"
 #include "plan/instruction.h"
 
 namespace isotrain {
 namespace {
 
 // Errors are left to MPI's default handler, which ends all ranks.
+
+/// For a shorter all-reduce, a tree's few hops count for more than its bytes.
+constexpr size_t kShortestRingBytes = 16 << 10;
 
 /// Data that is only moved travels as 32-bit words.
 int words(size_t bytes) { return static_cast<int>(bytes / sizeof(uint32_t)); }
@@ -45,7 +49,7 @@ class MpiMessage {
 
   void send_or_receive(Piece piece);
   void exchange(Piece piece);
-  void reduce(Piece piece);
+  void reduce_by_tree(Piece piece);
 
   MPI_Request* new_request() { return &requests_.emplace_back(); }
 
@@ -54,7 +58,7 @@ class MpiMessage {
   int members_ = 1;
   int own_index_ = 0;
   size_t part_bytes_ = 0;
-  const std::byte* misplaced_result_ = nullptr;
+  std::optional<MpiRing> ring_;
   std::vector<MPI_Request> requests_;
   std::vector<MPI_Datatype> types_;
 };
@@ -64,6 +68,11 @@ MpiMessage::MpiMessage(const Message& message, MPI_Comm group, size_t longest_ca
   MPI_Comm_size(group, &members_);
   MPI_Comm_rank(group, &own_index_);
   const Route& route = message.route;
+  if (route.reduces() && members_ > 1 &&
+      (route.action == Action::ReduceScatter || message.input.size() >= kShortestRingBytes)) {
+    ring_.emplace(message, group, longest_call_bytes);
+    return;
+  }
   const size_t parts = route.collective() && route.action != Action::AllReduce ? members_ : 1;
   part_bytes_ = std::max(message.input.size(), message.output.size()) / parts;
   const size_t longest =
@@ -72,7 +81,7 @@ MpiMessage::MpiMessage(const Message& message, MPI_Comm group, size_t longest_ca
   for (size_t first = 0; first < part_bytes_; first += longest) {
     const Piece piece{first, std::min(longest, part_bytes_ - first)};
     if (route.reduces()) {
-      reduce(piece);
+      reduce_by_tree(piece);
     } else if (route.collective()) {
       exchange(piece);
     } else {
@@ -117,35 +126,19 @@ void MpiMessage::exchange(Piece piece) {
   }
 }
 
-void MpiMessage::reduce(Piece piece) {
+void MpiMessage::reduce_by_tree(Piece piece) {
   // Unsigned, because digests wrap around.
   MPI_Datatype type = message_.type == DType::F32 ? MPI_FLOAT : MPI_UINT64_T;
-  const auto count = static_cast<int>(piece.bytes / bytes_of(message_.type));
-  const bool in_place = inside(message_.output, message_.input);
-  std::byte* from = &message_.input[piece.first];
-  std::byte* to = &message_.output[piece.first];
-  if (message_.route.action == Action::AllReduce) {
-    MPI_Iallreduce(in_place ? MPI_IN_PLACE : from, to, count, type, MPI_SUM, group_, new_request());
-  } else if (piece.bytes == part_bytes_) {
-    // In place, MPI leaves a rank's part at the start of the buffer.
-    if (in_place) misplaced_result_ = from;
-    MPI_Ireduce_scatter_block(in_place ? MPI_IN_PLACE : from, in_place ? from : to, count, type,
-                              MPI_SUM, group_, new_request());
-  } else {
-    // MPI does not add over a type with gaps, so each member is the root of its own piece.
-    for (int root = 0; root < members_; ++root) {
-      const bool own = root == own_index_;
-      MPI_Ireduce(own && in_place ? MPI_IN_PLACE : from + root * part_bytes_, own ? to : nullptr,
-                  count, type, MPI_SUM, root, group_, new_request());
-    }
-  }
+  MPI_Iallreduce(
+      inside(message_.output, message_.input) ? MPI_IN_PLACE : &message_.input[piece.first],
+      &message_.output[piece.first], static_cast<int>(piece.bytes / bytes_of(message_.type)), type,
+      MPI_SUM, group_, new_request());
 }
 
 bool MpiMessage::finished() {
+  if (ring_) return ring_->finished();
   int done = 0;
   MPI_Testall(count_of(requests_), requests_.data(), &done, MPI_STATUSES_IGNORE);
-  if (done != 0 && misplaced_result_ != nullptr)
-    std::memmove(message_.output.data(), misplaced_result_, message_.output.size());
   return done != 0;
 }
 
@@ -161,7 +154,9 @@ class MpiTransport final : public Transport {
     int running = 0;
     MPI_Initialized(&running);
     owns_mpi_ = running == 0;
-    if (owns_mpi_) MPI_Init(nullptr, nullptr);
+    // The watchdog's thread aborts while this one may be inside MPI.
+    if (owns_mpi_) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &thread_level_);
+    MPI_Query_thread(&thread_level_);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks_);
     groups_.fill(MPI_COMM_WORLD);
@@ -194,7 +189,7 @@ class MpiTransport final : public Transport {
     }
   }
 
-  /// Open MPI's non-blocking reductions add on the host, even in a CUDA-aware build.
+  /// Reductions add on the host.
   bool reaches_device(const Route& route) const override { return cuda_aware_ && !route.reduces(); }
 
   void start(int /*rank*/, const Message& message) override {
@@ -216,7 +211,13 @@ class MpiTransport final : public Transport {
   }
   std::vector<std::string> gather(const std::string& own) override { return collect(own, false); }
 
-  void abort(int exit_status) override { MPI_Abort(MPI_COMM_WORLD, exit_status); }
+  /// A thread that may not call MPI leaves it to the launcher to end the others.
+  void abort(int exit_status) override {
+    int is_main = 0;
+    MPI_Is_thread_main(&is_main);
+    if (is_main == 0 && thread_level_ < MPI_THREAD_MULTIPLE) std::_Exit(exit_status);
+    MPI_Abort(MPI_COMM_WORLD, exit_status);
+  }
 
  private:
   Watchdog::Wait wait_for_all(const char* when) {
@@ -262,6 +263,7 @@ class MpiTransport final : public Transport {
   size_t longest_call_bytes_;
   bool owns_mpi_ = false;
   bool cuda_aware_ = false;
+  int thread_level_ = MPI_THREAD_SINGLE;
   int rank_ = 0;
   int ranks_ = 1;
   ArrayOver<Axis, 4, MPI_Comm> groups_{};

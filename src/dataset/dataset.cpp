@@ -35,6 +35,26 @@ class Subset final : public Dataset {
   std::vector<int> indices_;
 };
 
+class Relabelled final : public Dataset {
+ public:
+  Relabelled(DatasetPtr source, std::vector<int> labels)
+      : source_(std::move(source)), labels_(std::move(labels)) {}
+
+  int64_t size() const override { return source_->size(); }
+  Shape shape() const override { return source_->shape(); }
+  Image read(int64_t index) const override { return source_->read(index); }
+  int label(int64_t index) const override { return labels_[source_->label(index)]; }
+  uint64_t fingerprint() const override { return hash_of(labels_, source_->fingerprint()); }
+
+ private:
+  uint64_t sample_fingerprint(int64_t index) const override {
+    return source_->fingerprint_of(1, [&](int64_t /*only*/) { return index; });
+  }
+
+  DatasetPtr source_;
+  std::vector<int> labels_;
+};
+
 }  // namespace
 
 uint64_t Dataset::fingerprint_of(int64_t count,
@@ -50,6 +70,10 @@ uint64_t Dataset::fingerprint_of(int64_t count,
 
 DatasetPtr subset(DatasetPtr source, std::vector<int> indices) {
   return std::make_shared<Subset>(std::move(source), std::move(indices));
+}
+
+DatasetPtr relabelled(DatasetPtr source, std::vector<int> labels) {
+  return std::make_shared<Relabelled>(std::move(source), std::move(labels));
 }
 
 int count_classes(const Dataset& data) {

@@ -49,6 +49,9 @@ using DatasetPtr = std::shared_ptr<const Dataset>;
 /// The samples of `source` with these indices.
 DatasetPtr subset(DatasetPtr source, std::vector<int> indices);
 
+/// The same images, with the label `labels[k]` where `source` has k.
+DatasetPtr relabelled(DatasetPtr source, std::vector<int> labels);
+
 /// One more than the largest label.
 int count_classes(const Dataset& data);
 
@@ -58,11 +61,11 @@ std::pair<std::vector<double>, std::vector<double>> pixel_moments(const Dataset&
 
 /// What a job trains and evaluates on.
 struct Data {
-  DatasetPtr train;
-  DatasetPtr eval;  ///< null if there is no test split
+  DatasetPtr train;  ///< of a job without --data, it stands in, and is never trained on
+  DatasetPtr eval;   ///< null if there is no test split
   int classes = 0;
   std::vector<std::string> class_names = {};
-  /// Of the pixels in [0, 1], by channel.
+  /// Of the pixels in [0, 1], by channel. Those of an image folder are ImageNet's.
   std::vector<double> mean = {};
   std::vector<double> stddev = {};
   std::vector<std::string> notices = {};

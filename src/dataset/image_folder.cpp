@@ -1,140 +1,24 @@
 #include "dataset/image_folder.h"
 
 #include <algorithm>
-#include <array>
-#include <utility>
+#include <set>
+#include <sstream>
+#include <unordered_map>
 
-#include "dataset/decode.h"
-#include "job/job.h"
-#include "numerics/hash.h"
+#include "dataset/image_files.h"
 #include "support/errors.h"
 #include "support/text.h"
+#include "support/typed_text.h"
 
 namespace isotrain {
-
 namespace {
 
-namespace fs = std::filesystem;
+using Names = std::vector<std::string>;
 
-constexpr int kDeepestNesting = 16;
-
-class ImageFolder final : public Dataset {
- public:
-  explicit ImageFolder(Path root) : root_(std::move(root)) {}
-
-  int64_t size() const override { return std::ssize(labels_); }
-  Shape shape() const override { return {1, 0, 0, 3, DType::U8}; }
-  Image read(int64_t index) const override { return read_image(root_ / name(index)); }
-  int label(int64_t index) const override { return labels_[index]; }
-
-  void add(const std::string& relative_path, int label) {
-    names_ += relative_path;
-    ends_.push_back(names_.size());
-    labels_.push_back(label);
-  }
-
- private:
-  std::string_view name(int64_t index) const {
-    return std::string_view(names_).substr(ends_[index], ends_[index + 1] - ends_[index]);
-  }
-
-  /// Its name and its length, since to read a million files would take minutes.
-  uint64_t sample_fingerprint(int64_t index) const override {
-    std::error_code unreadable;  // it is named when it is needed
-    return hash_of(name(index), fs::file_size(root_ / name(index), unreadable));
-  }
-
-  Path root_;
-  std::string names_;
-  std::vector<size_t> ends_{0};
-  std::vector<int> labels_;
-};
-
-struct Listing {
-  std::vector<std::string> folders, files;
-};
-
-/// Sorted, and without what is hidden or what an archiver has left behind.
-Listing list(const Path& folder) {
-  Listing listing;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    std::string name = entry.path().filename().string();
-    if (name.starts_with('.') || name == "__MACOSX") continue;
-    std::error_code dangling;
-    (entry.is_directory(dangling) ? listing.folders : listing.files).push_back(std::move(name));
-  }
-  if (error) refuse("cannot list {}: {}; check the path", folder.string(), error.message());
-  std::ranges::sort(listing.folders);
-  std::ranges::sort(listing.files);
-  return listing;
-}
-
-bool ends_with_any(const std::string& name, std::initializer_list<const char*> endings) {
-  const std::string lower = to_lower(name);
-  return std::ranges::any_of(endings, [&](const char* ending) { return lower.ends_with(ending); });
-}
-
-class Scanner {
- public:
-  explicit Scanner(std::vector<std::string>& notices) : notices_(notices) {}
-
-  /// A class of the training split must have images; one of a test split need not.
-  DatasetPtr scan(const Path& root, const std::vector<std::string>& classes, bool is_training) {
-    const auto images = std::make_shared<ImageFolder>(root);
-    for (const std::string& name : list(root).folders) {
-      const auto known = std::ranges::is_sorted(classes) ? std::ranges::lower_bound(classes, name)
-                                                         : std::ranges::find(classes, name);
-      if (known == classes.end() || *known != name) {
-        refuse("{} has the class {}, which the training data lacks; remove it, or add it there",
-               root.string(), name);
-      }
-      const int64_t before = images->size();
-      add_class(*images, root, name, static_cast<int>(known - classes.begin()));
-      if (is_training && images->size() == before) {
-        refuse("the class {} has no JPEG or PNG image; add some, or remove the folder",
-               (root / name).string());
-      }
-    }
-    if (const int64_t count = std::exchange(unsupported_, 0); count > 0) {
-      notices_.push_back(
-          fmt::format("{} has {} in formats other than JPEG and PNG, which are left out",
-                      root.string(), counted(count, "image")));
-    }
-    return images->size() > 0 ? images : nullptr;
-  }
-
- private:
-  void add_class(ImageFolder& images, const Path& root, const std::string& name, int label) {
-    std::vector<std::pair<std::string, std::vector<std::string>>> folders{{name, {}}};
-    for (size_t i = 0; i < folders.size(); ++i) {
-      const std::string folder = folders[i].first;
-      if (std::ranges::count(folder, '/') > kDeepestNesting)
-        refuse("{} is nested too deep; is it a loop of links?", (root / folder).string());
-      Listing listing = list(root / folder);
-      folders[i].second = std::move(listing.files);
-      for (const std::string& inner : listing.folders)
-        folders.push_back({fmt::format("{}/{}", folder, inner), {}});
-    }
-    std::ranges::sort(folders);
-    for (const auto& [folder, files] : folders) {
-      for (const std::string& file : files) {
-        const std::string path = fmt::format("{}/{}", folder, file);
-        // One that is named as an image must be one, so that damage cannot make it vanish.
-        if (ends_with_any(file, {".jpg", ".jpeg", ".png"}) ||
-            (is_file(root / path) && looks_like_image(root / path))) {
-          images.add(path, label);
-        } else if (ends_with_any(file,
-                                 {".bmp", ".gif", ".pgm", ".ppm", ".tif", ".tiff", ".webp"})) {
-          ++unsupported_;
-        }
-      }
-    }
-  }
-
-  std::vector<std::string>& notices_;
-  int64_t unsupported_ = 0;
-};
+constexpr const char* kAnnotationsFile = "val_annotations.txt";
+/// Tiny ImageNet keeps all of its validation and test images in a folder of this name.
+constexpr const char* kUnsortedFolder = "images";
+constexpr int kMostWrappers = 4;
 
 std::optional<Path> find_split(const Path& folder, const Listing& listing, const char* name) {
   const auto found = std::ranges::find(listing.folders, name,
@@ -142,7 +26,7 @@ std::optional<Path> find_split(const Path& folder, const Listing& listing, const
   return found == listing.folders.end() ? std::nullopt : std::optional(folder / *found);
 }
 
-bool look_like_splits(const std::vector<std::string>& names) {
+bool look_like_splits(const Names& names) {
   const auto have = [&](const char* word) {
     return std::ranges::any_of(names, [&](const std::string& name) {
       return to_lower(name).find(word) != std::string::npos;
@@ -151,38 +35,159 @@ bool look_like_splits(const std::vector<std::string>& names) {
   return names.size() <= 4 && have("train") && (have("test") || have("val"));
 }
 
+class Scanner {
+ public:
+  Scanner(const Job& job, Data& data) : job_(job), data_(data) {}
+
+  /// Where the classes are, if `folder` holds nothing but another folder, as an unpacked archive
+  /// often does.
+  Path unwrapped(const Path& folder) {
+    if (job_.has_first_rules()) return folder;
+    Path inner = folder;
+    for (int depth = 0; depth <= kMostWrappers; ++depth) {
+      const Listing listing(inner);
+      if (listing.folders.empty() || (depth > 0 && listing.images() > 0)) break;
+      if (listing.folders.size() > 1 ||
+          std::ranges::count(data_.class_names, listing.folders[0]) > 0) {
+        if (depth > 0 && to_lower(inner.filename().string()) != "train")
+          notice("{} holds only one folder, so the classes are sought in {}", folder.string(),
+                 inner.string());
+        return inner;
+      }
+      inner /= listing.folders[0];
+    }
+    return folder;
+  }
+
+  /// The first split that is scanned names the classes, unless they are known. Each of its classes
+  /// must have images; one of a later split need not.
+  DatasetPtr scan(const Path& root) {
+    const Listing listing(root);
+    const bool unsorted = listing.folders == Names{kUnsortedFolder};
+    if (unsorted && is_file(root / kAnnotationsFile) && !job_.has_first_rules())
+      return scan_annotated(root);
+    const bool names_classes = data_.class_names.empty();
+    if (unsorted && !names_classes && std::ranges::count(data_.class_names, kUnsortedFolder) == 0)
+      return nullptr;
+    know_classes(root, listing.folders);
+
+    const auto images = std::make_shared<ImageFiles>(root, job_);
+    for (const std::string& name : listing.folders) {
+      const int64_t before = images->size();
+      images->add_folder(name, label_of(name, root));
+      if (names_classes && images->size() == before) {
+        refuse(
+            "the class {} has no JPEG, PNG, WebP, GIF or BMP image; add some, or remove the folder",
+            (root / name).string());
+      }
+    }
+    if (images->size() == 0) return nullptr;
+    if (const auto left_out = images->left_out()) data_.notices.push_back(*left_out);
+    if (const int64_t loose = listing.images(); loose > 0)
+      notice("{} has {} outside the folders of its classes, which are left out", root.string(),
+             counted(loose, "image"));
+    return images;
+  }
+
+ private:
+  template <class... Args>
+  void notice(fmt::format_string<Args...> format, Args&&... args) {
+    data_.notices.push_back(fmt::format(format, std::forward<Args>(args)...));
+  }
+
+  void know_classes(const Path& root, const Names& found) {
+    if (data_.class_names.empty()) {
+      if (count_of(found) > kMostClasses)
+        refuse("{} has over {} classes; check the path", root.string(), kMostClasses);
+      data_.class_names = found;
+      if (look_like_splits(found)) {
+        notice(
+            "the classes of {} are {}. If those are splits, give the one to train on as --data, "
+            "and the other as --eval-data",
+            root.string(), join(found, ", "));
+      }
+      if (found.size() == 1) {
+        notice(
+            "{} has only the class {}, so every answer is right; give the folder that has a folder "
+            "for each class",
+            root.string(), found[0]);
+      }
+    }
+    data_.classes = count_of(data_.class_names);
+    for (int label = 0; label < data_.classes; ++label)
+      labels_.emplace(data_.class_names[label], label);
+  }
+
+  int label_of(const std::string& name, const Path& source) const {
+    const auto known = labels_.find(name);
+    if (known == labels_.end()) {
+      refuse("{} has the class {}, which the training data lacks; remove it, or add it there",
+             source.string(), excerpt(name));
+    }
+    return known->second;
+  }
+
+  DatasetPtr scan_annotated(const Path& root) {
+    const Path file = root / kAnnotationsFile;
+    const std::string text = read_typed_text(file);
+    std::vector<Annotation> lines;
+    try {
+      lines = parse_annotations(text);
+    } catch (const InputError& error) {
+      refuse("{}: {}; repair it", file.string(), error.what());
+    }
+    std::set<std::string> names;
+    for (const Annotation& line : lines) names.insert(line.class_name);
+    know_classes(root, {names.begin(), names.end()});
+    const auto images = std::make_shared<ImageFiles>(root / kUnsortedFolder, job_);
+    for (const Annotation& line : lines) images->add(line.file, label_of(line.class_name, file));
+    if (const int64_t spare = Listing(root / kUnsortedFolder).images() - images->size(); spare > 0)
+      notice("{} gives no class to {}, which are left out", file.string(), counted(spare, "image"));
+    return images->size() > 0 ? images : nullptr;
+  }
+
+  const Job& job_;
+  Data& data_;
+  std::unordered_map<std::string, int> labels_;
+};
+
 }  // namespace
 
-Data open_image_folder(const Path& folder, const std::vector<std::string>& known_classes) {
-  const Listing listing = list(folder);
-  std::optional<Path> train = find_split(folder, listing, "train");
-  // A class may be called "train" too, but then it has images and no folders in it.
-  if (train && list(*train).folders.empty()) train.reset();
+std::vector<Annotation> parse_annotations(std::string_view text) {
+  std::vector<Annotation> annotations;
+  std::istringstream lines{std::string(text)};
+  int64_t number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    ++number;
+    Names fields = split(line, line.find('\t') == std::string::npos ? ' ' : '\t');
+    std::erase(fields, "");
+    if (fields.empty()) continue;
+    if (fields.size() < 2) refuse("line {} is not a file's name and a class", number);
+    annotations.push_back({fields[0], fields[1]});
+  }
+  return annotations;
+}
 
+Data open_image_folder(const Path& folder, const Job& job, const Names& known_classes) {
   Data data{.train = {},
             .eval = {},
             .class_names = known_classes,
-            .mean = {0.485, 0.456, 0.406},
-            .stddev = {0.229, 0.224, 0.225}};
-  if (known_classes.empty()) data.class_names = list(train.value_or(folder)).folders;
-  data.classes = count_of(data.class_names);
-  if (data.classes > kMostClasses)
-    refuse("{} has over {} classes; check the path", folder.string(), kMostClasses);
-  if (known_classes.empty() && look_like_splits(data.class_names)) {
-    data.notices.push_back(
-        fmt::format("the classes of {} are {}. If those are splits, give the one to train on as "
-                    "--data, and the other as --eval-data",
-                    folder.string(), join(data.class_names, ", ")));
+            .mean = {kImageNetMean.begin(), kImageNetMean.end()},
+            .stddev = {kImageNetDeviation.begin(), kImageNetDeviation.end()}};
+  Scanner scanner(job, data);
+  const Path root = scanner.unwrapped(folder);
+  const Listing listing(root);
+  const std::optional<Path> train = find_split(root, listing, "train");
+  // A class may be called "train" too, but then it has images and no folders in it.
+  if (!train || Listing(*train).folders.empty()) {
+    data.train = scanner.scan(root);
+    return data;
   }
-  Scanner scanner(data.notices);
-  data.train = scanner.scan(train.value_or(folder), data.class_names, known_classes.empty());
+  data.train = scanner.scan(scanner.unwrapped(*train));
   for (const char* name : {"val", "valid", "validation", "test"}) {
-    const std::optional<Path> split = find_split(folder, listing, name);
-    if (!train || !split || data.eval) continue;
-    // Tiny ImageNet keeps all of a split in one folder.
-    const bool unsorted = list(*split).folders == std::vector<std::string>{"images"} &&
-                          std::ranges::count(data.class_names, "images") == 0;
-    if (!unsorted) data.eval = scanner.scan(*split, data.class_names, false);
+    const std::optional<Path> split = find_split(root, listing, name);
+    if (!split || data.eval) continue;
+    data.eval = scanner.scan(scanner.unwrapped(*split));
     if (!data.eval)
       data.notices.push_back(split->string() +
                              " has no images in folders by class, so it is not used");

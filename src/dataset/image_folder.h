@@ -1,15 +1,22 @@
 #pragma once
 
-#include <optional>
-
 #include "dataset/dataset.h"
+#include "job/job.h"
 #include "support/files.h"
 
 namespace isotrain {
 
 /// A folder with a folder of images for each class, or with such folders under "train" and perhaps
-/// "val" or "test". Classes and files are in torchvision's order. It keeps only their names.
-/// Labels follow `known_classes`, if there are any.
-Data open_image_folder(const Path& folder, const std::vector<std::string>& known_classes = {});
+/// "val" or "test". Classes and files are in torchvision's order. Labels follow `known_classes`, if
+/// there are any.
+Data open_image_folder(const Path& folder, const Job& job,
+                       const std::vector<std::string>& known_classes = {});
+
+struct Annotation {
+  std::string file, class_name;
+};
+
+/// Tiny ImageNet's val_annotations.txt. Throws an InputError with the reason alone.
+std::vector<Annotation> parse_annotations(std::string_view text);
 
 }  // namespace isotrain

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <csetjmp>
 #include <cstdio>
@@ -13,17 +14,20 @@
 namespace isotrain {
 namespace {
 
+constexpr const char* kEndsEarly = "it ends early";
+
 class JpegDecoder {
  public:
   JpegDecoder() {
     state_.err = jpeg_std_error(&errors_);
     state_.client_data = this;
     errors_.error_exit = give_up;
-    // libjpeg would make up the rest of a file that ends early. Its other warnings are harmless.
+    // libjpeg would make up the pixels of a scan that ends early. Its other warnings are harmless.
     errors_.emit_message = [](j_common_ptr state, int level) {
-      if (level < 0 &&
-          (state->err->msg_code == JWRN_JPEG_EOF || state->err->msg_code == JWRN_HIT_MARKER))
-        give_up(state);
+      if (level >= 0) return;
+      if (state->err->msg_code == JWRN_HIT_MARKER) give_up(state);
+      if (state->err->msg_code == JWRN_JPEG_EOF)
+        static_cast<JpegDecoder*>(state->client_data)->lacks_end_ = true;
     };
   }
   JpegDecoder(const JpegDecoder&) = delete;
@@ -31,10 +35,11 @@ class JpegDecoder {
   ~JpegDecoder() { jpeg_destroy_decompress(&state_); }
 
   /// The library reports an error by a jump back to here, so all that it needs are members.
-  Image decode(std::span<const uint8_t> bytes) {
-    if (setjmp(on_error_) != 0) refuse("{}", message_.data());
+  Photo decode(std::span<const uint8_t> bytes) {
+    if (setjmp(on_error_) != 0) refuse("{}", lacks_end_ ? kEndsEarly : message_.data());
     jpeg_create_decompress(&state_);
     jpeg_mem_src(&state_, bytes.data(), bytes.size());
+    jpeg_save_markers(&state_, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&state_, TRUE);
     image_ = blank_image(state_.image_height, state_.image_width);
     const bool inks = state_.jpeg_color_space == JCS_CMYK || state_.jpeg_color_space == JCS_YCCK;
@@ -51,10 +56,31 @@ class JpegDecoder {
           *rgb++ = static_cast<uint8_t>((inks_[ink] * inks_[i + 3] + 127) / 255);
       }
     }
-    return std::move(image_);
+    if (lacks_end_ && !has_all_scans()) refuse("{}", kEndsEarly);
+    return {std::move(image_), exif()};
   }
 
  private:
+  /// Of a file without its end marker: whether that is all that it lacks.
+  bool has_all_scans() {
+    if (state_.arith_code != FALSE) return false;  // such a scan ends without a warning
+    if (state_.progressive_mode == FALSE) return jpeg_has_multiple_scans(&state_) == FALSE;
+    return std::all_of(
+        state_.coef_bits, state_.coef_bits + state_.num_components,
+        [](const auto& missing) { return std::ranges::count(missing, 0) == DCTSIZE2; });
+  }
+
+  std::vector<uint8_t> exif() const {
+    for (jpeg_saved_marker_ptr marker = state_.marker_list; marker != nullptr;
+         marker = marker->next) {
+      const std::span data(marker->data, marker->data_length);
+      if (data.size() > kExifStart.size() &&
+          std::ranges::equal(data.first(kExifStart.size()), kExifStart))
+        return {data.begin(), data.end()};
+    }
+    return {};
+  }
+
   [[noreturn]] static void give_up(j_common_ptr state) {
     auto* self = static_cast<JpegDecoder*>(state->client_data);
     state->err->format_message(state, self->message_.data());
@@ -67,10 +93,11 @@ class JpegDecoder {
   std::array<char, JMSG_LENGTH_MAX> message_{};
   std::vector<uint8_t> inks_;
   Image image_;
+  bool lacks_end_ = false;
 };
 
 }  // namespace
 
-Image decode_jpeg(std::span<const uint8_t> bytes) { return JpegDecoder().decode(bytes); }
+Photo decode_jpeg(std::span<const uint8_t> bytes) { return JpegDecoder().decode(bytes); }
 
 }  // namespace isotrain

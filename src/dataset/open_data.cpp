@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "dataset/cifar.h"
 #include "dataset/hdf5_images.h"
 #include "dataset/idx.h"
+#include "dataset/image_files.h"
 #include "dataset/image_folder.h"
 #include "dataset/sampler.h"
 #include "dataset/synthetic.h"
@@ -65,7 +67,7 @@ std::string where_to_get(const std::string& name) {
 }
 
 /// Either split may be null, but not both.
-Data open_stored(const char* flag, const std::string& name,
+Data open_stored(const char* flag, const std::string& name, const Job& job,
                  const std::vector<std::string>& known_classes) {
   if (to_lower(name) == "fashion-mnist" || to_lower(name) == "fashion-mnist-sample")
     return open_fashion_mnist(to_lower(name) == "fashion-mnist");
@@ -74,22 +76,27 @@ Data open_stored(const char* flag, const std::string& name,
            did_you_mean(name, {"fashion-mnist", "fashion-mnist-sample", "synthetic"}),
            where_to_get(name));
   }
-  for (const auto open : {open_cifar, open_hdf5_images, open_idx}) {
-    if (std::optional<Data> data = open(name)) return std::move(*data);
-  }
-  Data data = open_image_folder(name, known_classes);
-  if (!data.train)
-    refuse("{} {} has no data set in it, nor a folder of images for each class; {}", flag, name,
-           where_to_get(name));
-  return data;
+  if (std::optional<Data> data = open_cifar(name)) return std::move(*data);
+  if (std::optional<Data> data = open_hdf5_images(name, job)) return std::move(*data);
+  if (std::optional<Data> data = open_idx(name)) return std::move(*data);
+  Data data = open_image_folder(name, job, known_classes);
+  if (data.train) return data;
+  if (Listing(name).images() > 0)
+    refuse(
+        "{} {} has images, and no folder for each class; sort them into such folders, or classify "
+        "them with --predict",
+        flag, name);
+  refuse("{} {} has no data set in it, nor a folder of images for each class; {}", flag, name,
+         where_to_get(name));
 }
 
 /// Each name at the place that it spells, if all are numbers.
 std::vector<std::string> by_number(const std::vector<std::string>& names) {
   std::vector<std::string> placed;
   for (const std::string& name : names) {
-    if (name.size() > 6 || name.find_first_not_of("0123456789") != std::string::npos) return {};
-    const size_t label = std::stoul(name);
+    const std::optional<size_t> number = class_number(name);
+    if (!number) return {};
+    const size_t label = *number;
     placed.resize(std::max(placed.size(), label + 1));
     placed[label] = name;
   }
@@ -97,10 +104,10 @@ std::vector<std::string> by_number(const std::vector<std::string>& names) {
 }
 
 DatasetPtr open_eval_data(const Job& job, Data& data) {
-  Data other = open_stored("--eval-data", job.eval_data, data.class_names);
+  Data other = open_stored("--eval-data", job.eval_data, job, data.class_names);
   if (data.class_names.empty() && other.train && other.train->is_image_folder()) {
     if (const auto numbered = by_number(other.class_names); !numbered.empty()) {
-      other = open_image_folder(job.eval_data, numbered);
+      other = open_image_folder(job.eval_data, job, numbered);
     } else {
       other.notices.push_back(
           fmt::format("the training data's classes have no names, so those of {} are numbered in "
@@ -111,8 +118,10 @@ DatasetPtr open_eval_data(const Job& job, Data& data) {
   data.notices.insert(data.notices.end(), other.notices.begin(), other.notices.end());
   DatasetPtr eval = other.eval ? other.eval : other.train;
   if (eval->size() == data.train->size() && eval->fingerprint() == data.train->fingerprint()) {
-    refuse("--eval-data {} is the training data; give other images, or use --val-fraction",
-           job.eval_data);
+    refuse(
+        "--eval-data {} is the training data; give other images, or use --val-fraction; to "
+        "evaluate without training, leave out --data and add --steps 0",
+        job.eval_data);
   }
   return eval;
 }
@@ -134,26 +143,64 @@ void hold_out(Data& data, double fraction) {
   data.train = subset(data.train, std::move(kept));
 }
 
-void keep_first(DatasetPtr& split, const std::optional<int64_t>& count, const char* flag,
-                std::vector<std::string>& notices) {
+/// The first of each class, then the second of each, and so on, until there are enough.
+std::vector<int> spread_over_classes(const Dataset& split, int64_t count) {
+  std::vector<int> seen(count_classes(split));
+  std::vector<std::pair<int, int>> turns(split.size());
+  for (int i = 0; i < count_of(turns); ++i) turns[i] = {seen[split.label(i)]++, i};
+  std::ranges::nth_element(turns, turns.begin() + count);
+  std::vector<int> chosen(count);
+  for (int64_t i = 0; i < count; ++i) chosen[i] = turns[i].second;
+  std::ranges::sort(chosen);
+  return chosen;
+}
+
+bool is_sorted_by_class(const Dataset& split) {
+  for (int64_t i = 1; i < split.size(); ++i) {
+    if (split.label(i) < split.label(i - 1)) return false;
+  }
+  return true;
+}
+
+void keep_some(DatasetPtr& split, const std::optional<int64_t>& count, SubsetChoice choice,
+               const char* flag, std::vector<std::string>& notices) {
   if (!split || !count) return;
   if (*count > split->size()) {
     notices.push_back(fmt::format("{} is more than the {} there are, so all are used", flag,
                                   counted(split->size(), "sample")));
     return;
   }
+  if (choice == SubsetChoice::Spread) {
+    split = subset(split, spread_over_classes(*split, *count));
+    return;
+  }
   std::vector<int> first(*count);
   std::iota(first.begin(), first.end(), 0);
-  const int classes = count_classes(*split);
-  split = subset(split, std::move(first));
-  if (const int kept = count_classes(*split); kept < classes && split->is_image_folder()) {
+  const DatasetPtr whole = std::exchange(split, subset(split, std::move(first)));
+  const int classes = count_classes(*whole);
+  if (const int kept = count_classes(*split); kept < classes && is_sorted_by_class(*whole)) {
     notices.push_back(
-        fmt::format("{} keeps only the first {} of {}, since images are sorted by class", flag,
-                    kept, counted(classes, "class")));
+        fmt::format("{} keeps only the first {} of {}, since images are sorted by class; --subset "
+                    "spread takes all classes evenly",
+                    flag, kept, counted(classes, "class")));
   }
 }
 
+/// For a job that only evaluates.
+Data open_eval_data_alone(const Job& job) {
+  Data data = open_stored("--eval-data", job.eval_data, job, {});
+  if (!data.eval) data.eval = data.train;
+  if (!data.train) data.train = data.eval;
+  return data;
+}
+
 }  // namespace
+
+std::optional<int> class_number(const std::string& name) {
+  if (name.empty() || name.size() > 6 || name.find_first_not_of("0123456789") != std::string::npos)
+    return std::nullopt;
+  return std::stoi(name);
+}
 
 Data open_data(const Job& job, const Shape& synthetic_image, int synthetic_classes) {
   if (to_lower(job.data) == "synthetic") {
@@ -162,17 +209,20 @@ Data open_data(const Job& job, const Shape& synthetic_image, int synthetic_class
     return synthetic_data(job, synthetic_image, synthetic_classes);
   }
 
-  Data data = open_stored("--data", job.data, {});
+  Data data =
+      job.data.empty() ? open_eval_data_alone(job) : open_stored("--data", job.data, job, {});
   if (!data.train)
-    refuse("--data {} has only a test split; add files like train-images-idx3-ubyte[.gz]",
-           job.data);
+    refuse(
+        "--data {} has only a test split; add files like train-images-idx3-ubyte[.gz], or give it "
+        "as --eval-data with --steps 0",
+        job.data);
   data.classes = std::max(data.classes, count_classes(*data.train));
   if (job.val_fraction) hold_out(data, *job.val_fraction);
-  if (!job.eval_data.empty()) data.eval = open_eval_data(job, data);
+  if (!job.data.empty() && !job.eval_data.empty()) data.eval = open_eval_data(job, data);
   if (data.eval) data.classes = std::max(data.classes, count_classes(*data.eval));
   if (data.mean.empty()) std::tie(data.mean, data.stddev) = pixel_moments(*data.train);
-  keep_first(data.train, job.train_samples, "--train-samples", data.notices);
-  keep_first(data.eval, job.eval_samples, "--eval-samples", data.notices);
+  keep_some(data.train, job.train_samples, job.subset, "--train-samples", data.notices);
+  keep_some(data.eval, job.eval_samples, job.subset, "--eval-samples", data.notices);
   return data;
 }
 

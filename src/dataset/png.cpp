@@ -23,9 +23,11 @@ class PngDecoder {
   ~PngDecoder() { png_destroy_read_struct(&state_, &info_, nullptr); }
 
   /// The library reports an error by a jump back to here, so all that it needs are members.
-  Image decode() {
+  Photo decode() {
     if (setjmp(png_jmpbuf(state_)) != 0) refuse("{}", message_);
     png_set_read_fn(state_, this, take);
+    // Like Pillow. The pixels have zlib's checksum too, which counts.
+    png_set_crc_action(state_, PNG_CRC_QUIET_USE, PNG_CRC_QUIET_USE);
     png_set_user_limits(state_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     png_read_info(state_, info_);
     image_ = blank_image(png_get_image_height(state_, info_), png_get_image_width(state_, info_));
@@ -38,7 +40,10 @@ class PngDecoder {
     for (int64_t row = 0; row < passes * image_.shape.h; ++row) {
       png_read_row(state_, &image_.pixels[row % image_.shape.h * image_.shape.w * 3], nullptr);
     }
-    return std::move(image_);
+    png_uint_32 length = 0;
+    png_bytep exif = nullptr;
+    png_get_eXIf_1(state_, info_, &length, &exif);
+    return {std::move(image_), {exif, exif + length}};
   }
 
  private:
@@ -63,6 +68,6 @@ class PngDecoder {
 
 }  // namespace
 
-Image decode_png(std::span<const uint8_t> bytes) { return PngDecoder(bytes).decode(); }
+Photo decode_png(std::span<const uint8_t> bytes) { return PngDecoder(bytes).decode(); }
 
 }  // namespace isotrain

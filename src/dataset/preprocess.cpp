@@ -67,7 +67,10 @@ Image Preprocessing::for_evaluation(const Image& image) const {
   const Shape& from = image.shape;
   int64_t height = input.h;
   int64_t width = input.w;
-  if (resizing.crop_pct) {
+  if (resizing.crop_pct && resizing.crop_mode == CropMode::Squash) {
+    height = side_before_crop(input.h, *resizing.crop_pct);
+    width = side_before_crop(input.w, *resizing.crop_pct);
+  } else if (resizing.crop_pct) {
     const int64_t side = side_before_crop(std::max(input.h, input.w), *resizing.crop_pct);
     height = side * from.h / std::min(from.h, from.w);
     width = side * from.w / std::min(from.h, from.w);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "numerics/resample.h"
 #include "support/errors.h"
 
 namespace isotrain {
@@ -17,36 +18,17 @@ struct Taps {
   std::vector<int> weights;
 };
 
-double filter_at(Interpolation interpolation, double distance) {
-  if (interpolation == Interpolation::Bilinear) return std::max(1 - distance, 0.0);
-  // Keys' cubic, with a = -1/2.
-  if (distance < 1) return (1.5 * distance - 2.5) * distance * distance + 1;
-  return distance < 2 ? (((distance - 5) * distance + 8) * distance - 4) * -0.5 : 0;
-}
-
-/// For `count` outputs from `first` on, of `to` made from `from` inputs that start at `origin`. The
-/// filter widens when it shrinks, so that every input counts.
+/// For `count` outputs from `first` on, of `to` made from `from` inputs that start at `origin`.
 std::vector<Taps> filter_for(int64_t origin, int64_t from, int64_t to, int64_t first, int64_t count,
                              Interpolation interpolation) {
-  const double scale = static_cast<double>(from) / static_cast<double>(to);
-  const double stretch = std::max(scale, 1.0);
-  const double radius = (interpolation == Interpolation::Bilinear ? 1 : 2) * stretch;
   std::vector<Taps> filter(count);
   std::vector<double> exact;
   for (int64_t i = 0; i < count; ++i) {
-    const double centre = (static_cast<double>(first + i) + 0.5) * scale;
-    const int64_t begin = std::max<int64_t>(std::llround(centre - radius), 0);
-    const int64_t end = std::min<int64_t>(std::llround(centre + radius), from);
-    exact.clear();
-    double total = 0;
-    for (int64_t j = begin; j < end; ++j)
-      total += exact.emplace_back(
-          filter_at(interpolation, std::abs(static_cast<double>(j) - centre + 0.5) / stretch));
-    filter[i].first = origin + begin;
+    filter[i].first = origin + resampling_weights(from, to, first + i,
+                                                  interpolation == Interpolation::Bicubic, exact);
     filter[i].weights.reserve(exact.size());
     for (const double weight : exact)
-      filter[i].weights.push_back(
-          static_cast<int>(std::lround(weight / total * (1 << kFractionBits))));
+      filter[i].weights.push_back(static_cast<int>(std::lround(weight * (1 << kFractionBits))));
   }
   return filter;
 }

@@ -157,10 +157,6 @@ void load_checkpoint(const Path& path, Learner& learner) {
     write_curvature(executor, layers);
   }
 
-  if (log.finished == 0) {  // the log names what ran its last step
-    log.layout = learner.log().layout;
-    log.environment = learner.log().environment;
-  }
   learner.log() = std::move(log);
 }
 

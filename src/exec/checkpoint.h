@@ -6,6 +6,8 @@
 namespace isotrain {
 
 inline constexpr int64_t kCheckpointFormatVersion = 1;
+inline constexpr const char* kCheckpointFile = "checkpoint.h5";
+inline constexpr const char* kPreviousCheckpointFile = "checkpoint.previous.h5";
 
 /// A file from a later version, which is not to be taken for a damaged one.
 class NewerFormat : public InputError {

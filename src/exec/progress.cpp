@@ -37,6 +37,7 @@ std::string status(const Log& log, int64_t steps) {
 void put(std::FILE* out, const std::string& text) {
   std::fputs(text.c_str(), out);
   std::fflush(out);
+  std::clearerr(out);
 }
 
 }  // namespace

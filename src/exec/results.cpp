@@ -1,9 +1,10 @@
 #include "exec/results.h"
 
 #include <algorithm>
+#include <map>
 
 #include "comm/agreement.h"
-#include "exec/checkpoint.h"
+#include "exec/resumption.h"
 #include "job/difference.h"
 #include "models/model.h"
 #include "plan/strategy.h"
@@ -18,6 +19,8 @@ namespace fs = std::filesystem;
 constexpr double kCheckpointSeconds = 600;
 
 constexpr const char* kPartialCheckpointFile = "checkpoint.partial.h5";
+constexpr const char* kDamagedCheckpointFile = "checkpoint.damaged.h5";
+constexpr const char* kLockFile = ".lock";
 /// The outputs that attempts at the run have claimed, a line each.
 constexpr const char* kClaimsFile = ".outputs";
 constexpr std::array kOwnFiles{kLogFile, kClaimsFile, kStrategyFile, kWeightsFile};
@@ -50,9 +53,11 @@ Results::Results(const RunSettings& settings, const std::string& job_json, Trans
     refuse(
         "--no-checkpoint leaves nothing for --stop-after or --checkpoint-every to write; keep one");
   }
+  if (settings.extend && !settings.resume)
+    refuse("--extend serves only --resume; add that, or leave it out");
   if (folder_.empty() || !transport.is_root()) return;
   require_writable_folder(folder_);
-  lock_ = std::make_unique<FileLock>(folder_ / ".lock");
+  lock_ = std::make_unique<FileLock>(folder_ / kLockFile);
   if (!lock_->held())
     refuse("another run is using {}; wait for it, or choose another --out", folder_.string());
   require_replaceable();
@@ -70,9 +75,16 @@ void Results::require_replaceable() const {
   require_new_file(log, settings_.overwrite || settings_.resume);
   // A run that was killed before its first checkpoint has left only its log.
   if (!settings_.resume || settings_.overwrite || has_checkpoint() || !is_file(log)) return;
-  if (const auto fields = difference_from(read_log(log))) {
+  const Log stored = read_log(log);
+  if (const auto fields = forbidden_difference(stored, job_json_, settings_)) {
     refuse("{} is of another job, which differs in {}; choose another folder, or add --overwrite",
            log.string(), *fields);
+  }
+  if (stored.finished != 0) {
+    refuse(
+        "{} is of a finished run, and no checkpoint is left to go on from; restore {}, or add "
+        "--overwrite to train anew",
+        log.string(), kCheckpointFile);
   }
 }
 
@@ -81,14 +93,37 @@ bool Results::has_checkpoint() const {
          (is_file(folder_ / kCheckpointFile) || is_file(folder_ / kPreviousCheckpointFile));
 }
 
-std::optional<std::string> Results::difference_from(const Log& stored) const {
-  constexpr std::array<std::string_view, 2> kRepairable{"data", "eval_data"};
-  return field_difference(
-      stored.job, job_json_,
-      std::span(kRepairable).first(settings_.repaired ? kRepairable.size() : 0));
+void Results::require_distinct(const std::vector<Path>& outputs,
+                               const Path& starting_weights) const {
+  const auto resolved = [](const Path& path) {
+    std::error_code unreachable;  // it is named when it is written
+    const Path real = fs::weakly_canonical(fs::absolute(path), unreachable);
+    return unreachable ? path : real;
+  };
+  std::map<Path, std::string> uses;
+  for (const char* name :
+       {kLogFile, kCheckpointFile, kPreviousCheckpointFile, kPartialCheckpointFile,
+        kDamagedCheckpointFile, kStrategyFile, kClaimsFile, kLockFile}) {
+    if (!folder_.empty()) uses[resolved(folder_ / name)] = "one of the run's own files in --out";
+  }
+  if (!starting_weights.empty() && uses.contains(resolved(starting_weights)))
+    refuse("--init {} would be replaced by this run; choose another --out",
+           starting_weights.string());
+  for (const Path& output : outputs) {
+    if (const auto [use, is_new] = uses.emplace(resolved(output), "named for two outputs"); !is_new)
+      refuse("{} is {}; choose another name", output.string(), use->second);
+  }
+  for (const auto& use : uses) {
+    for (Path above = use.first.parent_path(); above.has_relative_path();
+         above = above.parent_path()) {
+      if (uses.contains(above))
+        refuse("{} is named for a file and for a folder; choose another name", above.string());
+    }
+  }
 }
 
-void Results::claim(const std::vector<Path>& outputs) const {
+void Results::claim(const std::vector<Path>& outputs, const Path& starting_weights) const {
+  require_distinct(outputs, starting_weights);
   const bool resumes = settings_.resume && (has_checkpoint() || is_file(folder_ / kLogFile));
   const Path record = folder_ / kClaimsFile;
   const bool unrecorded = resumes && !is_file(record);  // 0.1 kept no record
@@ -106,8 +141,30 @@ void Results::claim(const std::vector<Path>& outputs) const {
     replace_file(record, claimed);
 }
 
+void Results::continue_log(Log& log, const Log& fresh, Progress& progress) const {
+  if (const auto fields = job_difference(log.job, job_json_, {"steps"})) {
+    progress.warn("going on with repaired " + *fields + "; from here on the log names that data");
+    log.job = job_json_;
+  }
+  if (is_longer(job_json_, log)) {
+    if (const auto step = first_changed_rate(log, job_json_)) {
+      progress.warn(fmt::format(
+          "from step {} on, the steps so far had other rates than an unbroken run of {}", *step,
+          counted(fresh.planned_steps, "step")));
+    }
+    log.job = job_json_;
+    log.planned_steps = fresh.planned_steps;
+    log.finished = 0;
+  }
+  if (log.class_names.empty()) log.class_names = fresh.class_names;
+  if (log.finished != 0) return;
+  log.layout = fresh.layout;  // the log names what ran its last step
+  log.environment = fresh.environment;
+}
+
 std::optional<Failure> Results::try_to_load(const Path& path, Learner& learner,
                                             Progress& progress) {
+  const Log fresh = learner.log();
   Log stored;
   std::string refusal;  // for a reason that an older checkpoint would not mend
   try {
@@ -123,11 +180,8 @@ std::optional<Failure> Results::try_to_load(const Path& path, Learner& learner,
         refusal = error.what();
         return;
       }
-      if (const auto fields = difference_from(stored)) {
-        refusal = fmt::format(
-            "{} is of another job, which differs in {}; give the flags and the data that it was "
-            "started with",
-            path.string(), *fields);
+      if (const auto obstacle = obstacle_to_resuming(stored, fresh, settings_)) {
+        refusal = path.string() + ' ' + *obstacle;
       } else {
         load_checkpoint(path, learner);
       }
@@ -140,16 +194,13 @@ std::optional<Failure> Results::try_to_load(const Path& path, Learner& learner,
     if (!refusal.empty()) refuse("{}", refusal);
   });
   require_same(transport_, "checkpoint", fmt::format(R"({{"step":{}}})", stored.steps()));
-  if (const auto fields = field_difference(stored.job, job_json_)) {
-    progress.warn("going on with repaired " + *fields + "; from here on the log names that data");
-    learner.log().job = job_json_;
-  }
+  continue_log(learner.log(), fresh, progress);
   if (const auto fields = environment_difference(stored.environment, learner.log().environment)) {
     progress.warn("the environment has changed in " + *fields +
                   ", so the bits may part from those of an unbroken run");
   }
   progress.say(fmt::format("{} after step {}, from {}",
-                           stored.finished != 0 ? "the run has finished" : "resuming",
+                           learner.log().finished != 0 ? "the run has finished" : "resuming",
                            stored.steps(), path.string()));
   return std::nullopt;
 }
@@ -170,7 +221,7 @@ void Results::start(Learner& learner, Progress& progress) {
     if (!failure) {
       // Or the next checkpoint would push the damaged one over the sound one.
       if (damage && transport_.is_root())
-        fs::rename(folder_ / kCheckpointFile, folder_ / "checkpoint.damaged.h5");
+        fs::rename(folder_ / kCheckpointFile, folder_ / kDamagedCheckpointFile);
       return;
     }
     if (!damage) damage = failure;

@@ -3,15 +3,12 @@
 #include <memory>
 #include <string>
 
-#include "exec/learner.h"
+#include "exec/checkpoint.h"
 #include "exec/log_pace.h"
 #include "exec/run.h"
 #include "support/clock.h"
 
 namespace isotrain {
-
-inline constexpr const char* kCheckpointFile = "checkpoint.h5";
-inline constexpr const char* kPreviousCheckpointFile = "checkpoint.previous.h5";
 
 /// The folder of --out, which one run at a time has: its log and its two checkpoints. Without a
 /// folder it keeps nothing.
@@ -23,8 +20,11 @@ class Results {
   bool keeps_checkpoints() const { return !folder_.empty() && !settings_.no_checkpoint; }
 
   /// On the root: refuses any of these files that exists, unless the settings allow that or an
-  /// earlier attempt at this run has claimed it.
-  void claim(const std::vector<Path>& outputs) const;
+  /// earlier attempt at this run has claimed it; and any that is named twice, or is one of the
+  /// folder's own. Nor may the starting weights be a checkpoint that the run would replace.
+  void claim(const std::vector<Path>& outputs, const Path& starting_weights = {}) const;
+
+  bool has_checkpoint() const;
 
   /// Collective. Under --resume, loads the newest checkpoint that is whole, if there is any.
   /// Otherwise removes those of an earlier run.
@@ -42,9 +42,10 @@ class Results {
   bool checkpoint_due() const;
 
  private:
-  bool has_checkpoint() const;
   void require_replaceable() const;
-  std::optional<std::string> difference_from(const Log& stored) const;
+  void require_distinct(const std::vector<Path>& outputs, const Path& starting_weights) const;
+  /// Makes a loaded log that of this job.
+  void continue_log(Log& log, const Log& fresh, Progress& progress) const;
   void write_log_on_root(const Log& log);
   /// Returns why the file cannot be used, or nothing if it has been loaded.
   std::optional<Failure> try_to_load(const Path& path, Learner& learner, Progress& progress);

@@ -1,7 +1,9 @@
 #include "exec/run.h"
 
 #include "comm/agreement.h"
+#include "dataset/resize.h"
 #include "exec/export.h"
+#include "exec/resumption.h"
 #include "exec/room.h"
 #include "exec/training_loop.h"
 #include "numerics/hash.h"
@@ -17,12 +19,20 @@ namespace {
 
 void introduce(const Workload& work, const Plan& plan, const OpenedBackend& device,
                Progress& progress) {
-  const Shape image = work.preprocessing.input;
   const Batch& batch = plan.programs[0].batch;
-  progress.say(fmt::format("{}: {} weights; {}: {} training and {} test images of {}x{}x{}",
-                           work.job.model, work.network->weights(), work.job.data,
-                           work.data.train->size(), work.data.eval ? work.data.eval->size() : 0,
-                           image.h, image.w, image.c));
+  const Job& job = work.job;
+  std::string summary = fmt::format("{}: {} weights", job.model, work.network->weights());
+  if (const std::string& data = job.data.empty() ? job.eval_data : job.data; !data.empty()) {
+    summary += fmt::format("; {}: {} training and {} test images", data,
+                           job.data.empty() ? 0 : work.data.train->size(),
+                           work.data.eval ? work.data.eval->size() : 0);
+  }
+  progress.say(summary);
+  std::vector<std::vector<std::string>> rows;
+  for (const InputSetting& each : work.settings)
+    rows.push_back({"  " + each.name, each.value, "from " + each.source});
+  const std::string table = format_table(rows, "lll");
+  progress.say(table.substr(0, table.size() - 1));
   std::string steps = counted(work.steps, "step");
   if (batch.training) {
     steps += fmt::format(" of {} in {}", counted(batch.samples(), "sample"),
@@ -39,6 +49,30 @@ void introduce(const Workload& work, const Plan& plan, const OpenedBackend& devi
   }
 }
 
+/// A run without data is one that exports or predicts.
+void require_purpose(Job& job, RunSettings& settings) {
+  if (settings.predict_path.empty() != settings.predictions_file.empty())
+    refuse(
+        "--predict and --predictions go together; give both, as in --predict photos --predictions "
+        "classes.csv");
+  if (!job.data.empty()) return;
+  if (!settings.predict_path.empty() && !job.steps && !job.epochs) job.steps = 0;
+  if (!job.eval_data.empty() || !settings.predict_path.empty()) return;
+  if (settings.export_folder.empty())
+    refuse("no data is given; add --data fashion-mnist, synthetic or a path");
+  settings.no_eval = true;
+  if (job.has_first_rules() && job.steps == 0) job.data = "synthetic";
+}
+
+void open_images_to_classify(Workload& work, const Path& path) {
+  work.unlabelled = open_unlabelled(path, work.job);
+  require_convertible(work.unlabelled->shape().c, work.preprocessing.input.c);
+  if (const auto notice = work.unlabelled->left_out()) work.notices.push_back(*notice);
+  if (work.steps == 0 && !work.weights)
+    work.notices.emplace_back(
+        "the model has no weights and takes no step, so it predicts at random; see --init");
+}
+
 /// The files that the run is asked for, beside its log and its checkpoints.
 std::vector<Path> outputs_of(const Workload& work, const RunSettings& settings) {
   std::vector<Path> outputs;
@@ -47,6 +81,7 @@ std::vector<Path> outputs_of(const Workload& work, const RunSettings& settings) 
       refuse("--logits needs a test split that is evaluated; see --eval-data and --no-eval");
     outputs.emplace_back(settings.logits_file);
   }
+  if (work.unlabelled) outputs.emplace_back(settings.predictions_file);
   if (!settings.trace_file.empty()) {
     if (work.steps == 0) refuse("--trace needs a training step; raise --steps");
     outputs.emplace_back(settings.trace_file);
@@ -65,6 +100,10 @@ void write_exports(const Workload& work, const RunSettings& settings, Trainer& t
     progress.say("exported to " + settings.export_folder);
   }
   if (!settings.logits_file.empty()) export_logits(settings.logits_file, work, trainer, is_root);
+  if (!work.unlabelled) return;
+  export_predictions(settings.predictions_file, work, trainer, is_root);
+  progress.say(fmt::format("classified {} into {}", counted(work.unlabelled->size(), "image"),
+                           settings.predictions_file));
 }
 
 /// Trains as far as the run is to go, and saves what it has then. A file that cannot be written
@@ -99,7 +138,7 @@ void complete(const Workload& work, const RunSettings& settings, Trainer& traine
 }
 
 /// What must be alike on all ranks for them to send the same messages.
-std::string shared_settings(const Plan& plan, RunSettings settings) {
+std::string shared_settings(const Workload& work, const Plan& plan, RunSettings settings) {
   Layout layout = plan.layout;
   std::string order = format_digest(hash_of(print_schedule(plan)));
   bool exports = !settings.export_folder.empty();
@@ -112,6 +151,8 @@ std::string shared_settings(const Plan& plan, RunSettings settings) {
   for (const Option& each : checkpoint_options(settings)) fields.push_back(each);
   bool writes_logits = !settings.logits_file.empty();
   fields.push_back(option("logits", writes_logits, on_off(), ""));
+  int64_t unlabelled = work.unlabelled ? work.unlabelled->size() : 0;
+  fields.push_back(option("predict", unlabelled, long_integer(0, kMostSamples), ""));
   bool traces = !settings.trace_file.empty();
   fields.push_back(option("trace", traces, on_off(), ""));
   bool keeps_results = !settings.out.empty();
@@ -124,14 +165,12 @@ std::string shared_settings(const Plan& plan, RunSettings settings) {
 }  // namespace
 
 void run_training(Job job, const Layout& layout, RunSettings settings, Transport& transport) {
-  if (job.data.empty() && job.steps == 0 && !settings.export_folder.empty()) {
-    job.data = "synthetic";  // exporting needs none
-    settings.no_eval = true;
-  }
-
   enforce_timeout(transport, "iso-train", settings.timeout_seconds);
   std::optional<StopSignals> signals;
   if (!settings.out.empty() && !settings.no_checkpoint && !settings.dry_run) signals.emplace();
+
+  const bool inherits = inherit_first_rules(job, settings, transport);
+  together(transport, [&] { require_purpose(job, settings); });
 
   Workload work;
   Plan plan;
@@ -141,6 +180,7 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
       fit_to_ranks(layout, transport.ranks());  // before the data is read
     device = open_backend(settings.device);
     work = prepare_workload(job);
+    if (!settings.predict_path.empty()) open_images_to_classify(work, settings.predict_path);
     if (!settings.dry_run) require_room_for_model(work, *device.backend, transport);
     const DeviceKind kind = device.backend->kind();
     const Layout chosen =
@@ -148,15 +188,19 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
     plan = work.plan(fit_to_ranks(chosen, transport.ranks()), kind, !settings.no_eval);
   });
   require_same(transport, "job", work.json);
-  require_same(transport, "settings", shared_settings(plan, settings));
+  require_same(transport, "settings", shared_settings(work, plan, settings));
   require_same_environment(transport, device.backend->environment());
   std::unique_ptr<Results> results;
   if (!settings.dry_run) {
     require_room_together(plan, transport.local_ranks(), transport);
     together(transport, [&] {
       results = std::make_unique<Results>(settings, work.json, transport);
-      if (transport.is_root()) results->claim(outputs_of(work, settings));
+      if (transport.is_root()) results->claim(outputs_of(work, settings), work.job.init);
     });
+    if (settings.resume && results->has_checkpoint()) work.start_notices.clear();
+  }
+  for (InputSetting& each : work.settings) {
+    if (inherits) each.source = "the run that is resumed";
   }
 
   Progress progress(transport.is_root() ? stdout : nullptr, terminal_columns(), work.steps);
@@ -167,7 +211,7 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
     progress.say(print_memory(plan) + "the plan is verified; nothing was run");
     return;
   }
-  if (!work.data.eval && !settings.no_eval) {
+  if (!work.data.eval && !settings.no_eval && !job.data.empty()) {
     progress.warn(
         "the data has no test split, so nothing is evaluated; see --eval-data and --val-fraction");
   }
@@ -175,10 +219,9 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
   const Site site(plan, *device.backend, transport, settings.transport);
   if (!site.wiring().empty()) progress.say("messages go through " + site.wiring());
   std::unique_ptr<Trainer> trainer;
-  const int loader_threads =
-      settings.loader_threads.value_or(std::min(usable_processors(), kUsualLoaderThreads));
-  together(transport,
-           [&] { trainer = std::make_unique<Trainer>(work, plan, site, loader_threads); });
+  together(transport, [&] {
+    trainer = std::make_unique<Trainer>(work, plan, site, loader_threads(settings));
+  });
   trainer->agree_on_engines(progress);
   results->start(*trainer, progress);
   together(transport, [&] {

@@ -26,6 +26,8 @@ struct RunSettings {
   std::string out;
   std::string export_folder;
   std::string logits_file;
+  std::string predict_path;
+  std::string predictions_file;
   std::string trace_file;
   DeviceChoice device = DeviceChoice::Auto;
   TransportChoice transport = TransportChoice::Auto;
@@ -37,6 +39,7 @@ struct RunSettings {
   bool no_checkpoint = false;
   bool resume = false;
   bool repaired = false;
+  bool extend = false;
   bool no_eval = false;
   bool overwrite = false;
   bool dry_run = false;
@@ -47,6 +50,9 @@ struct RunSettings {
   /// Whether to print the choice for each block, and keep it in `out`.
   bool shows_strategy = false;
 };
+
+/// How many threads of each process read its images.
+int loader_threads(const RunSettings& settings);
 
 Option trace_option(RunSettings& settings);
 Option device_option(DeviceChoice& device);

@@ -1,6 +1,11 @@
 #include "exec/run.h"
+#include "support/process.h"
 
 namespace isotrain {
+
+int loader_threads(const RunSettings& settings) {
+  return settings.loader_threads.value_or(std::min(usable_processors(), kUsualLoaderThreads));
+}
 
 Option trace_option(RunSettings& settings) {
   return option("trace", settings.trace_file, words("FILE.json"),
@@ -42,6 +47,8 @@ Options checkpoint_options(RunSettings& settings) {
              "go on from the checkpoint in --out, in any layout; without one, start"),
       option("repaired", settings.repaired, on_off(),
              "let --resume accept data in which damaged images were replaced"),
+      option("extend", settings.extend, on_off(),
+             "let --resume take more steps even if the earlier ones would have had other rates"),
       option("checkpoint-every", settings.checkpoint_every, long_integer(1, kMost),
              "steps (every ten minutes); the end of a run always has one"),
       option("stop-after", settings.stop_after, long_integer(0, kMost),

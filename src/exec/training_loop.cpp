@@ -40,7 +40,9 @@ class TrainingLoop {
       if (evaluation_due()) {
         // A damaged file among the test images must not cost the steps.
         if (stepped && reads_test_files_ && log_.evaluations() == 0) try_to_save_checkpoint();
-        if (!trainer_.evaluate(StopSignals::received)) return RunEnd::Signalled;
+        if (!trainer_.evaluate(StopSignals::received,
+                               log_.steps() == steps_ && !settings_.logits_file.empty()))
+          return RunEnd::Signalled;
         progress_.evaluated(log_);
       }
       if (log_.steps() == steps_) return RunEnd::Finished;

@@ -39,9 +39,9 @@ std::vector<int> Workload::training_sizes() const {
   return sizes;
 }
 
-Batch Workload::evaluation_batch(int64_t first) const {
+Batch Workload::evaluation_batch(int64_t left) const {
   const int grain = std::min(job.grain, job.batch_size);
-  const int64_t samples = std::min(round_up(job.batch_size, grain), data.eval->size() - first);
+  const int64_t samples = std::min(round_up(job.batch_size, grain), left);
   return Batch::for_evaluation(static_cast<int>(samples), grain);
 }
 
@@ -49,10 +49,13 @@ Plan Workload::plan(const Layout& layout, DeviceKind device, bool evaluates) con
   std::vector<Batch> batches;
   for (const int samples : training_sizes()) batches.push_back(training_batch(samples));
   if (!batches.empty()) require_plannable(*network, batches[0], layout);
-  if (evaluates && data.eval) {
-    batches.push_back(evaluation_batch(0));
-    const int64_t rest = data.eval->size() % batches.back().samples();
-    if (rest > 0) batches.push_back(evaluation_batch(data.eval->size() - rest));
+  for (const DatasetPtr& images : {evaluates ? data.eval : nullptr, DatasetPtr(unlabelled)}) {
+    if (!images) continue;
+    const Batch first = evaluation_batch(images->size());
+    for (const Batch& batch :
+         {first, evaluation_batch((images->size() - 1) % first.samples() + 1)}) {
+      if (std::ranges::count(batches, batch) == 0) batches.push_back(batch);
+    }
   }
   // A run that only exports still needs its weights laid out.
   if (batches.empty()) batches.push_back(Batch::for_evaluation(1, 1));
@@ -60,7 +63,7 @@ Plan Workload::plan(const Layout& layout, DeviceKind device, bool evaluates) con
 }
 
 std::vector<std::string> Workload::warnings(const Plan& plan) const {
-  std::vector<std::string> all = notices;
+  std::vector<std::string> all = all_notices();
   const auto is_cut = [](const Parameter& parameter) { return parameter.slices() > 1; };
   if (plan.mesh().tp > 1 && std::ranges::none_of(network->parameters, is_cut)) {
     all.push_back(

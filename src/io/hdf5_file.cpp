@@ -2,6 +2,8 @@
 
 #include <hdf5.h>
 
+#include <array>
+#include <cerrno>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -61,6 +63,7 @@ std::unique_lock<std::recursive_mutex> enter_library() {
   std::unique_lock lock(mutex);
   H5dont_atexit();
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  errno = 0;
   return lock;
 }
 
@@ -76,7 +79,9 @@ hid_t new_unlocked_access() {
 template <class Result>
 Result Hdf5File::checked(Result result, std::string_view object) const {
   if (result >= 0) return result;
-  if (remedy_.empty()) fail("cannot write {} of {}; is the disk full?", object, path_);
+  if (remedy_.empty())
+    fail("cannot write {} of {}: {}", object, path_,
+         errno == 0 ? "HDF5 gives no reason" : system_reason());
   refuse("{} is damaged, or lacks {}; {}", path_, object, remedy_);
 }
 
@@ -96,7 +101,7 @@ Hdf5File Hdf5File::create(const Path& path, int64_t user_block_bytes) {
   H5Pset_userblock(*creation, user_block_bytes);
   const hid_t id =
       H5Fcreate(path.c_str(), H5F_ACC_TRUNC, *creation, *Handle(new_unlocked_access()));
-  if (id < 0) fail("cannot create {}; is the disk full?", path.string());
+  if (id < 0) fail("cannot create {}: {}", path.string(), system_reason());
   return {id, path.string(), ""};
 }
 
@@ -134,6 +139,11 @@ void Hdf5File::set_attribute(const char* name, const std::string& value) {
   const Handle type(new_text_type(H5T_CSET_UTF8));
   const char* text = value.c_str();
   checked(write_attribute(id_, name, *type, static_cast<const void*>(&text)), name);
+}
+
+bool Hdf5File::has_attribute(const char* name) const {
+  const auto lock = enter_library();
+  return H5Aexists(id_, name) > 0;
 }
 
 void Hdf5File::get_attribute(const char* name, int64_t& value) const {
@@ -210,6 +220,19 @@ bool Hdf5File::has(const std::string& name) const {
   return H5Lexists(id_, name.c_str(), H5P_DEFAULT) > 0;
 }
 
+std::vector<std::string> Hdf5File::list(const std::string& group) const {
+  const auto lock = enter_library();
+  std::vector<std::string> names;
+  const auto keep = [](hid_t /*group*/, const char* name, const H5L_info_t* /*link*/, void* all) {
+    static_cast<std::vector<std::string>*>(all)->emplace_back(name);
+    return 0;
+  };
+  checked(H5Literate_by_name(id_, group.c_str(), H5_INDEX_NAME, H5_ITER_INC, nullptr, keep, &names,
+                             H5P_DEFAULT),
+          group);
+  return names;
+}
+
 Hdf5File::Description Hdf5File::describe(const std::string& name) const {
   const auto lock = enter_library();
   const Handle data(checked(H5Dopen2(id_, name.c_str(), H5P_DEFAULT), name));
@@ -217,9 +240,22 @@ Hdf5File::Description Hdf5File::describe(const std::string& name) const {
   const Handle type(H5Dget_type(*data));
   std::vector<hsize_t> dims(checked(H5Sget_simple_extent_ndims(*space), name));
   H5Sget_simple_extent_dims(*space, dims.data(), nullptr);
+  const Handle creation(H5Dget_create_plist(*data));
+  std::array<hsize_t, H5S_MAX_RANK> chunk{1};
+  for (int i = 0; i < H5Pget_nfilters(*creation); ++i) {
+    std::array<char, 32> filter{};
+    const H5Z_filter_t id = H5Pget_filter2(*creation, i, nullptr, nullptr, nullptr, filter.size(),
+                                           filter.data(), nullptr);
+    if (H5Zfilter_avail(id) <= 0)
+      throw MissingFilter(
+          fmt::format("{} of {} is compressed with {} (filter {}), which this HDF5 lacks", name,
+                      path_, filter.data(), id));
+    H5Pget_chunk(*creation, chunk.size(), chunk.data());
+  }
   return {{dims.begin(), dims.end()},
           H5Tget_class(*type) == H5T_INTEGER && H5Tget_sign(*type) == H5T_SGN_NONE,
-          static_cast<int64_t>(H5Tget_size(*type))};
+          static_cast<int64_t>(H5Tget_size(*type)),
+          static_cast<int64_t>(chunk[0])};
 }
 
 void Hdf5File::read_rows(const std::string& name, int64_t first, int64_t count,

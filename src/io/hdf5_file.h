@@ -5,10 +5,16 @@
 #include <string_view>
 #include <vector>
 
+#include "isotrain/error.h"
 #include "support/files.h"
 #include "support/integers.h"
 
 namespace isotrain {
+
+class MissingFilter : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 /// An HDF5 file of root attributes and arrays of float, double, int64 or uint64. Any thread may use
 /// it.
@@ -32,6 +38,7 @@ class Hdf5File {
 
   void set_attribute(const char* name, int64_t value);
   void set_attribute(const char* name, const std::string& value);
+  bool has_attribute(const char* name) const;
   void get_attribute(const char* name, int64_t& value) const;
   void get_attribute(const char* name, std::string& value) const;
 
@@ -48,9 +55,14 @@ class Hdf5File {
     std::vector<int64_t> dims;
     bool unsigned_integers = false;
     int64_t element_bytes = 0;
+    /// Of an array whose chunks are compressed: the entries of the first axis in each.
+    int64_t rows_packed_together = 1;
   };
 
   bool has(const std::string& name) const;
+  /// The names in a group.
+  std::vector<std::string> list(const std::string& group) const;
+  /// Throws a MissingFilter for an array that this HDF5 cannot decompress.
   Description describe(const std::string& name) const;
 
   /// Of an array of bytes: `count` entries along its first axis.

@@ -1,5 +1,7 @@
 #include "io/log.h"
 
+#include <nlohmann/json.hpp>
+
 #include "io/hdf5_file.h"
 #include "job/difference.h"
 #include "job/json_text.h"
@@ -7,6 +9,8 @@
 
 namespace isotrain {
 namespace {
+
+constexpr const char* kClassNames = "class_names";
 
 template <class AnyLog, class Visit>
 void for_each_attribute(AnyLog& log, Visit visit) {
@@ -34,9 +38,25 @@ void for_each_column(AnyLog& log, Visit visit) {
   visit("/memory/measured_peak_bytes", log.memory.measured_peak_bytes, log.memory.planned_bytes);
 }
 
+std::vector<std::string> read_class_names(const Hdf5File& file) {
+  if (!file.has_attribute(kClassNames)) return {};
+  std::string text;
+  file.get_attribute(kClassNames, text);
+  const nlohmann::json list = nlohmann::json::parse(text, nullptr, false);
+  if (!list.is_array() ||
+      !std::all_of(list.begin(), list.end(), std::mem_fn(&nlohmann::json::is_string)))
+    refuse("{} is damaged: its class names are no JSON list; repeat the run", file.path());
+  return list;
+}
+
 }  // namespace
 
+void write_class_names(Hdf5File& file, const std::vector<std::string>& names) {
+  file.set_attribute(kClassNames, nlohmann::json(names).dump());
+}
+
 void write_log_into(Hdf5File& file, const std::string& group, const Log& log) {
+  write_class_names(file, log.class_names);
   for_each_attribute(log,
                      [&](const char* name, const auto& value) { file.set_attribute(name, value); });
   for_each_column(log, [&](const std::string& name, const auto& column, const auto& /*peer*/) {
@@ -65,6 +85,7 @@ Log read_log(const Path& path) {
 Log read_log_from(const Hdf5File& file, const std::string& group) {
   const Path path = file.path();
   Log log;
+  log.class_names = read_class_names(file);
   for_each_attribute(log, [&](const char* name, auto& value) { file.get_attribute(name, value); });
   for (const std::string* text : {&log.job, &log.layout, &log.environment}) {
     if (!is_json_object(*text)) {

@@ -15,6 +15,7 @@ struct Log {
   std::string job = "{}";
   std::string layout = "{}";
   std::string environment = "{}";
+  std::vector<std::string> class_names;  ///< by output; empty if they have none
   int64_t planned_steps = 0;
   int64_t planned_evaluations = 0;
   int64_t finished = 0;
@@ -62,6 +63,9 @@ struct Log {
 };
 
 class Hdf5File;
+
+/// As a JSON list, in the attribute class_names. Files of 0.2 have none.
+void write_class_names(Hdf5File& file, const std::vector<std::string>& names);
 
 /// Its attributes go to the root, and its columns into `group`.
 void write_log_into(Hdf5File& file, const std::string& group, const Log& log);

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "job/json_text.h"
-#include "numerics/hash.h"
 #include "support/errors.h"
 #include "support/typed_text.h"
 
@@ -124,16 +123,6 @@ std::vector<float> SafetensorsReader::read(std::string_view name) const {
   refuse("{} holds {} as {}; convert it to F32, F16 or BF16", path_.string(), name, tensor->dtype);
 }
 
-uint64_t SafetensorsReader::fingerprint() const {
-  std::ifstream file(path_, std::ios::binary);
-  std::vector<char> piece(1 << 20);
-  uint64_t hash = 0;
-  while (file.read(piece.data(), std::ssize(piece)).gcount() > 0) {
-    hash = hash_of(std::span(piece).first(file.gcount()), hash);
-  }
-  return hash;
-}
-
 void write_safetensors(const Path& path, const std::vector<TensorInfo>& tensors,
                        const std::function<void(const ByteSink&)>& write_data) {
   Json header{{"__metadata__", {{"format", "pt"}}}};
@@ -156,7 +145,7 @@ void write_safetensors(const Path& path, const std::vector<TensorInfo>& tensors,
     });
     const bool complete = file.tellp() == kLengthBytes + header_bytes + data_bytes;
     file.close();
-    if (!file || !complete) fail("cannot write all of {}; is the disk full?", path.string());
+    if (!file || !complete) fail("cannot write all of {}: {}", path.string(), system_reason());
   });
 }
 

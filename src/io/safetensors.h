@@ -29,9 +29,6 @@ class SafetensorsReader {
   /// Converts from F64, F32, F16 or BF16.
   std::vector<float> read(std::string_view name) const;
 
-  /// A hash of the whole file.
-  uint64_t fingerprint() const;
-
  private:
   Path path_;
   std::vector<TensorInfo> tensors_;  ///< ordered by name

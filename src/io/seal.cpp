@@ -36,7 +36,7 @@ void seal(const Path& path) {
   file.clear();
   file.seekp(0) << text;
   file.close();
-  if (!file) fail("cannot write the start of {}; is the disk full?", path.string());
+  if (!file) fail("cannot write the start of {}: {}", path.string(), system_reason());
 }
 
 bool has_broken_seal(const Path& path) {

@@ -25,8 +25,16 @@ using Source = std::map<std::string, Given>;
 
 Source read_config(const std::string& path, const Options& options, const std::string& program) {
   Source file;
-  for (const TomlSetting& setting : read_toml(path)) {
+  for (const TomlSetting& setting : read_toml(path, Pipes::Read)) {
     const Option* option = find_option(options, setting.key);
+    if (const size_t dot = setting.key.rfind('.'); option == nullptr && dot != std::string::npos) {
+      const std::string key = setting.key.substr(dot + 1);
+      refuse(
+          "{} is not a setting of {}, which has no tables; remove the heading [{}], and write {} = "
+          "...{}",
+          setting.source, program, excerpt(setting.key.substr(0, dot)), excerpt(key),
+          find_option(options, key) == nullptr ? suggest_option(options, key) : "");
+    }
     if (option == nullptr) {
       refuse("{} is not a setting of {}{}; the keys are the flags that {} --help lists",
              setting.source, program, suggest_option(options, setting.key), program);

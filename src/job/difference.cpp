@@ -43,6 +43,19 @@ std::optional<std::string> field_difference(std::string_view first, std::string_
   return join(differences, ", ");
 }
 
+std::optional<std::string> job_difference(std::string_view first, std::string_view second,
+                                          std::vector<std::string_view> ignored) {
+  const auto with_defaults = [](std::string_view text) {
+    nlohmann::ordered_json job = nlohmann::ordered_json::parse(text);
+    for (const auto& [key, usual] :
+         {std::pair{"subset", "first"}, {"crop_mode", "center"}, {"exif_orientation", "ignore"}})
+      job.emplace(key, usual);
+    return job.dump();
+  };
+  ignored.emplace_back("input_rules");
+  return field_difference(with_defaults(first), with_defaults(second), ignored);
+}
+
 std::optional<std::string> environment_difference(std::string_view first, std::string_view second) {
   constexpr std::string_view kOfEvaluation = "evaluation_engines";
   const auto evaluates = [&](std::string_view text) {

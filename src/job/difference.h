@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace isotrain {
 
@@ -12,6 +13,11 @@ namespace isotrain {
 /// judged by that, so the same file under another path is no difference.
 std::optional<std::string> field_difference(std::string_view first, std::string_view second,
                                             std::span<const std::string_view> ignored = {});
+
+/// The same for two jobs. A field that an older version has not written has its default, and the
+/// input rules count only through what they have settled.
+std::optional<std::string> job_difference(std::string_view first, std::string_view second,
+                                          std::vector<std::string_view> ignored = {});
 
 /// The same for two environments. The engines of evaluation count only if both have evaluated. A
 /// GPU's clocks steer the bits only through the engines, so they are named only beside another

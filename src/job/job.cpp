@@ -9,6 +9,12 @@
 
 namespace isotrain {
 
+Resizing resizing_of(const Job& job) {
+  return {job.crop_pct > 0 ? job.crop_pct : std::nullopt,
+          job.interpolation.value_or(Interpolation::Bilinear),
+          job.crop_mode.value_or(CropMode::Center)};
+}
+
 void validate(const Job& job) {
   if (job.model.empty()) refuse("no model is given; add one, such as --model resnet20");
   const auto max_tp = static_cast<unsigned>(job.max_tp);

@@ -19,6 +19,8 @@ enum class Precision : std::uint8_t { Fp32, Tf32, Bf16, Fp16 };
 enum class Optimizer : std::uint8_t { Sgd, Adam, AdamW, Lars, Thor };
 enum class RateSchedule : std::uint8_t { Constant, Cosine, Linear, Poly, Step, Thor };
 enum class Augmentation : std::uint8_t { None, CropFlip, ImageNet };
+enum class SubsetChoice : std::uint8_t { First, Spread };
+enum class Orientation : std::uint8_t { Ignore, Apply };
 enum class Sums : std::uint8_t { Exact, Float };
 
 constexpr bool is_adam(Optimizer optimizer) {
@@ -34,13 +36,19 @@ inline constexpr const char* kModelPatterns =
 
 /// A smaller share would have images blown up before they are cropped.
 inline constexpr double kLeastCrop = 0.1;
+inline constexpr double kUsualCrop = 0.875;
 inline constexpr int kLargestMaxTp = 64;
 inline constexpr int kLargestImageSize = 4096;
+inline constexpr std::int64_t kMostSamples = std::int64_t{1} << 30;
 inline constexpr int kMostChannels = 64;
 inline constexpr int kMostClasses = 1 << 20;
 inline constexpr double kLargestLossScale = 0x1p40;
 inline constexpr double kUsualInitialLossScale = 65536;
 inline constexpr double kDynamicLossScale = 0;
+
+/// How 0.2 read folders and the descriptions of models, which its checkpoints rely on.
+inline constexpr int kFirstInputRules = 1;
+inline constexpr int kLatestInputRules = 2;
 
 /// Everything that decides the result of a run. What is unset follows from the model and the data.
 struct Job {
@@ -52,6 +60,8 @@ struct Job {
   std::optional<double> val_fraction;
   std::optional<std::int64_t> train_samples;
   std::optional<std::int64_t> eval_samples;
+  SubsetChoice subset = SubsetChoice::First;
+  int input_rules = kLatestInputRules;
   std::optional<int> num_classes;
   std::optional<int> image_size;
   std::optional<int> in_chans;
@@ -59,6 +69,8 @@ struct Job {
   std::vector<double> stddev;
   std::optional<double> crop_pct;  ///< 0 stretches
   std::optional<Interpolation> interpolation;
+  std::optional<CropMode> crop_mode;
+  std::optional<Orientation> exif_orientation;
   Augmentation augment = Augmentation::None;
   bool no_shuffle = false;
   bool drop_last = false;
@@ -107,6 +119,7 @@ struct Job {
   /// It follows from the data, and is 0 without any.
   std::int64_t epoch_steps = 0;
 
+  bool has_first_rules() const { return input_rules == kFirstInputRules; }
   bool scales_dynamically() const {
     return loss_scale ? *loss_scale == kDynamicLossScale : precision == Precision::Fp16;
   }
@@ -116,6 +129,9 @@ struct Job {
 
 /// The table of a job's fields.
 std::vector<Option> job_options(Job& job);
+
+/// What its fields say, with the plainest choice for each that is unset.
+Resizing resizing_of(const Job& job);
 
 /// Refuses fields that contradict each other.
 void validate(const Job& job);

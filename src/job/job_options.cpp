@@ -7,7 +7,6 @@
 namespace isotrain {
 namespace {
 
-constexpr int64_t kMostSamples = int64_t{1} << 30;
 constexpr int64_t kMostSteps = int64_t{1} << 40;
 constexpr int kLargestBatch = 1 << 24;
 
@@ -50,19 +49,25 @@ Options model_options(Job& job) {
   return {
       option("model", job.model, words("M"),
              std::string(kModelPatterns) + ", or a Hugging Face config.json or folder"),
-      option("init", job.init, words("FILE"), "starting weights, safetensors"),
+      option("init", job.init, words("FILE"),
+             "starting weights: safetensors, a model's folder, or a checkpoint"),
       option("data", job.data, words("D"),
              "fashion-mnist, fashion-mnist-sample, synthetic, or the path of CIFAR, an image "
              "folder, an HDF5 file or IDX files"),
-      with_rival(option("eval-data", job.eval_data, words("D"), "evaluate on this data"),
+      with_rival(option("eval-data", job.eval_data, words("D"),
+                        "evaluate on this data; under --steps 0 it needs no --data"),
                  "val-fraction"),
       with_rival(option("val-fraction", job.val_fraction, real({0, 1, true, true}),
                         "hold out this share of the training data and evaluate on it"),
                  "eval-data"),
       option("train-samples", job.train_samples, long_integer(1, kMostSamples),
-             "use the first N training samples; the size of synthetic data (10 batches)"),
+             "use only N training samples; the size of synthetic data (10 batches)"),
       option("eval-samples", job.eval_samples, long_integer(1, kMostSamples),
-             "use the first N test samples; the size of synthetic data (1 batch)"),
+             "use only N test samples; the size of synthetic data (1 batch)"),
+      option("subset", job.subset, one_of<SubsetChoice>({"first", "spread"}),
+             "which samples those two take: the first, or evenly from all classes (first)"),
+      option("input-rules", job.input_rules, integer(kFirstInputRules, kLatestInputRules),
+             "1 reads folders, classes and --init as 0.2 did; --resume sets it for its runs (2)"),
       option("num-classes", job.num_classes, integer(1, kMostClasses),
              "outputs of the classifier (from the data)"),
   };
@@ -82,6 +87,10 @@ Options image_options(Job& job) {
              "else 0.875 for an image folder and 0 for other data)"),
       option("interpolation", job.interpolation, one_of<Interpolation>({"bilinear", "bicubic"}),
              "for resizing (the model's own, else bilinear)"),
+      option("crop-mode", job.crop_mode, one_of<CropMode>({"center", "squash"}),
+             "squash stretches to a square before the crop (the model's own, else center)"),
+      option("exif-orientation", job.exif_orientation, one_of<Orientation>({"ignore", "apply"}),
+             "of photos (apply under a transformers model, else ignore)"),
       option("augment", job.augment, one_of<Augmentation>({"none", "crop-flip", "imagenet"}),
              "random changes to training images (none)"),
   };

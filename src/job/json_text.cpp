@@ -10,6 +10,7 @@ namespace {
 
 using Json = nlohmann::json;
 
+constexpr std::string_view kPrivateStart = "\xF4\x8F";  ///< of U+10F000 to U+10FFFF, in UTF-8
 /// The library copies, compares and prints by recursion.
 constexpr int kDeepestNesting = 64;
 /// Enough to name the most classes in both directions.
@@ -69,9 +70,33 @@ bool is_json_object(std::string_view text) {
   }
 }
 
-std::string json_string(std::string_view text) {
-  // A path need not be UTF-8.
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+std::string to_unicode(std::string_view bytes) {
+  try {
+    static_cast<void>(Json(bytes).dump());
+    return std::string(bytes);
+  } catch (const Json::type_error&) {
+    std::string text;
+    for (const unsigned char byte : bytes) {
+      if (byte < 0x80) text += static_cast<char>(byte);
+      if (byte >= 0x80)
+        text += fmt::format("{}{:c}{:c}", kPrivateStart, static_cast<char>(0xB8 + (byte >> 6)),
+                            static_cast<char>(byte & 0xBF));
+    }
+    return text;
+  }
 }
+
+std::string from_unicode(std::string_view text) {
+  std::string bytes;
+  while (!text.empty()) {
+    const bool is_byte = text.size() >= 4 && text.starts_with(kPrivateStart) &&
+                         (text[2] == '\xBA' || text[2] == '\xBB');
+    bytes += is_byte ? static_cast<char>(text[3] | (text[2] == '\xBB' ? 0x40 : 0)) : text[0];
+    text.remove_prefix(is_byte ? 4 : 1);
+  }
+  return bytes;
+}
+
+std::string json_string(std::string_view text) { return Json(to_unicode(text)).dump(); }
 
 }  // namespace isotrain

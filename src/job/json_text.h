@@ -13,6 +13,11 @@ nlohmann::json parse_json(std::string_view text);
 
 bool is_json_object(std::string_view text);
 
+/// JSON and TOML hold only Unicode, and a path may be in another encoding. Where text is not UTF-8,
+/// its bytes from 0x80 on become the private code points from U+10FE80 on, and back.
+std::string to_unicode(std::string_view bytes);
+std::string from_unicode(std::string_view text);
+
 /// In quotes, and escaped.
 std::string json_string(std::string_view text);
 

@@ -3,7 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include <bit>
+#include <iomanip>
 #include <set>
+#include <sstream>
 
 #include "job/job.h"
 #include "job/option.h"
@@ -96,22 +98,46 @@ Syntax<BlockSet> chosen_blocks() {
 /// A field's value as a user would write it.
 std::string text_of(const Option& field) {
   const nlohmann::json value = nlohmann::json::parse(field.json());
-  if (value.is_string()) return value.get<std::string>();
+  if (value.is_string()) return from_unicode(value.get<std::string>());
   return value.is_array() ? join(list_items(value.dump()), ",") : value.dump();
 }
 
-void apply(std::string_view text, Layout& layout) {
-  // A piece without '=' continues the list before it, as in "cuts=2,5".
-  std::vector<std::pair<std::string, std::string>> settings;
+using Settings = std::vector<std::pair<std::string, std::string>>;
+
+/// A piece without '=' continues the list before it, as in "cuts=2,5". A schedule's path may stand
+/// in double quotes.
+Settings split_settings(std::string text) {
+  constexpr std::string_view kQuoted = "schedule=\"";
+  std::optional<std::string> path;
+  if (const size_t start = text.find(kQuoted); start != std::string::npos) {
+    std::istringstream rest(text.substr(start + kQuoted.size() - 1));
+    if (!(rest >> std::quoted(path.emplace()))) refuse("the schedule's quotes are not closed");
+    text.erase(start + kQuoted.size() - 1, rest.tellg());
+  }
+  Settings settings;
   for (const std::string& piece : list_items(text)) {
     if (piece.empty()) continue;
     if (const size_t equals = piece.find('='); equals != std::string::npos) {
-      settings.emplace_back(trim(piece.substr(0, equals)), piece.substr(equals + 1));
+      settings.emplace_back(trim(piece.substr(0, equals)),
+                            piece == "schedule=" ? path.value_or("") : piece.substr(equals + 1));
     } else if (!settings.empty()) {
       settings.back().second += ',' + piece;
     }
     if (settings.empty()) break;
   }
+  return settings;
+}
+
+/// The same as `text_of`, for a string of several fields.
+std::string setting_of(const Option& field) {
+  const std::string text = text_of(field);
+  if (field.name != "schedule" || text.find_first_of(",\"") == std::string::npos)
+    return field.name + '=' + text;
+  return (std::ostringstream() << "schedule=" << std::quoted(text)).str();
+}
+
+void apply(std::string_view text, Layout& layout) {
+  const Settings settings = split_settings(std::string(text));
   if (settings.empty()) refuse("expected KEY=VALUE pairs, such as dp=2,tp=2");
 
   const Options fields = layout_fields(layout);
@@ -180,6 +206,8 @@ Options layout_fields(Layout& layout) {
              "the weights, counted from 0, at which a bucket starts"),
       option("threads", layout.threads, integer(1, 256),
              "that compute on each CPU rank, each on tiles of its own (1)"),
+      option("overlap-p2p", layout.overlap_p2p, on_off(),
+             "post a GPU's pipeline receives a turn early, as the CPU's always are"),
       option("mem-cap", layout.mem_cap, byte_size(),
              "refuse a plan that needs more device memory on a rank"),
   };
@@ -209,7 +237,7 @@ std::string to_string(const Layout& layout) {
   std::vector<std::string> pieces;
   for (size_t i = 0; i < given_fields.size(); ++i) {
     if (given_fields[i].json() != usual_fields[i].json())
-      pieces.push_back(given_fields[i].name + '=' + text_of(given_fields[i]));
+      pieces.push_back(setting_of(given_fields[i]));
   }
   if (layout.ranks() == 1) pieces.insert(pieces.begin(), "dp=1");
   return join(pieces, ",");
@@ -221,11 +249,10 @@ std::set<std::string> named_fields(const std::vector<std::string>& settings) {
   std::set<std::string> names;
   for (const std::string& setting : settings) {
     const bool is_string = setting.starts_with("--layout=");
-    const std::string pairs = is_string ? setting.substr(setting.find('=') + 1)
-                                        : setting.substr(2, setting.find('=') - 2);
-    for (const std::string& pair : list_items(pairs)) {
-      if (const Option* field = find_option(fields, trim(pair.substr(0, pair.find('=')))))
-        names.insert(field->name);
+    const size_t equals = setting.find('=');
+    for (const auto& [key, value] :
+         split_settings(is_string ? setting.substr(equals + 1) : setting.substr(2, equals - 1))) {
+      if (const Option* field = find_option(fields, key)) names.insert(field->name);
     }
   }
   return names;

@@ -51,7 +51,8 @@ struct Layout {
   std::optional<double> bucket_mb;
   std::vector<int> bucket_splits;       ///< weights that start a bucket
   std::optional<std::int64_t> mem_cap;  ///< in bytes
-  int threads = 1;                      ///< that run a CPU rank's kernels
+  bool overlap_p2p = false;
+  int threads = 1;  ///< that run a CPU rank's kernels
 
   /// Refuses a count above `kMostRanks`.
   int ranks() const;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "job/json_text.h"
 #include "support/errors.h"
 #include "support/text.h"
 #include "support/typed_text.h"
@@ -70,7 +71,7 @@ const char* remedy_for(std::string_view line) {
 }
 
 std::string to_text(const toml::node& node, const std::string& source) {
-  if (const auto* text = node.as_string()) return std::string(trim(text->get()));
+  if (const auto* text = node.as_string()) return from_unicode(trim(text->get()));
   if (const auto* whole = node.as_integer()) return std::to_string(whole->get());
   if (const auto* real = node.as_floating_point()) return fmt::format("{}", real->get());
   if (const auto* truth = node.as_boolean()) return truth->get() ? "true" : "false";
@@ -98,8 +99,8 @@ void flatten(const toml::table& table, const std::string& prefix, std::string_vi
 
 }  // namespace
 
-std::vector<TomlSetting> read_toml(const Path& path) {
-  const std::string text = read_typed_text(path);
+std::vector<TomlSetting> read_toml(const Path& path, Pipes pipes) {
+  const std::string text = read_typed_text(path, pipes);
   require_within_limits(text, path.string());
   std::vector<TomlSetting> settings;
   try {

@@ -14,6 +14,6 @@ struct TomlSetting {
   std::string source;  ///< "FILE:LINE: KEY", for messages
 };
 
-std::vector<TomlSetting> read_toml(const Path& path);
+std::vector<TomlSetting> read_toml(const Path& path, Pipes pipes = Pipes::Refused);
 
 }  // namespace isotrain

@@ -4,9 +4,13 @@
 
 namespace isotrain {
 
-/// Reads a config.json, or a folder with one and perhaps weights and preprocessing. A setting that
-/// would change what the model computes, and that is not supported, is refused by name.
+/// Reads a config.json of transformers or timm, or a folder with one and perhaps preprocessing and
+/// weights. A setting that would change what the model computes, and that is not supported, is
+/// refused by name.
 ModelSpec read_hugging_face(const Path& path);
+
+/// The file of weights in a model's folder, in any form; empty if there is none.
+Path weights_in(const Path& folder);
 
 /// What a run may have changed about a model.
 struct ModelInterface {
@@ -14,12 +18,13 @@ struct ModelInterface {
   std::vector<double> mean;
   std::vector<double> stddev;
   Resizing resizing;
+  Orientation orientation = Orientation::Ignore;
   int classes = 0;
-  std::vector<std::string> class_names;  ///< empty if the data has none
+  std::vector<std::string> class_names;  ///< in Unicode; empty if they have none
 };
 
-/// Writes config.json and preprocessor_config.json: the model's own configuration, brought up to
-/// date, and the preprocessing that the run used.
+/// Writes what a model's folder has beside the weights: for a transformers model its configuration,
+/// brought up to date, and its image processor, and for any other timm's config.json.
 void write_hugging_face(const Path& folder, const ModelSpec& spec, const ModelInterface& interface);
 
 }  // namespace isotrain

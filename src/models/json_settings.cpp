@@ -40,7 +40,8 @@ JsonSettings::Json JsonSettings::find(const char* key, const Json& usual) const 
 
 JsonSettings JsonSettings::part(const char* key) const {
   JsonSettings inner = *this;
-  inner.json_ = find(key);
+  inner.json_ = find(key, Json::object());
+  if (!inner.json_.is_object()) reject(key, "an object");
   return inner;
 }
 
@@ -86,15 +87,38 @@ std::vector<int> JsonSettings::integers(const char* key, const std::vector<int>&
   return values;
 }
 
-std::optional<int> JsonSettings::side(const char* key) {
-  std::optional<int> side;
-  if (find(key).is_null()) return side;
-  for (Json& item : json_[key]) {
-    if (item.is_null()) continue;
-    if (side && item != *side) reject(key, "square");
-    side = count(key, item, kLargestImageSize);
+std::optional<Sides> JsonSettings::sides(const char* key) {
+  if (find(key).is_null()) return std::nullopt;
+  Json& given = json_[key];
+  std::vector<int> values;  // an object's keys are sorted, so its height comes first
+  for (Json& item : given) {
+    if (!item.is_null()) values.push_back(count(key, item, kLargestImageSize));
   }
-  return side;
+  if (values.empty()) return std::nullopt;
+  const bool is_pair = values.size() == 2 && (given.is_array() || given.contains("height"));
+  if (!is_pair && std::ranges::count(values, values[0]) != std::ssize(values))
+    reject(key, "square, or a height and a width");
+  return Sides{values.front(), values.back()};
+}
+
+std::optional<int> JsonSettings::side(const char* key) {
+  const std::optional<Sides> both = sides(key);
+  if (!both) return std::nullopt;
+  if (both->height != both->width) reject(key, "square");
+  return both->height;
+}
+
+std::vector<std::string> JsonSettings::labels(const char* key) const {
+  const Json given = find(key);
+  std::vector<std::string> names;
+  bool placeholders = true;
+  for (size_t i = 0; given.is_structured() && i < given.size(); ++i) {
+    const Json name = given.is_array() ? given[i] : given.value(std::to_string(i), Json());
+    if (!name.is_string() && !name.is_number_integer()) return {};
+    names.push_back(name.is_string() ? from_unicode(name.get<std::string>()) : name.dump());
+    placeholders = placeholders && names.back() == fmt::format("LABEL_{}", i);
+  }
+  return placeholders ? std::vector<std::string>() : names;
 }
 
 std::vector<double> JsonSettings::reals(const char* key, const Json& usual, bool positive) const {
@@ -111,6 +135,12 @@ double JsonSettings::positive(const char* key, double usual) const {
   const std::vector<double> values = reals(key, usual, true);
   if (values.size() != 1) reject(key, "one number");
   return values[0];
+}
+
+double JsonSettings::crop_share() const {
+  const double share = positive("crop_pct", kUsualCrop);
+  if (share < kLeastCrop || share > 1) reject("crop_pct", "from 0.1 to 1");
+  return share;
 }
 
 void JsonSettings::require(const char* key, const Json& only) const {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "job/resizing.h"
 #include "support/files.h"
 
 namespace isotrain {
@@ -21,6 +22,8 @@ class JsonSettings {
   /// The whole file. The words and counts that were read are spelled as transformers needs them.
   std::string text() const { return json_.dump(); }
 
+  const std::string& path() const { return path_; }
+
   Json find(const char* key, const Json& usual = {}) const;
   /// An object within this one.
   JsonSettings part(const char* key) const;
@@ -34,12 +37,21 @@ class JsonSettings {
   // Whole numbers from 1 to `most`.
   int integer(const char* key, int usual, int most);
   std::vector<int> integers(const char* key, const std::vector<int>& usual, int most);
-  /// The side of a square, given as a number, a pair or an object of sides.
+  /// Given as one number, a pair or an object.
+  std::optional<Sides> sides(const char* key);
+  /// The same, of a square.
   std::optional<int> side(const char* key);
 
   /// One number, or a list of them.
   std::vector<double> reals(const char* key, const Json& usual, bool positive) const;
   double positive(const char* key, double usual) const;
+
+  /// The names of classes, from a list or from an object with the keys 0, 1, and so on. Empty for
+  /// anything else, and for transformers' placeholders.
+  std::vector<std::string> labels(const char* key) const;
+
+  /// A crop_pct.
+  double crop_share() const;
 
   void require(const char* key, const Json& only) const;
   [[noreturn]] void reject(const char* key, std::string_view expected) const;

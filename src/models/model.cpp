@@ -12,6 +12,8 @@
 namespace isotrain {
 namespace {
 
+constexpr size_t kLongestName = 200;
+
 std::map<std::string, ModelSpec> named_resnets() {
   std::map<std::string, ModelSpec> models;
   for (const int n : {1, 3, 5, 7, 9, 18}) {
@@ -47,7 +49,10 @@ std::map<std::string, Vit> vit_sizes() {
 std::optional<ModelSpec> named_vit(const std::string& name) {
   const std::map<std::string, Vit> sizes = vit_sizes();
   std::smatch parts;
-  if (!std::regex_match(name, parts, std::regex(R"(vit_([a-z]{1,9})_patch(\d{1,6})_(\d{1,6}))")) ||
+  if (!std::regex_match(
+          name, parts,
+          std::regex(
+              R"((?:vit|deit)_([a-z]{1,9})_patch(\d{1,6})_(\d{1,6})(?:_in21k|_dino|_sam)?)")) ||
       !sizes.contains(parts[1])) {
     return std::nullopt;
   }
@@ -58,7 +63,9 @@ std::optional<ModelSpec> named_vit(const std::string& name) {
     refuse("--model {}: use a patch from 1 to the image size, and an image size up to {}", name,
            kLargestImageSize);
   }
-  return ModelSpec{vit, image_size};
+  return ModelSpec{.architecture = vit,
+                   .image_size = Sides::square(image_size),
+                   .usually_halves = name.starts_with("vit") && !name.ends_with("dino")};
 }
 
 /// The built-in names, with the patch and the image size of `like` if it ends in them.
@@ -82,19 +89,40 @@ std::optional<ModelSpec> named_model(const std::string& name) {
   if (lower == "tied_mlp")
     return ModelSpec{.architecture = TiedMlp{}, .usual_image_size = 28, .usual_classes = 10};
   const std::map<std::string, ModelSpec> resnets = named_resnets();
-  return resnets.contains(lower) ? resnets.at(lower) : named_vit(lower);
+  if (lower.size() > kLongestName) return std::nullopt;
+  // Older versions of timm had the source of the weights in the name.
+  const std::string plain = std::regex_replace(
+      lower, std::regex(R"(^(?:tv|ssl|swsl)_(resnet\d+)$|^gluon_(resnet\d+)_v1b$)"), "$1$2");
+  return resnets.contains(plain) ? resnets.at(plain) : named_vit(lower);
+}
+
+std::string nearest_name(const Architecture& architecture) {
+  if (const Vit* vit = std::get_if<Vit>(&architecture)) {
+    for (const auto& [size, usual] : vit_sizes()) {
+      if (usual.width == vit->width)
+        return fmt::format("vit_{}_patch{}_224", size, usual.depth > 24 ? 14 : 16);
+    }
+    return "vit_base_patch16_224";
+  }
+  for (const auto& [name, spec] : named_resnets()) {
+    if (describe(spec.architecture) == describe(architecture)) return name;
+  }
+  return describe(architecture) == describe(TiedMlp{}) ? "tied_mlp" : "";
 }
 
 ModelSpec find_model(const std::string& name) {
   if (auto spec = named_model(name)) return *spec;
   if (is_file(name) || is_folder(name)) return read_hugging_face(name);
-  if (name.size() < 200 && std::regex_match(name, std::regex(R"(\w[\w.-]*/[\w.-]+)")) &&
+  // timm writes resnet50.a1_in1k for one set of published weights.
+  const bool tagged = !name.ends_with(".json") && named_model(name.substr(0, name.find('.')));
+  const std::string on_hub = tagged ? "timm/" + name : name;
+  if (name.size() < kLongestName && std::regex_match(on_hub, std::regex(R"(\w[\w.-]*/[\w.-]+)")) &&
       !name.ends_with(".json")) {
     refuse(
         "--model {0} is not a path. If it is a model of the Hugging Face hub, fetch it with\n  hf "
-        "download {0} --include '*.json' --include model.safetensors --local-dir {1}\nand give "
-        "--model {1}; pip install huggingface_hub brings hf",
-        name, "models/" + Path(name).filename().string());
+        "download {1} --include '*.json' --include '*.safetensors' --local-dir {2}\nand give "
+        "--model {2}; pip install huggingface_hub brings hf",
+        name, on_hub, "models/" + Path(name).filename().string());
   }
   refuse(
       "--model {} is neither a known model nor a path{}; use {}, or a Hugging Face config.json or "

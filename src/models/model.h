@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "graph/ops/normalize.h"
-#include "job/resizing.h"
+#include "job/job.h"
 #include "models/resnet.h"
 #include "models/tied_mlp.h"
 #include "models/vit.h"
@@ -14,6 +14,7 @@ namespace isotrain {
 
 /// The files of a model's folder.
 inline constexpr const char* kWeightsFile = "model.safetensors";
+inline constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kPreprocessorFile = "preprocessor_config.json";
 
@@ -23,25 +24,36 @@ using Architecture = std::variant<ResNet, Vit, TiedMlp>;
 struct ModelSpec {
   Architecture architecture;
 
-  /// What the model says about its input, if anything.
-  std::optional<int> image_size = {};
+  /// What the model says about its input and its outputs, if anything.
+  std::optional<Sides> image_size = {};
   std::optional<int> channels = {};
   std::vector<double> mean = {};
   std::vector<double> stddev = {};
   std::optional<Resizing> resizing = {};
+  std::optional<Orientation> orientation = {};
+  std::vector<std::string> class_names = {};
+  /// Its problem_type, if that asks for another loss than the softmax's.
+  std::string other_problem = {};
   double dropout = 0;  ///< what --dropout defaults to
 
   /// For data that has no size, or no classes, of its own.
   int usual_image_size = 224;
   int usual_classes = 1000;
+  /// Whether such models are mostly trained with a mean and a deviation of 0.5, and not ImageNet's.
+  bool usually_halves = false;
 
-  /// Of a transformers model: its configuration, and its folder's weights. Each may be empty.
+  /// Of a transformers model: its configuration. Empty for any other.
   std::string config = {};
-
+  /// Those in its folder, if there are any.
   Path weights = {};
+  std::vector<std::string> notices = {};
 };
 
+/// By timm's name.
 std::optional<ModelSpec> named_model(const std::string& name);
+
+/// The built-in name that comes closest. That of a ResNet or a tied MLP is exact, or empty.
+std::string nearest_name(const Architecture& architecture);
 
 /// A built-in name, or the path of a Hugging Face config.json or folder.
 ModelSpec find_model(const std::string& name);

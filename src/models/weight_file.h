@@ -1,11 +1,11 @@
 #pragma once
 
-#include "io/safetensors.h"
+#include "models/stored_tensors.h"
 #include "models/weight_names.h"
 
 namespace isotrain {
 
-/// A safetensors file of a model's weights, under timm's or transformers' names.
+/// A model's stored weights, under the names of timm, transformers or torchvision.
 class WeightFile {
  public:
   WeightFile(const Path& path, Architecture architecture);
@@ -14,18 +14,30 @@ class WeightFile {
   std::optional<int> classes() const;
   uint64_t fingerprint() const { return file_.fingerprint(); }
 
+  /// Lets a stem of three channels and a ViT's position embedding serve for another input.
+  void adapt_to(const Shape& image) { image_ = image; }
+
   /// Refuses a file with a tensor missing, left over or of the wrong shape. The classifier alone
-  /// may be absent or of another size.
-  void require_match(const Network& network) const;
+  /// may be absent or of another size. Returns a notice for each tensor that is adapted.
+  std::vector<std::string> require_match(const Network& network) const;
 
   /// A parameter's logical value, or nothing for a classifier that does not fit.
   std::optional<std::vector<float>> read(const Parameter& parameter) const;
 
  private:
-  const TensorInfo* find(const std::string& parameter) const;
-  bool needs_new_head(const Parameter& parameter) const;
+  using Tensor = StoredTensors::Tensor;
 
-  SafetensorsReader file_;
+  struct Adaptation {
+    std::string description;
+    std::function<std::vector<float>(const std::vector<float>&)> apply;
+  };
+
+  const Tensor* find(const std::string& parameter) const;
+  bool needs_new_head(const Parameter& parameter) const;
+  std::optional<Adaptation> adaptation(const Parameter& parameter) const;
+
+  StoredTensors file_;
+  std::optional<Shape> image_;
   Architecture architecture_;
   Naming naming_ = Naming::Timm;
 };

@@ -60,6 +60,21 @@ std::vector<std::string> vit_names(const std::string& name) {
   return parts;
 }
 
+std::string torchvision_vit_name(const std::string& name) {
+  return rename(name, std::array<Renaming, 12>{{{"norm.", "encoder.ln."},
+                                                {"head.", "heads.head."},
+                                                {"cls_token", "class_token"},
+                                                {"pos_embed", "encoder.pos_embedding"},
+                                                {"patch_embed.proj.", "conv_proj."},
+                                                {"blocks.", "encoder.layers.encoder_layer_"},
+                                                {".norm1.", ".ln_1."},
+                                                {".norm2.", ".ln_2."},
+                                                {".attn.qkv.", ".self_attention.in_proj_"},
+                                                {".attn.proj.", ".self_attention.out_proj."},
+                                                {".mlp.fc1.", ".mlp.0."},
+                                                {".mlp.fc2.", ".mlp.3."}}});
+}
+
 bool is_vit(const Architecture& architecture) { return std::holds_alternative<Vit>(architecture); }
 
 std::string head_layer(const Architecture& architecture) {
@@ -71,6 +86,8 @@ std::string head_layer(const Architecture& architecture) {
 std::vector<std::string> tensor_names(const Architecture& architecture,
                                       const std::string& parameter, Naming naming) {
   if (naming == Naming::Timm || std::holds_alternative<TiedMlp>(architecture)) return {parameter};
+  if (naming == Naming::Torchvision)
+    return {is_vit(architecture) ? torchvision_vit_name(parameter) : parameter};
   std::vector<std::string> names =
       is_vit(architecture) ? vit_names(parameter) : resnet_names(parameter);
   if (naming == Naming::TransformersBackbone && !in_head(architecture, parameter)) {

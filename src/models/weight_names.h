@@ -9,6 +9,7 @@ enum class Naming : uint8_t {
   Timm,
   Transformers,
   TransformersBackbone,  ///< a model saved without its classifier, and so without a prefix
+  Torchvision,           ///< of a ViT; its ResNets have timm's names
 };
 
 /// The tensors that hold a parameter: equal parts along its first axis, usually one.

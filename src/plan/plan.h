@@ -85,6 +85,9 @@ struct Plan {
 
   const Mesh& mesh() const { return placement.mesh; }
   int threads() const { return device == DeviceKind::Cpu ? layout.threads : 1; }
+  /// A GPU's receive is a kernel that spins while it waits, and a product with a block for each
+  /// multiprocessor then needs a second wave.
+  bool receives_early() const { return device == DeviceKind::Cpu || layout.overlap_p2p; }
   /// GPUs, or cores.
   int devices() const { return mesh().ranks() * threads(); }
   const RankState& state(const Coordinates& at) const {

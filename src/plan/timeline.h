@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "graph/workspace.h"
 #include "plan/schedule.h"
 
 namespace isotrain {
@@ -20,9 +19,7 @@ struct Move {
 /// The schedule is played through once, and both ends of a message are placed at the moment when it
 /// is ready. All stages then follow one order of events, which cannot deadlock, whatever the real
 /// times are. Where it is safe, an arrival is posted a turn sooner, so that it overlaps with
-/// compute. A GPU does that only for its images: a receive is a kernel that spins while it waits,
-/// and a product with a block for each multiprocessor then needs a second wave.
-std::vector<std::vector<Move>> order_moves(const Schedule& schedule,
-                                           DeviceKind device = DeviceKind::Cpu);
+/// compute: always that of images, and a receive if `receives_early`.
+std::vector<std::vector<Move>> order_moves(const Schedule& schedule, bool receives_early = true);
 
 }  // namespace isotrain

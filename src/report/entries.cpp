@@ -54,7 +54,7 @@ std::optional<Entry> add_run(const Path& path, std::vector<Entry>& entries) {
   const Path prediction = path.parent_path() / kPredictionFile;
   if (!is_file(prediction)) return std::nullopt;
   Outlook outlook = read_outlook(prediction);
-  if (outlook.chosen.layout != layout || field_difference(outlook.job, job))
+  if (outlook.chosen.layout != layout || job_difference(outlook.job, job))
     return prediction_entry(prediction, std::move(outlook));
   entry.outlook = std::move(outlook);
   return std::nullopt;
@@ -144,7 +144,7 @@ void compare_entries(std::vector<Entry>& entries, std::optional<double> rtol) {
     if (!entry.log || !is_complete(*entry.log)) continue;
     const Log& log = *entry.log;
     const auto same = std::ranges::find_if(references, [&](const auto& reference) {
-      return !field_difference(reference.second->job, log.job);
+      return !job_difference(reference.second->job, log.job);
     });
     if (same != references.end()) {
       entry.reference = same->first;

@@ -1,9 +1,14 @@
 #include "support/errors.h"
 
+#include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <new>
+#include <system_error>
 
 namespace isotrain {
+
+std::string system_reason() { return std::generic_category().message(errno); }
 
 Failure to_failure(const std::exception& error) {
   if (dynamic_cast<const InputError*>(&error) != nullptr) return {kExitBadInput, error.what()};
@@ -21,8 +26,12 @@ int report(const char* program, const Failure& failure) {
 }
 
 int guarded_main(const char* program, int (*body)(int, char**), int argc, char** argv) noexcept {
+  std::signal(SIGXFSZ, SIG_IGN);  // a write past ulimit -f then fails, as on a full disk
   try {
-    return body(argc, argv);
+    const int status = body(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      fail("cannot write the output: {}", system_reason());
+    return status;
   } catch (const std::exception& error) {
     return report(program, to_failure(error));
   }

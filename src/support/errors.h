@@ -27,6 +27,9 @@ template <class... Args>
   throw RunError(fmt::format(format, std::forward<Args>(args)...));
 }
 
+/// What the system says of the call that has just failed.
+std::string system_reason();
+
 /// An exception as the user sees it.
 struct Failure {
   int exit_status = 0;

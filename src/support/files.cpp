@@ -6,7 +6,6 @@
 
 #include <cerrno>
 #include <fstream>
-#include <iterator>
 #include <system_error>
 
 #include "support/errors.h"
@@ -15,8 +14,6 @@ namespace isotrain {
 namespace {
 
 constexpr std::uintmax_t kLargestTextBytes = 64 << 20;
-
-std::string last_error() { return std::generic_category().message(errno); }
 
 }  // namespace
 
@@ -32,18 +29,24 @@ bool is_folder(const Path& path) {
 
 void require_readable(const Path& path) {
   if (::access(path.c_str(), R_OK) != 0) {
-    refuse("cannot read {}: {}; check the path", path.string(), last_error());
+    refuse("cannot read {}: {}; check the path", path.string(), system_reason());
   }
   if (!is_file(path)) refuse("{} is not a regular file; give the path of a file", path.string());
 }
 
-std::string read_text(const Path& path) {
-  require_readable(path);
-  if (std::filesystem::file_size(path) > kLargestTextBytes) {
-    refuse("{} is over 64 MiB, too large for a configuration file; check the path", path.string());
-  }
+std::string read_text(const Path& path, Pipes pipes) {
+  std::error_code ignored;
+  if (pipes == Pipes::Refused || !std::filesystem::is_fifo(path, ignored)) require_readable(path);
   std::ifstream file(path, std::ios::binary);
-  return {std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>()};
+  if (!file) refuse("cannot read {}: {}; check the path", path.string(), system_reason());
+  std::string text;
+  for (std::string piece(1 << 16, '\0'); file.read(piece.data(), std::ssize(piece)).gcount() > 0;) {
+    text.append(piece, 0, file.gcount());
+    if (text.size() > kLargestTextBytes)
+      refuse("{} is over 64 MiB, too large for a configuration file; check the path",
+             path.string());
+  }
+  return text;
 }
 
 void require_writable_folder(const Path& folder) {
@@ -51,14 +54,14 @@ void require_writable_folder(const Path& folder) {
   std::filesystem::create_directories(folder, error);
   if (error || ::access(folder.c_str(), W_OK | X_OK) != 0) {
     refuse("cannot write to the folder {}: {}; choose another", folder.string(),
-           error ? error.message() : last_error());
+           error ? error.message() : system_reason());
   }
 }
 
 void sync_to_disk(const Path& path) {
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   const bool synced = descriptor >= 0 && ::fsync(descriptor) == 0;
-  const std::string reason = last_error();
+  const std::string reason = system_reason();
   if (descriptor >= 0) ::close(descriptor);
   if (!synced) fail("cannot write {}: {}", path.string(), reason);
 }
@@ -81,7 +84,7 @@ void replace_file(const Path& path, std::string_view content) {
     std::ofstream file(temporary, std::ios::binary);
     file << content;
     file.close();
-    if (!file) fail("cannot write {}: {}", path.string(), last_error());
+    if (!file) fail("cannot write {}: {}", path.string(), system_reason());
   });
 }
 
@@ -90,7 +93,7 @@ FileLock::FileLock(const Path& path)
       held_(descriptor_ >= 0 &&
             (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)) {
   if (descriptor_ < 0)
-    refuse("cannot create {}: {}; choose another folder", path.string(), last_error());
+    refuse("cannot create {}: {}; choose another folder", path.string(), system_reason());
 }
 
 FileLock::~FileLock() { ::close(descriptor_); }

@@ -16,8 +16,11 @@ bool is_folder(const Path& path);
 /// Refuses, with the reason, anything but a file that can be read.
 void require_readable(const Path& path);
 
+/// A pipe serves only where a file is read once.
+enum class Pipes : bool { Refused, Read };
+
 /// The whole of a configuration file.
-std::string read_text(const Path& path);
+std::string read_text(const Path& path, Pipes pipes = Pipes::Refused);
 
 /// Creates the folder if need be, and refuses one that cannot be written to.
 void require_writable_folder(const Path& folder);

@@ -14,10 +14,12 @@ std::atomic<bool>& asked_to_stop() {
 }
 
 void handle_with(void (*handler)(int)) {
-  for (const int number : {SIGTERM, SIGUSR1}) {
+  for (const int number : {SIGTERM, SIGUSR1, SIGINT, SIGHUP, SIGPIPE}) {
     struct sigaction action{};
+    ::sigaction(number, nullptr, &action);
+    if (action.sa_handler == SIG_IGN && (number == SIGINT || number == SIGHUP)) continue;
     action.sa_handler = handler;
-    action.sa_flags = SA_RESTART;
+    action.sa_flags = SA_RESTART | (number == SIGINT ? static_cast<int>(SA_RESETHAND) : 0);
     ::sigaction(number, &action, nullptr);
   }
 }

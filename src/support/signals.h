@@ -2,7 +2,8 @@
 
 namespace isotrain {
 
-/// While it lives, SIGTERM and SIGUSR1 only ask the process to stop.
+/// While it lives, SIGTERM, SIGUSR1, SIGINT, SIGHUP and SIGPIPE only ask the process to stop. A
+/// second SIGINT ends it. SIGINT and SIGHUP stay ignored if they are, as under nohup.
 class StopSignals {
  public:
   StopSignals();

@@ -6,9 +6,9 @@
 
 namespace isotrain {
 
-std::string read_typed_text(const Path& path) {
+std::string read_typed_text(const Path& path, Pipes pipes) {
   constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
-  const std::string bytes = read_text(path);
+  const std::string bytes = read_text(path, pipes);
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))
     refuse("{} is saved as UTF-16; save it as UTF-8", path.string());
   std::string text;

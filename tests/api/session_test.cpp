@@ -1,7 +1,9 @@
 #include <gtest/gtest.h>
 #include <isotrain/isotrain.h>
 
+#include <cfenv>
 #include <cmath>
+#include <future>
 #include <random>
 
 #include "check/compare.h"
@@ -46,6 +48,28 @@ const ModelDefinition kEverything{
 const ModelDefinition kLine{{.channels = 2}, Loss::SquaredError, [](Net& net, Activation x) {
                               return net.linear("fit", x, 1);
                             }};
+
+TEST(Session, GivesTheSameBitsOnAnyThreadAndLeavesItAsItWas) {
+  const Floats input = random_floats(7 * 72, 0);
+  const std::vector labels{0, 1, 2, 3, 4, 0, 1};
+  const auto open = [] {
+    return Session(kEverything, {"--batch-size 7 --grain 2 --opt adamw", "dp=1", "cpu"});
+  };
+  const auto train = [&](Session& session) {
+    for (int step = 0; step < 3; ++step) session.step(input, labels);
+    return std::pair(session.state(), session.predict(input));
+  };
+  Session usual = open();
+  Session moved = open();
+  const auto expected = train(usual);
+  std::async(std::launch::async, [&] {
+    std::fesetround(FE_UPWARD);
+    EXPECT_TRUE(train(moved) == expected);
+    Session own = open();
+    EXPECT_TRUE(train(own) == expected);
+    EXPECT_EQ(std::fegetround(), FE_UPWARD);
+  }).get();
+}
 
 TEST(Session, GivesTheSameBitsInEveryLayout) {
   const TempFolder folder;

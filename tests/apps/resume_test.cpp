@@ -78,6 +78,44 @@ TEST_F(Resume, ASignalSavesAndExitsWith75) {
   EXPECT_TRUE(same_logs("a", "b"));
 }
 
+TEST_F(Resume, CtrlCAHangUpAndAClosedPipeSaveToo) {
+  const std::string train = "iso-train" + kJob + "--steps 1000000";
+  // A shell starts a background job with SIGINT ignored.
+  for (const std::string signal : {"INT", "HUP"}) {
+    EXPECT_TRUE(gives(
+        meanwhile("env --default-signal " + train + out(signal), signal, "kill -" + signal + " $!"),
+        kExitStopped, {"with a checkpoint"}));
+  }
+  EXPECT_TRUE(gives(shell(train + out("pipe") + "| true"), 0, {"with a checkpoint"}));
+  EXPECT_TRUE(is_file(folder_ / "pipe/checkpoint.h5"));
+}
+
+TEST_F(Resume, WithMoreStepsGoesOnIfNoRateWouldHaveChanged) {
+  const std::string train = "iso-train" + kJob + "--resume --warmup-steps 2 ";
+  ASSERT_TRUE(gives(train + "--steps 6" + out("a"), 0, {}));
+  ASSERT_TRUE(gives(train + out("b"), 0, {}));
+  ASSERT_TRUE(gives(mpirun(2) + train + "--steps 6" + out("b"), 0, {"resuming after step 3"}));
+  EXPECT_TRUE(
+      compare_logs(read_complete_log(folder_ / "a/log.h5"), read_complete_log(folder_ / "b/log.h5"))
+          .identical);
+  EXPECT_TRUE(gives(train + "--steps 5" + out("b"), kExitBadInput, {"steps (6 against 5)"}));
+
+  const std::string cosine = train + "--sched cosine" + out("c");
+  ASSERT_TRUE(gives(cosine + "--steps 5", 0, {}));
+  EXPECT_TRUE(gives(cosine + "--steps 8", kExitBadInput, {"in step 4", "--extend"}));
+  ASSERT_TRUE(gives(cosine + "--steps 8 --extend --stop-after 6", 0, {"other rates"}));
+  EXPECT_TRUE(gives(cosine + "--steps 8", 0, {"resuming after step 6", "8/8"}));
+}
+
+TEST_F(Resume, KeepsAFinishedLogWhoseCheckpointsAreGone) {
+  const std::string train = "iso-train" + kJob + "--resume" + out("a");
+  ASSERT_TRUE(gives(train, 0, {}));
+  std::filesystem::remove(folder_ / "a/checkpoint.h5");
+  const std::string log = read_text(folder_ / "a/log.h5");
+  EXPECT_TRUE(gives(train, kExitBadInput, {"finished run", "no checkpoint"}));
+  EXPECT_TRUE(read_text(folder_ / "a/log.h5") == log);
+}
+
 TEST_F(Resume, OneRunAtATimeHasAFolder) {
   const std::string train = "iso-train" + kJob + "--steps 1000000 --resume" + out("a");
   EXPECT_TRUE(gives(meanwhile(train, "a", train + "; echo second: $?; kill $!"), kExitStopped,
@@ -115,9 +153,9 @@ TEST_F(Resume, KeepsThePreviousCheckpointAndFallsBackToIt) {
 TEST_F(Resume, ACheckpointThatCannotBeWrittenLeavesTheLastOne) {
   const std::string train = "iso-train" + kJob + "--steps 6 --resume" + out("a");
   ASSERT_TRUE(gives(train + "--stop-after 2", 0, {}));
-  const std::string limited = folder_.write("limit.sh", "trap '' XFSZ; ulimit -f 400; exec \"$@\"");
+  const std::string limited = folder_.write("limit.sh", "ulimit -f 400; exec \"$@\"");
   EXPECT_TRUE(gives("sh " + limited + ' ' + train + "--checkpoint-every 4", kExitFailed,
-                    {"no checkpoint was saved after step 4", "is the disk full?"}));
+                    {"no checkpoint was saved after step 4", "File too large"}));
   EXPECT_TRUE(gives(train, 0, {"resuming after step 2"}));
 }
 

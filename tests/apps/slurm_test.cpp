@@ -6,8 +6,8 @@ namespace {
 /// experiments/slurm/train.sbatch, with shell scripts in place of srun and scontrol.
 class Slurm : public Interrupted {
  protected:
-  /// Runs the job as Slurm would, again for each requeue. `srun` gets iso-train's command line, and
-  /// SLURM_RESTART_COUNT. Ends with a line such as "status 0 after 2 requeues".
+  /// Runs the job as Slurm would, again for each requeue. `srun` gets iso-train's command line,
+  /// SLURM_RESTART_COUNT, and the script's process as BATCH. Ends with a line such as "status 0 after 2 requeues".
   std::string job(const std::string& srun, const std::string& flags = "") const {
     folder_.write("mock/srun",
                   "#!/bin/sh\nwhile [ \"$1\" != iso-train ]; do shift; done\n" + srun + '\n');
@@ -16,7 +16,7 @@ class Slurm : public Interrupted {
         chmod +x mock/*
         export PATH=$PWD/mock:$PATH SLURM_JOB_ID=7
         for count in $(seq 0 9); do
-          SLURM_RESTART_COUNT=$count bash {} b {}
+          SLURM_RESTART_COUNT=$count setsid --wait bash -c 'BATCH=$$ exec bash "$@"' - {} b {}
           status=$?
           rm requeued 2> /dev/null || break
         done
@@ -52,9 +52,19 @@ TEST_F(Slurm, OnlyFailuresInARowMakeItGiveUp) {
                     {"giving up after 3 failures", "status 3 after 5 requeues"}));
 }
 
+// Slurm signals the script's process group, or its descendants, and srun would kill its ranks.
 TEST_F(Slurm, ACancelledJobWaitsForItsCheckpointAndIsNotRequeued) {
-  EXPECT_TRUE(
-      gives(job("kill -TERM $PPID; sleep 0.1; exit 75"), 0, {"status 75 after 0 requeues"}));
+  EXPECT_TRUE(gives(job(R"(
+        sleep 0.2
+        process=$$
+        while [ $process -gt 1 ]; do
+          [ $process = $BATCH ] && exit 143
+          process=$(sed -n 's/^PPid:\s*//p' /proc/$process/status)
+        done
+        kill -TERM -$BATCH
+        sleep 0.1
+        exit 75)"),
+                    0, {"status 75 after 0 requeues"}));
 }
 
 }  // namespace

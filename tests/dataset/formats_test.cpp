@@ -6,6 +6,7 @@
 #include "dataset/open_data.h"
 #include "dataset/pickle.h"
 #include "support/subprocess.h"
+#include "support/text.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"
 #include "tests/harness/local_run.h"
@@ -137,9 +138,63 @@ TEST_F(Formats, Hdf5HasImagesAndLabels) {
   EXPECT_TRUE(throws([] { data_of(fixture("data/floats.h5")); }, {"floats.h5", "not bytes"}));
   EXPECT_TRUE(
       throws([&] { data_of(folder_.write("cut.h5", "")); }, {"cut.h5", "not an HDF5 file"}));
-  const Data huge = data_of(fixture("data/huge.h5"));
+  const Data huge = data_of(fixture("data/huge.h5") + " --input-rules 1");
   EXPECT_EQ(huge.train->read(700).pixels[(5 * 1024 + 6) * 3], 9);
   EXPECT_EQ(huge.eval, nullptr);
+}
+
+TEST_F(Formats, Hdf5ThatWouldBeSlowOrIsPastALimitIsRefusedAtOnce) {
+  EXPECT_TRUE(throws([] { data_of(fixture("data/huge.h5")); }, {"at a time", "repack_hdf5.py"}));
+  EXPECT_TRUE(throws([] { data_of(fixture("data/lzf.h5")); }, {"lzf", "repack_hdf5.py"}));
+  EXPECT_TRUE(
+      throws([] { data_of(fixture("data/countless.h5")); }, {"1073741825", "limit is 1073741824"}));
+  EXPECT_EQ(data_of(fixture("data/one_by_one.h5")).train->size(), 1024);
+}
+
+TEST_F(Formats, FoldersThatOnlyWrapOthersAreEntered) {
+  for (const char* path :
+       {"a/images/x/1.jpg", "a/images/y/1.jpg", "b/set/train/more/x/1.jpg",
+        "b/set/train/more/y/1.jpg", "b/set/val/y/1.jpg", "c/x/1.jpg", "c/loose.jpg"})
+    add_image(path);
+  const std::vector<std::string> both{"x", "y"};
+  EXPECT_EQ(data_of(folder_ / "a").class_names, both);
+  EXPECT_TRUE(mentions(data_of(folder_ / "a").notices.at(0), {"only one folder", "a/images"}));
+  EXPECT_EQ(data_of(folder_ / "a --input-rules 1").classes, 1);
+  EXPECT_EQ(data_of(folder_ / "b").class_names, both);
+  EXPECT_EQ(data_of(folder_ / "b").eval->label(0), 1);
+  EXPECT_TRUE(mentions(join(data_of(folder_ / "c").notices, "\n"),
+                       {"only the class x", "1 image outside"}));
+  EXPECT_TRUE(throws([&] { data_of(folder_ / "c/x"); }, {"no folder for each class", "--predict"}));
+}
+
+TEST_F(Formats, TinyImageNetHasTheLabelsOfItsValidationImagesInAFile) {
+  for (const char* path : {"train/n1/images/1.JPEG", "train/n2/images/1.JPEG", "val/images/a.JPEG",
+                           "val/images/b.JPEG", "test/images/c.JPEG"})
+    add_image(path);
+  folder_.write("val/val_annotations.txt",
+                "\xEF\xBB\xBF"
+                "a.JPEG\tn2\t0\t0\t63\t63\r\n\r\nb.JPEG  n1\r\n");
+  for (const Data& data :
+       {data_of(root_), open_data(job_from("--eval-data " + folder_ / "val"), {}, 0)}) {
+    ASSERT_EQ(data.eval->size(), 2);
+    EXPECT_EQ(data.class_names.at(data.eval->label(0)), "n2");
+    EXPECT_EQ(data.class_names.at(data.eval->label(1)), "n1");
+    EXPECT_EQ(data.eval->read(1).shape.h, 19);
+  }
+  folder_.write("val/val_annotations.txt", "a.JPEG\tn2\nb.JPEG\n");
+  EXPECT_TRUE(throws([&] { data_of(root_); }, {"val_annotations.txt", "line 2"}));
+}
+
+TEST_F(Formats, ASpreadSubsetTakesAllClassesEvenly) {
+  for (const char* path :
+       {"a/1.jpg", "a/2.jpg", "a/3.jpg", "a/4.jpg", "b/1.jpg", "c/1.webp", "c/2.bmp", "c/3.gif"})
+    add_image(path);
+  const Data data = data_of(root_ + " --train-samples 5 --subset spread");
+  std::vector<int> labels(data.train->size());
+  for (int i = 0; i < count_of(labels); ++i) labels[i] = data.train->label(i);
+  EXPECT_EQ(labels, (std::vector{0, 0, 1, 2, 2}));
+  EXPECT_TRUE(data.notices.empty());
+  EXPECT_EQ(data_of(root_ + " --input-rules 1").train->size(), 8);  // each is a JPEG within
 }
 
 TEST_F(Formats, AnImageFolderIsInTorchvisionsOrder) {
@@ -149,7 +204,7 @@ TEST_F(Formats, AnImageFolderIsInTorchvisionsOrder) {
   add_image("train/Zebra/without_ending", "cmyk.JPEG");
   for (const char* hidden :
        {"train/cat/._9.jpg", "train/.ipynb_checkpoints/a.jpg", "train/cat/notes.txt",
-        "train/cat/a.webp", "train/list.txt", "test/unlabelled.jpg"})
+        "train/cat/a.tif", "train/list.txt", "test/unlabelled.jpg"})
     folder_.write(hidden, "junk");
   add_image("val/cat/a.jpg");
 
@@ -174,7 +229,7 @@ TEST_F(Formats, AnImageFolderIsInTorchvisionsOrder) {
 TEST_F(Formats, AnImageFolderNamesWhatIsWrong) {
   add_image("train/a/1.jpg");
   folder_.write("train/b/readme.txt", "");
-  EXPECT_TRUE(throws([&] { data_of(root_); }, {"train/b has no JPEG or PNG"}));
+  EXPECT_TRUE(throws([&] { data_of(root_); }, {"train/b has no JPEG"}));
   folder_.write("train/b/cut.jpg", "\xFF\xD8\xFF");
   EXPECT_TRUE(throws([&] { LocalRun("--model resnet8 --steps 1 --data " + root_, "dp=1").step(); },
                      {"train/b/cut.jpg"}));
@@ -190,7 +245,8 @@ TEST_F(Formats, AnImageFolderWarnsOfWhatIsProbablyNotMeant) {
   const Data data = data_of(folder_ / "b --train-samples 1");
   EXPECT_EQ(data.eval, nullptr);
   EXPECT_TRUE(mentions(data.notices.at(0), {"b/val", "not used"}));
-  EXPECT_TRUE(mentions(data.notices.at(1), {"--train-samples", "first 1 of 2 classes"}));
+  EXPECT_TRUE(
+      mentions(data.notices.at(1), {"--train-samples", "first 1 of 2 classes", "--subset spread"}));
 }
 
 TEST_F(Formats, NumberedFoldersAreTheLabelsOfDataWithoutNames) {

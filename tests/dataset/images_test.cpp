@@ -23,10 +23,46 @@ Shape square(int64_t side, int64_t channels = 3) { return {1, side, side, channe
 
 TEST(Decode, GivesPillowsPixelsByContent) {
   for (const std::string name :
-       {"plain.jpg", "progressive.JPG", "grey.jpeg", "cmyk.JPEG", "really_png.JPEG", "palette.png",
-        "alpha.PNG", "grey_alpha.png", "one_bit.png", "deep.png"}) {
+       {"plain.jpg",   "progressive.JPG", "grey.jpeg",      "cmyk.JPEG",      "really_png.JPEG",
+        "palette.png", "alpha.PNG",       "grey_alpha.png", "one_bit.png",    "deep.png",
+        "lossy.webp",  "alpha.webp",      "animated.webp",  "interlaced.gif", "animated.gif",
+        "plain.bmp",   "alpha.bmp",       "palette.bmp",    "one_bit.bmp",    "masks.bmp",
+        "runs.bmp",    "nibble_runs.bmp"}) {
     EXPECT_EQ(decoded(name).shape, (Shape{1, 19, 27, 3, DType::U8})) << name;
     EXPECT_TRUE(bytes_of_pixels(decoded(name)) == stored(name + ".rgb")) << name;
+  }
+}
+
+TEST(Decode, ForgivesWhatCostsNoPixel) {
+  const TempFolder folder;
+  const auto pixels = [&](const std::string& content) {
+    return bytes_of_pixels(read_image(folder.write("a.jpg", content)));
+  };
+  for (const std::string name : {"plain.jpg", "progressive.JPG"}) {
+    for (const size_t missing : {1, 2})
+      EXPECT_TRUE(pixels(stored(name).substr(0, stored(name).size() - missing)) ==
+                  stored(name + ".rgb"))
+          << name;
+  }
+  const std::string scans = stored("progressive.JPG");
+  EXPECT_TRUE(throws([&] { pixels(scans.substr(0, scans.rfind("\xFF\xC4"))); }, {"ends early"}));
+
+  std::string png = stored("alpha.PNG");
+  png[png.rfind("IEND") - 5] ^= 1;  // in the checksum of the chunk before it
+  EXPECT_TRUE(pixels(png) == stored("alpha.PNG.rgb"));
+  png[png.size() / 2] ^= 1;
+  EXPECT_TRUE(throws([&] { pixels(png); }, {"a.jpg"}));
+}
+
+TEST(Decode, TurnsAPhotoUprightOnlyOnRequest) {
+  std::vector<std::string> names{"turned_6.jpg", "turned_6.webp"};
+  for (int orientation = 1; orientation <= 8; ++orientation)
+    names.push_back("turned_" + std::to_string(orientation) + ".png");
+  for (const std::string& name : names) {
+    const Image upright = read_image(fixture("data/images/" + name), Orientation::Apply);
+    EXPECT_TRUE(bytes_of_pixels(upright) == stored(name + ".rgb")) << name;
+    EXPECT_EQ(upright.shape.w, name >= "turned_5" ? 3 : 5) << name;
+    EXPECT_EQ(decoded(name).shape.w, 5) << name;
   }
 }
 
@@ -36,8 +72,9 @@ TEST(Decode, NamesADamagedFile) {
     return throws([&] { read_image(folder.write("bad.jpg", content)); }, {"bad.jpg", reason});
   };
   EXPECT_TRUE(refused("", "empty"));
-  EXPECT_TRUE(refused("<html>", "neither"));
-  for (const char* name : {"plain.jpg", "progressive.JPG", "alpha.PNG"}) {
+  EXPECT_TRUE(refused("<html>", "no JPEG"));
+  for (const char* name : {"plain.jpg", "progressive.JPG", "alpha.PNG", "lossy.webp",
+                           "interlaced.gif", "plain.bmp", "runs.bmp"}) {
     for (const size_t share : {10, 50, 90})
       EXPECT_TRUE(refused(stored(name).substr(0, stored(name).size() * share / 100), ""))
           << name << share;

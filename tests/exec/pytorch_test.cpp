@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "io/safetensors.h"
 #include "tests/harness/files.h"
 #include "tests/harness/local_run.h"
 
@@ -75,7 +76,7 @@ class PyTorch : public testing::TestWithParam<std::tuple<const char*, int>> {
   }
 
   static std::vector<float> logits(LocalRun& run) {
-    const Batch batch = run.work.evaluation_batch(0);
+    const Batch batch = run.work.evaluation_batch(run.work.data.eval->size());
     std::vector<int> samples(batch.samples());
     std::iota(samples.begin(), samples.end(), 0);
     run.trainer.executor().stage(batch, feed_from(run.work, samples, std::nullopt));

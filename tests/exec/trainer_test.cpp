@@ -75,11 +75,12 @@ TEST(Export, LoadsBackToTheSameModel) {
     const double loss = trained.finish().eval.loss[0];
     export_model(folder.path(), trained.work, trained.trainer, true);
 
-    const std::string source =
-        !is_folder(model) ? model + " --init " + folder.path().string() : folder.path().string();
-    LocalRun loaded(fmt::format("--steps 0 --seed 5 --model {} {}", source, data), "dp=1");
-    EXPECT_EQ(loaded.finish().eval.loss[0], loss) << model;
-    EXPECT_TRUE(loaded.work.notices.empty());
+    for (const std::string& source :
+         {model + " --init " + folder.path().string(), folder.path().string()}) {
+      LocalRun loaded(fmt::format("--steps 0 --seed 5 --model {} {}", source, data), "dp=1");
+      EXPECT_EQ(loaded.finish().eval.loss[0], loss) << source;
+      EXPECT_EQ(loaded.work.all_notices(), std::vector<std::string>()) << source;
+    }
   }
 }
 
@@ -88,7 +89,7 @@ TEST(Init, MakesANewHeadForOtherClasses) {
       "--data fashion-mnist-sample --steps 0 --model " + fixture("pytorch/vit");
   LocalRun same(flags, "dp=1");
   LocalRun wider(flags + " --num-classes 12", "dp=1");
-  EXPECT_TRUE(mentions(wider.work.notices.at(0), {"12 classes"}));
+  EXPECT_TRUE(mentions(wider.work.start_notices.at(0), {"12 classes"}));
   const int body = same.parameter_index("blocks.1.mlp.fc2.weight");
   EXPECT_EQ(wider.tensor(body), same.tensor(body));
   EXPECT_EQ(wider.tensor(wider.parameter_index("head.bias")), std::vector<float>(12));

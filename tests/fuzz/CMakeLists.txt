@@ -10,13 +10,21 @@ get_filename_component(root ../.. ABSOLUTE)
 
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
+find_package(GIF 5 REQUIRED)
+find_package(JPEG REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
+pkg_check_modules(PHOTOS REQUIRED IMPORTED_TARGET libexif libwebpdemux libwebp)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 set(sources
-  src/dataset/cifar.cpp src/dataset/dataset.cpp src/dataset/idx.cpp src/dataset/pickle.cpp
+  src/dataset/bmp.cpp src/dataset/cifar.cpp src/dataset/dataset.cpp src/dataset/decode.cpp
+  src/dataset/exif.cpp src/dataset/gif.cpp src/dataset/idx.cpp src/dataset/image_files.cpp
+  src/dataset/image_folder.cpp src/dataset/jpeg.cpp src/dataset/pickle.cpp src/dataset/png.cpp
+  src/dataset/webp.cpp
   src/io/safetensors.cpp src/job/json_text.cpp src/job/layout.cpp src/job/option.cpp
   src/numerics/hash.cpp src/plan/passes/schedule.cpp src/plan/passes/schedule_file.cpp
   src/plan/passes/timeline.cpp tests/harness/files.cpp)
@@ -30,5 +38,6 @@ set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(iso-fuzz PRIVATE -O1 -gline-tables-only -Wno-deprecated-declarations
   ${sanitizers})
 target_link_options(iso-fuzz PRIVATE ${sanitizers})
-target_link_libraries(iso-fuzz PRIVATE Eigen3::Eigen fmt::fmt LibArchive::LibArchive
-  nlohmann_json::nlohmann_json ZLIB::ZLIB ${XXHASH_LIBRARY})
+target_link_libraries(iso-fuzz PRIVATE Eigen3::Eigen fmt::fmt GIF::GIF JPEG::JPEG
+  LibArchive::LibArchive nlohmann_json::nlohmann_json PkgConfig::PHOTOS PNG::PNG
+  ZLIB::ZLIB ${XXHASH_LIBRARY})

@@ -4,11 +4,14 @@
 #include <fstream>
 
 #include "dataset/cifar.h"
+#include "dataset/decode.h"
 #include "dataset/idx.h"
+#include "dataset/image_folder.h"
 #include "dataset/pickle.h"
 #include "io/safetensors.h"
 #include "plan/schedule.h"
 #include "support/errors.h"
+#include "support/shell_words.h"
 #include "tests/harness/files.h"
 
 namespace isotrain {
@@ -61,6 +64,33 @@ void cifar(std::string_view bytes) {
   read_all(*data.train, data.classes);
 }
 
+void annotations(std::string_view bytes) {
+  for (const Annotation& line : parse_annotations(bytes))
+    expect(!line.file.empty() && !line.class_name.empty(), "a line has a file and a class");
+}
+
+/// The bytes follow the "BM" of a file. Sides are kept below 256, or memory would be the limit.
+void bmp(std::string_view bytes) {
+  std::vector<uint8_t> file{'B', 'M'};
+  file.insert(file.end(), bytes.begin(), bytes.end());
+  for (const size_t at : {19, 21}) {
+    if (at < file.size()) file[at] = 0;
+  }
+  if (file.size() > 25 && file[14] != 12) {
+    file[20] = 0;
+    file[23] = file[24] = file[25] = file[25] >= 0x80 ? 0xFF : 0;
+  }
+  const Image image = decode_bmp(file);
+  expect(std::ssize(image.pixels) == image.shape.elements(), "an image fills its shape");
+}
+
+void command(std::string_view bytes) {
+  const std::vector<std::string> words = shell_words(bytes);
+  std::string quoted;
+  for (const std::string& word : words) quoted += shell_quoted(word) + ' ';
+  expect(shell_words(quoted) == words, "quoted words are read back");
+}
+
 void pickle(std::string_view bytes) {
   constexpr int64_t kColumns = 3;
   const Pickle parsed(bytes);
@@ -83,7 +113,6 @@ void safetensors(std::string_view bytes) {
 void layout(std::string_view bytes) {
   const Layout parsed = parse_layout(bytes);
   const std::string text = to_string(parsed);
-  if (!parsed.schedule.file.empty()) return;  // a path need not be UTF-8, and is printed as that
   try {
     expect(to_string(parse_layout(text)) == text, "a layout is read back as it is printed");
   } catch (const InputError& error) {
@@ -109,7 +138,10 @@ void schedule(std::string_view bytes) {
 }  // namespace
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
-  static const std::map<std::string, FuzzTarget> kTargets{{"cifar", cifar},
+  static const std::map<std::string, FuzzTarget> kTargets{{"annotations", annotations},
+                                                          {"bmp", bmp},
+                                                          {"cifar", cifar},
+                                                          {"command", command},
                                                           {"idx", idx},
                                                           {"layout", layout},
                                                           {"pickle", pickle},

@@ -159,6 +159,7 @@ RandomCase random_case(int seed, int layouts, int most_ranks, const TempFolder& 
     if (dice.pick({false, true}))
       drawn.layouts.back() +=
           draw_lane_uses(dice, model.blocks, model.flags.starts_with("--model tied"));
+    if ((seed + i) % 2 == 0) drawn.layouts.back() += ",overlap-p2p=true";
   }
   return drawn;
 }

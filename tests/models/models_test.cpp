@@ -69,14 +69,15 @@ TEST(HuggingFace, AFolderBringsItsPreprocessing) {
       "preprocessor_config.json",
       R"({"size": {"shortest_edge": 96}, "image_mean": [0.1, 0.2, 0.3], "image_std": 0.4})");
   const ModelSpec spec = find_model(folder.path());
-  EXPECT_EQ(spec.image_size, 96);
+  EXPECT_EQ(spec.image_size, Sides::square(96));
   EXPECT_EQ(spec.mean, (std::vector{0.1, 0.2, 0.3}));
   EXPECT_EQ(spec.stddev, std::vector{0.4});
   EXPECT_EQ(describe(spec.architecture), describe(find_model("resnet50").architecture));
 
-  folder.write("pytorch_model.bin", "");
+  folder.write("pytorch_model.bin", "PK\x03\x04");
   EXPECT_TRUE(
-      throws([&] { find_model(folder.path()); }, {"pytorch_model.bin", "model.safetensors"}));
+      throws([&] { WeightFile(find_model(folder.path()).weights, spec.architecture); },
+             {"pytorch_model.bin is a pickle", "torch.load", folder / "model.safetensors"}));
 }
 
 TEST(WeightFile, WithAValueThatIsNotFiniteIsRefused) {
@@ -142,6 +143,8 @@ TEST(HuggingFace, KnowsHowEachFamilyResizes) {
 TEST(HuggingFace, AHubNameGetsTheCommandThatFetchesIt) {
   EXPECT_TRUE(throws([] { find_model("microsoft/resnet-50"); },
                      {"hf download microsoft/resnet-50", "--model models/resnet-50"}));
+  EXPECT_TRUE(
+      throws([] { find_model("resnet50.a1_in1k"); }, {"hf download timm/resnet50.a1_in1k"}));
 }
 
 }  // namespace

@@ -65,8 +65,8 @@ TEST(Simulator, FindsNoReceiveSpinningBesideAGpusKernels) {
   const Workload work =
       synthetic("--model vit_base_patch4_32 --num-classes 2 --grain 1 --batch-size 8");
   // The share of the kernels' time in which a receive of their rank waits for its peer.
-  const auto beside_a_receive = [&](const char* layout, DeviceKind planned_for) {
-    const Plan plan = work.plan(parse_layout(layout), planned_for, false);
+  const auto beside_a_receive = [&](const std::string& layout) {
+    const Plan plan = work.plan(parse_layout(layout), DeviceKind::Cuda, false);
     double all = 0;
     double beside = 0;
     const Replay replayed = replay(plan, plan.programs[0], ideal_cluster(), {});
@@ -87,8 +87,8 @@ TEST(Simulator, FindsNoReceiveSpinningBesideAGpusKernels) {
   };
   for (const char* layout : {"pp=4,schedule=1f1b", "pp=4,schedule=gpipe",
                              "pp=4,schedule=interleaved,chunks=3", "pp=4,schedule=zero-bubble"}) {
-    EXPECT_GT(beside_a_receive(layout, DeviceKind::Cpu), 0.5) << layout;
-    EXPECT_LT(beside_a_receive(layout, DeviceKind::Cuda), 0.01) << layout;
+    EXPECT_GT(beside_a_receive(layout + std::string(",overlap-p2p=true")), 0.5) << layout;
+    EXPECT_LT(beside_a_receive(layout), 0.01) << layout;
   }
 }
 

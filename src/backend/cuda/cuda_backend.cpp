@@ -165,14 +165,19 @@ class CudaBackend final : public Backend {
     between_steps_->drain();
   }
 
+  void enter_thread() override { check(cudaSetDevice(number_), "cudaSetDevice"); }
   void idle() override { std::this_thread::yield(); }
 
  private:
-  static int attribute(cudaDeviceAttr which) {
-    int device = 0;
+  static int current_device() {
+    int number = 0;
+    check(cudaGetDevice(&number), "cudaGetDevice");
+    return number;
+  }
+
+  int attribute(cudaDeviceAttr which) const {
     int value = 0;
-    check(cudaGetDevice(&device), "cudaGetDevice");
-    check(cudaDeviceGetAttribute(&value, which, device), "cudaDeviceGetAttribute");
+    check(cudaDeviceGetAttribute(&value, which, number_), "cudaDeviceGetAttribute");
     return value;
   }
 
@@ -184,6 +189,7 @@ class CudaBackend final : public Backend {
   }
 
   cudaDeviceProp properties_;
+  int number_ = current_device();
   NvidiaLibraries libraries_;
   KernelTable kernels_;
   std::map<std::string, EngineChoice> choices_;

@@ -161,7 +161,7 @@ void add_dependencies(Plan& plan) {
   for (Program& program : plan.programs) {
     for (Script& script : program.scripts) {
       order_calls(footprints, script);
-      if (plan.device == DeviceKind::Cuda) hold_back_receives(plan, script);
+      if (!plan.receives_early()) hold_back_receives(plan, script);
     }
   }
 }

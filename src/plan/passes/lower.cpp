@@ -45,7 +45,8 @@ Schedule choose_schedule(const Plan& plan, const Batch& batch,
 }
 
 Program fold_replicas(const Plan& plan, const Batch& batch, const Schedule& schedule) {
-  Program program{batch, schedule, order_moves(schedule, plan.device), {}, {}, plan.mesh(), {}};
+  Program program{batch,       schedule, order_moves(schedule, plan.receives_early()), {}, {},
+                  plan.mesh(), {}};
   for (int replica = 0; replica < plan.mesh().dp; ++replica) {
     if (replica == 0 ||
         !std::ranges::equal(plan.grains(batch, replica), plan.grains(batch, replica - 1))) {

@@ -18,10 +18,12 @@ using Pass = Turn::Pass;
 constexpr size_t kLongestCell = 64;
 constexpr int64_t kMostCells = 1 << 22;
 
-/// Nothing for one of PyTorch's transfers, which the passes derive themselves.
+/// Nothing for one of PyTorch's transfers, which the passes derive themselves, or for the word
+/// after a pair such as (0F7;7B3)OVERLAP_F_B, whose two actions are cells of their own.
 std::optional<Turn> parse_cell(std::string_view text, int stage) {
   static const std::regex kTurn(R"((\d{1,6})([fbiw])(\d{1,6}))");
-  static const std::regex kTransfer(R"(\d+((send|recv)_[fb]\d+|unshard|reshard|reduce_grad))");
+  static const std::regex kTransfer(
+      R"(\d+((send|recv)_[fb]\d+|unshard|reshard|reduce_grad)|overlap_f_b)");
   const std::string cell = text.size() > kLongestCell ? "" : to_lower(text);
   std::smatch parts;
   if (std::regex_match(cell, parts, kTurn)) {
@@ -38,7 +40,7 @@ std::optional<Turn> parse_cell(std::string_view text, int stage) {
 /// The filled cells of each row that has any. Spreadsheets separate them in several ways, may quote
 /// them, and may name their separator in the first line. A comment starts with #.
 std::vector<std::vector<std::string>> cells_of(const std::string& text) {
-  constexpr std::string_view kBetween = ",;\t \"";
+  constexpr std::string_view kBetween = ",;\t \"()";
   std::vector<std::vector<std::string>> rows;
   int64_t cells = 0;
   for (std::string_view unread = text; !unread.empty();) {

@@ -88,14 +88,14 @@ struct Event {
 };
 
 std::vector<Event> events_of(const Schedule& schedule, const Playthrough& times, int stage,
-                             DeviceKind device) {
+                             bool receives_early) {
   const int stages = count_of(schedule.orders);
   std::vector<Event> events;
   for (const Turn& turn : schedule.orders[stage]) {
     if (const std::optional<Turn> source = times.source(turn)) {
       const int sender = schedule.stage_of_chunk[source->chunk];
       const int queue = turn.pass == Pass::Forward ? 1 : 2;
-      const bool may_be_early = sender != stage && device == DeviceKind::Cpu;
+      const bool may_be_early = sender != stage && receives_early;
       events.push_back(
           {times.end(*source), sender, {Move::Kind::Arrive, turn}, may_be_early ? queue : -1});
     } else if (turn.pass == Pass::Forward) {
@@ -134,12 +134,12 @@ std::vector<Move> post_early(const std::vector<Event>& events) {
 
 }  // namespace
 
-std::vector<std::vector<Move>> order_moves(const Schedule& schedule, DeviceKind device) {
+std::vector<std::vector<Move>> order_moves(const Schedule& schedule, bool receives_early) {
   const Playthrough times(schedule);
   std::vector<std::vector<Move>> moves;
   moves.reserve(schedule.orders.size());
   for (int stage = 0; stage < count_of(schedule.orders); ++stage) {
-    moves.push_back(post_early(events_of(schedule, times, stage, device)));
+    moves.push_back(post_early(events_of(schedule, times, stage, receives_early)));
   }
   return moves;
 }

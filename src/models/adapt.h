@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "job/resizing.h"
+#include "support/integers.h"
+
+// Pretrained weights for another input than they were trained on, changed as timm changes them.
+
+namespace isotrain {
+
+/// From filters of three channels, each of `taps` values: their sum for one channel, and for more,
+/// the three repeated, and scaled to keep their sum.
+std::vector<float> adapt_stem(const std::vector<float>& filters, int64_t taps, int64_t channels);
+
+/// The class token's position embedding stays, and the patches' are resized like an image.
+std::vector<float> resample_positions(const std::vector<float>& embedding, Sides from, Sides to);
+
+}  // namespace isotrain

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "support/files.h"
+#include "support/integers.h"
+
+namespace isotrain {
+
+/// The tensors of a safetensors file, of the shards that an index lists, or of a checkpoint. Their
+/// names are without what PyTorch's wrappers add, such as "module.".
+class StoredTensors {
+ public:
+  struct Tensor {
+    std::vector<int64_t> dims;
+    std::function<std::vector<float>()> read;
+  };
+
+  /// Refuses a pickle with the command that converts it.
+  explicit StoredTensors(Path path);
+
+  const Path& path() const { return path_; }
+  const std::map<std::string, Tensor>& all() const { return tensors_; }
+  const Tensor* find(const std::string& name) const;
+
+  /// Reads everything.
+  uint64_t fingerprint() const;
+
+ private:
+  void add(const std::string& name, Tensor tensor);
+  void add_safetensors(const Path& file);
+  void add_shards();
+  void add_checkpoint();
+
+  Path path_;
+  std::vector<Path> files_;  ///< none for a checkpoint, which holds much beside its weights
+  std::map<std::string, Tensor> tensors_;
+};
+
+}  // namespace isotrain
