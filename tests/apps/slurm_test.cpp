@@ -7,7 +7,8 @@ namespace {
 class Slurm : public Interrupted {
  protected:
   /// Runs the job as Slurm would, again for each requeue. `srun` gets iso-train's command line,
-  /// SLURM_RESTART_COUNT, and the script's process as BATCH. Ends with a line such as "status 0 after 2 requeues".
+  /// SLURM_RESTART_COUNT, and the script's process as BATCH. Ends with a line such as "status 0
+  /// after 2 requeues".
   std::string job(const std::string& srun, const std::string& flags = "") const {
     folder_.write("mock/srun",
                   "#!/bin/sh\nwhile [ \"$1\" != iso-train ]; do shift; done\n" + srun + '\n');
