@@ -74,76 +74,73 @@ function(add_folder name folder)
 endfunction()
 file(CONFIGURE OUTPUT links/main.cpp CONTENT "int main() {}\n")
 
-add_folder(support src/support)
-target_include_directories(iso_support PUBLIC include src .)
-target_link_libraries(iso_support PUBLIC fmt::fmt)
-# We include fmt/core.h, which is light in older versions. Newer ones put fmt::format there on request.
-if(fmt_VERSION VERSION_GREATER_EQUAL 11)
-  target_compile_definitions(iso_support PUBLIC FMT_DEPRECATED_HEAVY_CORE)
-endif()
-
-add_folder(job src/job USES support
-  LINKS CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
-add_folder(numerics src/numerics USES support LINKS ${XXHASH_LIBRARY} Eigen3::Eigen)
-add_folder(graph src/graph USES numerics)
-add_folder(optim src/optim USES graph job)
-
-add_folder(backend src/backend USES optim WITHOUT "cuda/.*"
-  LINKS ${DNNL_LIBRARY} Eigen3::Eigen OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
-target_include_directories(iso_backend SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
-target_compile_definitions(iso_backend PRIVATE EIGEN_DONT_PARALLELIZE EIGEN_NO_DEBUG)
-
-add_folder(plan src/plan USES optim)
-add_folder(io src/io USES job numerics LINKS HDF5::HDF5 Eigen3::Eigen nlohmann_json::nlohmann_json)
-add_folder(models src/models USES graph io LINKS nlohmann_json::nlohmann_json)
-add_folder(dataset src/dataset USES graph io
-  LINKS GIF::GIF JPEG::JPEG LibArchive::LibArchive PkgConfig::EXIF PkgConfig::WEBP PNG::PNG ZLIB::ZLIB)
-
 set(vector_flags $<$<CONFIG:Release>:-O3> -fno-trapping-math)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND vector_flags -march=x86-64-v3 -mprefer-vector-width=512)
 endif()
-foreach(vectorized iso_numerics iso_backend iso_dataset)
-  target_compile_options(${vectorized} PRIVATE ${vector_flags})
-endforeach()
+
+# The layers, from the lowest up. .ci/layers.py holds the includes to the same order.
+add_folder(base src/base LINKS ${XXHASH_LIBRARY} Eigen3::Eigen)
+target_include_directories(iso_base PUBLIC include src .)
+target_link_libraries(iso_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
+file(GLOB numerics CONFIGURE_DEPENDS src/base/numerics/*.cpp)
+set_source_files_properties(${numerics} PROPERTIES COMPILE_OPTIONS "${vector_flags}")
+
+add_folder(config src/config USES base LINKS CLI11::CLI11 tomlplusplus::tomlplusplus)
+add_folder(ir src/ir USES config)
+add_folder(io src/io USES config LINKS HDF5::HDF5 Eigen3::Eigen)
+add_folder(models src/models USES ir io)
+add_folder(data src/data USES ir io
+  LINKS GIF::GIF JPEG::JPEG LibArchive::LibArchive PkgConfig::EXIF PkgConfig::WEBP PNG::PNG ZLIB::ZLIB)
+target_compile_options(iso_data PRIVATE ${vector_flags})
+add_folder(compiler src/compiler USES ir)
+add_folder(workload src/workload USES compiler data models)
+
+add_folder(backend src/backend USES compiler WITHOUT "cuda/.*"
+  LINKS ${DNNL_LIBRARY} Eigen3::Eigen OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(iso_backend SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_compile_definitions(iso_backend PRIVATE EIGEN_DONT_PARALLELIZE EIGEN_NO_DEBUG)
+target_compile_options(iso_backend PRIVATE ${vector_flags})
 
 # MPI is a library by itself, so that iso-sim and iso-check do without it.
-add_folder(comm src/comm USES plan WITHOUT "mpi_.*" nccl_courier.cpp)
+add_folder(comm src/comm USES compiler WITHOUT "mpi_.*")
 add_library(iso_mpi STATIC src/comm/mpi_ring.cpp src/comm/mpi_transport.cpp)
 target_link_libraries(iso_mpi PUBLIC iso_comm PRIVATE MPI::MPI_CXX)
 
-add_folder(exec src/exec USES backend comm dataset models
-  LINKS nlohmann_json::nlohmann_json Threads::Threads)
-add_folder(sim sim USES plan io LINKS nlohmann_json::nlohmann_json Threads::Threads)
-add_folder(check src/check USES exec sim LINKS nlohmann_json::nlohmann_json)
-add_folder(report src/report USES check LINKS nlohmann_json::nlohmann_json)
-add_folder(calibrate src/calibrate USES exec sim)
+add_folder(runtime src/runtime USES backend comm LINKS Threads::Threads)
+add_folder(train src/train USES runtime workload LINKS Threads::Threads)
+add_folder(sim sim USES compiler io LINKS Threads::Threads)
+
+add_folder(check src/tools/check USES workload sim)
+add_folder(report src/tools/report USES check)
+add_folder(dump src/tools/dump USES check train)
+add_folder(calibrate src/tools/calibrate USES train sim)
 
 # What a program that includes <isotrain/isotrain.h> links.
-add_folder(api src/api USES exec mpi)
+add_folder(api src/api USES train mpi)
 target_compile_features(iso_api PUBLIC cxx_std_20)
 add_library(isotrain::isotrain ALIAS iso_api)
 add_executable(zero-consistency experiments/zero_consistency/main.cpp)
 target_link_libraries(zero-consistency PRIVATE isotrain::isotrain)
 
 add_executable(iso-train apps/iso_train.cpp)
-target_link_libraries(iso-train PRIVATE iso_exec iso_sim iso_mpi)
+target_link_libraries(iso-train PRIVATE iso_train iso_sim iso_mpi)
 add_executable(iso-calibrate apps/iso_calibrate.cpp)
 target_link_libraries(iso-calibrate PRIVATE iso_calibrate iso_mpi)
 add_executable(iso-check apps/iso_check.cpp)
-target_link_libraries(iso-check PRIVATE iso_check)
+target_link_libraries(iso-check PRIVATE iso_check iso_train)
 add_executable(iso-dump apps/iso_dump.cpp)
-target_link_libraries(iso-dump PRIVATE iso_check iso_mpi)
+target_link_libraries(iso-dump PRIVATE iso_dump iso_mpi)
 add_dependencies(iso-check iso-dump)
 add_executable(iso-report apps/iso_report.cpp)
 target_link_libraries(iso-report PRIVATE iso_report)
 add_executable(iso-sim apps/iso_sim.cpp)
-target_link_libraries(iso-sim PRIVATE iso_exec iso_sim)
+target_link_libraries(iso-sim PRIVATE iso_train iso_sim)
 
 add_executable(validate-simulator experiments/published/main.cpp experiments/published/fit.cpp)
-target_link_libraries(validate-simulator PRIVATE iso_exec iso_sim Eigen3::Eigen)
+target_link_libraries(validate-simulator PRIVATE iso_workload iso_sim Eigen3::Eigen)
 add_executable(core-peak experiments/speed/peak.cpp)
-target_link_libraries(core-peak PRIVATE iso_support)
+target_link_libraries(core-peak PRIVATE iso_base)
 
 # What plain `make` builds, beside all that is installed.
 add_custom_target(everyday)

@@ -5,7 +5,7 @@ set -euo pipefail
 build=$1
 folders=(apps data examples experiments include sim src tests)
 mapfile -t cpp < <(find "${folders[@]}" -regex '.*\.\(cpp\|h\|cu\|cuh\)' | sort)
-mapfile -t python < <(find "${folders[@]}" -name '*.py' | sort)
+mapfile -t python < <(find .ci "${folders[@]}" -name '*.py' | sort)
 
 venv=$build/lint-venv
 if ! cmp -s .ci/lint-requirements.txt "$venv/installed.txt"; then
@@ -21,6 +21,7 @@ if [[ $2 == format ]]; then
   exit
 fi
 
+"$venv/bin/python" .ci/layers.py
 clang-format-19 --dry-run --Werror "${cpp[@]}"
 "$venv/bin/ruff" format --check "${python[@]}"
 "$venv/bin/ruff" check "${python[@]}"

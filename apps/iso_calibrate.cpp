@@ -1,10 +1,11 @@
-#include "calibrate/calibrate.h"
+#include "apps/parse_together.h"
+#include "base/clock.h"
 #include "comm/agreement.h"
 #include "comm/launcher.h"
 #include "comm/mpi_transport.h"
-#include "exec/run.h"
-#include "job/command_line.h"
-#include "support/clock.h"
+#include "config/cli/command_line.h"
+#include "tools/calibrate/calibrate.h"
+#include "train/run.h"
 
 namespace isotrain {
 namespace {

@@ -1,12 +1,12 @@
-#include "check/launch.h"
-#include "check/predict.h"
-#include "check/rerun.h"
-#include "check/sweep.h"
-#include "exec/run.h"
-#include "exec/workload.h"
-#include "job/command_line.h"
-#include "plan/strategy.h"
-#include "sim/report/report.h"
+#include "compiler/strategy.h"
+#include "config/cli/command_line.h"
+#include "sim/output/report.h"
+#include "tools/check/launch.h"
+#include "tools/check/predict.h"
+#include "tools/check/rerun.h"
+#include "tools/check/sweep.h"
+#include "train/run.h"
+#include "workload/resolved_job.h"
 
 namespace isotrain {
 namespace {

@@ -1,13 +1,14 @@
-#include "check/logged_run.h"
-#include "check/tensor_dump.h"
+#include "apps/parse_together.h"
+#include "base/process.h"
 #include "comm/agreement.h"
 #include "comm/launcher.h"
 #include "comm/local_transport.h"
 #include "comm/mpi_transport.h"
-#include "exec/room.h"
-#include "exec/run.h"
-#include "exec/trainer.h"
-#include "support/process.h"
+#include "tools/dump/tensor_dump.h"
+#include "train/memory_check.h"
+#include "train/run.h"
+#include "train/trainer.h"
+#include "workload/logged_run.h"
 
 namespace isotrain {
 namespace {

@@ -1,8 +1,7 @@
-#include "check/launch.h"
-#include "exec/run.h"
-#include "job/command_line.h"
-#include "report/page.h"
-#include "report/replan.h"
+#include "config/cli/command_line.h"
+#include "tools/check/launch.h"
+#include "tools/report/page.h"
+#include "tools/report/replan.h"
 
 namespace isotrain {
 namespace {

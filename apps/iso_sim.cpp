@@ -1,12 +1,12 @@
 #include "comm/agreement.h"
 #include "comm/local_transport.h"
-#include "exec/run.h"
-#include "exec/workload.h"
-#include "job/command_line.h"
-#include "plan/print.h"
-#include "plan/strategy.h"
-#include "plan/verify.h"
-#include "sim/report/report.h"
+#include "compiler/print.h"
+#include "compiler/strategy.h"
+#include "compiler/verify.h"
+#include "config/cli/command_line.h"
+#include "sim/output/report.h"
+#include "train/run.h"
+#include "workload/resolved_job.h"
 
 namespace isotrain {
 namespace {

@@ -1,12 +1,13 @@
+#include "apps/parse_together.h"
 #include "comm/agreement.h"
 #include "comm/launcher.h"
 #include "comm/mpi_transport.h"
-#include "exec/check_data.h"
-#include "exec/run.h"
-#include "exec/workload.h"
-#include "job/command_line.h"
-#include "plan/strategy.h"
-#include "sim/search/search.h"
+#include "compiler/strategy.h"
+#include "config/cli/command_line.h"
+#include "sim/planner/search.h"
+#include "train/check_data.h"
+#include "train/run.h"
+#include "workload/resolved_job.h"
 
 namespace isotrain {
 namespace {

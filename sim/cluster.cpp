@@ -1,10 +1,10 @@
 #include "sim/cluster.h"
 
-#include "job/layout.h"
-#include "job/option.h"
-#include "job/toml_file.h"
-#include "support/process.h"
-#include "support/spelling.h"
+#include "base/process.h"
+#include "base/spelling.h"
+#include "config/cli/option.h"
+#include "config/cli/toml_file.h"
+#include "config/layout.h"
 
 namespace isotrain {
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/workspace.h"
-#include "support/integers.h"
+#include "base/integers.h"
+#include "compiler/device_kind.h"
 
 namespace isotrain {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "support/integers.h"
+#include "base/integers.h"
 
 namespace isotrain {
 

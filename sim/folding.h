@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/plan.h"
+#include "compiler/plan.h"
 #include "sim/cluster.h"
 
 namespace isotrain {

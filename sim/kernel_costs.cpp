@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "graph/ops/attention.h"
-#include "graph/ops/conv.h"
-#include "plan/print.h"
-#include "support/errors.h"
+#include "base/errors.h"
+#include "compiler/print.h"
+#include "ir/ops/attention.h"
+#include "ir/ops/conv.h"
 
 namespace isotrain {
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "plan/plan.h"
+#include "compiler/plan.h"
 #include "sim/cluster.h"
 
 namespace isotrain {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/route.h"
+#include "compiler/route.h"
 #include "sim/cluster.h"
 
 namespace isotrain {

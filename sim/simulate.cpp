@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "support/errors.h"
-#include "support/text.h"
+#include "base/errors.h"
+#include "base/text.h"
 
 namespace isotrain {
 

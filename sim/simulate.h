@@ -1,8 +1,8 @@
 #pragma once
 
-#include "job/job.h"
+#include "config/job.h"
 #include "sim/parts.h"
-#include "sim/replay.h"
+#include "sim/step_simulation.h"
 
 namespace isotrain {
 

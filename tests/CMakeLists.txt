@@ -9,11 +9,10 @@ add_compile_options($<$<CONFIG:Release>:-O1>)
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp)
 add_library(test_harness STATIC ${sources})
-target_link_libraries(test_harness PUBLIC iso_api iso_check iso_sim GTest::gtest_main
-  nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_link_libraries(test_harness PUBLIC iso_api iso_dump GTest::gtest_main ZLIB::ZLIB)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/(cuda|harness|stand_in|stand_in/cudnn)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/tests/(backend/cuda|harness|stand_in|stand_in/cudnn)/[^/]*$")
 add_executable(iso-tests ${sources})
 target_link_libraries(iso-tests PRIVATE test_harness)
 add_dependencies(iso-tests iso-train iso-calibrate iso-check iso-sim zero-consistency stand-in)
@@ -23,7 +22,8 @@ target_link_libraries(iso-soak PRIVATE test_harness)
 add_dependencies(iso-soak iso-train iso-sim)
 
 # These call the stand-in directly, and so have it within.
-add_executable(cuda-tests cuda/rules_test.cpp $<$<BOOL:${ISOTRAIN_CUDA}>:cuda/cudnn_plans_test.cpp>)
+add_executable(cuda-tests backend/cuda/rules_test.cpp
+  $<$<BOOL:${ISOTRAIN_CUDA}>:backend/cuda/cudnn_plans_test.cpp>)
 target_link_libraries(cuda-tests PRIVATE stand_in test_harness)
 
 # The timeout turns a hang into a failure. Many OpenMP threads must not change a result.

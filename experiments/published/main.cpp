@@ -3,13 +3,13 @@
 #include <cmath>
 #include <deque>
 
-#include "exec/workload.h"
+#include "base/process.h"
+#include "base/statistics.h"
+#include "config/cli/option.h"
 #include "experiments/published/fit.h"
-#include "job/option.h"
 #include "sim/message_costs.h"
 #include "sim/simulate.h"
-#include "support/process.h"
-#include "support/statistics.h"
+#include "workload/resolved_job.h"
 
 namespace isotrain {
 namespace {

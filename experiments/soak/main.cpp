@@ -2,13 +2,13 @@
 
 #include <random>
 
-#include "check/compare.h"
-#include "job/command_line.h"
-#include "support/clock.h"
-#include "support/process.h"
-#include "support/subprocess.h"
+#include "base/clock.h"
+#include "base/process.h"
+#include "base/subprocess.h"
+#include "config/cli/command_line.h"
 #include "tests/harness/local_run.h"
 #include "tests/harness/random_case.h"
+#include "tools/check/compare.h"
 
 namespace isotrain {
 namespace {

@@ -1,11 +1,11 @@
 // Prints the GFLOP/s of one core on nothing but fp32 multiply-adds in its widest vectors.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <immintrin.h>
 
 #include <algorithm>
 
-#include "support/clock.h"
+#include "base/clock.h"
 
 namespace {
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "exec/run.h"
-#include "exec/workload.h"
-#include "graph/ops/batch_norm.h"
-#include "job/command_line.h"
-#include "numerics/hash.h"
+#include "base/numerics/hash.h"
+#include "config/cli/command_line.h"
+#include "config/cli/option.h"
+#include "ir/ops/batch_norm.h"
+#include "workload/resolved_job.h"
 
 namespace isotrain {
 

@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "backend/open_backend.h"
-#include "graph/graph.h"
+#include "config/device_choice.h"
+#include "config/job.h"
+#include "config/layout.h"
+#include "ir/graph.h"
 #include "isotrain/session.h"
-#include "job/job.h"
-#include "job/layout.h"
 
 namespace isotrain {
 

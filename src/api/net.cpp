@@ -2,19 +2,19 @@
 
 #include <cmath>
 
-#include "graph/ops/add.h"
-#include "graph/ops/attention.h"
-#include "graph/ops/batch_norm.h"
-#include "graph/ops/bias.h"
-#include "graph/ops/conv.h"
-#include "graph/ops/convert.h"
-#include "graph/ops/dropout.h"
-#include "graph/ops/gelu.h"
-#include "graph/ops/layer_norm.h"
-#include "graph/ops/pool.h"
-#include "graph/ops/relu.h"
-#include "graph/ops/tokens.h"
-#include "support/errors.h"
+#include "base/errors.h"
+#include "ir/ops/add.h"
+#include "ir/ops/attention.h"
+#include "ir/ops/batch_norm.h"
+#include "ir/ops/bias.h"
+#include "ir/ops/conv.h"
+#include "ir/ops/convert.h"
+#include "ir/ops/dropout.h"
+#include "ir/ops/gelu.h"
+#include "ir/ops/layer_norm.h"
+#include "ir/ops/pool.h"
+#include "ir/ops/relu.h"
+#include "ir/ops/tokens.h"
 
 namespace isotrain {
 

@@ -5,14 +5,14 @@
 
 #include "api/definition.h"
 #include "backend/cpu/borrowed_thread.h"
+#include "base/clock.h"
 #include "comm/agreement.h"
 #include "comm/local_transport.h"
-#include "exec/learner.h"
-#include "exec/room.h"
-#include "exec/run.h"
-#include "exec/tensors.h"
-#include "optim/update_rule.h"
-#include "support/clock.h"
+#include "ir/optim/update_rule.h"
+#include "runtime/tensors.h"
+#include "train/memory_check.h"
+#include "train/run.h"
+#include "train/train_engine.h"
 
 namespace isotrain {
 

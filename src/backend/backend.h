@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/op.h"
+#include "compiler/device_kind.h"
+#include "ir/op.h"
 
 namespace isotrain {
 

@@ -7,8 +7,8 @@
 #include <cstring>
 
 #include "backend/cpu/cpu_backend.h"
-#include "support/errors.h"
-#include "support/process.h"
+#include "base/errors.h"
+#include "base/process.h"
 
 namespace isotrain {
 

@@ -4,10 +4,9 @@
 #include <string>
 
 #include "backend/backend.h"
+#include "config/device_choice.h"
 
 namespace isotrain {
-
-enum class DeviceChoice : uint8_t { Auto, Cpu, Cuda };
 
 struct OpenedBackend {
   std::unique_ptr<Backend> backend;

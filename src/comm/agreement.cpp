@@ -1,6 +1,6 @@
 #include "comm/agreement.h"
 
-#include "job/difference.h"
+#include "config/difference.h"
 
 namespace isotrain {
 
@@ -47,16 +47,6 @@ void require_same(Transport& transport, std::string_view what, const std::string
 
 void require_same_environment(Transport& transport, const std::string& json) {
   require_alike(transport, "environment", json, environment_difference);
-}
-
-std::optional<Invocation> parse_together(Transport& transport, const Command& command,
-                                         std::span<char* const> argv) {
-  Invocation invocation;
-  together(transport, [&] { invocation = parse_command_line(command, argv); });
-  require_same(transport, "request", fmt::format(R"({{"help":{}}})", !invocation.reply.empty()));
-  if (invocation.reply.empty()) return invocation;
-  if (transport.is_root()) fmt::print("{}", invocation.reply);
-  return std::nullopt;
 }
 
 int run_reporting_once(Transport& transport, const char* program,

@@ -2,9 +2,8 @@
 
 #include <functional>
 
+#include "base/errors.h"
 #include "comm/transport.h"
-#include "job/command_line.h"
-#include "support/errors.h"
 
 namespace isotrain {
 
@@ -29,11 +28,6 @@ void require_same(Transport& transport, std::string_view what, const std::string
 
 /// The same for `Backend::environment`.
 void require_same_environment(Transport& transport, const std::string& json);
-
-/// Parses the command line in every process. Returns nothing if it asked only for the help or the
-/// version, which the root has then printed.
-std::optional<Invocation> parse_together(Transport& transport, const Command& command,
-                                         std::span<char* const> argv);
 
 /// Runs `body` and returns the exit status. A failure is reported once, and leaves no rank waiting.
 int run_reporting_once(Transport& transport, const char* program,

@@ -4,8 +4,8 @@
 #include <array>
 #include <cstdlib>
 
-#include "support/errors.h"
-#include "support/text.h"
+#include "base/errors.h"
+#include "base/text.h"
 
 namespace isotrain {
 namespace {

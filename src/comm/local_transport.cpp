@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "plan/rendezvous.h"
-#include "support/errors.h"
+#include "base/errors.h"
+#include "compiler/rendezvous.h"
 
 namespace isotrain {
 namespace {

@@ -12,7 +12,7 @@
 #include "comm/launcher.h"
 #include "comm/local_transport.h"
 #include "comm/mpi_ring.h"
-#include "plan/instruction.h"
+#include "compiler/instruction.h"
 
 namespace isotrain {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "support/errors.h"
+#include "base/errors.h"
 
 namespace isotrain {
 namespace {

@@ -5,19 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "backend/payload.h"
 #include "comm/watchdog.h"
-#include "graph/shape.h"
-#include "plan/route.h"
 
 namespace isotrain {
-
-/// A communicating instruction with its operands resolved.
-struct Message {
-  Route route;
-  DType type = DType::F32;  ///< of the elements that a reduction adds
-  std::span<std::byte> input;
-  std::span<std::byte> output;
-};
 
 /// Connects the ranks of a run. A process hosts one of them, or all.
 class Transport {

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <utility>
 
-#include "support/errors.h"
+#include "base/errors.h"
 
 namespace isotrain {
 namespace {

@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "base/files.h"
+#include "base/integers.h"
 #include "isotrain/error.h"
-#include "support/files.h"
-#include "support/integers.h"
 
 namespace isotrain {
 

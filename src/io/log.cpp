@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/errors.h"
+#include "config/cli/json_text.h"
+#include "config/difference.h"
 #include "io/hdf5_file.h"
-#include "job/difference.h"
-#include "job/json_text.h"
-#include "support/errors.h"
 
 namespace isotrain {
 namespace {

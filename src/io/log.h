@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "support/files.h"
-#include "support/integers.h"
+#include "base/files.h"
+#include "base/integers.h"
 
 namespace isotrain {
 

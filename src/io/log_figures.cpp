@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "support/statistics.h"
+#include "base/statistics.h"
 
 namespace isotrain {
 

@@ -7,9 +7,9 @@
 #include <fstream>
 #include <utility>
 
-#include "job/json_text.h"
-#include "support/errors.h"
-#include "support/typed_text.h"
+#include "base/errors.h"
+#include "base/text_file.h"
+#include "config/cli/json_text.h"
 
 namespace isotrain {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "numerics/resample.h"
+#include "base/numerics/resample.h"
 
 namespace isotrain {
 namespace {

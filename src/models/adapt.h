@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "job/resizing.h"
-#include "support/integers.h"
+#include "base/integers.h"
+#include "config/resizing.h"
 
 // Pretrained weights for another input than they were trained on, changed as timm changes them.
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/errors.h"
+#include "base/text_file.h"
 #include "models/configs.h"
-#include "support/errors.h"
-#include "support/typed_text.h"
 
 namespace isotrain {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <cmath>
 
-#include "job/job.h"
-#include "job/json_text.h"
-#include "support/errors.h"
-#include "support/spelling.h"
-#include "support/text.h"
-#include "support/typed_text.h"
+#include "base/errors.h"
+#include "base/spelling.h"
+#include "base/text.h"
+#include "base/text_file.h"
+#include "config/cli/json_text.h"
+#include "config/job.h"
 
 namespace isotrain {
 namespace {

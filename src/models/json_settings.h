@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "job/resizing.h"
-#include "support/files.h"
+#include "base/files.h"
+#include "config/resizing.h"
 
 namespace isotrain {
 

@@ -3,11 +3,11 @@
 #include <map>
 #include <regex>
 
-#include "job/job.h"
+#include "base/errors.h"
+#include "base/spelling.h"
+#include "base/text.h"
+#include "config/job.h"
 #include "models/hugging_face.h"
-#include "support/errors.h"
-#include "support/spelling.h"
-#include "support/text.h"
 
 namespace isotrain {
 namespace {

@@ -3,12 +3,12 @@
 #include <optional>
 #include <variant>
 
-#include "graph/ops/normalize.h"
-#include "job/job.h"
+#include "base/files.h"
+#include "config/job.h"
+#include "ir/ops/normalize.h"
 #include "models/resnet.h"
 #include "models/tied_mlp.h"
 #include "models/vit.h"
-#include "support/files.h"
 
 namespace isotrain {
 

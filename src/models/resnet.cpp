@@ -1,16 +1,16 @@
 #include "models/resnet.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <numeric>
 
-#include "graph/ops/batch_norm.h"
-#include "graph/ops/bias.h"
-#include "graph/ops/dropout.h"
-#include "graph/ops/pool.h"
-#include "graph/ops/relu.h"
-#include "support/text.h"
+#include "base/text.h"
+#include "ir/ops/batch_norm.h"
+#include "ir/ops/bias.h"
+#include "ir/ops/dropout.h"
+#include "ir/ops/pool.h"
+#include "ir/ops/relu.h"
 
 namespace isotrain {
 namespace {

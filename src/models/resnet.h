@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "graph/builder.h"
+#include "ir/builder.h"
 
 namespace isotrain {
 

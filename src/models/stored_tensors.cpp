@@ -4,15 +4,15 @@
 #include <memory>
 #include <set>
 
+#include "base/errors.h"
+#include "base/numerics/hash.h"
+#include "base/shell_words.h"
+#include "base/text.h"
+#include "io/file_checksum.h"
 #include "io/hdf5_file.h"
 #include "io/safetensors.h"
-#include "io/seal.h"
 #include "models/json_settings.h"
 #include "models/model.h"
-#include "numerics/hash.h"
-#include "support/errors.h"
-#include "support/shell_words.h"
-#include "support/text.h"
 
 namespace isotrain {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <cmath>
 
-#include "graph/ops/bias.h"
-#include "graph/ops/conv.h"
-#include "graph/ops/dropout.h"
-#include "graph/ops/gelu.h"
-#include "graph/ops/layer_norm.h"
-#include "support/errors.h"
+#include "base/errors.h"
+#include "ir/ops/bias.h"
+#include "ir/ops/conv.h"
+#include "ir/ops/dropout.h"
+#include "ir/ops/gelu.h"
+#include "ir/ops/layer_norm.h"
 
 namespace isotrain {
 

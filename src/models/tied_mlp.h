@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "graph/builder.h"
+#include "ir/builder.h"
 
 namespace isotrain {
 

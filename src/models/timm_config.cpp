@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "base/errors.h"
 #include "models/configs.h"
 #include "models/weight_names.h"
-#include "support/errors.h"
 
 namespace isotrain {
 namespace {

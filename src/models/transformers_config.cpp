@@ -1,8 +1,8 @@
 #include <numeric>
 
+#include "base/errors.h"
+#include "base/spelling.h"
 #include "models/configs.h"
-#include "support/errors.h"
-#include "support/spelling.h"
 
 namespace isotrain {
 namespace {

@@ -1,13 +1,13 @@
 #include "models/vit.h"
 
-#include "graph/ops/attention.h"
-#include "graph/ops/bias.h"
-#include "graph/ops/conv.h"
-#include "graph/ops/dropout.h"
-#include "graph/ops/gelu.h"
-#include "graph/ops/layer_norm.h"
-#include "graph/ops/tokens.h"
-#include "support/errors.h"
+#include "base/errors.h"
+#include "ir/ops/attention.h"
+#include "ir/ops/bias.h"
+#include "ir/ops/conv.h"
+#include "ir/ops/dropout.h"
+#include "ir/ops/gelu.h"
+#include "ir/ops/layer_norm.h"
+#include "ir/ops/tokens.h"
 
 namespace isotrain {
 namespace {

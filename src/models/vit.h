@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/builder.h"
+#include "ir/builder.h"
 
 namespace isotrain {
 

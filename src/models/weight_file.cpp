@@ -3,10 +3,10 @@
 #include <cmath>
 #include <set>
 
+#include "base/errors.h"
+#include "base/text.h"
 #include "io/safetensors.h"
 #include "models/adapt.h"
-#include "support/errors.h"
-#include "support/text.h"
 
 namespace isotrain {
 namespace {

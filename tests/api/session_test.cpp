@@ -6,9 +6,9 @@
 #include <future>
 #include <random>
 
-#include "check/compare.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"
+#include "tools/check/compare.h"
 
 namespace isotrain {
 

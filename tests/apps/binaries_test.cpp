@@ -2,13 +2,13 @@
 
 #include <gtest/gtest.h>
 
-#include "check/compare.h"
+#include "base/errors.h"
+#include "base/process.h"
+#include "base/text.h"
 #include "io/hdf5_file.h"
-#include "support/errors.h"
-#include "support/process.h"
-#include "support/text.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/random_case.h"
+#include "tools/check/compare.h"
 
 namespace isotrain {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <regex>
 
+#include "config/difference.h"
 #include "io/log.h"
-#include "job/difference.h"
 #include "tests/harness/binaries.h"
 #include "tests/harness/random_case.h"
 

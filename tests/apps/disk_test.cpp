@@ -1,7 +1,7 @@
 #include <random>
 
-#include "exec/checkpoint.h"
 #include "tests/harness/interrupted.h"
+#include "train/checkpoint.h"
 
 namespace isotrain {
 namespace {

@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "exec/checkpoint.h"
 #include "io/hdf5_file.h"
 #include "tests/harness/interrupted.h"
+#include "train/checkpoint.h"
 
 namespace isotrain {
 namespace {

@@ -1,9 +1,9 @@
 #include <gtest/gtest.h>
 
-#include "check/compare.h"
-#include "exec/checkpoint.h"
 #include "tests/harness/interrupted.h"
 #include "tests/harness/local_run.h"
+#include "tools/check/compare.h"
+#include "train/checkpoint.h"
 
 namespace isotrain {
 

@@ -1,4 +1,4 @@
-#include "support/shell_words.h"
+#include "base/shell_words.h"
 #include "tests/harness/interrupted.h"
 
 namespace isotrain {

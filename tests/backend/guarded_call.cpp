@@ -2,7 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "numerics/rounding.h"
+#include "base/numerics/rounding.h"
+#include "compiler/scratch/workspace.h"
 
 namespace isotrain {
 
@@ -18,7 +19,7 @@ std::vector<Bytes> call_once(Backend& backend, const Kernel& kernel, const Launc
   }
   std::vector<Bytes> operands = inputs;
   operands.insert(operands.end(), outputs.begin(), outputs.end());
-  operands.emplace_back(kernel.workspace_bytes(backend.kind()),
+  operands.emplace_back(workspace_bytes(kernel, backend.kind()),
                         recorded ? std::byte{0x3C} : kPoison);
 
   Bytes before(guard_bytes, kPoison);

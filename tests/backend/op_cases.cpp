@@ -1,14 +1,14 @@
 #include "tests/backend/op_cases.h"
 
-#include "graph/ops/add.h"
-#include "graph/ops/attention.h"
-#include "graph/ops/batch_norm.h"
-#include "graph/ops/bias.h"
-#include "graph/ops/gelu.h"
-#include "graph/ops/layer_norm.h"
-#include "graph/ops/pool.h"
-#include "graph/ops/relu.h"
-#include "graph/ops/tokens.h"
+#include "ir/ops/add.h"
+#include "ir/ops/attention.h"
+#include "ir/ops/batch_norm.h"
+#include "ir/ops/bias.h"
+#include "ir/ops/gelu.h"
+#include "ir/ops/layer_norm.h"
+#include "ir/ops/pool.h"
+#include "ir/ops/relu.h"
+#include "ir/ops/tokens.h"
 
 namespace isotrain {
 namespace {

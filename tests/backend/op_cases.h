@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/builder.h"
+#include "ir/builder.h"
 #include "tests/backend/reference.h"
 
 namespace isotrain {

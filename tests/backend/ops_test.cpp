@@ -4,13 +4,13 @@
 #include <map>
 #include <random>
 
-#include "exec/workload.h"
-#include "graph/autodiff.h"
-#include "numerics/rounding.h"
+#include "base/numerics/rounding.h"
+#include "ir/autodiff.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/backend/op_cases.h"
 #include "tests/backend/reference.h"
 #include "tests/harness/devices.h"
+#include "workload/resolved_job.h"
 
 namespace isotrain {
 namespace {

@@ -1,13 +1,14 @@
 // The op table's shapes select none of the engines that a real model runs on. These are the
 // products that the GPU check times, compared element by element with the CPU's.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <random>
 
-#include "graph/ops/attention.h"
+#include "compiler/scratch/workspace.h"
+#include "ir/ops/attention.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/harness/devices.h"
 #include "tests/harness/model_kernels.h"
@@ -48,7 +49,7 @@ class RealSizes : public testing::TestWithParam<std::tuple<Kernels, int, int>> {
 
   std::vector<Bytes> on_cpu(const Kernel& kernel, std::vector<Bytes>& inputs) const {
     std::vector<Bytes> outputs;
-    const Allocation workspace = cpu_->allocate_device(kernel.workspace_bytes(DeviceKind::Cpu));
+    const Allocation workspace = cpu_->allocate_device(workspace_bytes(kernel, DeviceKind::Cpu));
     const Launch launch = cpu_->compile(kernel);
     KernelCall call{&launch, {}, {}, workspace.get()};
     outputs.reserve(kernel.tiles.outputs.size());

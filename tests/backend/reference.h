@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "graph/ops/conv.h"
+#include "ir/ops/conv.h"
 
 namespace isotrain {
 

@@ -1,19 +1,19 @@
-#include "optim/step_ops.h"
+#include "ir/optim/step_ops.h"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <random>
 
-#include "graph/ops/add.h"
-#include "graph/ops/channels.h"
-#include "graph/ops/convert.h"
-#include "graph/ops/dropout.h"
-#include "graph/ops/loss.h"
-#include "graph/ops/normalize.h"
-#include "graph/step_control.h"
-#include "numerics/blocks.h"
-#include "numerics/fixed_point.h"
+#include "base/numerics/fixed_point.h"
+#include "base/numerics/pages.h"
+#include "ir/ops/add.h"
+#include "ir/ops/channels.h"
+#include "ir/ops/convert.h"
+#include "ir/ops/dropout.h"
+#include "ir/ops/loss.h"
+#include "ir/ops/normalize.h"
+#include "ir/step_control.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/harness/devices.h"
 #include "tests/harness/local_run.h"

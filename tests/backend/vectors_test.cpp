@@ -5,6 +5,7 @@
 
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/vectors/kernels.h"
+#include "compiler/scratch/workspace.h"
 
 namespace isotrain::cpu {
 namespace {
@@ -22,7 +23,7 @@ Operands run(void (*kernel)(const T&, const Call&), const T& op, const Signature
              Operands inputs) {
   Operands outputs;
   for (const Shape& shape : tiles.outputs) outputs.emplace_back(shape.elements(), NAN);
-  std::vector<std::byte> workspace(op.workspace_bytes(tiles, DeviceKind::Cpu));
+  std::vector<std::byte> workspace(workspace_bytes(op, tiles, DeviceKind::Cpu));
   const std::vector<std::byte*> from = addresses_of(inputs);
   const std::vector<std::byte*> to = addresses_of(outputs);
   kernel(op, {tiles, {from, to, workspace.data()}});

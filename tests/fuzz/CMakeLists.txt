@@ -21,17 +21,17 @@ pkg_check_modules(PHOTOS REQUIRED IMPORTED_TARGET libexif libwebpdemux libwebp)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 set(sources
-  src/dataset/bmp.cpp src/dataset/cifar.cpp src/dataset/dataset.cpp src/dataset/decode.cpp
-  src/dataset/exif.cpp src/dataset/gif.cpp src/dataset/idx.cpp src/dataset/image_files.cpp
-  src/dataset/image_folder.cpp src/dataset/jpeg.cpp src/dataset/pickle.cpp src/dataset/png.cpp
-  src/dataset/webp.cpp
-  src/io/safetensors.cpp src/job/json_text.cpp src/job/layout.cpp src/job/option.cpp
-  src/numerics/hash.cpp src/plan/passes/schedule.cpp src/plan/passes/schedule_file.cpp
-  src/plan/passes/timeline.cpp tests/harness/files.cpp)
+  src/data/bmp.cpp src/data/cifar.cpp src/data/dataset.cpp src/data/decode.cpp
+  src/data/exif.cpp src/data/gif.cpp src/data/idx.cpp src/data/image_files.cpp
+  src/data/image_folder.cpp src/data/jpeg.cpp src/data/pickle.cpp src/data/png.cpp
+  src/data/webp.cpp
+  src/io/safetensors.cpp src/config/cli/json_text.cpp src/config/layout.cpp src/config/cli/option.cpp
+  src/base/numerics/hash.cpp src/compiler/passes/schedule.cpp src/compiler/passes/schedule_file.cpp
+  src/compiler/passes/timeline.cpp tests/harness/files.cpp)
 list(TRANSFORM sources PREPEND ${root}/)
-file(GLOB support CONFIGURE_DEPENDS ${root}/src/support/*.cpp)
+file(GLOB base CONFIGURE_DEPENDS ${root}/src/base/*.cpp)
 
-add_executable(iso-fuzz entry.cpp targets.cpp ${sources} ${support})
+add_executable(iso-fuzz entry.cpp targets.cpp ${sources} ${base})
 target_include_directories(iso-fuzz PRIVATE ${root} ${root}/include ${root}/src)
 target_compile_definitions(iso-fuzz PRIVATE _GLIBCXX_ASSERTIONS)
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)

@@ -3,15 +3,15 @@
 #include <array>
 #include <fstream>
 
-#include "dataset/cifar.h"
-#include "dataset/decode.h"
-#include "dataset/idx.h"
-#include "dataset/image_folder.h"
-#include "dataset/pickle.h"
+#include "base/errors.h"
+#include "base/shell_words.h"
+#include "compiler/schedule.h"
+#include "data/cifar.h"
+#include "data/decode.h"
+#include "data/idx.h"
+#include "data/image_folder.h"
+#include "data/pickle.h"
 #include "io/safetensors.h"
-#include "plan/schedule.h"
-#include "support/errors.h"
-#include "support/shell_words.h"
 #include "tests/harness/files.h"
 
 namespace isotrain {

@@ -2,10 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include "support/errors.h"
-#include "support/process.h"
-#include "support/subprocess.h"
-#include "support/text.h"
+#include "base/errors.h"
+#include "base/process.h"
+#include "base/subprocess.h"
+#include "base/text.h"
 #include "tests/harness/devices.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"

@@ -1,7 +1,7 @@
 #include "tests/harness/devices.h"
 
 #include "backend/open_backend.h"
-#include "support/process.h"
+#include "base/process.h"
 #include "tests/harness/scoped_variable.h"
 
 namespace isotrain {

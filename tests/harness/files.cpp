@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "support/errors.h"
-#include "support/process.h"
+#include "base/errors.h"
+#include "base/process.h"
 
 namespace isotrain {
 

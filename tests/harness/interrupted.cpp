@@ -3,9 +3,9 @@
 #include <fstream>
 #include <thread>
 
-#include "check/compare.h"
-#include "support/clock.h"
-#include "support/process.h"
+#include "base/clock.h"
+#include "base/process.h"
+#include "tools/check/compare.h"
 
 namespace isotrain {
 

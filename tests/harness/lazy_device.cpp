@@ -7,8 +7,8 @@
 #include <deque>
 #include <optional>
 
-#include "support/clock.h"
-#include "support/errors.h"
+#include "base/clock.h"
+#include "base/errors.h"
 
 namespace isotrain {
 

@@ -5,12 +5,12 @@
 #include <random>
 #include <set>
 
-#include "check/compare.h"
 #include "comm/local_transport.h"
-#include "job/command_line.h"
-#include "job/difference.h"
-#include "plan/verify.h"
+#include "compiler/verify.h"
+#include "config/cli/command_line.h"
+#include "config/difference.h"
 #include "tests/harness/lazy_device.h"
+#include "tools/check/compare.h"
 
 namespace isotrain {
 namespace {

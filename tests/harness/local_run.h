@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "exec/tensors.h"
-#include "exec/trainer.h"
+#include "runtime/tensors.h"
 #include "tests/harness/devices.h"
+#include "train/trainer.h"
 
 namespace isotrain {
 

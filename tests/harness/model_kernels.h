@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "graph/op.h"
+#include "ir/op.h"
 
 namespace isotrain {
 

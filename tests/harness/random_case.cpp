@@ -1,12 +1,12 @@
 #include "tests/harness/random_case.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <random>
 #include <set>
 
-#include "support/text.h"
+#include "base/text.h"
 
 namespace isotrain {
 namespace {

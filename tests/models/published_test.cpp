@@ -1,12 +1,12 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
-#include "dataset/decode.h"
-#include "dataset/preprocess.h"
+#include "base/text.h"
+#include "data/decode.h"
+#include "data/preprocess.h"
 #include "io/safetensors.h"
 #include "models/adapt.h"
 #include "models/hugging_face.h"
-#include "support/text.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"
 #include "tests/harness/local_run.h"

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "support/process.h"
-#include "support/text.h"
+#include "base/process.h"
+#include "base/text.h"
 #include "tests/harness/clusters.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"

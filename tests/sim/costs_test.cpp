@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "graph/ops/add.h"
-#include "graph/ops/conv.h"
+#include "ir/ops/add.h"
+#include "ir/ops/conv.h"
 #include "sim/message_costs.h"
 #include "tests/harness/clusters.h"
 

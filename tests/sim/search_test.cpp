@@ -1,12 +1,12 @@
-#include "sim/search/search.h"
+#include "sim/planner/search.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "plan/strategy.h"
-#include "sim/search/block_choices.h"
-#include "sim/search/other_jobs.h"
+#include "compiler/strategy.h"
+#include "sim/planner/block_choices.h"
+#include "sim/planner/other_jobs.h"
 #include "tests/harness/clusters.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"

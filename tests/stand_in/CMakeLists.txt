@@ -14,7 +14,7 @@ foreach(kernel IN LISTS kernels)
 endforeach()
 add_library(stand_in_kernels OBJECT ${sources})
 target_include_directories(stand_in_kernels BEFORE PRIVATE kernels)
-target_link_libraries(stand_in_kernels PUBLIC iso_comm Boost::context)
+target_link_libraries(stand_in_kernels PUBLIC iso_compiler Boost::context)
 # A misaligned pack is a crash on a GPU.
 target_compile_options(stand_in_kernels PRIVATE $<$<CONFIG:Release>:-O1> -fno-strict-aliasing
   -fsanitize=alignment -fsanitize-undefined-trap-on-error)

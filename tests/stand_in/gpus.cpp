@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "support/files.h"
+#include "base/files.h"
 
 namespace isotrain::stand_in {
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "numerics/rounding.h"
+#include "base/numerics/rounding.h"
 #include "tests/stand_in/rules.h"
 
 namespace isotrain::stand_in {

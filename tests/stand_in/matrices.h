@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "numerics/dtype.h"
-#include "support/integers.h"
+#include "base/integers.h"
+#include "base/numerics/dtype.h"
 
 namespace isotrain::stand_in {
 

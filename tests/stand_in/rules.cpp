@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "support/text.h"
+#include "base/text.h"
 
 namespace isotrain::stand_in {
 

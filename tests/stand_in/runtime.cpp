@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "backend/cuda/check.h"
-#include "support/clock.h"
+#include "base/clock.h"
 #include "tests/stand_in/gpus.h"
 #include "tests/stand_in/launch.h"
 #include "tests/stand_in/memory.h"

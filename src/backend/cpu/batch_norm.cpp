@@ -1,9 +1,9 @@
-#include "graph/ops/batch_norm.h"
+#include "ir/ops/batch_norm.h"
 
 #include <cmath>
 
+#include "backend/common/formulas.h"
 #include "backend/cpu/kernels.h"
-#include "backend/formulas.h"
 
 namespace isotrain::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <omp.h>
 
-#include "backend/cpu/crew.h"
+#include "backend/cpu/thread_pool.h"
 
 namespace isotrain::cpu {
 

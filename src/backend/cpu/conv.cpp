@@ -3,6 +3,7 @@
 #include "backend/cpu/patches.h"
 #include "backend/cpu/special_convs.h"
 #include "backend/cpu/vectors/kernels.h"
+#include "compiler/scratch/workspace.h"
 
 namespace isotrain::cpu {
 namespace {
@@ -18,7 +19,7 @@ class PatchProduct {
         y_(op.shapes(tiles).y),
         patches_(window_, x_, y_),
         depth_(patches_.depth()),
-        rows_at_once_(patches_.rows_at_once(op.workspace_bytes(tiles, DeviceKind::Cpu))) {}
+        rows_at_once_(patches_.rows_at_once(workspace_bytes(op, tiles, DeviceKind::Cpu))) {}
 
   void operator()(const Addresses& at) const {
     const auto* first = reinterpret_cast<const float*>(at.inputs[0]);
@@ -71,7 +72,7 @@ Launch conv(const Conv& op, const Signature& tiles) {
     const Window& window = op.window;
     if (Launch direct =
             direct_convolution({op.pass, shapes, window.stride, window.stride, window.padding},
-                               op.workspace_bytes(tiles, DeviceKind::Cpu)))
+                               workspace_bytes(op, tiles, DeviceKind::Cpu)))
       return direct;
   }
   if (Launch taps = convolution_by_taps(op, tiles)) return taps;

@@ -8,15 +8,16 @@
 #include <fstream>
 #include <utility>
 
-#include "backend/cpu/crew.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/onednn.h"
+#include "backend/cpu/thread_pool.h"
+#include "base/clock.h"
+#include "base/errors.h"
+#include "base/numerics/rounding.h"
+#include "base/process.h"
+#include "compiler/scratch/workspace.h"
+#include "config/cli/option.h"
 #include "isotrain/version.h"
-#include "job/option.h"
-#include "numerics/rounding.h"
-#include "support/clock.h"
-#include "support/errors.h"
-#include "support/process.h"
 
 namespace isotrain::cpu {
 namespace {
@@ -43,12 +44,12 @@ Allocation map_pages(int64_t bytes) {
 }
 
 /// Runs an fp32 kernel between widening its inputs and rounding its outputs. The copies lie in the
-/// workspace as `Kernel::workspace_bytes` counts them.
+/// workspace as `workspace_bytes` counts them.
 class InFp32 {
  public:
   InFp32(const KernelTable& table, const Kernel& kernel) {
     Kernel wide = kernel;
-    int64_t offset = kernel.op->workspace_bytes(kernel.tiles, DeviceKind::Cpu);
+    int64_t offset = workspace_bytes(*kernel.op, kernel.tiles, DeviceKind::Cpu);
     for (auto* shapes : {&wide.tiles.inputs, &wide.tiles.outputs}) {
       for (int i = 0; i < count_of(*shapes); ++i) {
         Shape& shape = (*shapes)[i];

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "backend/common/dropout_mask.h"
 #include "backend/cpu/kernels.h"
-#include "backend/dropout_mask.h"
 
 namespace isotrain::cpu {
 

@@ -1,14 +1,14 @@
 #include <cstring>
 
+#include "backend/common/formulas.h"
 #include "backend/cpu/kernels.h"
-#include "backend/formulas.h"
-#include "graph/ops/add.h"
-#include "graph/ops/bias.h"
-#include "graph/ops/channels.h"
-#include "graph/ops/convert.h"
-#include "graph/ops/normalize.h"
-#include "graph/ops/relu.h"
-#include "numerics/rounding.h"
+#include "base/numerics/rounding.h"
+#include "ir/ops/add.h"
+#include "ir/ops/bias.h"
+#include "ir/ops/channels.h"
+#include "ir/ops/convert.h"
+#include "ir/ops/normalize.h"
+#include "ir/ops/relu.h"
 
 namespace isotrain::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "backend/kernel_table.h"
+#include "backend/common/kernel_table.h"
 
 /// Compiles a kernel, with all that it calls, for AVX-512 too, and lets the loader choose. Both
 /// make the same IEEE operations in the same order. The loader would choose before TSan has

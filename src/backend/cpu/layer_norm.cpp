@@ -1,8 +1,8 @@
-#include "graph/ops/layer_norm.h"
+#include "ir/ops/layer_norm.h"
 
+#include "backend/common/formulas.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/rows.h"
-#include "backend/formulas.h"
 
 namespace isotrain::cpu {
 namespace {

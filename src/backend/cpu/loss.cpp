@@ -1,9 +1,9 @@
-#include "graph/ops/loss.h"
+#include "ir/ops/loss.h"
 
+#include "backend/common/formulas.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/rows.h"
-#include "backend/formulas.h"
-#include "graph/step_control.h"
+#include "ir/step_control.h"
 
 namespace isotrain::cpu {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <string_view>
 
-#include "support/errors.h"
+#include "base/errors.h"
 
 namespace isotrain::cpu {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "backend/backend.h"
-#include "graph/ops/conv.h"
+#include "ir/ops/conv.h"
 
 // All that the backend asks of oneDNN, for versions 2.6 and 3.x.
 

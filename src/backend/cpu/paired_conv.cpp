@@ -1,5 +1,6 @@
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/special_convs.h"
+#include "compiler/scratch/workspace.h"
 
 namespace isotrain::cpu {
 
@@ -22,7 +23,7 @@ class PairedConvolution {
                                   1,
                                   2,
                                   op.window.padding},
-                                 op.workspace_bytes(tiles, DeviceKind::Cpu) - paired_bytes());
+                                 workspace_bytes(op, tiles, DeviceKind::Cpu) - paired_bytes());
   }
 
   bool exists() const { return direct_ != nullptr; }

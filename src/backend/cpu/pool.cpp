@@ -1,4 +1,4 @@
-#include "graph/ops/pool.h"
+#include "ir/ops/pool.h"
 
 #include <array>
 #include <utility>

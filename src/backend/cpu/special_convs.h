@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "graph/ops/conv.h"
+#include "ir/ops/conv.h"
 
 namespace isotrain::cpu {
 

@@ -1,14 +1,14 @@
-#include "optim/step_ops.h"
+#include "ir/optim/step_ops.h"
 
 #include <cstring>
 
+#include "backend/common/formulas.h"
+#include "backend/common/update_operands.h"
 #include "backend/cpu/kernels.h"
-#include "backend/formulas.h"
-#include "backend/update_operands.h"
-#include "graph/ops/batch_norm.h"
-#include "graph/step_control.h"
-#include "numerics/blocks.h"
-#include "numerics/fixed_point.h"
+#include "base/numerics/fixed_point.h"
+#include "base/numerics/pages.h"
+#include "ir/ops/batch_norm.h"
+#include "ir/step_control.h"
 
 namespace isotrain::cpu {
 namespace {

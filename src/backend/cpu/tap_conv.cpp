@@ -1,5 +1,6 @@
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/special_convs.h"
+#include "compiler/scratch/workspace.h"
 
 namespace isotrain::cpu {
 
@@ -30,7 +31,7 @@ class TapProducts {
         y_(op.shapes(tiles).y),
         taps_(std::move(taps)),
         depth_(std::ssize(taps_) * x_.c),
-        most_rows_(op.workspace_bytes(tiles, DeviceKind::Cpu) / flat(x_.c + y_.c).bytes()) {}
+        most_rows_(workspace_bytes(op, tiles, DeviceKind::Cpu) / flat(x_.c + y_.c).bytes()) {}
 
   void operator()(const Addresses& at) const {
     auto* result = reinterpret_cast<float*>(at.outputs[0]);

@@ -1,12 +1,13 @@
-#include "optim/thor.h"
+#include "ir/optim/thor.h"
 
 #include <Eigen/Cholesky>
 
 #include <algorithm>
 
+#include "backend/common/formulas.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/patches.h"
-#include "backend/formulas.h"
+#include "compiler/scratch/workspace.h"
 
 namespace isotrain::cpu {
 
@@ -28,7 +29,7 @@ void factors(const Factors& op, const Call& call) {
   const std::span all(call.out(0), layout.shape().elements());
   const std::span of_outputs = all.subspan(layout.of_inputs * kFactorElements);
   std::ranges::fill(all, 0.0F);
-  const int64_t at_once = patches.rows_at_once(op.workspace_bytes(call.tiles, DeviceKind::Cpu));
+  const int64_t at_once = patches.rows_at_once(workspace_bytes(op, call.tiles, DeviceKind::Cpu));
   for (int64_t begin = 0; begin < y.rows(); begin += at_once) {
     const int64_t rows = std::min(at_once, y.rows() - begin);
     add_products(

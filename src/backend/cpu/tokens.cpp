@@ -1,4 +1,4 @@
-#include "graph/ops/tokens.h"
+#include "ir/ops/tokens.h"
 
 #include "backend/cpu/kernels.h"
 

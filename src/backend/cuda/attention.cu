@@ -1,9 +1,9 @@
 #include <limits>
 #include <numeric>
 
+#include "backend/common/formulas.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
-#include "backend/formulas.h"
 
 namespace isotrain::cuda {
 

@@ -1,8 +1,8 @@
 #include <limits>
 
+#include "backend/common/formulas.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
-#include "backend/formulas.h"
 
 namespace isotrain::cuda {
 

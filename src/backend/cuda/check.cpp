@@ -1,6 +1,6 @@
 #include "backend/cuda/check.h"
 
-#include "support/errors.h"
+#include "base/errors.h"
 
 namespace isotrain::cuda {
 

@@ -4,6 +4,7 @@
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
 #include "backend/cuda/windows.cuh"
+#include "compiler/scratch/workspace.h"
 
 namespace isotrain::cuda {
 
@@ -79,7 +80,7 @@ class PatchProduct {
     const DType unfolded = pass_ == Conv::Pass::InputGradient ? DType::F32 : x.type;
     const int64_t sample_bytes = y.h * y.w * (weight_.elements() / weight_.n) * bytes_of(unfolded);
     const int64_t at_once =
-        (op.workspace_bytes(tiles, DeviceKind::Cuda) - patches_offset_) / sample_bytes;
+        (workspace_bytes(op, tiles, DeviceKind::Cuda) - patches_offset_) / sample_bytes;
     for (int64_t first = 0; first < x.n; first += at_once) {
       Round round{{op.window, x, y}, first * (x.bytes() / x.n), first * (y.bytes() / y.n), {}};
       round.sliding.x.n = round.sliding.y.n = std::min(at_once, x.n - first);

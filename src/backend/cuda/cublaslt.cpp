@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "support/errors.h"
+#include "base/errors.h"
 
 namespace isotrain::cuda {
 

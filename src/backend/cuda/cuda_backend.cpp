@@ -10,9 +10,9 @@
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/stream.h"
 #include "backend/open_backend.h"
+#include "base/errors.h"
+#include "base/text.h"
 #include "isotrain/version.h"
-#include "support/errors.h"
-#include "support/text.h"
 
 namespace isotrain::cuda {
 

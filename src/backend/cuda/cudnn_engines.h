@@ -6,8 +6,8 @@
 #include <regex>
 
 #include "backend/backend.h"
-#include "support/errors.h"
-#include "support/text.h"
+#include "base/errors.h"
+#include "base/text.h"
 
 // Only cudnn_graphs.cpp includes this, since the frontend takes half a minute to compile.
 

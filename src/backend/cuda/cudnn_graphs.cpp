@@ -7,6 +7,8 @@
 
 #include "backend/cuda/check.h"
 #include "backend/cuda/cudnn_engines.h"
+#include "compiler/scratch/attention.h"
+#include "compiler/scratch/workspace.h"
 
 namespace isotrain::cuda {
 
@@ -45,7 +47,7 @@ class Operation {
  public:
   Operation(Owned<cudnnHandle_t> handle, const Op& op, const Signature& tiles)
       : handle_(std::move(handle)),
-        workspace_bytes_(op.workspace_bytes(tiles, DeviceKind::Cuda)),
+        workspace_bytes_(workspace_bytes(op, tiles, DeviceKind::Cuda)),
         graph_(std::make_shared<EngineGraph>(fmt::format("{} of {} and {}", op.describe(),
                                                          to_string(tiles.inputs[0]),
                                                          to_string(tiles.outputs[0])))) {
@@ -242,7 +244,7 @@ Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineChoic
     return {};
   }
 
-  const int64_t at_once = op.fused_samples(tiles);
+  const int64_t at_once = fused_samples(op, tiles);
   std::vector operations{fused_attention(handle_, op, tiles, at_once)};
   if (qkv.n % at_once != 0)
     operations.push_back(fused_attention(handle_, op, tiles, qkv.n % at_once));

@@ -1,6 +1,6 @@
+#include "backend/common/dropout_mask.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
-#include "backend/dropout_mask.h"
 
 namespace isotrain::cuda {
 

@@ -1,15 +1,15 @@
 #include <numeric>
 
+#include "backend/common/formulas.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
-#include "backend/formulas.h"
-#include "graph/ops/add.h"
-#include "graph/ops/bias.h"
-#include "graph/ops/channels.h"
-#include "graph/ops/convert.h"
-#include "graph/ops/normalize.h"
-#include "graph/ops/relu.h"
-#include "job/job.h"
+#include "config/job.h"
+#include "ir/ops/add.h"
+#include "ir/ops/bias.h"
+#include "ir/ops/channels.h"
+#include "ir/ops/convert.h"
+#include "ir/ops/normalize.h"
+#include "ir/ops/relu.h"
 
 namespace isotrain::cuda {
 

@@ -1,7 +1,7 @@
+#include "backend/common/formulas.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
-#include "backend/formulas.h"
-#include "graph/ops/gelu.h"
+#include "ir/ops/gelu.h"
 
 namespace isotrain::cuda {
 

@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "backend/common/kernel_table.h"
 #include "backend/cuda/libraries.h"
-#include "backend/kernel_table.h"
 
 namespace isotrain::cuda {
 

@@ -1,7 +1,7 @@
+#include "backend/common/formulas.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
-#include "backend/formulas.h"
-#include "graph/ops/layer_norm.h"
+#include "ir/ops/layer_norm.h"
 
 namespace isotrain::cuda {
 

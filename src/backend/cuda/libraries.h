@@ -3,8 +3,8 @@
 #include <functional>
 
 #include "backend/backend.h"
-#include "graph/ops/attention.h"
-#include "graph/ops/conv.h"
+#include "ir/ops/attention.h"
+#include "ir/ops/conv.h"
 
 namespace isotrain::cuda {
 

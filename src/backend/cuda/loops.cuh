@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/common/kernel_table.h"
 #include "backend/cuda/packs.cuh"
-#include "backend/kernel_table.h"
 
 namespace isotrain::cuda {
 

@@ -1,10 +1,10 @@
 #include <limits>
 
+#include "backend/common/formulas.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
-#include "backend/formulas.h"
-#include "graph/ops/loss.h"
-#include "graph/step_control.h"
+#include "ir/ops/loss.h"
+#include "ir/step_control.h"
 
 namespace isotrain::cuda {
 

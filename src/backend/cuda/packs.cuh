@@ -3,7 +3,7 @@
 #include <array>
 
 #include "backend/cuda/platform.cuh"
-#include "graph/shape.h"
+#include "ir/shape.h"
 
 namespace isotrain::cuda {
 

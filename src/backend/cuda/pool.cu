@@ -1,7 +1,7 @@
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
 #include "backend/cuda/windows.cuh"
-#include "graph/ops/pool.h"
+#include "ir/ops/pool.h"
 
 namespace isotrain::cuda {
 

@@ -1,10 +1,10 @@
+#include "backend/common/formulas.h"
+#include "backend/common/update_operands.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
 #include "backend/cuda/sums.cuh"
-#include "backend/formulas.h"
-#include "backend/update_operands.h"
-#include "numerics/blocks.h"
-#include "optim/step_ops.h"
+#include "base/numerics/pages.h"
+#include "ir/optim/step_ops.h"
 
 namespace isotrain::cuda {
 

@@ -4,7 +4,7 @@
 
 #include "backend/cuda/check.h"
 #include "backend/cuda/owned.h"
-#include "support/clock.h"
+#include "base/clock.h"
 
 namespace isotrain::cuda {
 

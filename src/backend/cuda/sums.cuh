@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/loops.cuh"
-#include "numerics/wide_sum.h"
+#include "base/numerics/wide_sum.h"
 
 namespace isotrain::cuda {
 

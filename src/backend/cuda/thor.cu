@@ -1,12 +1,13 @@
 #include <numeric>
 #include <vector>
 
+#include "backend/common/formulas.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
 #include "backend/cuda/sums.cuh"
 #include "backend/cuda/windows.cuh"
-#include "backend/formulas.h"
-#include "optim/thor.h"
+#include "compiler/scratch/workspace.h"
+#include "ir/optim/thor.h"
 
 namespace isotrain::cuda {
 
@@ -72,7 +73,7 @@ Launch factors(const Factors& op, const Signature& tiles, Libraries& libraries) 
   const int64_t at_once =
       op.window.pointwise()
           ? y.n
-          : (op.workspace_bytes(tiles, DeviceKind::Cuda) - patches_offset) / sample_bytes;
+          : (workspace_bytes(op, tiles, DeviceKind::Cuda) - patches_offset) / sample_bytes;
   std::vector<std::pair<Sliding, BlockProducts>> rounds;
   for (int64_t first = 0; first < y.n; first += at_once) {
     Sliding sliding{op.window, x, y};

@@ -1,6 +1,6 @@
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
-#include "graph/ops/tokens.h"
+#include "ir/ops/tokens.h"
 
 namespace isotrain::cuda {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backend/cuda/platform.cuh"
-#include "graph/ops/conv.h"
+#include "ir/ops/conv.h"
 
 namespace isotrain::cuda {
 

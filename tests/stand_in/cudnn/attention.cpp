@@ -3,7 +3,7 @@
 #include <functional>
 #include <numeric>
 
-#include "numerics/rounding.h"
+#include "base/numerics/rounding.h"
 #include "tests/stand_in/cudnn/interpreter.h"
 
 namespace isotrain::stand_in {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "backend/kernel_table.h"
-#include "graph/ops/attention.h"
-#include "graph/ops/conv.h"
-#include "graph/ops/gelu.h"
-#include "graph/ops/winograd.h"
+#include "backend/common/kernel_table.h"
+#include "compiler/scratch/attention.h"
+#include "compiler/scratch/winograd.h"
+#include "ir/ops/conv.h"
+#include "ir/ops/gelu.h"
 
 namespace isotrain::cpu {
 

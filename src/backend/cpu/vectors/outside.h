@@ -12,5 +12,5 @@
 #include <type_traits>
 #include <utility>
 
+#include "backend/common/formulas.h"
 #include "backend/cpu/vectors/kernels.h"
-#include "backend/formulas.h"

@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstring>
 
-#include "numerics/rounding.h"
+#include "base/numerics/rounding.h"
 #include "tests/stand_in/launch.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): these are CUDA's names

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "base/files.h"
+#include "sim/output/record.h"
+#include "sim/planner/other_jobs.h"
+
+namespace isotrain {
+
+/// A prediction with all that its reports mention.
+struct Forecast {
+  const Plan& plan;
+  const Cluster& cluster;
+  const Prediction& prediction;
+  int64_t epoch_samples = 0;
+  bool anchored = false;  ///< its kernels are scaled to a measured throughput
+  const std::vector<Trial>* search = nullptr;
+  std::vector<OtherJob> other_jobs = {};
+
+  double epoch_seconds() const {
+    return static_cast<double>(epoch_samples) / prediction.images_per_second;
+  }
+  /// Of the kernels' time, in the order of `kSourceNames`.
+  std::array<double, kSourceNames.size()> source_shares() const;
+};
+
+std::string forecast_text(const Forecast& forecast);
+std::string forecast_json(const Forecast& forecast);
+ForecastRecord record_of(const Forecast& forecast, const std::string& job_json);
+void write_forecast(const Path& path, const Forecast& forecast, const std::string& job_json);
+
+/// A line for the first rank of each stage.
+std::string timeline_text(const Replay& replay);
+
+/// The replay's ranks, in the executor's format.
+std::string trace_of(const Plan& plan, const Replay& replay);
+
+}  // namespace isotrain

@@ -1,0 +1,72 @@
+#include "sim/planner/trials.h"
+
+#include <atomic>
+#include <future>
+
+#include "base/errors.h"
+#include "base/process.h"
+
+namespace isotrain {
+
+std::pair<int, double> Trial::standing() const {
+  if (!refusal.empty()) return {2, 0};
+  if (!fits()) return {1, static_cast<double>(std::ranges::max(excess_bytes))};
+  return {0, prediction.step_seconds};
+}
+
+void Trials::prepare(const std::vector<Layout>& layouts) {
+  std::atomic<size_t> next = all_.size();
+  for (const Layout& layout : layouts) {
+    const Trial*& known = known_[to_string(layout)];
+    if (known == nullptr) known = &all_.emplace_back(Trial{layout});
+  }
+  const auto judge_some = [&] {
+    int64_t work = 0;
+    for (size_t i = next++; i < all_.size(); i = next++) {
+      try {
+        work += judge(all_[i]);
+      } catch (const InputError& error) {
+        all_[i].refusal = error.what();
+      }
+    }
+    return work;
+  };
+  // Each holds a whole plan.
+  constexpr size_t kMostThreads = 8;
+  std::vector<std::future<int64_t>> threads(
+      std::min({all_.size() - next, static_cast<size_t>(usable_processors()), kMostThreads}));
+  for (std::future<int64_t>& thread : threads) thread = std::async(std::launch::async, judge_some);
+  for (std::future<int64_t>& thread : threads) work_ += thread.get();
+}
+
+const Trial& Trials::of(const Layout& layout) {
+  prepare({layout});
+  return *known_.at(to_string(layout));
+}
+
+int64_t Trials::judge(Trial& trial) const {
+  const Cluster& cluster = problem_.cluster;
+  Layout uncapped = trial.layout;
+  uncapped.mem_cap.reset();
+  const Plan plan =
+      make_plan(problem_.network, problem_.job, uncapped, {problem_.batch}, cluster.kind());
+  int64_t work = 0;
+  for (const Body& body : plan.bodies) work += count_of(body.instructions);
+  trial.placement = plan.placement;
+  trial.microbatches = plan.programs[0].schedule.microbatches;
+  trial.profile = profile_blocks(plan, cluster, problem_.assumptions.kernel_factor);
+  trial.prediction = predict_memory(plan, cluster);
+  for (const Prediction::Stage& stage : trial.prediction.stages) {
+    int64_t& excess =
+        trial.excess_bytes.emplace_back(stage.peak_bytes - trial.prediction.memory_bytes);
+    if (trial.layout.mem_cap)
+      excess = std::max(excess, stage.memory.device() - *trial.layout.mem_cap);
+  }
+  if (!trial.fits()) return work;
+  trial.prediction = simulate(plan, problem_.job, cluster, problem_.assumptions);
+  for (const std::vector<Task>& tasks : trial.prediction.replay.tasks) work += count_of(tasks) / 2;
+  trial.prediction.replay = {};
+  return work;
+}
+
+}  // namespace isotrain

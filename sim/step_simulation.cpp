@@ -1,0 +1,342 @@
+#include "sim/step_simulation.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "base/errors.h"
+#include "config/job.h"
+#include "sim/events.h"
+#include "sim/message_costs.h"
+
+namespace isotrain {
+
+namespace {
+
+enum class OfRank : uint8_t { Device, LinkOut, LinkIn };
+enum class OfNode : uint8_t { NicsOut, NicsIn, Devices, HostCores };
+constexpr int kOfRank = 3;
+constexpr int kOfNode = 4;
+
+/// Turns the scripts into activities. A message is one activity for all of its ranks.
+class Replayer {
+ public:
+  Replayer(const Plan& plan, const Program& program, const Cluster& cluster,
+           const Assumptions& assumptions)
+      : plan_(plan),
+        program_(program),
+        cluster_(cluster),
+        assumptions_(assumptions),
+        costs_(cluster),
+        folding_(fold(plan, program, cluster, assumptions.folds)),
+        known_costs_(2 * plan.kernels.size()) {
+    const Cluster::Calibration& calibration = cluster.calibration;
+    const double others_busy =
+        (std::min(plan.devices(), calibration.ranks) - 1.0) / std::max(calibration.ranks - 1, 1);
+    factor_ =
+        assumptions.kernel_factor * std::lerp(calibration.alone, 1.0, std::max(others_busy, 0.0));
+    jitter_ = cluster.device.jitter * expected_maximum(plan.devices());
+  }
+
+  Replay run() {
+    for (rank_ = 0; rank_ < count_of(folding_.ranks); ++rank_) add_rank();
+    if (!events_.run(kOfRank * count_of(folding_.ranks) + kOfNode * folding_.node_classes))
+      fail("the plan deadlocks");
+    for (const std::vector<Issued>& of_rank : issued_) {
+      std::vector<Task>& tasks = result_.tasks.emplace_back();
+      for (const Issued& issued : of_rank) {
+        Task& task = tasks.emplace_back(issued.task);
+        task.moves_from = events_[issued.activity].begin;
+        task.span.begin = issued.ready < 0 ? task.moves_from : events_[issued.ready].end;
+        task.span.end = events_[issued.activity].end;
+        for (Span& part : task.parts)
+          part = {part.first, std::lerp(task.span.begin, task.span.end, part.begin),
+                  std::lerp(task.span.begin, task.span.end, part.end)};
+        result_.busy_until = std::max(result_.busy_until, task.span.end);
+      }
+    }
+    result_.seconds = result_.busy_until;
+    for (const int loading : loadings_)
+      result_.seconds = std::max(result_.seconds, events_[loading].end);
+    result_.folding = folding_;
+    return std::move(result_);
+  }
+
+ private:
+  struct Issued {
+    Task task;
+    int activity;
+    int ready = -1;  ///< for a message: it ends when this rank could start
+  };
+
+  /// The latest activity of each stream.
+  struct Latest : ByStream<int> {
+    Latest() : ByStream<int>{} { fill(-1); }
+  };
+
+  const Folding::Rank& own() const { return folding_.ranks[rank_]; }
+  bool is_cpu() const { return cluster_.kind() == DeviceKind::Cpu; }
+  int resource(OfRank which) const { return kOfRank * rank_ + static_cast<int>(which); }
+  int resource(OfNode which) const {
+    return kOfRank * count_of(folding_.ranks) + kOfNode * own().node_class +
+           static_cast<int>(which);
+  }
+
+  void add_rank() {
+    const Script& script = program_.script(own().at);
+    issued_.emplace_back();
+    sent_.clear();
+    streams_ = {};
+    calls_.assign(script.calls.size(), {});
+    gate_ = -1;
+    for (int call = 0; call < count_of(script.calls); ++call) {
+      const Body& body = plan_.bodies[script.calls[call].body];
+      instructions_.assign(body.instructions.size(), -1);
+      for (const Run& run : runs_of(script.calls[call].body))
+        issue({call, run.first, &script.calls[call], &body}, run);
+    }
+    add_loading(script);
+  }
+
+  /// Instructions that follow each other on one stream, with no wait in between.
+  struct Run {
+    int first, last;
+    std::array<double, kSourceNames.size()> seconds{};
+    double length_seconds = 0;  ///< less than their sum, where threads share them
+    std::vector<std::pair<double, double>> times = {};  ///< then, when each begins and ends
+  };
+
+  /// Each thread takes its kernels in order, as soon as those that they follow have ended.
+  void append(Run& run, const Instruction& instruction, double seconds,
+              std::vector<double>& threads) const {
+    double begin = threads[instruction.thread];
+    for (const int index : instruction.follows) {
+      if (index >= run.first) begin = std::max(begin, run.times[index - run.first].second);
+    }
+    threads[instruction.thread] = begin + seconds;
+    run.length_seconds = std::max(run.length_seconds, begin + seconds);
+    if (plan_.threads() > 1) run.times.emplace_back(begin, begin + seconds);
+  }
+
+  const std::vector<Run>& runs_of(int body) {
+    const auto [entry, is_new] = runs_.try_emplace(body);
+    std::vector<Run>& runs = entry->second;
+    if (!is_new) return runs;
+    const std::vector<Instruction>& instructions = plan_.bodies[body].instructions;
+    std::vector<double> threads;
+    std::vector<bool> awaited(instructions.size());
+    for (const Instruction& instruction : instructions) {
+      for (const int index : instruction.waits) awaited[index] = true;
+    }
+    for (int i = 0; i < count_of(instructions); ++i) {
+      const Instruction& instruction = instructions[i];
+      const bool goes_on = (!assumptions_.each_instruction || plan_.threads() > 1) && i > 0 &&
+                           !awaited[i - 1] && instruction.waits.empty() &&
+                           instruction.route.action == Action::Kernel &&
+                           instruction.route == instructions[i - 1].route;
+      if (!goes_on) {
+        runs.push_back({i, i});
+        threads.assign(plan_.threads(), 0);
+      }
+      runs.back().last = i;
+      if (instruction.route.communicates()) continue;
+      const LocalCost cost = local_cost(instruction);
+      runs.back().seconds.at(static_cast<size_t>(cost.source)) += cost.seconds;
+      append(runs.back(), instruction, cost.seconds, threads);
+    }
+    return runs;
+  }
+
+  LocalCost local_cost(const Instruction& instruction) {
+    if (instruction.route.action == Action::Copy)
+      return costs_.of_copy(instruction.route.stream, instruction.inputs[0].bytes);
+    const bool on_host = instruction.route.stream == Stream::Host;
+    std::optional<LocalCost>& cost = known_costs_[2 * instruction.kernel + (on_host ? 1 : 0)];
+    if (!cost) cost = costs_.of(plan_.kernels[instruction.kernel], on_host);
+    return {cost->seconds * factor_ * cache_factor(instruction.block), cost->source};
+  }
+
+  /// With more grains in a microbatch, activations leave the caches between two kernels, and
+  /// weights stay in them. By six grains both have run their course.
+  double cache_factor(int block) const {
+    if (block < 0 || cluster_.calibration.per_doubling == 1) return 1;
+    const auto grains = static_cast<int>(
+        ceil_div(count_of(plan_.grains(program_.batch, 0)), program_.schedule.microbatches));
+    const int own = plan_.placement.lane_grains(plan_.placement.uses[block], 0, grains).size();
+    return std::pow(cluster_.calibration.per_doubling,
+                    std::log2(std::min<int64_t>(ceil_div(own, plan_.threads()), 6)));
+  }
+
+  void issue(const Step& step, const Run& run) {
+    const Route& route = step.instruction().route;
+    const Issued& issued =
+        issued_.back().emplace_back(route.communicates() ? add_message(step) : add_work(step, run));
+    streams_[route.stream] = calls_[step.call_index][route.stream] = instructions_[run.last] =
+        issued.activity;
+  }
+
+  /// A CPU issues in order and computes as it does, so whatever holds up one instruction holds up
+  /// all after it.
+  void follow_waits(const Step& step, int activity) {
+    const Stream stream = step.instruction().route.stream;
+    for (const int index : step.instruction().waits) events_.order(instructions_[index], activity);
+    for (const CallWait& wait : step.call->waits) {
+      if (wait.waiter == stream && calls_[step.call_index][stream] < 0)
+        events_.order(calls_[wait.call][wait.stream], activity);
+    }
+    if (is_cpu()) events_.order(std::exchange(gate_, activity), activity);
+  }
+
+  void occupy_device(Events::Activity& activity, double seconds, double threads = 1) const {
+    activity.demands.push_back({resource(OfRank::Device), seconds});
+    if (is_cpu() || cluster_.node.shared)
+      activity.demands.push_back(
+          {resource(OfNode::Devices), threads * seconds * own().on_node / cluster_.node.devices});
+  }
+
+  Issued add_work(const Step& step, const Run& run) {
+    Task task{{step}, 0, run.length_seconds / own().speed};
+    double work = 0;
+    for (size_t source = 0; source < run.seconds.size(); ++source) {
+      work += run.seconds.at(source);
+      result_.work_by_source.at(source) += run.seconds.at(source) * own().replicas;
+    }
+    const Stream stream = step.instruction().route.stream;
+    const bool on_device = is_cpu() || stream == Stream::Compute;
+    task.jitter_seconds = on_device ? task.work_seconds * jitter_ : 0;
+    Events::Activity activity{0, task.work_seconds + task.jitter_seconds};
+    if (on_device) occupy_device(activity, activity.moving_seconds, work / run.length_seconds);
+    for (Step part = step;
+         assumptions_.each_instruction && part.index < step.index + count_of(run.times);
+         ++part.index) {
+      const auto [begin, end] = run.times[part.index - step.index];
+      task.parts.push_back({part, begin / run.length_seconds, end / run.length_seconds});
+    }
+    const int number = events_.add(std::move(activity));
+    follow_waits(step, number);
+    events_.order(streams_[stream], number);
+    return {task, number};
+  }
+
+  double wire_bytes(const Instruction& instruction) const {
+    int64_t longest = 0;
+    instruction.for_each_operand(
+        [&](const Operand& operand, bool, bool) { longest = std::max(longest, operand.bytes); });
+    const bool narrowed = assumptions_.gradient_bytes > 0 && instruction.route.reduces() &&
+                          instruction.route.axis != Axis::World;
+    return static_cast<double>(
+        narrowed ? longest / bytes_of(instruction.type) * assumptions_.gradient_bytes : longest);
+  }
+
+  /// Messages match in order, within a group and a stream or within a pair and a channel.
+  int message_for(const Route& route) {
+    const int peer = route.peer(folding_.mesh, rank_);
+    const bool receives = route.action == Action::Receive;
+    const Channel channel =
+        route.collective()
+            ? Channel{folding_.mesh.first_in_group(rank_, route.axis),
+                      -1 - static_cast<int>(route.axis), static_cast<int>(route.stream)}
+            : Channel{receives ? peer : rank_, receives ? rank_ : peer, route.channel()};
+    std::vector<int>& messages = messages_[channel];
+    const size_t place = sent_[channel]++;
+    if (place == messages.size()) messages.push_back(events_.add({}));
+    return messages[place];
+  }
+
+  Issued add_message(const Step& step) {
+    const Route& route = step.instruction().route;
+    const int posted = events_.add({});
+    follow_waits(step, posted);
+    int ready = posted;
+    if (is_cpu()) {  // it may be posted behind another without holding up the rank
+      ready = events_.add({});
+      events_.order(posted, ready);
+    }
+    events_.order(streams_[route.stream], ready);
+    const int number = message_for(route);
+    events_.order(ready, number);
+
+    const Reach reach = reach_of(cluster_, plan_.mesh(), plan_.mesh().rank(own().at), route,
+                                 folding_.ranks_per_node);
+    const MessageCost cost =
+        message_cost(cluster_, route.action, wire_bytes(step.instruction()), reach);
+    Events::Activity& message = events_[number];
+    message.latency_seconds = std::max(message.latency_seconds, cost.latency_seconds);
+    message.moving_seconds = std::max(message.moving_seconds, cost.moving_seconds);
+    const auto occupy = [&](OfRank link, OfNode nics) {
+      if (cost.link_seconds > 0) message.demands.push_back({resource(link), cost.link_seconds});
+      if (cost.nic_seconds > 0)
+        message.demands.push_back({resource(nics), cost.nic_seconds * own().on_node});
+    };
+    if (route.action != Action::Receive) occupy(OfRank::LinkOut, OfNode::NicsOut);
+    if (route.action != Action::Send) occupy(OfRank::LinkIn, OfNode::NicsIn);
+    // A CPU rank moves its messages itself.
+    if (const double share = cluster_.device.message_share.value_or(is_cpu() ? 1 : 0); share > 0)
+      occupy_device(message, share * cost.moving_seconds);
+    return {{{step}}, number, ready};
+  }
+
+  /// Threads prepare the next step's samples during this one.
+  void add_loading(const Script& script) {
+    int64_t samples = 0;
+    const std::span<const int> grains = plan_.grains(program_.batch, own().at.replica);
+    for (const BodyCall& call : script.calls) {
+      for (const Port& port : plan_.bodies[call.body].ports)
+        samples += port.kind == Port::Kind::Images ? grains[call.first_grain + port.grain] : 0;
+    }
+    const double seconds =
+        static_cast<double>(samples) * cluster_.host.sample_us * 1e-6 / own().speed;
+    if (seconds == 0) return;
+    const double cores =
+        is_cpu() ? cluster_.node.devices : cluster_.required(cluster_.host.cores, "host.cores");
+    const double threads = is_cpu() ? 1 : std::min<double>(cores, kUsualLoaderThreads);
+    loadings_.push_back(events_.add({0,
+                                     seconds / threads,
+                                     {{resource(is_cpu() ? OfNode::Devices : OfNode::HostCores),
+                                       seconds * own().on_node / cores}}}));
+  }
+
+  using Channel = std::tuple<int, int, int>;
+
+  const Plan& plan_;
+  const Program& program_;
+  const Cluster& cluster_;
+  const Assumptions& assumptions_;
+  KernelCosts costs_;
+  Folding folding_;
+  double factor_ = 1;
+  double jitter_ = 0;
+  std::vector<std::optional<LocalCost>> known_costs_;
+  std::map<int, std::vector<Run>> runs_;
+  Events events_;
+  std::map<Channel, std::vector<int>> messages_;
+  std::vector<std::vector<Issued>> issued_;
+  std::vector<int> loadings_;
+  Replay result_;
+
+  // Of the rank that is being added.
+  int rank_ = 0;
+  int gate_ = -1;
+  Latest streams_;
+  std::vector<Latest> calls_;
+  std::vector<int> instructions_;
+  std::map<Channel, size_t> sent_;
+};
+
+}  // namespace
+
+double expected_maximum(int count) {
+  constexpr double kStep = 0.01;
+  double mean = 0;
+  for (int i = 0; count > 1 && i < 800; ++i) {
+    const double below = std::erfc(-(i + 0.5) * kStep / std::numbers::sqrt2) / 2;
+    mean += kStep * (1 - std::pow(below, count) - std::pow(1 - below, count));
+  }
+  return mean;
+}
+
+Replay replay(const Plan& plan, const Program& program, const Cluster& cluster,
+              const Assumptions& assumptions) {
+  return Replayer(plan, program, cluster, assumptions).run();
+}
+
+}  // namespace isotrain

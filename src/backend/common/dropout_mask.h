@@ -1,0 +1,42 @@
+#pragma once
+
+#include "base/numerics/philox.h"
+#include "ir/ops/dropout.h"
+#include "ir/step_control.h"
+
+namespace isotrain {
+
+/// The factors of one layer's dropout, for every backend. Its elements come in groups of four.
+class DropoutMask {
+ public:
+  static constexpr int kGroup = 4;
+
+  explicit DropoutMask(const Dropout& op)
+      : layer_(static_cast<uint64_t>(op.layer) << 36U),
+        element_bar_(bar(op.rates.element)),
+        path_bar_(bar(op.rates.path)),
+        kept_(static_cast<float>(1 / ((1 - op.rates.element) * (1 - op.rates.path)))) {}
+
+  /// Of the elements from 4 x `group` on, in the sample at `position` of the batch.
+  ISOTRAIN_HOST_DEVICE std::array<float, kGroup> factors(const StepControl& control, int position,
+                                                         int64_t group) const {
+    RandomField field{control.seed, Purpose::DropPath, control.step,
+                      static_cast<uint32_t>(position)};
+    const float kept = path_bar_ > 0 && philox_bits(field, layer_)[0] < path_bar_ ? 0 : kept_;
+    std::array<float, kGroup> result{kept, kept, kept, kept};
+    if (element_bar_ == 0) return result;
+    field.purpose = Purpose::Dropout;
+    const std::array<uint32_t, kGroup> words = philox_bits(field, layer_ + group);
+    for (int i = 0; i < kGroup; ++i) result[i] = words[i] < element_bar_ ? 0 : kept;
+    return result;
+  }
+
+ private:
+  static uint32_t bar(double rate) { return static_cast<uint32_t>(rate * 0x1p32); }
+
+  uint64_t layer_;
+  uint32_t element_bar_, path_bar_;
+  float kept_;
+};
+
+}  // namespace isotrain

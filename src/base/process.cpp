@@ -1,0 +1,46 @@
+#include "base/process.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <array>
+#include <fstream>
+
+#include "base/errors.h"
+
+namespace isotrain {
+
+Path program_folder() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
+
+Path shared_data_folder() { return program_folder().parent_path() / "share/isotrain"; }
+
+std::int64_t peak_resident_bytes() {
+  // Not getrusage: its maximum is inherited from the process that launched this one.
+  std::ifstream status("/proc/self/status");
+  std::int64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:" && status >> kibibytes) return kibibytes * 1024;
+  }
+  fail("cannot read the peak memory from /proc/self/status");
+}
+
+bool reset_peak_resident_bytes() {
+  return (std::ofstream("/proc/self/clear_refs") << "5" << std::flush).good();
+}
+
+int machine_processors() { return static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN)); }
+
+std::string machine_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::int64_t machine_memory_bytes() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE); }
+
+int usable_processors() {
+  cpu_set_t allowed;
+  return ::sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+}  // namespace isotrain

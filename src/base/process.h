@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/files.h"
+
+namespace isotrain {
+
+/// The folder that holds the running program.
+Path program_folder();
+
+/// The presets and the sample data: share/isotrain, beside the folder of the running program.
+Path shared_data_folder();
+
+/// The most physical memory that this process has held, as the kernel counts it.
+std::int64_t peak_resident_bytes();
+
+/// Starts that count anew, from what the process holds now. Returns false where it may not.
+bool reset_peak_resident_bytes();
+
+/// The processors that this process may run on.
+int usable_processors();
+
+/// All processors of this machine, and its name.
+int machine_processors();
+std::string machine_name();
+
+/// The physical memory of this machine.
+std::int64_t machine_memory_bytes();
+
+}  // namespace isotrain

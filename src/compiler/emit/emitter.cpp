@@ -1,0 +1,99 @@
+#include "compiler/emit/emitter.h"
+
+#include <utility>
+
+#include "compiler/scratch/workspace.h"
+#include "ir/optim/step_ops.h"
+
+namespace isotrain {
+
+Operand Emitter::scratch(std::string name, int64_t bytes) {
+  int64_t unassigned = 0;
+  return append({std::move(name), Segment::Scratch, bytes}, unassigned);
+}
+
+Operand Emitter::temporary(const std::string& name, int64_t bytes) {
+  const auto [entry, is_new] = temporaries_.try_emplace({name, bytes});
+  const int64_t stride = round_up(bytes, kTileAlignment);
+  if (is_new) entry->second = scratch(name, stride * (plan_.threads() - 1) + bytes);
+  return entry->second.part(stride * thread_, bytes);
+}
+
+Operand Emitter::append(Buffer buffer, int64_t& used_bytes) {
+  buffer.offset = used_bytes;
+  used_bytes += round_up(buffer.bytes, kTileAlignment);
+  plan_.buffers.push_back(std::move(buffer));
+  return {count_of(plan_.buffers) - 1, 0, plan_.buffers.back().bytes};
+}
+
+Instruction& Emitter::add(Instruction instruction) {
+  instruction.block = block_;
+  return body_.instructions.emplace_back(std::move(instruction));
+}
+
+Instruction& Emitter::kernel(OpPtr op, const std::vector<Tile>& inputs,
+                             const std::vector<Tile>& outputs) {
+  Instruction instruction;
+  Kernel kernel{std::move(op), {}};
+  for (const Tile& input : inputs) {
+    instruction.inputs.push_back(input.operand);
+    kernel.tiles.inputs.push_back(input.shape);
+  }
+  for (const Tile& output : outputs) {
+    instruction.outputs.push_back(output.operand);
+    kernel.tiles.outputs.push_back(output.shape);
+  }
+  if (in_host_memory(outputs[0].operand)) {
+    instruction.route.stream = Stream::Host;
+  } else if (const int64_t bytes = workspace_bytes(kernel, plan_.device); bytes > 0) {
+    instruction.workspace = temporary("workspace", bytes);
+  }
+  const auto [entry, is_new] = kernel_numbers_.emplace(kernel.describe(), count_of(plan_.kernels));
+  if (is_new) plan_.kernels.push_back(std::move(kernel));
+  instruction.kernel = entry->second;
+  if (instruction.route.stream == Stream::Compute) instruction.thread = thread_;
+  return add(std::move(instruction));
+}
+
+void Emitter::clear(const Operand& buffer) {
+  if (buffer.bytes > 0) kernel(make_op<Clear>(), {}, {{buffer, flat(buffer.bytes, DType::U8)}});
+}
+
+void Emitter::copy(const Operand& from, const Operand& to) {
+  Stream stream = Stream::Compute;
+  if (in_host_memory(from)) stream = Stream::Upload;
+  if (in_host_memory(to)) stream = Stream::Download;
+  add({{Action::Copy, stream}, {from}, {to}});
+}
+
+Tile Emitter::copy_into(const Tile& tile, const Operand& room) {
+  const Tile result{room.part(0, tile.operand.bytes), tile.shape};
+  copy(tile.operand, result.operand);
+  return result;
+}
+
+void Emitter::collective(Action action, Axis axis, const Operand& input, const Operand& output,
+                         DType type) {
+  if (plan_.mesh().size(axis) == 1) return;  // in place, and so nothing to do
+  const Stream stream = axis == Axis::Data ? Stream::Replicas : Stream::Collective;
+  add({{action, stream, axis}, {input}, {output}, -1, type});
+}
+
+void Emitter::send(Stream stream, int hop, const Operand& message) {
+  add({{Action::Send, stream, Axis::Pipeline, hop}, {message}, {}});
+}
+
+void Emitter::receive(Stream stream, int hop, const Operand& message) {
+  add({{Action::Receive, stream, Axis::Pipeline, hop}, {}, {message}});
+}
+
+int Emitter::finish(std::string name) {
+  release_temporaries();
+  thread_ = 0;
+  if (body_.instructions.empty()) return -1;
+  body_.name = std::move(name);
+  plan_.bodies.push_back(std::exchange(body_, {}));
+  return count_of(plan_.bodies) - 1;
+}
+
+}  // namespace isotrain

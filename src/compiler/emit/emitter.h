@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_map>
+
+#include "compiler/plan.h"
+
+namespace isotrain {
+
+/// Appends buffers, kernels and bodies to a plan.
+class Emitter {
+ public:
+  explicit Emitter(Plan& plan) : plan_(plan) {}
+
+  const Plan& plan() const { return plan_; }
+
+  /// The stage and lane whose bodies are being written, and its state once that is laid out.
+  void move_to(const Coordinates& at) { at_ = at; }
+  const Coordinates& at() const { return at_; }
+  const RankState& state() const { return plan_.state(at_); }
+
+  /// A buffer that lives from its first use in a body to its last.
+  Operand scratch(std::string name, int64_t bytes);
+
+  /// Scratch whose content is dead after each tile, so that the grains of one node can share it:
+  /// the same name and length give a thread the same buffer until `release_temporaries`.
+  Operand temporary(const std::string& name, int64_t bytes);
+  void release_temporaries() { temporaries_.clear(); }
+
+  /// A buffer at the end of a segment that is `used_bytes` long so far.
+  Operand append(Buffer buffer, int64_t& used_bytes);
+
+  /// Whose instructions follow; -1 for no block's.
+  void enter_block(int block) { block_ = block; }
+
+  /// The kernels that follow work on this one of several independent tiles, which the threads take
+  /// in turn.
+  void take_tile(int tile) { thread_ = tile % plan_.threads(); }
+
+  /// These add to the current body. A kernel or a copy takes the stream that suits its operands.
+  Instruction& kernel(OpPtr op, const std::vector<Tile>& inputs, const std::vector<Tile>& outputs);
+  void clear(const Operand& buffer);
+  void copy(const Operand& from, const Operand& to);
+  /// Copies a tile to the start of `room`, and returns the copy.
+  Tile copy_into(const Tile& tile, const Operand& room);
+  void collective(Action action, Axis axis, const Operand& input, const Operand& output,
+                  DType type = DType::F32);
+  void send(Stream stream, int hop, const Operand& message);
+  void receive(Stream stream, int hop, const Operand& message);
+  void port(const Port& port) { body_.ports.push_back(port); }
+
+  /// Closes the current body and returns its number, or -1 if it is empty.
+  int finish(std::string name);
+
+ private:
+  Instruction& add(Instruction instruction);
+  bool in_host_memory(const Operand& operand) const {
+    return on_host(plan_.buffers[operand.buffer].segment);
+  }
+
+  Plan& plan_;
+  Coordinates at_;
+  int block_ = -1;
+  int thread_ = 0;
+  Body body_;
+  std::map<std::pair<std::string, int64_t>, Operand> temporaries_;
+  std::unordered_map<std::string, int> kernel_numbers_;
+};
+
+}  // namespace isotrain

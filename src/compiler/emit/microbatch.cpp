@@ -1,0 +1,165 @@
+#include "compiler/emit/microbatch.h"
+
+namespace isotrain {
+
+std::vector<NodeRun> nodes_of(const Graph& graph, std::span<const Block> blocks, Turn::Pass pass) {
+  const auto is_gradient = [&](ValueId id) {
+    return graph.values[id].role == Role::Gradient || graph.values[id].role == Role::Factor;
+  };
+  std::vector<NodeRun> runs;
+  for (const Block& block : blocks) {
+    NodeRun& run = runs.emplace_back();
+    for (const Node& node : pass == Turn::Pass::Forward ? block.forward : block.backward) {
+      const bool can_wait = std::ranges::all_of(node.outputs, is_gradient);
+      if (pass != (can_wait ? Turn::Pass::InputGradient : Turn::Pass::WeightGradient))
+        run.push_back(&node);
+    }
+  }
+  if (pass != Turn::Pass::Forward) std::ranges::reverse(runs);
+  return runs;
+}
+
+Microbatch::Microbatch(Emitter& emitter, const Graph& graph, int chunk, std::vector<int> grains,
+                       bool halved)
+    : emitter_(emitter),
+      graph_(graph),
+      chunk_(chunk),
+      grains_(std::move(grains)),
+      blocks_(emitter.plan().placement.blocks_of(graph, chunk)) {
+  follow_lane_uses();
+  choose_segments(halved);
+}
+
+void Microbatch::follow_lane_uses() {
+  const Range own = placement().blocks(chunk_);
+  for (int i = own.begin; i < own.end; ++i) {
+    const Block& block = graph_.blocks[i];
+    const LaneUse use = placement().uses[i];
+    if (use == LaneUse::Slices) continue;
+    for (const auto* nodes : {&block.forward, &block.backward}) {
+      for (const Node& node : *nodes) {
+        for (const ValueId id : node.outputs) uses_[id] = use;
+      }
+    }
+    if (use != LaneUse::Grains) continue;
+    for (const auto& [neighbour, taken, given] :
+         {std::tuple(i - 1, block.input, block.input_gradient),
+          std::tuple(i + 1, block.output_gradient, block.output)}) {
+      const bool arrives = neighbour >= 0 && !own.contains(neighbour);
+      if (arrives) uses_[taken] = use;  // a lane is sent only its own grains
+      if (given != kNoValue && !placement().splits_grains(neighbour)) handed_over_.insert(given);
+    }
+  }
+}
+
+LaneUse Microbatch::use(ValueId id) const {
+  const auto found = uses_.find(id);
+  return found == uses_.end() ? LaneUse::Slices : found->second;
+}
+
+Range Microbatch::held_grains(ValueId id) const {
+  return is_handed_over(id) ? Range{0, grains()} : own_grains(id);
+}
+
+void Microbatch::keep_between(Turn::Pass earlier, Turn::Pass later, Segment segment) {
+  std::unordered_set<ValueId> made;
+  for (const NodeRun& run : nodes_of(graph_, blocks_, earlier)) {
+    for (const Node* node : run) {
+      made.insert(node->outputs.begin(), node->outputs.end());
+    }
+  }
+  for (const NodeRun& run : nodes_of(graph_, blocks_, later)) {
+    for (const Node* node : run) {
+      for (const ValueId id : node->inputs) {
+        if (made.contains(id)) segments_[id] = segment;
+      }
+    }
+  }
+}
+
+void Microbatch::choose_segments(bool halved) {
+  for (const Block& block : blocks_) {
+    for (const auto* nodes : {&block.forward, &block.backward}) {
+      for (const Node& node : *nodes) {
+        if (node.kind == NodeKind::JoinSlices) gathered_.insert(node.inputs[0]);
+      }
+    }
+  }
+  keep_between(Turn::Pass::Forward, Turn::Pass::Backward, Segment::Stash);
+  if (halved)
+    keep_between(Turn::Pass::InputGradient, Turn::Pass::WeightGradient, Segment::Deferred);
+  if (graph_.blocks.back().backward.empty())
+    segments_[graph_.logits] = Segment::Stash;  // for the host
+  segments_[graph_.positions] = Segment::Arrival;
+  segments_[graph_.labels] = Segment::Arrival;
+  segments_[blocks_.front().input] = Segment::Arrival;
+  segments_[blocks_.back().output] = Segment::Departure;
+  segments_[blocks_.back().output_gradient] = Segment::GradientArrival;
+  segments_[blocks_.front().input_gradient] = Segment::GradientDeparture;
+}
+
+Range Microbatch::slices(ValueId id) const {
+  return placement().slices(use(id), at().lane, count_of(graph_.values[id].tiles));
+}
+
+int64_t Microbatch::stride_bytes(ValueId id, int slice, int grain) const {
+  const Value& value = graph_.values[id];
+  if (placement().splits_grains())
+    grain = 0;  // the largest: all lanes' shares must be equally long
+  int64_t bytes = value.tile(slice, grains_[grain]).bytes();
+  if (gathered_.contains(id)) {  // an all-gather wants the same length from every lane
+    for (int other = 0; other < count_of(value.tiles); ++other) {
+      bytes = std::max(bytes, value.tile(other, grains_[grain]).bytes());
+    }
+  }
+  // A multiple of tp, so that a run can be dealt out to the lanes in aligned, equal parts.
+  return round_up(bytes, kTileAlignment * mesh().tp);
+}
+
+Operand Microbatch::in_frame(std::string name, Segment segment, int64_t bytes) {
+  return emitter_.append({std::move(name), segment, bytes, 0, false, chunk_},
+                         frame_bytes_[segment]);
+}
+
+void Microbatch::forget_scratch() {
+  std::erase_if(storage_, [&](const auto& entry) { return !segments_.contains(entry.first); });
+}
+
+const Microbatch::Storage& Microbatch::storage(ValueId id) {
+  Storage& found = storage_[id];
+  if (!found.tile_starts.empty()) return found;
+  found.tile_starts = {0};
+  for (int slice = slices(id).begin; slice < slices(id).end; ++slice) {
+    for (int grain = held_grains(id).begin; grain < held_grains(id).end; ++grain) {
+      found.tile_starts.push_back(found.tile_starts.back() + stride_bytes(id, slice, grain));
+    }
+  }
+  const std::string name = 'v' + std::to_string(id);
+  const int64_t bytes = is_handed_over(id) ? round_up(grains(), mesh().tp) * stride_bytes(id, 0, 0)
+                                           : found.tile_starts.back();
+  const auto segment = segments_.find(id);
+  found.buffer = segment == segments_.end() ? emitter_.scratch(name, bytes)
+                                            : in_frame(name, segment->second, bytes);
+  return found;
+}
+
+Operand Microbatch::all(ValueId id) { return padded(id).part(0, storage(id).tile_starts.back()); }
+
+Operand Microbatch::for_block(ValueId id, int block) {
+  if (!placement().splits_grains(block) || use(id) == LaneUse::Grains) return all(id);
+  const Range wanted = placement().lane_grains(LaneUse::Grains, at().lane, grains());
+  return all(id).part(wanted.begin * stride_bytes(id, 0, 0),
+                      wanted.size() * stride_bytes(id, 0, 0));
+}
+
+Tile Microbatch::tile(ValueId id, int slice, int grain) {
+  const Value& value = graph_.values[id];
+  if (value.spread == Spread::Whole) slice = 0;
+  const Shape shape = value.tile(slice, grains_[grain]);
+  const Range held = held_grains(id);
+  const int64_t start =
+      storage(id).tile_starts[(slice - slices(id).begin) * held.size() + grain - held.begin];
+  return {all(id).part(start, stride_bytes(id, slice, grain)), shape};
+}
+
+}  // namespace isotrain

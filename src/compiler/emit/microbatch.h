@@ -1,0 +1,85 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "compiler/emit/emitter.h"
+#include "compiler/emit/shard_prefetcher.h"
+
+namespace isotrain {
+
+/// What a pass runs of each of `blocks`, in its order. The second half of a backward pass has the
+/// nodes that compute nothing but weight gradients.
+std::vector<NodeRun> nodes_of(const Graph& graph, std::span<const Block> blocks, Turn::Pass pass);
+
+/// One rank's view of one shape of microbatch in one chunk: which tiles it has, and where they lie.
+///
+/// A value has one buffer, with a run of grains for each slice that the rank holds. So one message
+/// carries a whole microbatch.
+class Microbatch {
+ public:
+  /// `halved` says that its backward pass runs in two halves.
+  Microbatch(Emitter& emitter, const Graph& graph, int chunk, std::vector<int> grains, bool halved);
+
+  Emitter& emit() const { return emitter_; }
+  const Graph& graph() const { return graph_; }
+  const Coordinates& at() const { return emitter_.at(); }
+  int chunk() const { return chunk_; }
+  const Mesh& mesh() const { return emitter_.plan().mesh(); }
+
+  std::span<const Block> blocks() const { return blocks_; }
+  const Placement& placement() const { return emitter_.plan().placement; }
+  int grains() const { return count_of(grains_); }
+  int samples(int grain) const { return grains_[grain]; }
+
+  /// That of the block which makes a value.
+  LaneUse use(ValueId id) const;
+  /// The slices of a value that this rank holds, and the grains of it that it computes.
+  Range slices(ValueId id) const;
+  Range own_grains(ValueId id) const {
+    return placement().lane_grains(use(id), at().lane, grains());
+  }
+  /// Whether a value passes from a block whose lanes split the grains to one that needs them all.
+  bool is_handed_over(ValueId id) const { return handed_over_.contains(id); }
+
+  /// Of an activation.
+  Tile tile(ValueId id, int slice, int grain);
+  /// All that this rank holds of a value.
+  Operand all(ValueId id);
+  /// What of that a block of another chunk needs on this lane.
+  Operand for_block(ValueId id, int block);
+  /// All of it with room after it, if it is handed over, so that every lane has an equal share.
+  Operand padded(ValueId id) { return storage(id).buffer; }
+
+  /// A buffer in this microbatch's frame of a segment.
+  Operand in_frame(std::string name, Segment segment, int64_t bytes);
+
+  /// Ends a pass. Each body has scratch buffers of its own.
+  void forget_scratch();
+
+ private:
+  struct Storage {
+    Operand buffer;
+    std::vector<int64_t> tile_starts;  ///< and then the end
+  };
+
+  void follow_lane_uses();
+  void choose_segments(bool halved);
+  Range held_grains(ValueId id) const;
+  void keep_between(Turn::Pass earlier, Turn::Pass later, Segment segment);
+  int64_t stride_bytes(ValueId id, int slice, int grain) const;
+  const Storage& storage(ValueId id);
+
+  Emitter& emitter_;
+  const Graph& graph_;
+  int chunk_;
+  std::vector<int> grains_;
+  std::span<const Block> blocks_;
+  std::unordered_map<ValueId, Segment> segments_;  ///< of the values that outlive a body
+  std::unordered_map<ValueId, LaneUse> uses_;      ///< of the values that are not split by slices
+  std::unordered_set<ValueId> gathered_, handed_over_;
+  std::unordered_map<ValueId, Storage> storage_;
+  BySegment<int64_t> frame_bytes_{};
+};
+
+}  // namespace isotrain

@@ -1,0 +1,135 @@
+#include "compiler/emit/shard_prefetcher.h"
+
+#include <utility>
+
+#include "ir/optim/step_ops.h"
+
+namespace isotrain {
+
+std::set<int> buckets_touched(const Graph& graph, const NodeRun& nodes, const Store& store,
+                              Role role) {
+  std::set<int> buckets;
+  for (const Node* node : nodes) {
+    for (const ValueId id : role == Role::Parameter ? node->inputs : node->outputs) {
+      const Value& value = graph.values[id];
+      for (int slice = 0; value.role == role && slice < count_of(value.tiles); ++slice) {
+        const Slot* slot = store.find(value.parameter, slice);
+        const Range run = slot == nullptr ? Range{} : store.buckets_of(*slot);
+        for (int bucket = run.begin; bucket < run.end; ++bucket) buckets.insert(bucket);
+      }
+    }
+  }
+  return buckets;
+}
+
+BlockArray window_of(Emitter& emit, const Store& store, int unit, const Shape& entry,
+                     const char* name) {
+  BlockArray array{emit.scratch(name, store.units[unit].blocks * entry.bytes()), entry, true};
+  array.operand.offset = -store.units[unit].first_block * entry.bytes();
+  return array;
+}
+
+void reduce_bucket(Emitter& emit, const Store& store, const BlockArray& sums,
+                   const Bucket& bucket) {
+  emit.collective(store.shards > 1 ? Action::ReduceScatter : Action::AllReduce, Axis::Data,
+                  store.all(sums, bucket), store.own(sums, bucket).operand, sums.entry.type);
+}
+
+void reduce_over_lanes(Emitter& emit, const Store& store) {
+  const auto end = store.slots.end();
+  for (auto first = store.slots.begin();
+       (first = std::ranges::find(first, end, true, &Slot::by_grains)) != end;) {
+    const auto after = std::ranges::find(first, end, false, &Slot::by_grains);
+    const Slot& last = *std::prev(after);
+    const Operand run =
+        store.sums.blocks(first->first_block, last.first_block + last.blocks - first->first_block);
+    emit.collective(Action::AllReduce, Axis::Tensor, run, run, store.sums.entry.type);
+    first = after;
+  }
+}
+
+Residency::Residency(Emitter& emit, const Graph& graph, const Store& store,
+                     const std::vector<NodeRun>& runs, const std::set<int>& closing)
+    : emit_(emit), store_(store) {
+  for (const int bucket : closing) last_run_[bucket] = -1;
+  for (int run = 0; run < count_of(runs); ++run) {
+    read_.push_back(buckets_touched(graph, runs[run], store, Role::Parameter));
+    deposited_.push_back(buckets_touched(graph, runs[run], store, Role::Gradient));
+    for (const int bucket : deposited_.back()) {
+      if (closing.contains(bucket)) last_run_[bucket] = run;
+    }
+  }
+  reduce_closed(-1);
+  next_values_ = fetch(0);
+}
+
+void Residency::enter(int run) {
+  values_ = std::exchange(next_values_, fetch(run + 1));  // a block ahead
+  if (store_.sums.whole) return;
+  for (const int index : deposited_[run]) {
+    const Bucket& bucket = store_.buckets[index];
+    emit_.clear(store_.all(window(sums_, "unit_sums", store_.sums, bucket.unit), bucket));
+  }
+}
+
+void Residency::leave(int run) {
+  reduce_closed(run);
+  if (store_.sums.whole) return;
+  // A block behind, so that the messages had this block's time to finish.
+  if (run > 0) collect(run - 1, previous_sums_);
+  for (const int index : deposited_[run]) {
+    const Bucket& bucket = store_.buckets[index];
+    reduce_bucket(emit_, store_, sums_.at(bucket.unit), bucket);
+  }
+  previous_sums_ = std::exchange(sums_, {});
+  if (run + 1 == count_of(deposited_)) collect(run, previous_sums_);
+}
+
+Operand Residency::values_of(const Slot& slot) const {
+  return (store_.values.whole ? store_.values : values_.at(slot.unit)).of(slot);
+}
+
+Operand Residency::sums_of(const Slot& slot) const {
+  return (store_.sums.whole ? store_.sums : sums_.at(slot.unit)).of(slot);
+}
+
+const BlockArray& Residency::window(Windows& windows, const char* name, const BlockArray& like,
+                                    int unit) {
+  BlockArray& array = windows[unit];
+  if (!array.exists()) array = window_of(emit_, store_, unit, like.entry, name);
+  return array;
+}
+
+Residency::Windows Residency::fetch(int run) {
+  Windows windows;
+  if (store_.values.whole || run == count_of(read_)) return windows;
+  for (const int index : read_[run]) {
+    const Bucket& bucket = store_.buckets[index];
+    const BlockArray& values = window(windows, "unit_weights", store_.values, bucket.unit);
+    Operand shard = store_.own(store_.values, bucket).operand;
+    if (store_.values.on_host) {
+      const Operand kept = std::exchange(shard, store_.own(values, bucket).operand);
+      emit_.copy(kept, shard);
+    }
+    if (store_.shards > 1)
+      emit_.collective(Action::AllGather, Axis::Data, shard, store_.all(values, bucket));
+  }
+  return windows;
+}
+
+void Residency::collect(int run, const Windows& sums) {
+  for (const int index : deposited_[run]) {
+    const Bucket& bucket = store_.buckets[index];
+    Tile share = store_.own(sums.at(bucket.unit), bucket);
+    if (store_.sums.on_host) share = emit_.copy_into(share, emit_.state().staged_sums[index % 2]);
+    emit_.kernel(make_op<Accumulate>(), {share}, {store_.own(store_.sums, bucket).accumulated()});
+  }
+}
+
+void Residency::reduce_closed(int run) {
+  for (const auto& [bucket, last] : last_run_) {
+    if (last == run) reduce_bucket(emit_, store_, store_.sums, store_.buckets[bucket]);
+  }
+}
+
+}  // namespace isotrain

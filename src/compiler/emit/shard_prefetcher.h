@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "compiler/emit/emitter.h"
+
+namespace isotrain {
+
+/// The nodes of one block that one pass runs.
+using NodeRun = std::vector<const Node*>;
+
+/// The buckets of weights on a rank that some nodes read (`Role::Parameter`) or deposit into
+/// (`Role::Gradient`).
+std::set<int> buckets_touched(const Graph& graph, const NodeRun& nodes, const Store& store,
+                              Role role);
+
+/// Scratch with an entry for each block of a unit, which is addressed like a whole array.
+BlockArray window_of(Emitter& emit, const Store& store, int unit, const Shape& entry,
+                     const char* name);
+
+/// Sums a bucket of a whole array over the replicas, in place, into the shard of each.
+void reduce_bucket(Emitter& emit, const Store& store, const BlockArray& sums, const Bucket& bucket);
+
+/// Sums the slots of a store's whole sums over the lanes, where those have different grains.
+void reduce_over_lanes(Emitter& emit, const Store& store);
+
+/// Keeps the weights and the gradient sums that a pass needs on the device, block by block: this is
+/// ZeRO 2 and 3, `--offload all`, and the overlap of reductions with the backward pass.
+///
+/// It emits the same messages for any grains, even for none, so that all replicas meet in them.
+class Residency {
+ public:
+  /// `closing` names the buckets of whole sums that get their last deposits in this pass.
+  Residency(Emitter& emit, const Graph& graph, const Store& store, const std::vector<NodeRun>& runs,
+            const std::set<int>& closing);
+
+  /// These surround each run's kernels.
+  void enter(int run);
+  void leave(int run);
+
+  /// Where the current run finds a slot.
+  Operand values_of(const Slot& slot) const;
+  Operand sums_of(const Slot& slot) const;
+
+ private:
+  using Windows = std::map<int, BlockArray>;
+
+  const BlockArray& window(Windows& windows, const char* name, const BlockArray& like, int unit);
+  Windows fetch(int run);
+  void collect(int run, const Windows& sums);
+  void reduce_closed(int run);
+
+  Emitter& emit_;
+  const Store& store_;
+  std::vector<std::set<int>> read_, deposited_;  ///< the buckets of each run
+  std::map<int, int> last_run_;                  ///< of each closing bucket; -1 if it has none here
+  Windows values_, next_values_, sums_, previous_sums_;
+};
+
+}  // namespace isotrain

@@ -1,0 +1,152 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/route.h"
+#include "ir/graph.h"
+
+namespace isotrain {
+
+/// Every tile starts on such a boundary, because libraries choose their code by alignment.
+inline constexpr int64_t kTileAlignment = 256;
+
+/// What a buffer's offset is relative to. A call binds each segment to a place in an arena.
+enum class Segment : uint8_t {
+  State,    ///< lives as long as the run
+  Scratch,  ///< lives for one call
+  // In each chunk, each microbatch has a frame of each of these, from the first call that uses it
+  // to the last.
+  Arrival,   ///< the stage's input
+  Stash,     ///< what the forward pass keeps for the backward pass
+  Deferred,  ///< what the first half of a backward pass keeps for the second
+  Departure,
+  GradientArrival,
+  GradientDeparture,
+  // The rest are in the host's arena.
+  HostState,
+  HostFrame,
+};
+inline constexpr int kSegments = 10;
+
+constexpr bool on_host(Segment segment) { return segment >= Segment::HostState; }
+
+/// An array with an element for each enumerator.
+template <class Enum, int kCount, class T>
+struct ArrayOver : std::array<T, kCount> {
+  T& operator[](Enum key) { return this->data()[static_cast<size_t>(key)]; }
+  const T& operator[](Enum key) const { return this->data()[static_cast<size_t>(key)]; }
+};
+template <class T>
+using BySegment = ArrayOver<Segment, kSegments, T>;
+template <class T>
+using ByStream = ArrayOver<Stream, kStreams, T>;
+
+struct Buffer {
+  std::string name;
+  Segment segment = Segment::Scratch;
+  int64_t bytes = 0;
+  int64_t offset = 0;  ///< within its segment
+  bool kept = false;   ///< it has its content before a step begins
+  int chunk = 0;       ///< of a frame
+};
+
+/// A part of a buffer. It may be longer than the tile in it, up to where the next tile starts.
+struct Operand {
+  int buffer = -1;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  int64_t replica_stride = 0;  ///< added once for each replica before this one: a ZeRO shard
+  bool accumulates = false;    ///< an output that is read too
+
+  Operand part(int64_t first_byte, int64_t length) const {
+    return {buffer, offset + first_byte, length, replica_stride, accumulates};
+  }
+  Operand accumulated() const { return {buffer, offset, bytes, replica_stride, true}; }
+};
+
+/// An operand with the shape under which a kernel sees it.
+struct Tile {
+  Operand operand;
+  Shape shape;
+
+  Tile accumulated() const { return {operand.accumulated(), shape}; }
+};
+
+/// One tile of the graph: a grain, counted within its microbatch, of a slice of a value.
+struct TileId {
+  ValueId value = kNoValue;
+  int slice = 0;
+  int grain = 0;
+
+  auto operator<=>(const TileId&) const = default;
+};
+
+struct Instruction {
+  Route route;
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+  int kernel = -1;          ///< in `Plan::kernels`
+  DType type = DType::F32;  ///< of the elements that a reduction adds
+  std::optional<Operand> workspace = {};
+  std::optional<TileId> deposits = {};
+  /// The bucket whose final sums it takes as its first input, to apply them.
+  std::optional<int> applies = {};
+  int block = -1;  ///< of the model, if it computes or moves that block's activations
+
+  /// Kernels that follow each other on the compute stream, with no wait between them, may run on
+  /// several threads. Each keeps its own order, and also waits for the kernels of this body that it
+  /// `follows`.
+  int thread = 0;
+  std::vector<int> follows = {};
+  /// Instructions of this body, on other streams, that must have finished.
+  std::vector<int> waits = {};
+
+  /// Calls `visit(operand, reads, writes)` for each operand, inputs first.
+  template <class Visit>
+  void for_each_operand(Visit visit) const {
+    for (const Operand& input : inputs) visit(input, true, false);
+    for (const Operand& output : outputs) visit(output, output.accumulates, true);
+    if (workspace) visit(*workspace, false, true);
+  }
+};
+
+/// Host memory that is filled before a step, or read after it, for one grain of a microbatch.
+struct Port {
+  enum class Kind : uint8_t { Images, Labels, Positions, Logits };
+  Kind kind;
+  int grain;
+  Operand operand;
+  int64_t sample_bytes;
+};
+
+/// A reusable run of instructions, such as one stage's forward pass over one shape of microbatch.
+struct Body {
+  std::string name;
+  std::vector<Instruction> instructions = {};
+  std::vector<Port> ports = {};
+  BySegment<int64_t> extent_bytes = {};
+  BySegment<int> chunk = {};  ///< whose frame it uses
+};
+
+/// One stream of a call waits until an earlier call has finished on another.
+struct CallWait {
+  Stream waiter;
+  int call;
+  Stream stream;
+
+  bool operator==(const CallWait&) const = default;
+};
+
+/// One use of a body.
+struct BodyCall {
+  int body = -1;
+  int microbatch = -1;  ///< -1 before and after the microbatches
+  int first_grain = 0;  ///< of the microbatch, counted within the replica
+  BySegment<int64_t> base = {};
+  std::vector<CallWait> waits = {};
+};
+
+}  // namespace isotrain

@@ -1,0 +1,121 @@
+#include <map>
+#include <tuple>
+#include <utility>
+
+#include "compiler/emit/packing.h"
+#include "compiler/passes/passes.h"
+
+namespace isotrain {
+namespace {
+
+/// Collects the lifetimes of things named by a key.
+template <class Key>
+class Lifetimes {
+ public:
+  void use(const Key& key, int64_t bytes, int from, int until) {
+    const auto [entry, is_new] = numbers_.emplace(key, count_of(items_));
+    if (is_new) items_.push_back({0, from, until});
+    Lifetime& item = items_[entry->second];
+    item.bytes = std::max(item.bytes, round_up(bytes, kTileAlignment));
+    item.last = std::max(item.last, until);
+  }
+
+  int64_t pack_all() { return pack(items_); }
+  int64_t offset(const Key& key) const { return items_[numbers_.at(key)].offset; }
+
+ private:
+  std::map<Key, int> numbers_;
+  std::vector<Lifetime> items_;
+};
+
+void assign_scratch(Plan& plan, Body& body) {
+  Lifetimes<int> scratch;
+  for (int i = 0; i < count_of(body.instructions); ++i) {
+    body.instructions[i].for_each_operand([&](const Operand& operand, bool, bool) {
+      const Buffer& buffer = plan.buffers[operand.buffer];
+      if (buffer.segment == Segment::Scratch) scratch.use(operand.buffer, buffer.bytes, i, i);
+    });
+  }
+  scratch.pack_all();
+  for (const Instruction& instruction : body.instructions) {
+    instruction.for_each_operand([&](const Operand& operand, bool, bool) {
+      Buffer& buffer = plan.buffers[operand.buffer];
+      if (buffer.segment == Segment::Scratch) buffer.offset = scratch.offset(operand.buffer);
+      body.chunk[buffer.segment] = buffer.chunk;
+      int64_t& extent = body.extent_bytes[buffer.segment];
+      extent = std::max(extent, buffer.offset + round_up(buffer.bytes, kTileAlignment));
+    });
+  }
+}
+
+/// The last call during which each call may still be running. A send is known to have left only
+/// when the next on its stream starts; to reuse its memory sooner would make compute wait for it.
+std::vector<int> running_until(const Plan& plan, const Script& script) {
+  std::vector<int> until(script.calls.size());
+  ByStream<int> next_send{};
+  next_send.fill(count_of(script.calls));
+  for (int i = count_of(script.calls) - 1; i >= 0; --i) {
+    const Route& route = plan.bodies[script.calls[i].body].instructions.back().route;
+    until[i] = route.action == Action::Send ? std::exchange(next_send[route.stream], i) : i;
+  }
+  return until;
+}
+
+/// A microbatch, a chunk and a segment.
+using Frame = std::tuple<int, int, Segment>;
+
+/// Calls `visit(call number, frame, bytes)` for each use of a microbatch's frame.
+template <class Visit>
+void for_each_frame_use(const Plan& plan, const Script& script, Visit visit) {
+  for (int i = 0; i < count_of(script.calls); ++i) {
+    for (const Segment segment :
+         {Segment::Arrival, Segment::Stash, Segment::Deferred, Segment::Departure,
+          Segment::GradientArrival, Segment::GradientDeparture, Segment::HostFrame}) {
+      const Body& body = plan.bodies[script.calls[i].body];
+      const int64_t bytes = body.extent_bytes[segment];
+      if (bytes > 0)
+        visit(i, Frame{script.calls[i].microbatch, body.chunk[segment], segment}, bytes);
+    }
+  }
+}
+
+/// The device's arena holds the state, then the scratch, then the frames.
+void assign_frames(const Plan& plan, const RankState& state, Script& script) {
+  const std::vector<int> until = running_until(plan, script);
+  Lifetimes<Frame> device;
+  Lifetimes<Frame> host;
+  for_each_frame_use(plan, script, [&](int i, const Frame& frame, int64_t bytes) {
+    if (on_host(std::get<Segment>(frame))) {
+      host.use(frame, bytes, 0, 0);  // the host fills them all before the step
+    } else {
+      device.use(frame, bytes, i, until[i]);
+    }
+  });
+  script.frame_bytes = device.pack_all();
+  script.host_frame_bytes = host.pack_all();
+
+  for (BodyCall& call : script.calls) {
+    call.base[Segment::Scratch] = state.device_bytes;
+    script.scratch_bytes =
+        std::max(script.scratch_bytes, plan.bodies[call.body].extent_bytes[Segment::Scratch]);
+  }
+  for_each_frame_use(plan, script, [&](int i, const Frame& frame, int64_t /*bytes*/) {
+    const Segment segment = std::get<Segment>(frame);
+    script.calls[i].base[segment] =
+        on_host(segment) ? state.host_bytes + host.offset(frame)
+                         : state.device_bytes + script.scratch_bytes + device.offset(frame);
+  });
+}
+
+}  // namespace
+
+void assign_memory(Plan& plan) {
+  for (Body& body : plan.bodies) assign_scratch(plan, body);
+  for (Program& program : plan.programs) {
+    for (int rank = 0; rank < program.folded.ranks(); ++rank) {
+      assign_frames(plan, plan.state(program.representative(rank)), program.scripts[rank]);
+    }
+  }
+}
+
+}  // namespace isotrain

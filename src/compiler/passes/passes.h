@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+
+#include "compiler/emit/microbatch.h"
+#include "ir/optim/update_rule.h"
+
+namespace isotrain {
+
+// The passes in the order in which lower.cpp runs them. Each is defined in the file that it names.
+// Placement and the schedule come after the first.
+
+/// recompute.cpp: the network with the chosen blocks' forward nodes repeated in their backward
+/// pass.
+std::shared_ptr<const Network> with_recomputation(std::shared_ptr<const Network> network,
+                                                  const BlockSet& recompute);
+
+/// shard_state.cpp: lays out the weights, sums and optimizer state of a stage and lane. What is
+/// streamed is never whole on the device.
+RankState shard_state(Emitter& emit, const Job& job, const Coordinates& at);
+bool streams_sums(const Layout& layout, const Mesh& mesh);
+bool streams_weights(const Layout& layout, const Mesh& mesh);
+
+/// scripts.cpp: the scripts of a stage and lane, in all programs, from the bodies below.
+void write_scripts(Plan& plan, Emitter& emit, const UpdateRule& rule, const Coordinates& at);
+
+/// compute.cpp: a kernel call for each tile of each node, and a deposit for each tile of a sum.
+/// The buckets in `closing` are reduced as soon as they have their last deposit.
+void emit_pass(Microbatch& microbatch, Turn::Pass pass, const std::set<int>& closing);
+
+/// slices.cpp: the nodes that change how a value is spread, with their tensor-parallel messages.
+void emit_respread(Microbatch& microbatch, const Node& node);
+
+/// The same file: after a block whose lanes share out the grains, gives all lanes all grains of
+/// what it passes on, if the next block needs that.
+void emit_handover(Microbatch& microbatch, int block, Turn::Pass pass);
+
+/// transfers.cpp: what enters and leaves a chunk, from its neighbours or from the host. `source` is
+/// the neighbour, if that is on the same rank.
+void emit_arrival(Microbatch& microbatch, bool forward, Microbatch* source);
+void emit_departure(Microbatch& microbatch, bool forward);
+void emit_logit_download(Microbatch& microbatch);
+
+/// update.cpp: what comes before and after a step's microbatches.
+void emit_step_start(Emitter& emit, const Batch& batch);
+void emit_update(Emitter& emit, const UpdateRule& rule, bool refresh);
+void emit_evaluation_end(Emitter& emit);
+
+/// precondition.cpp: THOR's part of an update. A refresh reduces the factors and measures their
+/// traces, and once the step is judged, inverts them. Every step gathers each unit's gradient on
+/// the device and turns it into directions. All replicas do that alike, which takes 512 FLOPs a
+/// weight.
+void emit_traces(Emitter& emit);
+void emit_inversion(Emitter& emit, const UpdateRule& rule);
+BlockArray emit_directions(Emitter& emit, int unit);
+
+/// memory.cpp: offsets for scratch buffers and for frames, from their lifetimes.
+void assign_memory(Plan& plan);
+
+/// memory_cap.cpp: refuses a plan over its layout's cap. `replan` tries the remedies.
+void require_under_cap(const Plan& plan, const std::function<Plan(const Layout&)>& replan);
+
+/// dependencies.cpp: a wait wherever two streams touch the same bytes.
+void add_dependencies(Plan& plan);
+
+/// threads.cpp: the same between the threads of a CPU rank.
+void order_threads(Plan& plan);
+
+}  // namespace isotrain

@@ -1,0 +1,68 @@
+#include "compiler/emit/shard_prefetcher.h"
+#include "compiler/passes/passes.h"
+#include "ir/optim/thor.h"
+#include "ir/step_control.h"
+
+namespace isotrain {
+
+void emit_traces(Emitter& emit) {
+  const Store& store = emit.state().factors;
+  reduce_over_lanes(emit, store);
+  for (const Bucket& bucket : store.buckets) reduce_bucket(emit, store, store.sums, bucket);
+  for (const Bucket& bucket : store.buckets) {
+    emit.kernel(make_op<MeasureTraces>(),
+                {store.own(store.sums, bucket), store.own(store.tags, bucket)},
+                {emit.state().layer_sums.accumulated()});
+  }
+}
+
+void emit_inversion(Emitter& emit, const UpdateRule& rule) {
+  const RankState& state = emit.state();
+  const Store& store = state.factors;
+  const Tile control{state.control, records<StepControl>()};
+  const Tile clock{state.clock, records<OptimizerClock>()};
+  emit.kernel(make_op<JudgeLayers>(rule.thor_may_stop), {state.layer_sums, control, clock},
+              {state.curvature.accumulated()});
+  for (int index = 0; index < count_of(store.buckets); ++index) {
+    const Bucket& bucket = store.buckets[index];
+    const Tile inverses = store.own(store.values, bucket);
+    emit.kernel(make_op<Invert>(),
+                {store.own(store.sums, bucket), store.own(store.tags, bucket), state.curvature,
+                 control, clock},
+                {inverses.accumulated()})
+        .applies = index;
+    emit.collective(Action::AllGather, Axis::Data, inverses.operand,
+                    store.all(store.values, bucket));
+  }
+  emit.release_temporaries();
+}
+
+BlockArray emit_directions(Emitter& emit, int unit) {
+  const RankState& state = emit.state();
+  const Store& store = state.weights;
+  const BlockArray directions = window_of(emit, store, unit, flat(kBlockElements), "directions");
+  for (int index = 0; index < count_of(store.buckets); ++index) {
+    const Bucket& bucket = store.buckets[index];
+    if (bucket.unit != unit) continue;
+    Tile sums = store.own(store.sums, bucket);
+    if (store.sums.on_host)
+      sums = emit.copy_into(sums, emit.scratch("uploaded_sums", sums.operand.bytes));
+    const Tile own = store.own(directions, bucket);
+    emit.kernel(make_op<Settle>(), {sums}, {own}).applies = index;
+    if (store.shards > 1)
+      emit.collective(Action::AllGather, Axis::Data, own.operand, store.all(directions, bucket));
+  }
+  for (const Slot& slot : store.slots) {
+    const Slot* inverses = state.factors.find(slot.parameter, slot.slice);
+    if (slot.unit != unit || inverses == nullptr) continue;
+    const Parameter& parameter = emit.plan().network->parameters[slot.parameter];
+    const Shape shape = parameter.tile(slot.slice);
+    emit.kernel(make_op<Precondition>(parameter.positions),
+                {{state.factors.values.of(*inverses), FactorLayout(shape).shape()}},
+                {{directions.of(slot).accumulated(), shape}});
+    emit.release_temporaries();
+  }
+  return directions;
+}
+
+}  // namespace isotrain

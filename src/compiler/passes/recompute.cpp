@@ -1,0 +1,63 @@
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/errors.h"
+#include "compiler/passes/passes.h"
+
+namespace isotrain {
+
+namespace {
+
+/// The forward nodes whose outputs the backward nodes need, directly or through each other.
+std::vector<Node> needed_nodes(const Block& block) {
+  std::unordered_set<ValueId> needed;
+  for (const Node& node : block.backward) needed.insert(node.inputs.begin(), node.inputs.end());
+  std::vector<Node> nodes;
+  for (size_t i = block.forward.size(); i-- > 0;) {
+    const Node& node = block.forward[i];
+    if (std::ranges::none_of(node.outputs, [&](ValueId id) { return needed.contains(id); }))
+      continue;
+    needed.insert(node.inputs.begin(), node.inputs.end());
+    nodes.push_back(node);
+  }
+  std::ranges::reverse(nodes);
+  return nodes;
+}
+
+/// Starts the block's backward pass with copies of those nodes. The copies deposit nothing, so
+/// statistics and scores count once.
+void recompute_block(Graph& graph, Block& block) {
+  std::vector<Node> nodes = needed_nodes(block);
+  std::unordered_map<ValueId, ValueId> copies;
+  for (Node& node : nodes) {
+    for (ValueId& id : node.outputs) {
+      Value copy = graph.values[id];
+      if (copy.deposited()) copy.role = Role::Discarded;
+      id = copies.emplace(id, graph.add(std::move(copy))).first->second;
+    }
+  }
+  block.backward.insert(block.backward.begin(), nodes.begin(), nodes.end());
+  for (Node& node : block.backward) {
+    for (ValueId& id : node.inputs) {
+      if (const auto copy = copies.find(id); copy != copies.end()) id = copy->second;
+    }
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const Network> with_recomputation(std::shared_ptr<const Network> network,
+                                                  const BlockSet& recompute) {
+  if (!recompute.any()) return network;
+  auto changed = std::make_shared<Network>(*network);
+  Graph& graph = changed->training;
+  const int blocks = count_of(graph.blocks);
+  recompute.require_within(blocks, "--recompute");
+  for (int i = 0; i < blocks; ++i) {
+    if (recompute.contains(i)) recompute_block(graph, graph.blocks[i]);
+  }
+  return changed;
+}
+
+}  // namespace isotrain

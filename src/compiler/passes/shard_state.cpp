@@ -1,0 +1,267 @@
+#include <algorithm>
+#include <limits>
+#include <set>
+#include <utility>
+
+#include "base/errors.h"
+#include "compiler/passes/passes.h"
+#include "ir/optim/step_state.h"
+#include "ir/optim/thor.h"
+#include "ir/optim/update_rule.h"
+#include "ir/step_control.h"
+
+namespace isotrain {
+
+namespace {
+
+/// Open MPI sums pieces of 4 MiB several times faster than one large message. A GPU wants fewer and
+/// larger ones.
+constexpr double kCpuBucketMib = 4;
+constexpr double kGpuBucketMib = 32;
+
+/// With many shards the usual bucket grows, so that each shard is still worth a message.
+constexpr int64_t kFewestShardBlocks = 256;
+constexpr int64_t kMostBuckets = 1 << 15;
+
+/// Lays out the state of one stage and lane.
+class StateBuilder {
+ public:
+  StateBuilder(Emitter& emit, const Job& job, const Coordinates& at)
+      : emit_(emit),
+        plan_(emit.plan()),
+        layout_(plan_.layout),
+        job_(job),
+        at_(at),
+        sum_type_(job.sums == Sums::Exact ? DType::I64 : DType::F32) {}
+
+  RankState build() {
+    state_.weights.shards = layout_.zero >= 1 ? plan_.mesh().dp : 1;
+    assign_slots();
+    place_weights();
+    place_statistics();
+    place_records();
+    if (job_.opt == Optimizer::Thor) place_factors();
+    return std::move(state_);
+  }
+
+ private:
+  /// A unit that is being filled. Every stage cuts all of them, to learn the shared buckets.
+  struct OpenUnit {
+    std::set<int> stages = {};
+    std::set<int> users = {};
+    bool by_grains = false;
+    std::vector<Slot> slots = {};
+    int64_t blocks = 0;
+  };
+
+  void assign_slots() {
+    const std::vector<Parameter>& parameters = plan_.network->parameters;
+    const std::vector<std::set<int>> users = users_of(*plan_.network);
+    OpenUnit unit;
+    OpenUnit statistics{{at_.stage}};
+    int weights = 0;
+    const bool by_block = streams_sums(layout_, plan_.mesh()) || job_.opt == Optimizer::Thor;
+    for (int index = 0; index < count_of(parameters); ++index) {
+      std::set<int> stages;
+      for (const int block : users[index]) stages.insert(plan_.placement.stage_of_block(block));
+      const LaneUse use = plan_.placement.uses[*users[index].begin()];
+      if (parameters[index].statistic) {
+        OpenUnit elsewhere;
+        add_slots(index, use, true, stages.contains(at_.stage) ? statistics : elsewhere);
+        continue;
+      }
+      const bool split = std::ranges::count(layout_.bucket_splits, weights++) > 0;
+      const bool by_grains = use == LaneUse::Grains;
+      if (split || stages != unit.stages || by_grains != unit.by_grains ||
+          (by_block && users[index] != unit.users)) {
+        close(std::exchange(unit, {stages, users[index], by_grains}), state_.weights);
+      }
+      add_slots(index, use, *stages.begin() == at_.stage, unit);
+    }
+    close(unit, state_.weights);
+    close(statistics, state_.statistics);
+    if (!layout_.bucket_splits.empty() && std::ranges::max(layout_.bucket_splits) >= weights) {
+      refuse("--bucket-splits names weight {}, and this model has {}; use 1 to {}",
+             std::ranges::max(layout_.bucket_splits), weights, weights - 1);
+    }
+  }
+
+  void add_slots(int index, LaneUse use, bool first_stage, OpenUnit& unit) {
+    const Parameter& parameter = plan_.network->parameters[index];
+    const Range held = plan_.placement.slices(use, at_.lane, parameter.slices());
+    for (int slice = 0; slice < parameter.slices(); ++slice) {
+      const int64_t blocks = ceil_div(parameter.tile(slice).elements(), kBlockElements);
+      if (held.contains(slice)) {
+        unit.slots.push_back({index, slice, unit.blocks, blocks, next_id_,
+                              first_stage && (held.size() < parameter.slices() || at_.lane == 0), 0,
+                              use == LaneUse::Grains});
+        unit.blocks += blocks;
+      }
+      next_id_ += blocks;
+    }
+  }
+
+  int64_t most_shard_blocks(int shards) const {
+    if (!layout_.bucket_mb && !layout_.bucket_splits.empty())
+      return std::numeric_limits<int>::max();
+    const double mib =
+        layout_.bucket_mb.value_or(plan_.device == DeviceKind::Cpu ? kCpuBucketMib : kGpuBucketMib);
+    const int64_t blocks =
+        static_cast<int64_t>(mib * 0x1p20) / flat(kBlockElements, sum_type_).bytes();
+    return std::max(blocks / shards, layout_.bucket_mb ? 1 : kFewestShardBlocks);
+  }
+
+  void close(const OpenUnit& unit, Store& store) {
+    const bool held = unit.stages.contains(at_.stage);
+    const int64_t owned = ceil_div(unit.blocks, store.shards);
+    const int64_t most = most_shard_blocks(store.shards);
+    if (count_of(store.buckets) + owned / most > kMostBuckets) {
+      refuse("a rank would have over {} buckets; raise --bucket-mb", kMostBuckets);
+    }
+    for (int64_t first = 0; first < owned; first += most) {
+      const int64_t blocks = std::min(most, owned - first);
+      if (unit.stages.size() > 1)
+        state_.shared_buckets.push_back({held ? count_of(store.buckets) : -1, blocks});
+      if (!held) continue;
+      store.buckets.push_back({store.blocks() + first * store.shards, blocks,
+                               store.owned_blocks + first, count_of(store.units)});
+    }
+    if (!held) return;
+    for (Slot slot : unit.slots) {
+      slot.first_block += store.blocks();
+      slot.unit = count_of(store.units);
+      store.slots.push_back(slot);
+    }
+    store.units.push_back({store.blocks(), owned * store.shards, unit.by_grains});
+    store.owned_blocks += owned;
+  }
+
+  Operand buffer(const std::string& name, int64_t bytes, bool on_host, bool kept) {
+    return emit_.append({name, on_host ? Segment::HostState : Segment::State, bytes, 0, kept},
+                        on_host ? state_.host_bytes : state_.device_bytes);
+  }
+
+  BlockArray allocate(const std::string& name, const Store& store, BlockArray array,
+                      bool kept = true) {
+    const int64_t blocks = array.whole ? store.blocks() : store.owned_blocks;
+    array.operand = buffer(name, blocks * array.entry.bytes(), array.on_host, kept);
+    return array;
+  }
+
+  void place_weights() {
+    Store& store = state_.weights;
+    const DType type = plan_.network->type;
+    const bool host_update = layout_.offload != Offload::None;
+    const bool host_all = layout_.offload == Offload::All;
+    const BlockArray owned_floats{{}, flat(kBlockElements), false, host_update};
+
+    store.values = allocate(
+        "weights", store,
+        {{}, flat(kBlockElements, type), !streams_weights(layout_, plan_.mesh()), host_all});
+    const bool serve_as_masters = type == DType::F32 && host_update == host_all;
+    store.masters = serve_as_masters ? store.values : allocate("masters", store, owned_floats);
+    store.sums = allocate(
+        "weights_sums", store,
+        {{}, flat(kBlockElements, sum_type_), !streams_sums(layout_, plan_.mesh()), host_all},
+        false);
+    for (int i = 0; i < UpdateRule::of(job_).moments(); ++i) {
+      store.moments.push_back(allocate("moment" + std::to_string(i + 1), store, owned_floats));
+    }
+    if (!host_all) store.tags = allocate("weights_tags", store, {{}, records<BlockTag>()});
+    if (!host_update) return;
+
+    store.host_tags = allocate("weights_tags", store, {{}, records<BlockTag>(), false, true});
+    state_.host_clock = buffer("clock", records<OptimizerClock>().bytes(), true, false);
+    const int64_t layer_bytes =
+        job_.opt == Optimizer::Lars
+            ? records<LayerSums>(count_of(plan_.network->parameters)).bytes()
+            : 0;
+    state_.host_layer_sums = buffer("layer_sums", layer_bytes, true, false);
+    state_.host_record =
+        buffer("record", std::max(records<StepTotals>().bytes(), layer_bytes), true, false);
+    int64_t longest = 0;
+    for (const Bucket& bucket : store.buckets) longest = std::max(longest, bucket.shard_blocks);
+    for (int i = 0; i < 2; ++i) {
+      state_.staged_sums[i] =
+          buffer("staged_sums", longest * store.sums.entry.bytes(), true, false);
+      if (host_all || type == DType::F32) continue;
+      state_.staged_values[i] =
+          buffer("staged_weights", longest * store.values.entry.bytes(), true, false);
+    }
+  }
+
+  void place_statistics() {
+    Store& store = state_.statistics;
+    store.masters = store.values = allocate("statistics", store, {{}, flat(kBlockElements), true});
+    store.sums = allocate("statistics_sums", store,
+                          {{}, flat(kBlockElements * WideSum::kWords, DType::I64), true}, false);
+    store.tags = allocate("statistics_tags", store, {{}, records<BlockTag>()});
+  }
+
+  void place_records() {
+    const int64_t sums_bytes = records<StepTotals>().bytes() +
+                               records<Faults>(count_of(plan_.network->parameters)).bytes();
+    state_.control = buffer("control", records<StepControl>().bytes(), false, false);
+    state_.clock = buffer("clock", records<OptimizerClock>().bytes(), false, true);
+    state_.sums = buffer("totals", sums_bytes, false, false);
+    state_.digest = buffer("digest", records<uint64_t>().bytes(), false, false);
+    state_.host_control = buffer("control", state_.control.bytes, true, true);
+    state_.host_sums_start = buffer("totals_start", sums_bytes, true, true);
+    state_.host_sums = buffer("totals", sums_bytes, true, false);
+    state_.host_digest = buffer("digest", state_.digest.bytes, true, false);
+    if (job_.opt != Optimizer::Lars && job_.opt != Optimizer::Thor) return;
+    const Shape layers = records<LayerSums>(count_of(plan_.network->parameters));
+    state_.layer_sums = {buffer("layer_sums", layers.bytes(), false, false), layers};
+  }
+
+  /// The replicas share out the inversions, so each shard is whole matrices.
+  void place_factors() {
+    Store& store = state_.factors;
+    store.shards = plan_.mesh().dp;
+    int64_t blocks = 0;
+    for (Slot slot : state_.weights.slots) {
+      const Parameter& parameter = plan_.network->parameters[slot.parameter];
+      if (!is_preconditioned(parameter)) continue;
+      slot.first_block = blocks;
+      slot.blocks = FactorLayout(parameter.tile(slot.slice)).shape().n * kBlocksPerFactor;
+      store.slots.push_back(slot);
+      blocks += slot.blocks;
+    }
+    store.owned_blocks = round_up(ceil_div(blocks, store.shards), kBlocksPerFactor);
+    const int64_t most = round_up(most_shard_blocks(store.shards), kBlocksPerFactor);
+    for (int64_t first = 0; first < store.owned_blocks; first += most) {
+      store.buckets.push_back(
+          {first * store.shards, std::min(most, store.owned_blocks - first), first});
+    }
+    store.masters = store.values = allocate("inverses", store, {{}, flat(kBlockElements), true});
+    store.sums = allocate("factor_sums", store, {{}, flat(kBlockElements, sum_type_), true}, false);
+    store.tags = allocate("factor_tags", store, {{}, records<BlockTag>()});
+    const Shape layers = records<LayerCurvature>(count_of(plan_.network->parameters));
+    state_.curvature = {buffer("curvature", layers.bytes(), false, true), layers};
+  }
+
+  Emitter& emit_;
+  const Plan& plan_;
+  const Layout& layout_;
+  const Job& job_;
+  Coordinates at_;
+  DType sum_type_;
+  RankState state_;
+  int64_t next_id_ = 0;
+};
+
+}  // namespace
+
+bool streams_sums(const Layout& layout, const Mesh& mesh) {
+  return layout.offload == Offload::All || (layout.zero >= 2 && mesh.dp > 1);
+}
+
+bool streams_weights(const Layout& layout, const Mesh& mesh) {
+  return layout.offload == Offload::All || (layout.zero == 3 && mesh.dp > 1);
+}
+
+RankState shard_state(Emitter& emit, const Job& job, const Coordinates& at) {
+  return StateBuilder(emit, job, at).build();
+}
+
+}  // namespace isotrain

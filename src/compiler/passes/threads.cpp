@@ -1,0 +1,54 @@
+#include "compiler/interval_map.h"
+#include "compiler/passes/passes.h"
+
+namespace isotrain {
+
+namespace {
+
+/// For each thread, its latest kernel.
+using Latest = std::map<int, int>;
+
+struct Users {
+  Latest writer, readers;
+};
+
+void include(Latest& into, const Latest& from) {
+  for (const auto& [thread, index] : from) into[thread] = std::max(into[thread], index);
+}
+
+void order_kernels(const Plan& plan, Body& body) {
+  IntervalMap<Users> memory;
+  std::vector awaited(plan.threads(), std::vector(plan.threads(), -1));
+  for (int i = 0; i < count_of(body.instructions); ++i) {
+    Instruction& instruction = body.instructions[i];
+    if (instruction.route != Route{}) continue;
+    Latest needed;
+    instruction.for_each_operand([&](const Operand& operand, bool /*reads*/, bool writes) {
+      const auto [first, last] = plan.reach(operand);
+      const int64_t space = in_space(static_cast<int>(plan.buffers[operand.buffer].segment), 0);
+      const int64_t begin = space + first;
+      const int64_t end = space + last;
+      memory.for_each(begin, end, [&](Users& users) {
+        include(needed, users.writer);
+        if (writes) include(needed, users.readers);
+        users.readers[instruction.thread] = i;
+      });
+      if (writes) memory.assign(begin, end, {{{instruction.thread, i}}, {}});
+    });
+    for (const auto& [thread, index] : needed) {
+      int& known = awaited[instruction.thread][thread];
+      if (thread == instruction.thread || index <= known) continue;
+      known = index;
+      instruction.follows.push_back(index);
+    }
+  }
+}
+
+}  // namespace
+
+void order_threads(Plan& plan) {
+  if (plan.threads() == 1) return;
+  for (Body& body : plan.bodies) order_kernels(plan, body);
+}
+
+}  // namespace isotrain

@@ -1,0 +1,79 @@
+#include <algorithm>
+
+#include "compiler/passes/passes.h"
+
+namespace isotrain {
+
+namespace {
+
+/// A host buffer laid out like a value's, with a port for each grain.
+Operand stage_on_host(Microbatch& microbatch, ValueId id, Port::Kind kind, const char* name) {
+  const Operand staged = microbatch.in_frame(name, Segment::HostFrame, microbatch.all(id).bytes);
+  const Range grains = microbatch.own_grains(id);
+  for (int grain = grains.begin; grain < grains.end; ++grain) {
+    const Tile tile = microbatch.tile(id, 0, grain);
+    microbatch.emit().port({kind, grain, staged.part(tile.operand.offset, tile.operand.bytes),
+                            tile.shape.bytes() / tile.shape.n});
+  }
+  return staged;
+}
+
+void upload_if_used(Microbatch& microbatch, ValueId id, Port::Kind kind, const char* name) {
+  const auto uses = [id](const Node& node) { return std::ranges::count(node.inputs, id) > 0; };
+  if (std::ranges::none_of(microbatch.blocks(), [&](const Block& block) {
+        return std::ranges::any_of(block.forward, uses);
+      }))
+    return;
+  microbatch.emit().copy(stage_on_host(microbatch, id, kind, name), microbatch.all(id));
+}
+
+/// From this stage to that of the chunk `step` further on.
+int hop(const Microbatch& microbatch, int step) {
+  return microbatch.emit().plan().placement.stage_of_chunk[microbatch.chunk() + step] -
+         microbatch.at().stage;
+}
+
+}  // namespace
+
+void emit_arrival(Microbatch& microbatch, bool forward, Microbatch* source) {
+  const Graph& graph = microbatch.graph();
+  if (forward) {
+    upload_if_used(microbatch, graph.labels, Port::Kind::Labels, "labels");
+    upload_if_used(microbatch, graph.positions, Port::Kind::Positions, "positions");
+    upload_if_used(microbatch, graph.images, Port::Kind::Images, "images");
+  }
+  const ValueId id =
+      forward ? microbatch.blocks().front().input : microbatch.blocks().back().output_gradient;
+  if (id == kNoValue || id == graph.images || microbatch.all(id).bytes == 0) return;
+  const Range blocks = microbatch.placement().blocks(microbatch.chunk());
+  if (source != nullptr)
+    return microbatch.emit().copy(source->for_block(id, forward ? blocks.begin : blocks.end - 1),
+                                  microbatch.all(id));
+  microbatch.emit().receive(forward ? Stream::ActivationsIn : Stream::GradientsIn,
+                            hop(microbatch, forward ? -1 : 1), microbatch.all(id));
+}
+
+void emit_departure(Microbatch& microbatch, bool forward) {
+  const ValueId id =
+      forward ? microbatch.blocks().back().output : microbatch.blocks().front().input_gradient;
+  if (id == kNoValue) return;
+  const Range blocks = microbatch.placement().blocks(microbatch.chunk());
+  const Operand message = microbatch.for_block(id, forward ? blocks.end : blocks.begin - 1);
+  if (const int distance = hop(microbatch, forward ? 1 : -1); distance != 0 && message.bytes > 0) {
+    microbatch.emit().send(forward ? Stream::ActivationsOut : Stream::GradientsOut, distance,
+                           message);
+  }
+}
+
+void emit_logit_download(Microbatch& microbatch) {
+  if (microbatch.blocks().back().output != kNoValue) return;
+  const ValueId logits = microbatch.graph().logits;
+  const bool has_its_own = microbatch.use(logits) == LaneUse::Grains
+                               ? microbatch.own_grains(logits).size() > 0
+                               : microbatch.at().lane == 0;
+  if (!has_its_own) return;
+  microbatch.emit().copy(microbatch.all(logits),
+                         stage_on_host(microbatch, logits, Port::Kind::Logits, "logits"));
+}
+
+}  // namespace isotrain

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "compiler/device_kind.h"
+#include "compiler/instruction.h"
+#include "compiler/placement.h"
+#include "compiler/state.h"
+#include "compiler/timeline.h"
+#include "config/job.h"
+
+namespace isotrain {
+
+/// One kind of step: training or evaluation, over a batch cut into these grains.
+struct Batch {
+  bool training = true;
+  std::vector<int> grains;  ///< their sizes, in order
+  bool refresh = false;     ///< a training step that also renews THOR's inverses
+
+  int samples() const;
+  bool operator==(const Batch&) const = default;
+
+  /// ceil(samples / grain) grains whose sizes differ by at most one.
+  static Batch for_training(int samples, int grain);
+  /// Runs of `grain` samples, and what is left.
+  static Batch for_evaluation(int samples, int grain);
+};
+
+/// What one rank does in a step.
+struct Script {
+  std::vector<BodyCall> calls;
+  int64_t scratch_bytes = 0;
+  int64_t frame_bytes = 0;  ///< the peak of all microbatches in flight
+  int64_t host_frame_bytes = 0;
+};
+
+/// What all ranks do in one kind of step. Replicas whose grains have the same sizes are of one
+/// class and share their scripts, so a program does not grow with dp.
+struct Program {
+  Batch batch;
+  Schedule schedule;
+  std::vector<std::vector<Move>> moves;  ///< of each stage: its turns with their transfers
+  std::vector<int> class_of_replica;
+  std::vector<int> first_replica_of_class;
+  Mesh folded;                  ///< the mesh with one replica for each class
+  std::vector<Script> scripts;  ///< for each rank of `folded`
+
+  const Script& script(Coordinates at) const {
+    at.replica = class_of_replica[at.replica];
+    return scripts[folded.rank(at)];
+  }
+
+  /// The real rank that stands for a rank of `folded`.
+  Coordinates representative(int folded_rank) const {
+    Coordinates at = folded.coordinates(folded_rank);
+    at.replica = first_replica_of_class[at.replica];
+    return at;
+  }
+};
+
+/// The bytes of one rank's two arenas.
+struct MemoryUse {
+  int64_t weights = 0;
+  int64_t gradients = 0;
+  int64_t optimizer = 0;
+  int64_t activations = 0;
+  int64_t workspace = 0;
+  int64_t host = 0;  ///< with two sets of frames: one is filled while the other is in use
+
+  int64_t device() const { return weights + gradients + optimizer + activations + workspace; }
+};
+
+/// Everything that the ranks of a layout do, as plain data. The executor, the verifier and the
+/// simulator all read this.
+struct Plan {
+  std::shared_ptr<const Network> network;
+  Layout layout;
+  DeviceKind device;
+  Placement placement;
+  std::vector<Kernel> kernels = {};
+  std::vector<Buffer> buffers = {};
+  std::vector<Body> bodies = {};
+  std::vector<RankState> states = {};  ///< for each stage and lane
+  std::vector<Program> programs = {};
+
+  const Mesh& mesh() const { return placement.mesh; }
+  int threads() const { return device == DeviceKind::Cpu ? layout.threads : 1; }
+  /// A GPU's receive is a kernel that spins while it waits, and a product with a block for each
+  /// multiprocessor then needs a second wave.
+  bool receives_early() const { return device == DeviceKind::Cpu || layout.overlap_p2p; }
+  /// GPUs, or cores.
+  int devices() const { return mesh().ranks() * threads(); }
+  const RankState& state(const Coordinates& at) const {
+    return states[at.stage * mesh().tp + at.lane];
+  }
+  const Graph& graph(const Batch& batch) const {
+    if (batch.refresh) return network->refresh;
+    return batch.training ? network->training : network->evaluation;
+  }
+  const Program& program(const Batch& batch) const;
+
+  /// The sizes of a replica's grains.
+  std::span<const int> grains(const Batch& batch, int replica) const;
+
+  /// Where an operand lies in its arena.
+  int64_t address(const BodyCall& call, const Operand& operand, int replica) const {
+    const Buffer& buffer = buffers[operand.buffer];
+    return call.base[buffer.segment] + buffer.offset + operand.offset +
+           replica * operand.replica_stride;
+  }
+
+  /// Where it begins and ends in its segment. All replicas share a body, so a shard stands for all.
+  std::pair<int64_t, int64_t> reach(const Operand& operand) const {
+    return {address({}, operand, 0), address({}, operand, mesh().dp - 1) + operand.bytes};
+  }
+
+  /// The most that any program needs.
+  MemoryUse memory(const Coordinates& at) const;
+  /// That of the rank of a stage that needs the most on its device.
+  MemoryUse largest_memory(int stage) const;
+};
+
+/// Lowers a network in a layout, with a program for each of `batches`. Refuses one that
+/// needs more memory than the layout allows.
+Plan make_plan(const std::shared_ptr<const Network>& network, const Job& job, const Layout& layout,
+               const std::vector<Batch>& batches, DeviceKind device);
+
+}  // namespace isotrain

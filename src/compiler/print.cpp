@@ -1,0 +1,196 @@
+#include "compiler/print.h"
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+#include "base/text.h"
+#include "compiler/schedule.h"
+
+namespace isotrain {
+namespace {
+
+template <class Enum, size_t kCount>
+const char* word_for(Enum value, const std::array<const char*, kCount>& names) {
+  return names.at(static_cast<size_t>(value));
+}
+
+constexpr std::array kStreamNames{"compute", "collective", "replicas", "upload",  "download",
+                                  "host",    "act-in",     "act-out",  "grad-in", "grad-out"};
+constexpr std::array kActionNames{"kernel",     "copy",           "send",       "receive",
+                                  "all_reduce", "reduce_scatter", "all_gather", "all_to_all"};
+constexpr std::array kAxisNames{"dp", "tp", "pp", "world"};
+constexpr std::array kSegmentNames{"state",      "scratch",   "arrival",      "stash",
+                                   "deferred",   "departure", "grad-arrival", "grad-departure",
+                                   "host-state", "host-frame"};
+
+std::string print_operands(const Plan& plan, const std::vector<Operand>& operands) {
+  std::vector<std::string> pieces;
+  for (const Operand& operand : operands) {
+    const Buffer& buffer = plan.buffers[operand.buffer];
+    pieces.push_back(
+        fmt::format("{}{}@{}:{}{}[{}]", operand.accumulates ? "+" : "", buffer.name,
+                    word_for(buffer.segment, kSegmentNames), buffer.offset + operand.offset,
+                    operand.replica_stride != 0 ? fmt::format("+{}r", operand.replica_stride) : "",
+                    operand.bytes));
+  }
+  return join(pieces, " ");
+}
+
+std::string print_waits(const std::vector<int>& waits) {
+  return waits.empty() ? "" : "  after " + join_numbers(waits, ",");
+}
+
+std::string print_waits(const std::vector<CallWait>& waits) {
+  std::string text;
+  for (const CallWait& wait : waits) {
+    text += fmt::format("  {} after {}:{}", word_for(wait.waiter, kStreamNames), wait.call,
+                        word_for(wait.stream, kStreamNames));
+  }
+  return text;
+}
+
+std::string print_script(const Plan& plan, const Script& script) {
+  std::string text;
+  for (int i = 0; i < count_of(script.calls); ++i) {
+    const BodyCall& call = script.calls[i];
+    const Body& body = plan.bodies[call.body];
+    text += fmt::format("{:7}  body {} {}", i, call.body, body.name);
+    if (call.microbatch >= 0) text += fmt::format(", microbatch {}", call.microbatch);
+    for (int s = 0; s < kSegments; ++s) {
+      const auto segment = static_cast<Segment>(s);
+      if (body.extent_bytes[segment] == 0 || call.base[segment] == 0) continue;
+      text += fmt::format("  {}={}", word_for(segment, kSegmentNames), call.base[segment]);
+    }
+    text += print_waits(call.waits) + '\n';
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string to_string(const Coordinates& at) {
+  return fmt::format("replica {}, lane {}, stage {}", at.replica, at.lane, at.stage);
+}
+
+std::string to_string(Stream stream) { return word_for(stream, kStreamNames); }
+
+std::string name_of(const Plan& plan, const Instruction& instruction) {
+  const Route& route = instruction.route;
+  if (route.action == Action::Kernel) return plan.kernels[instruction.kernel].op->describe();
+  const char* action = word_for(route.action, kActionNames);
+  if (!route.communicates()) return action;
+  const char* axis = word_for(route.axis, kAxisNames);
+  return route.collective() ? fmt::format("{} over {}", action, axis)
+                            : fmt::format("{} {}{:+}", action, axis, route.hop);
+}
+
+std::string describe(const Plan& plan, const Step& step) {
+  return fmt::format("'{}' (call {} of {}, instruction {})", name_of(plan, step.instruction()),
+                     step.call_index, step.body->name, step.index);
+}
+
+std::string print_model(const Plan& plan) {
+  const Graph& graph = plan.network->training;
+  const std::vector<double> costs =
+      block_costs(*plan.network, {}, plan.programs[0].batch.grains[0]);
+  const double total = std::reduce(costs.begin(), costs.end());
+  std::vector<std::vector<std::string>> rows{
+      {"block", "name", "stage", "weights", "split", "work", "output"}};
+  for (int chunk = 0; chunk < plan.placement.chunks(); ++chunk) {
+    const int stage = plan.placement.stage_of_chunk[chunk];
+    const Range blocks = plan.placement.blocks(chunk);
+    for (int i = blocks.begin; i < blocks.end; ++i) {
+      const Block& block = graph.blocks[i];
+      double weights = 0;
+      double split = 0;
+      for (const Node& node : block.forward) {
+        for (const ValueId id : node.inputs) {
+          const Value& value = graph.values[id];
+          if (value.role != Role::Parameter) continue;
+          const auto size =
+              static_cast<double>(plan.network->parameters[value.parameter].shape.elements());
+          weights += size;
+          if (value.spread == Spread::Split) split += size;
+        }
+      }
+      const Shape out =
+          graph.values[block.output == kNoValue ? graph.logits : block.output].tiles[0];
+      rows.push_back({std::to_string(i), block.name, std::to_string(stage),
+                      fmt::format("{:.0f}", weights),
+                      fmt::format("{:.0f}%", 100 * split / std::max(weights, 1.0)),
+                      percent(costs[i] / total), fmt::format("{}x{}x{}", out.h, out.w, out.c)});
+    }
+  }
+  return format_table(rows, "rlrrrrl");
+}
+
+std::string print_strategy(const Plan& plan) {
+  std::vector<std::vector<std::string>> rows{{"block", "name", "stage", "lanes", "activations"}};
+  const std::array uses{"split slices", "split grains", "replicate"};
+  for (int i = 0; i < count_of(plan.placement.uses); ++i) {
+    rows.push_back({std::to_string(i), plan.network->training.blocks[i].name,
+                    std::to_string(plan.placement.stage_of_block(i)),
+                    plan.mesh().tp > 1 ? word_for(plan.placement.uses[i], uses) : "one",
+                    plan.layout.recompute.contains(i) ? "recompute" : "keep"});
+  }
+  return format_table(rows, "rlrll");
+}
+
+std::string print_schedule(const Plan& plan) { return to_csv(plan.programs[0].schedule); }
+
+std::string print_plan(const Plan& plan) {
+  std::string text;
+  for (int b = 0; b < count_of(plan.bodies); ++b) {
+    const Body& body = plan.bodies[b];
+    text += fmt::format("body {} {}\n", b, body.name);
+    for (int i = 0; i < count_of(body.instructions); ++i) {
+      const Instruction& instruction = body.instructions[i];
+      text += fmt::format("{:7}  {:<10}  {}: {} -> {}{}\n", i,
+                          word_for(instruction.route.stream, kStreamNames),
+                          name_of(plan, instruction), print_operands(plan, instruction.inputs),
+                          print_operands(plan, instruction.outputs),
+                          print_waits(instruction.waits) +
+                              (plan.threads() > 1 ? fmt::format("  thread {}{}", instruction.thread,
+                                                                print_waits(instruction.follows))
+                                                  : ""));
+    }
+  }
+  for (const Program& program : plan.programs) {
+    text += fmt::format(
+        "program {}{} over {} in {}\n", program.batch.training ? "train" : "evaluate",
+        program.batch.refresh ? " and refresh" : "", counted(program.batch.samples(), "sample"),
+        counted(count_of(program.batch.grains), "grain"));
+    for (int rank = 0; rank < program.folded.ranks(); ++rank) {
+      const int replica_class = program.folded.coordinates(rank).replica;
+      text += fmt::format(
+          "  {} (shared by {})\n{}", to_string(program.representative(rank)),
+          counted(std::ranges::count(program.class_of_replica, replica_class), "replica"),
+          print_script(plan, program.scripts[rank]));
+    }
+  }
+  return text;
+}
+
+std::string print_memory(const Plan& plan) {
+  std::vector<std::vector<std::string>> rows{{"stage", "blocks", "weights", "gradients",
+                                              "optimizer", "activations", "workspace", "device",
+                                              "host"}};
+  for (int stage = 0; stage < plan.mesh().pp; ++stage) {
+    const MemoryUse use = plan.largest_memory(stage);
+    std::vector<std::string> runs;
+    for (int chunk = 0; chunk < plan.placement.chunks(); ++chunk) {
+      const Range blocks = plan.placement.blocks(chunk);
+      if (plan.placement.stage_of_chunk[chunk] == stage)
+        runs.push_back(fmt::format("{}-{}", blocks.begin, blocks.end - 1));
+    }
+    rows.push_back({std::to_string(stage), join(runs, ",")});
+    for (const int64_t bytes : {use.weights, use.gradients, use.optimizer, use.activations,
+                                use.workspace, use.device(), use.host}) {
+      rows.back().push_back(format_bytes(bytes));
+    }
+  }
+  return format_table(rows, "rrrrrrrrr");
+}
+
+}  // namespace isotrain

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+
+#include "compiler/instruction_cursor.h"
+
+namespace isotrain {
+
+std::string to_string(const Coordinates& at);
+
+std::string to_string(Stream stream);
+
+/// Its op, or what it sends and to whom.
+std::string name_of(const Plan& plan, const Instruction& instruction);
+
+/// An instruction and its place in its script, for messages.
+std::string describe(const Plan& plan, const Step& step);
+
+/// The blocks with their weights, work and stages.
+std::string print_model(const Plan& plan);
+
+/// Each stage's order of compute, as the CSV that --schedule reads.
+std::string print_schedule(const Plan& plan);
+
+/// What the lanes do in each block, and whether it is recomputed.
+std::string print_strategy(const Plan& plan);
+
+/// Every body and script.
+std::string print_plan(const Plan& plan);
+
+/// The memory by kind of each stage's largest rank.
+std::string print_memory(const Plan& plan);
+
+}  // namespace isotrain

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <compare>
+
+#include "compiler/mesh.h"
+
+namespace isotrain {
+
+/// A rank's in-order queues. Each direction of the pipeline has its own, so that a send that nobody
+/// receives yet holds up nothing else.
+enum class Stream : uint8_t {
+  Compute,
+  Collective,  ///< among lanes, stages, or all ranks
+  Replicas,    ///< collectives among replicas, which overlap with the others
+  Upload,
+  Download,
+  Host,  ///< kernels that the host runs on its own memory
+
+  ActivationsIn,
+  ActivationsOut,
+  GradientsIn,
+  GradientsOut,
+};
+inline constexpr int kStreams = 10;
+
+enum class Action : uint8_t {
+  Kernel,
+  Copy,
+  Send,
+  Receive,
+  // A collective's input may be its own part of its output, or the other way round.
+  AllReduce,
+  ReduceScatter,  ///< leaves the rest of its input undefined
+  AllGather,
+  AllToAll,
+};
+
+/// What an instruction does, on which stream and with whom. Peers are relative to the mesh, so
+/// that many ranks can share one instruction.
+struct Route {
+  Action action = Action::Kernel;
+  Stream stream = Stream::Compute;
+  Axis axis = Axis::World;
+  int hop = 0;  ///< from this rank to the peer of a send or receive, along `axis`
+
+  auto operator<=>(const Route&) const = default;
+  bool communicates() const { return action >= Action::Send; }
+  bool collective() const { return action >= Action::AllReduce; }
+  bool reduces() const { return action == Action::AllReduce || action == Action::ReduceScatter; }
+  int peer(const Mesh& mesh, int rank) const { return rank + hop * mesh.stride(axis); }
+
+  /// Messages match in order within a channel, which a stream in and a stream out share.
+  int channel() const { return stream >= Stream::GradientsIn ? 1 : 0; }
+};
+
+}  // namespace isotrain

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "compiler/scratch/workspace.h"
+#include "ir/ops/attention.h"
+
+namespace isotrain {
+
+/// The sizes of the CPU's copies of one head, in whole vectors of any width.
+struct HeadRoom {
+  HeadRoom(int64_t real_tokens, int64_t head_width)
+      : tokens(round_up(real_tokens, 16)),
+        width(round_up(head_width, 16)),
+        queries(tokens <= 96 ? tokens : 64) {}
+
+  int64_t tokens, width;
+  int64_t queries;  ///< that are scored at a time
+};
+
+/// How many samples cuDNN takes at a time, so that its workspace stays within bounds.
+int64_t fused_samples(const Attention& op, const Signature& tiles);
+
+int64_t attention_workspace(const Attention& op, const Signature& tiles, DeviceKind device);
+
+}  // namespace isotrain

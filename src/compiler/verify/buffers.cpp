@@ -1,0 +1,165 @@
+#include "compiler/interval_map.h"
+#include "compiler/scratch/workspace.h"
+#include "compiler/verify/checks.h"
+
+namespace isotrain {
+namespace {
+
+/// For each stream, how many of its instructions are known to have finished.
+using Clock = ByStream<int>;
+
+struct Later {
+  Clock operator()(Clock a, const Clock& b) const {
+    std::ranges::transform(a, b, a.begin(), [](int x, int y) { return std::max(x, y); });
+    return a;
+  }
+};
+
+bool follows(const Clock& later, const Clock& earlier) { return Later()(later, earlier) == later; }
+
+/// Whose data some bytes hold: a buffer, in one microbatch or call.
+using Owner = std::pair<int, int>;
+
+struct Content {
+  Owner owner{-1, -1};
+  Clock written{};
+  Clock read{};
+};
+
+class BufferChecker {
+ public:
+  BufferChecker(const Plan& plan, const Script& script, const Coordinates& at)
+      : plan_(plan), at_(at), arenas_(plan.memory(at)), precedence_(script) {
+    for_each_step(plan, script, [&](const Step& step) {
+      step.instruction().for_each_operand([&](const Operand& operand, bool, bool) {
+        const Buffer& buffer = plan.buffers[operand.buffer];
+        if (buffer.kept) provide(step, {operand.buffer, 0, buffer.bytes});
+      });
+      if (step.index > 0) return;
+      for (const Port& port : step.body->ports) {
+        if (port.kind != Port::Kind::Logits) provide(step, port.operand);
+      }
+    });
+  }
+
+  void check(const Step& step) {
+    const Instruction& instruction = step.instruction();
+    if (instruction.route.action == Action::Kernel) check_kernel(step);
+    if (instruction.route.action == Action::Copy &&
+        instruction.inputs[0].bytes != instruction.outputs[0].bytes) {
+      complain(step, "copies between buffers of different lengths");
+    }
+    const auto is_later = [](int now) { return [now](int wait) { return wait >= now; }; };
+    if (std::ranges::any_of(instruction.waits, is_later(step.index)) ||
+        std::ranges::any_of(step.call->waits, is_later(step.call_index), &CallWait::call)) {
+      complain(step, "waits for something that is issued after it");
+    }
+    Clock now = precedence_.before(step);
+    ++now[instruction.route.stream];
+    precedence_.finish(step, now);
+    instruction.for_each_operand([&](const Operand& operand, bool reads, bool writes) {
+      check_bounds(step, operand);
+      use(step, operand, now, reads, writes);
+    });
+  }
+
+ private:
+  [[noreturn]] void complain(const Step& step, const std::string& what) const {
+    reject(at_, describe(plan_, step) + ' ' + what);
+  }
+
+  const std::string& name(const Operand& operand) const {
+    return plan_.buffers[operand.buffer].name;
+  }
+
+  int64_t begin_of(const Step& step, const Operand& operand) const {
+    return in_space(on_host(plan_.buffers[operand.buffer].segment) ? 1 : 0,
+                    plan_.address(*step.call, operand, at_.replica));
+  }
+
+  Owner owner_of(const Step& step, const Operand& operand) const {
+    const Segment segment = plan_.buffers[operand.buffer].segment;
+    if (segment == Segment::State || segment == Segment::HostState) return {operand.buffer, -1};
+    return {operand.buffer, segment == Segment::Scratch ? step.call_index : step.call->microbatch};
+  }
+
+  void provide(const Step& step, const Operand& operand) {
+    const int64_t begin = begin_of(step, operand);
+    memory_.assign(begin, begin + operand.bytes, {owner_of(step, operand)});
+  }
+
+  void check_kernel(const Step& step) const {
+    const Instruction& instruction = step.instruction();
+    const Kernel& kernel = plan_.kernels[instruction.kernel];
+    const auto fits = [&](const Operand& operand, const Shape& shape) {
+      const bool aligned = plan_.address(*step.call, operand, at_.replica) % kTileAlignment == 0;
+      return operand.bytes >= shape.bytes() && (aligned || shape.type == DType::I64);
+    };
+    const bool on_the_host = instruction.route.stream == Stream::Host;
+    instruction.for_each_operand([&](const Operand& operand, bool, bool) {
+      if (on_host(plan_.buffers[operand.buffer].segment) != on_the_host)
+        complain(step, "cannot reach " + name(operand) + " from where it runs");
+    });
+    const int64_t given_bytes = instruction.workspace ? instruction.workspace->bytes : 0;
+    if (!std::ranges::equal(instruction.inputs, kernel.tiles.inputs, fits) ||
+        !std::ranges::equal(instruction.outputs, kernel.tiles.outputs, fits) ||
+        given_bytes < workspace_bytes(kernel, on_the_host ? DeviceKind::Cpu : plan_.device)) {
+      complain(step, "has an operand that is too short or not aligned");
+    }
+    instruction.for_each_operand([&](const Operand& written, bool /*reads*/, bool writes) {
+      instruction.for_each_operand([&](const Operand& other, bool, bool) {
+        if (!writes || &other == &written) return;
+        const int64_t gap = begin_of(step, other) - begin_of(step, written);
+        if (gap < written.bytes && -gap < other.bytes) {
+          complain(step, fmt::format("writes {} over its own {}", name(written), name(other)));
+        }
+      });
+    });
+  }
+
+  void check_bounds(const Step& step, const Operand& operand) const {
+    const Buffer& buffer = plan_.buffers[operand.buffer];
+    const int last_replica = plan_.mesh().dp - 1;
+    if (operand.offset < 0 ||
+        operand.offset + last_replica * operand.replica_stride + operand.bytes > buffer.bytes ||
+        plan_.address(*step.call, operand, last_replica) + operand.bytes >
+            (on_host(buffer.segment) ? arenas_.host : arenas_.device())) {
+      complain(step, "reaches outside " + buffer.name + " or its arena");
+    }
+  }
+
+  void use(const Step& step, const Operand& operand, const Clock& now, bool reads, bool writes) {
+    const Owner owner = owner_of(step, operand);
+    const Stream stream = step.instruction().route.stream;
+    const int64_t begin = begin_of(step, operand);
+    memory_.for_each(begin, begin + operand.bytes, [&](Content& content) {
+      if (reads && content.owner != owner) {
+        complain(step, fmt::format("reads {}, which was never written or has been overwritten",
+                                   name(operand)));
+      }
+      if (reads && !follows(now, content.written)) {
+        complain(step, fmt::format("reads {} without waiting until it is written", name(operand)));
+      }
+      if (writes && !follows(now, Later()(content.written, content.read))) {
+        complain(step, fmt::format("writes {} over bytes that are still in use", name(operand)));
+      }
+      content.read[stream] = now[stream];
+    });
+    if (writes) memory_.assign(begin, begin + operand.bytes, {owner, now});
+  }
+
+  const Plan& plan_;
+  Coordinates at_;
+  MemoryUse arenas_;
+  Precedence<Clock, Later> precedence_;
+  IntervalMap<Content> memory_;
+};
+
+}  // namespace
+
+void check_buffers(const Plan& plan, const Script& script, const Coordinates& at) {
+  BufferChecker checker(plan, script, at);
+  for_each_step(plan, script, [&](const Step& step) { checker.check(step); });
+}
+
+}  // namespace isotrain

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/errors.h"
+#include "base/integers.h"
+#include "base/text.h"
+#include "config/cli/json_text.h"
+
+namespace isotrain {
+
+/// One setting, bound to the variable that holds it. The same entry serves the command line, the
+/// TOML file, a --layout string, the help text and the JSON in the log.
+struct Option {
+  std::string name;  ///< "batch-size"
+  std::string help;
+  std::string placeholder;  ///< "N"; empty for a switch
+  /// Throws an InputError that says what was expected; `assign` adds where.
+  std::function<void(std::string_view)> parse;
+  std::function<std::string()> json;
+  bool repeatable = false;
+  /// Another option that says the same thing in another way; the two cannot both be given.
+  std::string rival = {};
+  /// Its heading within a long group of the help text.
+  std::string topic = {};
+};
+
+using Options = std::vector<Option>;
+
+/// Finds an option; `-` and `_` are the same in a name.
+const Option* find_option(const Options& options, std::string_view name);
+
+/// " (did you mean X?)" for a name that `find_option` does not find, or nothing if none is near.
+std::string suggest_option(const Options& options, std::string_view name);
+
+/// One table of several, each of which has a topic.
+Options by_topic(const std::vector<std::pair<std::string, Options>>& topics);
+
+/// "dp, tp, pp".
+std::string list_names(const Options& options);
+
+/// Sets an option from text. `source` is how the user wrote its name, for the message.
+void assign(const Option& option, std::string_view text, std::string_view source);
+
+/// The name of an option as a JSON key: "batch_size".
+std::string json_key(const Option& option);
+
+/// The current values as one JSON object.
+std::string to_json(const Options& options);
+
+/// How to read and write one kind of value.
+template <class T>
+struct Syntax {
+  std::string placeholder;
+  std::function<T(std::string_view)> parse;
+  std::function<std::string(const T&)> json;
+};
+
+/// Real numbers between two bounds, each of which may be left out.
+struct Interval {
+  double low = -1e30;
+  double high = 1e30;
+  bool without_low = false;
+  bool without_high = false;
+};
+
+inline constexpr Interval kPositive{.low = 0, .without_low = true};
+inline constexpr Interval kNotNegative{.low = 0};
+inline constexpr Interval kBelowOne{.low = 0, .high = 1, .without_high = true};
+
+Syntax<int> integer(int least, int most);
+Syntax<int64_t> long_integer(int64_t least, int64_t most);
+Syntax<double> real(Interval interval);
+Syntax<std::string> words(std::string placeholder);
+Syntax<bool> on_off();
+
+/// A number of bytes: 8G and 8GiB are 8 x 2^30, and 8GB is 8 x 10^9.
+Syntax<int64_t> byte_size();
+
+/// The position of a word among `names`, in any letter case and with `_` for `-`.
+size_t position_among(const std::vector<std::string>& names, std::string_view word);
+
+/// One of `names`, as the enumerator at its position.
+template <class Enum>
+Syntax<Enum> one_of(const std::vector<std::string>& names) {
+  return {join(names, "|"),
+          [names](std::string_view text) { return static_cast<Enum>(position_among(names, text)); },
+          [names](const Enum& value) { return json_string(names[static_cast<size_t>(value)]); }};
+}
+
+/// The pieces between commas, of a list that may stand in brackets.
+std::vector<std::string> list_items(std::string_view text);
+
+/// Values separated by commas.
+template <class T>
+Syntax<std::vector<T>> list_of(const Syntax<T>& item) {
+  return {item.placeholder + ",...",
+          [item](std::string_view text) {
+            std::vector<T> values;
+            for (const std::string& piece : list_items(text)) values.push_back(item.parse(piece));
+            return values;
+          },
+          [item](const std::vector<T>& values) {
+            std::vector<std::string> pieces;
+            pieces.reserve(values.size());
+            for (const T& value : values) pieces.push_back(item.json(value));
+            return fmt::format("[{}]", join(pieces, ","));
+          }};
+}
+
+template <class T>
+Option option(std::string name, T& target, const Syntax<T>& syntax, std::string help) {
+  return {std::move(name), std::move(help), syntax.placeholder,
+          [&target, parse = syntax.parse](std::string_view text) { target = parse(text); },
+          [&target, json = syntax.json] { return json(target); }};
+}
+
+template <class T>
+Option option(std::string name, std::optional<T>& target, const Syntax<T>& syntax,
+              std::string help) {
+  return {std::move(name), std::move(help), syntax.placeholder,
+          [&target, parse = syntax.parse](std::string_view text) { target = parse(text); },
+          [&target, json = syntax.json] { return target ? json(*target) : "null"; }};
+}
+
+/// An option that may be given many times; each use appends to `target`.
+Option repeated_option(std::string name, std::vector<std::string>& target, std::string placeholder,
+                       std::string help);
+
+}  // namespace isotrain

@@ -1,0 +1,70 @@
+#include "config/difference.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <vector>
+
+#include "base/text.h"
+
+namespace isotrain {
+
+std::optional<std::string> field_difference(std::string_view first, std::string_view second,
+                                            std::span<const std::string_view> ignored) {
+  using Json = nlohmann::ordered_json;
+  constexpr std::string_view kFingerprint = "_fingerprint";
+  const Json left = Json::parse(first);
+  const Json right = Json::parse(second);
+  Json both = left;
+  both.update(right);
+
+  const auto show = [](const Json& object, const std::string& key) {
+    const Json value = object.value(key, Json());
+    if (value.is_null()) return std::string("none");
+    return value.is_string() ? value.get<std::string>() : value.dump();
+  };
+
+  std::vector<std::string> differences;
+  for (const auto& item : both.items()) {
+    const std::string& key = item.key();
+    if (key.ends_with(kFingerprint) || std::ranges::count(ignored, key) > 0) continue;
+    const std::string companion = key + std::string(kFingerprint);
+    const std::string& judged = both.contains(companion) ? companion : key;
+    if (left.value(judged, Json()) == right.value(judged, Json())) continue;
+    if (show(left, key) == show(right, key)) {
+      differences.push_back(fmt::format("{} (its content)", key));
+    } else {
+      differences.push_back(
+          fmt::format("{} ({} against {})", key, show(left, key), show(right, key)));
+    }
+  }
+  if (differences.empty()) return std::nullopt;
+  return join(differences, ", ");
+}
+
+std::optional<std::string> job_difference(std::string_view first, std::string_view second,
+                                          std::vector<std::string_view> ignored) {
+  const auto with_defaults = [](std::string_view text) {
+    nlohmann::ordered_json job = nlohmann::ordered_json::parse(text);
+    for (const auto& [key, usual] :
+         {std::pair{"subset", "first"}, {"crop_mode", "center"}, {"exif_orientation", "ignore"}})
+      job.emplace(key, usual);
+    return job.dump();
+  };
+  ignored.emplace_back("input_rules");
+  return field_difference(with_defaults(first), with_defaults(second), ignored);
+}
+
+std::optional<std::string> environment_difference(std::string_view first, std::string_view second) {
+  constexpr std::string_view kOfEvaluation = "evaluation_engines";
+  const auto evaluates = [&](std::string_view text) {
+    return nlohmann::json::parse(text).contains(kOfEvaluation);
+  };
+  std::vector<std::string_view> ignored{"sm_clock_khz", "memory_clock_khz"};
+  if (!evaluates(first) || !evaluates(second)) ignored.push_back(kOfEvaluation);
+  if (!field_difference(first, second, ignored)) return std::nullopt;
+  return field_difference(first, second, std::span(ignored).subspan(2));
+}
+
+}  // namespace isotrain

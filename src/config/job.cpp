@@ -1,0 +1,61 @@
+#include "config/job.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/errors.h"
+#include "base/integers.h"
+
+namespace isotrain {
+
+Resizing resizing_of(const Job& job) {
+  return {job.crop_pct > 0 ? job.crop_pct : std::nullopt,
+          job.interpolation.value_or(Interpolation::Bilinear),
+          job.crop_mode.value_or(CropMode::Center)};
+}
+
+void validate(const Job& job) {
+  if (job.model.empty()) refuse("no model is given; add one, such as --model resnet20");
+  const auto max_tp = static_cast<unsigned>(job.max_tp);
+  if (!std::has_single_bit(max_tp)) {
+    refuse("--max-tp {} is not a power of two; use {} or {}", max_tp, std::bit_floor(max_tp),
+           std::bit_ceil(max_tp));
+  }
+  if (job.initial_loss_scale && !job.scales_dynamically()) {
+    refuse(
+        "--initial-loss-scale is for a dynamic scale; add --precision fp16 or --loss-scale "
+        "dynamic, or use --loss-scale N");
+  }
+  if (job.betas.size() != 2) refuse("--betas takes two numbers, such as --betas 0.9,0.999");
+  if (is_adam(job.opt) && job.base_momentum() != 0) {
+    refuse("--momentum does not apply to Adam, whose own is the first of --betas");
+  }
+  if (job.nesterov && job.base_momentum() == 0) {
+    refuse("--nesterov needs a momentum; add --momentum 0.9, with --opt sgd, lars or thor");
+  }
+  if (job.crop_pct > 0 && job.crop_pct < kLeastCrop) {
+    refuse("--crop-pct {} keeps too little; use 0.1 to 1, or 0 to stretch",
+           job.crop_pct.value_or(0));
+  }
+  if (job.min_lr > job.base_rate()) {
+    refuse("--min-lr {} is above the rate {}; lower it or raise --lr", job.min_lr, job.base_rate());
+  }
+}
+
+void settle_defaults(Job& job) {
+  job.lr = job.base_rate();
+  job.momentum = job.base_momentum();
+  job.sched_power = job.sched_power.value_or(job.sched == RateSchedule::Thor ? 6 : 2);
+  job.warmup_steps = job.warmup_steps.value_or(
+      std::llround(job.warmup_epochs.value_or(0) * static_cast<double>(job.epoch_steps)));
+  job.warmup_epochs.reset();
+  if (job.opt == Optimizer::Thor)
+    job.thor_frequency = job.thor_frequency.value_or(std::max<int64_t>(job.epoch_steps / 6, 1));
+  job.dropout = job.dropout.value_or(0);
+  job.loss_scale = job.scales_dynamically() ? kDynamicLossScale : job.loss_scale.value_or(1);
+  if (job.scales_dynamically())
+    job.initial_loss_scale = job.initial_loss_scale.value_or(kUsualInitialLossScale);
+}
+
+}  // namespace isotrain

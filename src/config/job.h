@@ -1,0 +1,142 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/resizing.h"
+
+namespace isotrain {
+
+/// How many threads of a rank prepare its images, if it has the cores.
+inline constexpr int kUsualLoaderThreads = 8;
+
+struct Option;
+
+enum class Precision : std::uint8_t { Fp32, Tf32, Bf16, Fp16 };
+enum class Optimizer : std::uint8_t { Sgd, Adam, AdamW, Lars, Thor };
+enum class RateSchedule : std::uint8_t { Constant, Cosine, Linear, Poly, Step, Thor };
+enum class Augmentation : std::uint8_t { None, CropFlip, ImageNet };
+enum class SubsetChoice : std::uint8_t { First, Spread };
+enum class Orientation : std::uint8_t { Ignore, Apply };
+enum class Sums : std::uint8_t { Exact, Float };
+
+constexpr bool is_adam(Optimizer optimizer) {
+  return optimizer == Optimizer::Adam || optimizer == Optimizer::AdamW;
+}
+
+inline constexpr std::array kOptimizerNames{"sgd", "adam", "adamw", "lars", "thor"};
+
+/// The built-in models, as a shell would expand them.
+inline constexpr const char* kModelPatterns =
+    "resnet{8,20,32,44,56,110}, resnet{18,34,50,101,152,200}, wide_resnet{50,101}_2, "
+    "vit_{tiny,small,base,large,huge,giant}_patch{P}_{SIZE}, tied_mlp";
+
+/// A smaller share would have images blown up before they are cropped.
+inline constexpr double kLeastCrop = 0.1;
+inline constexpr double kUsualCrop = 0.875;
+inline constexpr int kLargestMaxTp = 64;
+inline constexpr int kLargestImageSize = 4096;
+inline constexpr std::int64_t kMostSamples = std::int64_t{1} << 30;
+inline constexpr int kMostChannels = 64;
+inline constexpr int kMostClasses = 1 << 20;
+inline constexpr double kLargestLossScale = 0x1p40;
+inline constexpr double kUsualInitialLossScale = 65536;
+inline constexpr double kDynamicLossScale = 0;
+
+/// How 0.2 read folders and the descriptions of models, which its checkpoints rely on.
+inline constexpr int kFirstInputRules = 1;
+inline constexpr int kLatestInputRules = 2;
+
+/// Everything that decides the result of a run. What is unset follows from the model and the data.
+struct Job {
+  std::string model;
+  std::string init;
+
+  std::string data;
+  std::string eval_data;
+  std::optional<double> val_fraction;
+  std::optional<std::int64_t> train_samples;
+  std::optional<std::int64_t> eval_samples;
+  SubsetChoice subset = SubsetChoice::First;
+  int input_rules = kLatestInputRules;
+  std::optional<int> num_classes;
+  std::optional<int> image_size;
+  std::optional<int> in_chans;
+  std::vector<double> mean;
+  std::vector<double> stddev;
+  std::optional<double> crop_pct;  ///< 0 stretches
+  std::optional<Interpolation> interpolation;
+  std::optional<CropMode> crop_mode;
+  std::optional<Orientation> exif_orientation;
+  Augmentation augment = Augmentation::None;
+  bool no_shuffle = false;
+  bool drop_last = false;
+
+  int batch_size = 128;
+  int grain = 32;
+  int max_tp = 2;
+  std::optional<std::int64_t> epochs;
+  std::optional<std::int64_t> steps;
+  std::int64_t seed = 0;
+  Precision precision = Precision::Fp32;
+  std::optional<double> loss_scale;  ///< or `kDynamicLossScale`
+  std::optional<double> initial_loss_scale;
+  Sums sums = Sums::Exact;
+
+  Optimizer opt = Optimizer::Sgd;
+  std::optional<double> lr;
+  std::optional<double> momentum;
+  bool nesterov = false;
+  double weight_decay = 0;
+  bool no_decay_norm_bias = false;
+  std::vector<double> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double lars_trust = 1e-3;
+  double lars_eps = 1e-8;
+  double thor_damping = 0.03;
+  double thor_damping_decay = 0.87;
+  std::optional<std::int64_t> thor_frequency;
+  bool thor_stop = false;
+
+  RateSchedule sched = RateSchedule::Constant;
+  std::optional<std::int64_t> warmup_steps;
+  std::optional<double> warmup_epochs;
+  double min_lr = 0;
+  std::optional<double> sched_power;
+  std::vector<double> sched_milestones = {0.3, 0.6, 0.8};
+  double sched_factor = 0.1;
+  double sched_epochs = 70;
+  std::vector<double> sched_halve_at = {39, 40};
+
+  double smoothing = 0;
+  std::optional<double> clip_grad;
+  std::optional<double> dropout;
+  double drop_path = 0;
+
+  /// It follows from the data, and is 0 without any.
+  std::int64_t epoch_steps = 0;
+
+  bool has_first_rules() const { return input_rules == kFirstInputRules; }
+  bool scales_dynamically() const {
+    return loss_scale ? *loss_scale == kDynamicLossScale : precision == Precision::Fp16;
+  }
+  double base_rate() const { return lr.value_or(is_adam(opt) ? 1e-3 : 0.1); }
+  double base_momentum() const { return momentum.value_or(opt == Optimizer::Thor ? 0.9 : 0); }
+};
+
+/// The table of a job's fields.
+std::vector<Option> job_options(Job& job);
+
+/// What its fields say, with the plainest choice for each that is unset.
+Resizing resizing_of(const Job& job);
+
+/// Refuses fields that contradict each other.
+void validate(const Job& job);
+
+/// Spells out what is unset, so that a default and its value compare equal in logs.
+void settle_defaults(Job& job);
+
+}  // namespace isotrain

@@ -1,0 +1,201 @@
+#include <cmath>
+#include <limits>
+
+#include "config/cli/option.h"
+#include "config/job.h"
+
+namespace isotrain {
+namespace {
+
+constexpr int64_t kMostSteps = int64_t{1} << 40;
+constexpr int kLargestBatch = 1 << 24;
+
+Option with_rival(Option option, std::string rival) {
+  option.rival = std::move(rival);
+  return option;
+}
+
+Syntax<double> power_of_two() {
+  const Syntax<double> syntax = real({1, kLargestLossScale});
+  return {"N",
+          [parse = syntax.parse](std::string_view text) {
+            const double scale = parse(text);
+            const double below = std::exp2(std::ilogb(scale));
+            if (scale != below)
+              refuse("expected a power of two, which scales without rounding, such as {:.0f}",
+                     below);
+            return scale;
+          },
+          syntax.json};
+}
+
+Syntax<double> fixed_or_dynamic() {
+  const Syntax<double> fixed = power_of_two();
+  return {"dynamic|N",
+          [fixed](std::string_view text) {
+            if (to_lower(trim(text)) == "dynamic") return kDynamicLossScale;
+            try {
+              return fixed.parse(text);
+            } catch (const InputError& error) {
+              refuse("{}, or dynamic", error.what());
+            }
+          },
+          [fixed](const double& scale) {
+            return scale == kDynamicLossScale ? json_string("dynamic") : fixed.json(scale);
+          }};
+}
+
+Options model_options(Job& job) {
+  return {
+      option("model", job.model, words("M"),
+             std::string(kModelPatterns) + ", or a Hugging Face config.json or folder"),
+      option("init", job.init, words("FILE"),
+             "starting weights: safetensors, a model's folder, or a checkpoint"),
+      option("data", job.data, words("D"),
+             "fashion-mnist, fashion-mnist-sample, synthetic, or the path of CIFAR, an image "
+             "folder, an HDF5 file or IDX files"),
+      with_rival(option("eval-data", job.eval_data, words("D"),
+                        "evaluate on this data; under --steps 0 it needs no --data"),
+                 "val-fraction"),
+      with_rival(option("val-fraction", job.val_fraction, real({0, 1, true, true}),
+                        "hold out this share of the training data and evaluate on it"),
+                 "eval-data"),
+      option("train-samples", job.train_samples, long_integer(1, kMostSamples),
+             "use only N training samples; the size of synthetic data (10 batches)"),
+      option("eval-samples", job.eval_samples, long_integer(1, kMostSamples),
+             "use only N test samples; the size of synthetic data (1 batch)"),
+      option("subset", job.subset, one_of<SubsetChoice>({"first", "spread"}),
+             "which samples those two take: the first, or evenly from all classes (first)"),
+      option("input-rules", job.input_rules, integer(kFirstInputRules, kLatestInputRules),
+             "1 reads folders, classes and --init as 0.2 did; --resume sets it for its runs (2)"),
+      option("num-classes", job.num_classes, integer(1, kMostClasses),
+             "outputs of the classifier (from the data)"),
+  };
+}
+
+Options image_options(Job& job) {
+  return {
+      option("image-size", job.image_size, integer(1, kLargestImageSize),
+             "the side to which images are resized (from the model, else from the data)"),
+      option("in-chans", job.in_chans, integer(1, kMostChannels),
+             "channels of an image (from the model, else from the data)"),
+      option("mean", job.mean, list_of(real({})),
+             "subtracted from pixels in [0, 1] (from the model's folder, else the data's own)"),
+      option("std", job.stddev, list_of(real(kPositive)), "then divides them (likewise)"),
+      option("crop-pct", job.crop_pct, real({0, 1}),
+             "share of the shorter side that the centre crop keeps; 0 stretches (the model's own, "
+             "else 0.875 for an image folder and 0 for other data)"),
+      option("interpolation", job.interpolation, one_of<Interpolation>({"bilinear", "bicubic"}),
+             "for resizing (the model's own, else bilinear)"),
+      option("crop-mode", job.crop_mode, one_of<CropMode>({"center", "squash"}),
+             "squash stretches to a square before the crop (the model's own, else center)"),
+      option("exif-orientation", job.exif_orientation, one_of<Orientation>({"ignore", "apply"}),
+             "of photos (apply under a transformers model, else ignore)"),
+      option("augment", job.augment, one_of<Augmentation>({"none", "crop-flip", "imagenet"}),
+             "random changes to training images (none)"),
+  };
+}
+
+Options batch_options(Job& job) {
+  return {
+      option("no-shuffle", job.no_shuffle, on_off(), "keep the order of the file"),
+      option("drop-last", job.drop_last, on_off(), "leave out an epoch's short last batch"),
+      option("batch-size", job.batch_size, integer(1, kLargestBatch), "over all ranks (128)"),
+      option("grain", job.grain, integer(1, kLargestBatch),
+             "samples in the unit of work; BatchNorm normalizes over one grain (32)"),
+      option("max-tp", job.max_tp, integer(1, kLargestMaxTp),
+             "slices that a layer is cut into, and so the largest --tp (2)"),
+      with_rival(option("epochs", job.epochs, long_integer(0, 1 << 20), "passes over the data (1)"),
+                 "steps"),
+      with_rival(option("steps", job.steps, long_integer(0, kMostSteps),
+                        "in place of --epochs; 0 only evaluates or exports"),
+                 "epochs"),
+      option("seed", job.seed, long_integer(0, std::numeric_limits<int64_t>::max()),
+             "of the weights, the order, augmentation and dropout (0)"),
+  };
+}
+
+Options arithmetic_options(Job& job) {
+  return {
+      option("precision", job.precision, one_of<Precision>({"fp32", "tf32", "bf16", "fp16"}),
+             "of activations and products; master weights stay fp32 (fp32)"),
+      option("loss-scale", job.loss_scale, fixed_or_dynamic(),
+             "the factor on the loss (dynamic in fp16, else 1)"),
+      option("initial-loss-scale", job.initial_loss_scale, power_of_two(),
+             "where a dynamic scale starts (65536)"),
+      option("sums", job.sums, one_of<Sums>({"exact", "float"}),
+             "float adds gradients in fp32, so that the result depends on the layout (exact)"),
+  };
+}
+
+Options optimizer_options(Job& job) {
+  return {
+      option("opt", job.opt, one_of<Optimizer>({kOptimizerNames.begin(), kOptimizerNames.end()}),
+             "the update rule (sgd)"),
+      option("lr", job.lr, real(kNotNegative), "the learning rate (0.1; 1e-3 for adam and adamw)"),
+      option("momentum", job.momentum, real(kBelowOne), "for sgd, lars and thor (0; 0.9 for thor)"),
+      option("nesterov", job.nesterov, on_off(), "use Nesterov's momentum"),
+      option("weight-decay", job.weight_decay, real(kNotNegative),
+             "added to the gradient; adamw takes it off the weights (0)"),
+      option("no-decay-norm-bias", job.no_decay_norm_bias, on_off(),
+             "spare the normalizations' weights and the biases from decay"),
+      option("betas", job.betas, list_of(real(kBelowOne)), "for adam and adamw (0.9,0.999)"),
+      option("eps", job.eps, real({.low = 1e-30}), "for adam and adamw (1e-8)"),
+      option("lars-trust", job.lars_trust, real(kPositive), "the coefficient of LARS (0.001)"),
+      option("lars-eps", job.lars_eps, real(kNotNegative), "added to its divisor (1e-8)"),
+      option("thor-damping", job.thor_damping, real({.low = 1e-12}), "at the start (0.03)"),
+      option("thor-damping-decay", job.thor_damping_decay, real({0, 1, true}),
+             "its factor in ten epochs (0.87)"),
+      option("thor-frequency", job.thor_frequency, long_integer(1, kMostSteps),
+             "updates between refreshes of the inverses (a sixth of an epoch)"),
+      option("thor-stop", job.thor_stop, on_off(),
+             "never again refresh a layer whose trace has settled"),
+  };
+}
+
+Options rate_options(Job& job) {
+  return {
+      option("sched", job.sched,
+             one_of<RateSchedule>({"constant", "cosine", "linear", "poly", "step", "thor"}),
+             "schedule of the rate (constant)"),
+      with_rival(option("warmup-steps", job.warmup_steps, long_integer(0, kMostSteps),
+                        "the rate rises linearly over these (0)"),
+                 "warmup-epochs"),
+      with_rival(option("warmup-epochs", job.warmup_epochs, real({0, 1 << 20}), "or over these"),
+                 "warmup-steps"),
+      option("min-lr", job.min_lr, real(kNotNegative), "the least rate of a schedule (0)"),
+      option("sched-power", job.sched_power, real(kPositive), "for poly (2) and thor (6)"),
+      option("sched-milestones", job.sched_milestones, list_of(real({0, 1})),
+             "for step, as shares of the run after the warm-up (0.3,0.6,0.8)"),
+      option("sched-factor", job.sched_factor, real(kPositive), "for step (0.1)"),
+      option("sched-epochs", job.sched_epochs, real(kPositive),
+             "for thor: the epoch at which the rate would reach 0 (70)"),
+      option("sched-halve-at", job.sched_halve_at, list_of(real(kNotNegative)),
+             "for thor: epochs (39,40)"),
+  };
+}
+
+Options regularization_options(Job& job) {
+  return {
+      option("smoothing", job.smoothing, real(kBelowOne), "of the labels, in training (0)"),
+      option("clip-grad", job.clip_grad, real(kPositive),
+             "the largest L2 norm of the whole gradient (no limit)"),
+      option("dropout", job.dropout, real(kBelowOne),
+             "the share of activations that is dropped (0, or a Hugging Face model's own)"),
+      option("drop-path", job.drop_path, real(kBelowOne), "of the deepest residual branch (0)"),
+  };
+}
+
+}  // namespace
+
+Options job_options(Job& job) {
+  return by_topic({{"Model and data", model_options(job)},
+                   {"Images", image_options(job)},
+                   {"Batches and length", batch_options(job)},
+                   {"Arithmetic", arithmetic_options(job)},
+                   {"Optimizer", optimizer_options(job)},
+                   {"Learning rate", rate_options(job)},
+                   {"Regularization", regularization_options(job)}});
+}
+
+}  // namespace isotrain

@@ -1,0 +1,103 @@
+#include "ir/autodiff.h"
+
+#include "ir/ops/add.h"
+#include "ir/ops/convert.h"
+
+namespace isotrain {
+namespace {
+
+ValueId append(Graph& graph, Block& block, Node node, Value output) {
+  node.outputs = {graph.add(std::move(output))};
+  block.backward.push_back(std::move(node));
+  return block.backward.back().outputs[0];
+}
+
+ValueId add_in_order(Graph& graph, Block& block, const std::vector<ValueId>& terms) {
+  ValueId sum = terms[0];
+  for (size_t i = 1; i < terms.size(); ++i) {
+    sum = append(graph, block, {NodeKind::Compute, make_op<Add>(), {sum, terms[i]}, {}},
+                 graph.values[sum]);
+  }
+  return sum;
+}
+
+/// Reduces the terms of a gradient to one value, or to `kNoValue` if there are none. Partial terms
+/// are added slice by slice first, so that they climb the slice tree together.
+ValueId settle(Graph& graph, Block& block, std::vector<ValueId>& terms) {
+  if (terms.empty()) return kNoValue;
+  std::vector<ValueId> partial;
+  std::vector<ValueId> complete;
+  for (const ValueId term : terms) {
+    (graph.values[term].spread == Spread::Partial ? partial : complete).push_back(term);
+  }
+  if (!partial.empty()) {
+    const ValueId sum = add_in_order(graph, block, partial);
+    complete.push_back(append(graph, block, {NodeKind::SumSlices, nullptr, {sum}, {}},
+                              {.tiles = {graph.values[sum].tiles[0]}}));
+  }
+  terms = {add_in_order(graph, block, complete)};
+  return terms[0];
+}
+
+void differentiate(Graph& graph, Block& block, const Node& node, GradientTerms& terms) {
+  const ValueId seed = settle(graph, block, terms[node.outputs[0]]);
+  if (seed == kNoValue) return;
+  const ValueId input = node.inputs[0];
+  if (node.kind == NodeKind::SumSlices) {
+    terms[input].push_back(seed);
+  } else if (node.kind == NodeKind::JoinSlices) {
+    terms[input].push_back(append(graph, block, {NodeKind::TakeSlices, nullptr, {seed}, {}},
+                                  {.tiles = graph.values[input].tiles, .spread = Spread::Split}));
+  } else {
+    Backward backward(graph, block, node, seed, terms);
+    node.op->differentiate(backward);
+  }
+}
+
+}  // namespace
+
+void Backward::emit(OpPtr op, std::vector<ValueId> operands, const std::vector<int>& gradients_of) {
+  const auto wanted = [&](int index) { return graph_.values[input(index)].differentiable; };
+  if (std::ranges::none_of(gradients_of, wanted)) return;
+
+  Node node{NodeKind::Compute, std::move(op), std::move(operands), {}};
+  const int slices = graph_.slices(node_);
+  for (const int index : gradients_of) {
+    Value gradient = graph_.values[input(index)];
+    gradient.differentiable = false;
+    if (gradient.role == Role::Parameter) gradient.role = Role::Gradient;
+    if (slices > 1 && gradient.spread == Spread::Whole) {  // every slice read it
+      gradient.spread = Spread::Partial;
+      gradient.tiles.assign(slices, Shape(gradient.tiles[0]));
+    }
+    const bool flows_on = wanted(index) && !gradient.deposited();
+    node.outputs.push_back(graph_.add(std::move(gradient)));
+    if (flows_on) terms_[input(index)].push_back(node.outputs.back());
+  }
+  block_.backward.push_back(std::move(node));
+}
+
+void Backward::pass_seed_to(int index) {
+  if (graph_.values[input(index)].differentiable) terms_[input(index)].push_back(seed_);
+}
+
+void add_backward(Graph& graph, ValueId output, ValueId seed) {
+  GradientTerms terms(graph.values.size());
+  terms[output] = {seed};
+  ValueId incoming = kNoValue;
+  for (auto block = graph.blocks.rbegin(); block != graph.blocks.rend(); ++block) {
+    block->output_gradient = incoming;
+    for (auto node = block->forward.rbegin(); node != block->forward.rend(); ++node) {
+      differentiate(graph, *block, *node, terms);
+    }
+    ValueId outgoing = settle(graph, *block, terms[block->input]);
+    if (outgoing != kNoValue && outgoing == incoming) {  // what arrives and what leaves lie apart
+      outgoing = append(graph, *block, {NodeKind::Compute, make_op<Convert>(), {incoming}, {}},
+                        graph.values[incoming]);
+      terms[block->input] = {outgoing};
+    }
+    incoming = block->input_gradient = outgoing;
+  }
+}
+
+}  // namespace isotrain

@@ -1,0 +1,146 @@
+#include "ir/builder.h"
+
+#include "base/errors.h"
+#include "ir/autodiff.h"
+#include "ir/ops/convert.h"
+#include "ir/ops/loss.h"
+#include "ir/step_control.h"
+
+namespace isotrain {
+
+ValueId Builder::input(const Shape& shape) { return graph_.add({.tiles = {shape}}); }
+
+ValueId Builder::positions() {
+  if (graph_.positions == kNoValue) graph_.positions = input(flat(1, DType::I32));
+  return graph_.positions;
+}
+
+ValueId Builder::control() {
+  return graph_.add(
+      {.tiles = {records<StepControl>()}, .role = Role::Control, .per_sample = false});
+}
+
+ValueId Builder::end_block(ValueId x) {
+  require_in_block(x);
+  return x == graph_.blocks.back().input ? convert(*this, x) : whole(x);
+}
+
+ValueId Builder::begin_block(std::string name, ValueId x) {
+  if (!graph_.blocks.empty()) {
+    x = end_block(x);
+    graph_.blocks.back().output = x;
+  }
+  graph_.blocks.push_back({.name = std::move(name), .input = x});
+  first_in_block_ = graph_.blocks.size() > 1 ? count_of(graph_.values) : 0;
+  return x;
+}
+
+void Builder::require_in_block(ValueId x) const {
+  const Block& block = graph_.blocks.back();
+  if (x >= first_in_block_ || x == block.input || x == graph_.positions) return;
+  refuse(
+      "the block {} uses a value from before its start, and only its input can cross a cut; begin "
+      "it elsewhere",
+      block.name);
+}
+
+ValueId Builder::parameter(Parameter parameter) {
+  const auto [entry, is_new] = parameter_numbers_.emplace(parameter.name, count_of(parameters_));
+  if (!is_new) {
+    Parameter& first = parameters_[entry->second];
+    if (first.dims != parameter.dims || first.cut != parameter.cut) {
+      refuse(
+          "{} is used twice, in different shapes or slices; give the uses alike inputs, or "
+          "different names",
+          first.name);
+    }
+    ++first.uses;
+  }
+  Value result{.tiles = {},
+               .spread = parameter.cut.axis == CutAxis::None ? Spread::Whole : Spread::Split,
+               .role = Role::Parameter,
+               .per_sample = false,
+               .differentiable = !parameter.statistic,
+               .parameter = entry->second};
+  for (int slice = 0; slice < parameter.slices(); ++slice) {
+    result.tiles.push_back(parameter.tile(slice));
+    if (!parameter.statistic) result.tiles.back().type = options_.type;
+  }
+  if (is_new) parameters_.push_back(std::move(parameter));
+  return graph_.add(std::move(result));
+}
+
+ValueId Builder::channel_parameter(std::string name, ValueId x, Initializer initializer,
+                                   int groups) {
+  const Value of = value(x);
+  Cut cut;
+  if (of.spread == Spread::Split) {
+    cut = {CutAxis::Columns, {}, groups};
+    for (const Shape& tile : of.tiles) cut.widths.push_back(tile.c / groups);
+  }
+  return parameter({std::move(name), {of.channels()}, flat(of.channels()), cut, initializer});
+}
+
+std::vector<int64_t> Builder::slice_widths(int64_t channels, int64_t unit) const {
+  const auto units = static_cast<int>(channels / unit);
+  const int slices = options_.max_tp;
+  if (slices == 1 || units < slices) return {};
+  std::vector<int64_t> widths(slices);
+  for (int slice = 0; slice < slices; ++slice)
+    widths[slice] = even_share(units, slices, slice).size() * unit;
+  widths.back() += channels % unit;
+  return widths;
+}
+
+Value Builder::like(ValueId x, const std::function<void(Shape&)>& reshape) const {
+  Value result{.tiles = graph_.values[x].tiles, .spread = graph_.values[x].spread};
+  if (reshape) std::ranges::for_each(result.tiles, reshape);
+  return result;
+}
+
+ValueId Builder::apply(OpPtr op, std::vector<ValueId> inputs, std::vector<Value> outputs) {
+  for (const ValueId id : inputs) require_in_block(id);
+  outputs[0].differentiable =
+      std::ranges::any_of(inputs, [&](ValueId id) { return graph_.values[id].differentiable; });
+  Node node{NodeKind::Compute, std::move(op), std::move(inputs), {}};
+  for (Value& output : outputs) node.outputs.push_back(graph_.add(std::move(output)));
+  const ValueId first = node.outputs[0];
+  graph_.blocks.back().forward.push_back(std::move(node));
+  return first;
+}
+
+ValueId Builder::whole(ValueId x) {
+  const Value from = value(x);
+  if (from.spread == Spread::Whole) return x;
+  require_in_block(x);
+  Shape shape = from.tiles[0];
+  shape.c = from.channels();
+  const ValueId result = graph_.add({.tiles = {shape}, .differentiable = from.differentiable});
+  const NodeKind kind = from.spread == Spread::Split ? NodeKind::JoinSlices : NodeKind::SumSlices;
+  graph_.blocks.back().forward.push_back({kind, nullptr, {x}, {result}});
+  return result;
+}
+
+Network build_network(const Model& model, const Shape& image, const GraphOptions& options,
+                      Loss loss) {
+  Network network;
+  network.max_tp = options.max_tp;
+  network.type = options.type;
+  network.loss = loss;
+  for (const Mode mode : {Mode::Training, Mode::Evaluation}) {
+    Builder builder(mode, options);
+    Graph& graph = builder.graph();
+    graph.images = builder.input(image);
+
+    graph.logits = builder.end_block(model(builder, graph.images));
+    const ValueId logit_gradient = add_loss(builder, loss);
+    if (mode == Mode::Training) {
+      add_backward(graph, graph.logits, logit_gradient);
+      network.parameters = builder.parameters();
+    }
+    (mode == Mode::Training ? network.training : network.evaluation) = std::move(graph);
+  }
+  return network;
+}
+
+}  // namespace isotrain

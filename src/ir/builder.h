@@ -1,0 +1,95 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace isotrain {
+
+enum class Mode : uint8_t { Training, Evaluation };
+
+/// What the job says about the form of a graph.
+struct GraphOptions {
+  int max_tp = 1;
+  DType type = DType::F32;  ///< of activations and weights
+  bool tf32 = false;
+  double dropout = 0;
+  double drop_path = 0;  ///< of the deepest branch
+  double smoothing = 0;
+};
+
+/// Records a model as a graph. Models call the layer functions in graph/ops, which call this.
+class Builder {
+ public:
+  Builder(Mode mode, const GraphOptions& options) : mode_(mode), options_(options) {}
+
+  Mode mode() const { return mode_; }
+  const GraphOptions& options() const { return options_; }
+  Graph& graph() { return graph_; }
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+  Value value(ValueId id) const { return graph_.values[id]; }
+
+  /// A value that the host supplies; `shape.n` is ignored.
+  ValueId input(const Shape& shape);
+
+  /// Each sample's position in the global batch, and the StepControl.
+  ValueId positions();
+  ValueId control();
+
+  /// Numbers the layers that draw random numbers.
+  int next_random_layer() { return random_layers_++; }
+
+  /// Drop-path rises with depth, from 0 in the first of `layers` to the job's rate in the last.
+  double drop_path_at(int layer, int layers) const {
+    return layers > 1 ? options_.drop_path * layer / (layers - 1) : 0;
+  }
+
+  /// Ends the current block with `x`, and starts one that takes it. Returns `x`, made whole.
+  ValueId begin_block(std::string name, ValueId x);
+
+  /// Makes the last block's output whole, and gives that block something to compute if it has
+  /// nothing.
+  ValueId end_block(ValueId x);
+
+  /// A name that is taken gives another use of the same weight.
+  ValueId parameter(Parameter parameter);
+
+  /// A parameter with an element for each channel of `x`, cut as `x` is.
+  ValueId channel_parameter(std::string name, ValueId x, Initializer initializer, int groups = 1);
+
+  /// The widths of `max_tp` slices of `channels`, in whole units as evenly as they go, with any
+  /// remainder in the last. Empty if that is too narrow to cut.
+  std::vector<int64_t> slice_widths(int64_t channels, int64_t unit) const;
+
+  /// A new activation that is spread as `x` is, with each tile's shape passed through `reshape`.
+  Value like(ValueId x, const std::function<void(Shape&)>& reshape = {}) const;
+
+  /// Appends a compute node, and returns its first output.
+  ValueId apply(OpPtr op, std::vector<ValueId> inputs, std::vector<Value> outputs);
+
+  /// `x` itself if it is whole, else the sum or the concatenation of its slices.
+  ValueId whole(ValueId x);
+
+ private:
+  void require_in_block(ValueId x) const;
+
+  Mode mode_;
+  GraphOptions options_;
+  int random_layers_ = 0;
+  ValueId first_in_block_ = 0;
+  std::unordered_map<std::string, int> parameter_numbers_;
+  Graph graph_;
+  std::vector<Parameter> parameters_;
+};
+
+/// Turns images into logits, and begins a block before its first layer.
+using Model = std::function<ValueId(Builder&, ValueId images)>;
+
+/// The model under a loss, differentiated.
+Network build_network(const Model& model, const Shape& image, const GraphOptions& options,
+                      Loss loss = Loss::CrossEntropy);
+
+}  // namespace isotrain

@@ -1,0 +1,43 @@
+#include "ir/graph.h"
+
+namespace isotrain {
+
+Shape Value::tile(int slice, int64_t samples) const {
+  Shape shape = tiles.at(spread == Spread::Whole ? 0 : slice);
+  if (per_sample) shape.n = samples;
+  return shape;
+}
+
+int64_t Value::channels() const {
+  if (spread != Spread::Split) return tiles[0].c;
+  int64_t total = 0;
+  for (const Shape& shape : tiles) total += shape.c;
+  return total;
+}
+
+ValueId Graph::add(Value value) {
+  values.push_back(std::move(value));
+  return count_of(values) - 1;
+}
+
+int Graph::slices(const Node& node) const { return count_of(values[node.outputs[0]].tiles); }
+
+Kernel Graph::kernel(const Node& node, int slice, int64_t samples) const {
+  Kernel result{node.op, {}};
+  for (const ValueId id : node.inputs)
+    result.tiles.inputs.push_back(values[id].tile(slice, samples));
+  for (const ValueId id : node.outputs) {
+    result.tiles.outputs.push_back(values[id].tile(slice, samples));
+  }
+  return result;
+}
+
+int64_t Network::weights() const {
+  int64_t total = 0;
+  for (const Parameter& parameter : parameters) {
+    if (!parameter.statistic) total += parameter.shape.elements();
+  }
+  return total;
+}
+
+}  // namespace isotrain

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/op.h"
+#include "ir/parameter.h"
+#include "isotrain/loss.h"
+
+namespace isotrain {
+
+using ValueId = int;
+inline constexpr ValueId kNoValue = -1;
+
+/// How a value relates to the job's slices.
+enum class Spread : uint8_t {
+  Whole,    ///< one tile, repeated on every tensor-parallel rank
+  Split,    ///< each slice has some of the channels
+  Partial,  ///< each slice has a term of a sum
+};
+
+enum class Role : uint8_t {
+  Activation,
+  Parameter,
+  Control,      ///< the StepControl
+  Discarded,    ///< written and never read: what a recomputation would deposit a second time
+                // The rest are never kept: each tile is added to an exact sum as soon as it is
+                // computed.
+  Gradient,     ///< of a weight, from one use
+  Factor,       ///< THOR's, of a weight
+  Observation,  ///< of a running statistic
+  Score,        ///< each sample's loss, and its label's rank
+};
+
+struct Value {
+  std::vector<Shape> tiles;  ///< one if whole, else one for each slice
+  Spread spread = Spread::Whole;
+  Role role = Role::Activation;
+  bool per_sample = true;  ///< `Shape::n` stands for the samples of a grain
+  bool differentiable = false;
+  int parameter = -1;  ///< for a parameter, or what is deposited for one
+
+  bool deposited() const { return role >= Role::Gradient; }
+
+  /// A whole value gives its one tile for any slice.
+  Shape tile(int slice, int64_t samples) const;
+
+  /// Logical channels: those of all slices together, if split.
+  int64_t channels() const;
+};
+
+enum class NodeKind : uint8_t {
+  Compute,     ///< runs `op` on each tile
+  SumSlices,   ///< partial to whole, along the slice tree
+  JoinSlices,  ///< split to whole
+  TakeSlices,  ///< whole to split
+};
+
+struct Node {
+  NodeKind kind = NodeKind::Compute;
+  OpPtr op;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+};
+
+/// The unit of placement. One whole value passes from each block to the next.
+struct Block {
+  std::string name;
+  ValueId input = kNoValue;
+  ValueId output = kNoValue;
+  ValueId input_gradient = kNoValue;
+  ValueId output_gradient = kNoValue;
+  std::vector<Node> forward = {};
+  std::vector<Node> backward = {};
+};
+
+/// What one device would compute for one grain.
+struct Graph {
+  std::vector<Value> values;
+  std::vector<Block> blocks;
+  ValueId images = kNoValue;
+  ValueId labels = kNoValue;
+  ValueId positions = kNoValue;  ///< of each sample in the global batch, if anything is random
+  ValueId logits = kNoValue;
+
+  ValueId add(Value value);
+
+  /// How many times a compute node runs for one grain: once, or once for each slice.
+  int slices(const Node& node) const;
+
+  /// What a compute node runs for one slice of a grain of `samples`.
+  Kernel kernel(const Node& node, int slice, int64_t samples) const;
+};
+
+/// A model with its loss, for training and for evaluation.
+struct Network {
+  int max_tp = 1;
+  DType type = DType::F32;  ///< of activations, and of the weights as kernels read them
+  Loss loss = Loss::CrossEntropy;
+  std::vector<Parameter> parameters;
+  Graph training;
+  Graph evaluation;
+  Graph refresh;  ///< a plan's own, under THOR: training with the factors
+
+  /// The number of trained elements.
+  int64_t weights() const;
+};
+
+}  // namespace isotrain

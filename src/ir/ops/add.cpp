@@ -1,0 +1,22 @@
+#include "ir/ops/add.h"
+
+#include "base/errors.h"
+#include "ir/autodiff.h"
+
+namespace isotrain {
+
+void Add::differentiate(Backward& backward) const {
+  for (int i = 0; i < backward.inputs(); ++i) backward.pass_seed_to(i);
+}
+
+ValueId add(Builder& b, ValueId x, ValueId y) {
+  x = b.whole(x);
+  y = b.whole(y);
+  const Shape left = b.value(x).tiles[0];
+  const Shape right = b.value(y).tiles[0];
+  if (left != right)
+    refuse("{} and {} cannot be added; give them one shape", to_string(left), to_string(right));
+  return b.apply(make_op<Add>(), {x, y}, {b.like(x)});
+}
+
+}  // namespace isotrain

@@ -1,0 +1,87 @@
+#include "ir/ops/batch_norm.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "ir/autodiff.h"
+
+namespace isotrain {
+
+namespace {
+
+constexpr int64_t kFewestValues = 8;
+
+ValueId statistic(Builder& b, std::string name, ValueId like, double start) {
+  if (std::ranges::count(b.parameters(), name, &Parameter::name) > 0) {
+    refuse("{} would be observed in two places; give each BatchNorm a name of its own", name);
+  }
+  Parameter parameter = b.parameters()[b.value(like).parameter];
+  parameter.name = std::move(name);
+  parameter.initializer = Initializer::constant(start);
+  parameter.statistic = true;
+  return b.parameter(std::move(parameter));
+}
+
+Value observation_of(Value running) {
+  running.role = Role::Observation;
+  return running;
+}
+
+}  // namespace
+
+std::string BatchNorm::describe() const {
+  return fmt::format("batch_norm{}{}",
+                     std::array{"", "_eval", "_grad"}.at(static_cast<size_t>(pass)),
+                     relu ? " relu" : "");
+}
+
+void BatchNorm::differentiate(Backward& backward) const {
+  std::vector operands{backward.seed(), backward.input(0), backward.input(1), backward.output(1)};
+  if (relu) operands.push_back(backward.output(0));
+  std::vector gradients{0, 1, 2};
+  if (backward.inputs() == 4) gradients.push_back(3);
+  backward.emit(make_op<BatchNorm>(Pass::Gradient, relu), operands, gradients);
+}
+
+ValueId batch_norm(Builder& b, const std::string& name, ValueId x,
+                   const BatchNormOptions& options) {
+  if (options.residual != kNoValue) x = b.whole(x);
+  const ValueId scale = b.channel_parameter(name + ".weight", x, Initializer::constant(1));
+  const ValueId shift = b.channel_parameter(name + ".bias", x, Initializer::constant(0));
+  const ValueId mean = statistic(b, name + ".running_mean", scale, 0);
+  const ValueId variance = statistic(b, name + ".running_var", scale, 1);
+
+  std::vector inputs{x, scale, shift};
+  std::vector outputs{b.like(x)};
+  const bool training = b.mode() == Mode::Training;
+  if (training) {
+    Value saved = b.like(x, [](Shape& tile) { tile = {.w = 2, .c = tile.c}; });
+    saved.per_sample = false;
+    outputs.insert(outputs.end(),
+                   {saved, observation_of(b.value(mean)), observation_of(b.value(variance))});
+  } else {
+    inputs.insert(inputs.end(), {mean, variance});
+  }
+  if (options.residual != kNoValue) inputs.push_back(b.whole(options.residual));
+  const auto pass = training ? BatchNorm::Pass::Training : BatchNorm::Pass::Evaluation;
+  return b.apply(make_op<BatchNorm>(pass, options.relu), inputs, outputs);
+}
+
+void require_enough_values(const Network& network, int64_t grain_samples, std::string_view remedy) {
+  const Graph& graph = network.training;
+  for (const Block& block : graph.blocks) {
+    for (const Node& node : block.forward) {
+      if (dynamic_cast<const BatchNorm*>(node.op.get()) == nullptr) continue;
+      const int64_t values = graph.values[node.inputs[0]].tile(0, grain_samples).rows();
+      if (values < kFewestValues) {
+        refuse("in a grain of {}, BatchNorm in {} would see {} a channel, and it needs {}; {}",
+               counted(grain_samples, "sample"), block.name, counted(values, "value"),
+               kFewestValues, remedy);
+      }
+    }
+  }
+}
+
+}  // namespace isotrain

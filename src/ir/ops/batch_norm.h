@@ -1,0 +1,43 @@
+#pragma once
+
+#include "ir/builder.h"
+
+namespace isotrain {
+
+/// PyTorch's defaults.
+inline constexpr double kBatchNormEpsilon = 1e-5;
+inline constexpr double kBatchNormMomentum = 0.1;
+
+/// BatchNorm over one grain, fused with an optional residual and an optional ReLU after that.
+struct BatchNorm final : Op {
+  enum class Pass : uint8_t {
+    /// x, scale, shift [, residual] -> y, saved (mean and 1/deviation), mean, unbiased variance
+    Training,
+    /// x, scale, shift, running mean, running variance [, residual] -> y
+    Evaluation,
+    /// dy, x, scale, saved [, y if relu] -> dx, dscale, dshift [, dresidual]
+    Gradient,
+  };
+
+  BatchNorm(Pass which, bool with_relu) : pass(which), relu(with_relu) {}
+  std::string describe() const override;
+  void differentiate(Backward& backward) const override;
+
+  Pass pass;
+  bool relu;
+};
+
+struct BatchNormOptions {
+  bool relu = false;
+  ValueId residual = kNoValue;
+};
+
+/// Creates "NAME.weight", "NAME.bias", "NAME.running_mean" and "NAME.running_var".
+ValueId batch_norm(Builder& b, const std::string& name, ValueId x,
+                   const BatchNormOptions& options = {});
+
+/// Refuses a grain in which some BatchNorm would see too few values for a usable variance.
+/// `remedy` ends the message.
+void require_enough_values(const Network& network, int64_t grain_samples, std::string_view remedy);
+
+}  // namespace isotrain

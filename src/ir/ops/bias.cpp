@@ -1,0 +1,29 @@
+#include "ir/ops/bias.h"
+
+#include "ir/autodiff.h"
+#include "ir/ops/dropout.h"
+
+namespace isotrain {
+
+void Bias::differentiate(Backward& backward) const {
+  backward.pass_seed_to(0);
+  backward.emit(make_op<SumRows>(), {backward.seed()}, {1});
+  if (backward.inputs() == 3) backward.pass_seed_to(2);
+}
+
+ValueId bias(Builder& b, const std::string& name, ValueId x, const BiasOptions& options) {
+  if (options.residual != kNoValue) x = b.whole(x);
+  std::vector inputs{
+      x, b.channel_parameter(name + ".bias", x, Initializer::constant(0), options.groups)};
+  if (options.residual != kNoValue) inputs.push_back(b.whole(options.residual));
+  return b.apply(make_op<Bias>(), inputs, {b.like(x)});
+}
+
+ValueId end_branch(Builder& b, const std::string& name, ValueId x, ValueId residual,
+                   double drop_path) {
+  const DropRates rates{b.options().dropout, drop_path};
+  if (!drops(b, rates)) return bias(b, name, x, {.residual = residual});
+  return dropout(b, bias(b, name, x), rates, residual);
+}
+
+}  // namespace isotrain

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ir/op.h"
+
+namespace isotrain {
+
+/// parts... -> their channels side by side.
+struct Concatenate final : Op {
+  std::string describe() const override { return "concatenate"; }
+};
+
+/// x -> as many of its channels as the output has, from `first` on.
+struct TakeChannels final : Op {
+  explicit TakeChannels(int64_t first_channel) : first(first_channel) {}
+  std::string describe() const override { return "take_channels " + std::to_string(first); }
+
+  int64_t first;
+};
+
+}  // namespace isotrain

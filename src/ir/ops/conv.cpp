@@ -1,0 +1,83 @@
+#include "ir/ops/conv.h"
+
+#include <array>
+
+#include "base/errors.h"
+#include "ir/autodiff.h"
+
+namespace isotrain {
+
+namespace {
+
+ValueId multiply(Builder& b, Parameter weight, ValueId x, const Outputs& outputs,
+                 const Window& window) {
+  const Value input = b.value(x);
+  const Shape& image = input.tiles[0];
+  if (std::min(image.h, image.w) + 2 * window.padding < window.size) {
+    refuse("{} has a {}-pixel window, which a {}x{} input cannot fill; use a larger --image-size",
+           weight.name, window.size, image.h, image.w);
+  }
+  weight.shape = {outputs.channels, window.size, window.size, input.channels()};
+  weight.positions = window.positions(image.h) * window.positions(image.w);
+  Value y{.tiles = {}};
+  if (input.spread == Spread::Split) {
+    y.spread = Spread::Partial;
+    weight.cut.axis = CutAxis::Columns;
+    for (const Shape& tile : input.tiles) weight.cut.widths.push_back(tile.c);
+  } else if (outputs.unit > 0) {
+    auto widths = b.slice_widths(outputs.channels / outputs.groups, outputs.unit);
+    if (!widths.empty()) {
+      y.spread = Spread::Split;
+      weight.cut = {CutAxis::Rows, std::move(widths), outputs.groups};
+    }
+  }
+  for (int slice = 0; slice < weight.slices(); ++slice) {
+    y.tiles.push_back({1, window.positions(image.h), window.positions(image.w),
+                       weight.tile(slice).n, image.type});
+  }
+  const ValueId product = b.apply(make_op<Conv>(window, Conv::Pass::Forward, b.options().tf32),
+                                  {x, b.parameter(std::move(weight))}, {y});
+  return y.spread == Spread::Partial ? b.whole(product) : product;
+}
+
+}  // namespace
+
+Conv::Shapes Conv::shapes(const Signature& tiles) const {
+  if (pass == Pass::Forward) return {tiles.inputs[0], tiles.inputs[1], tiles.outputs[0]};
+  if (pass == Pass::InputGradient) return {tiles.outputs[0], tiles.inputs[1], tiles.inputs[0]};
+  return {tiles.inputs[1], tiles.outputs[0], tiles.inputs[0]};
+}
+
+std::string Conv::describe() const {
+  const std::string suffix =
+      std::array{"", "_input_grad", "_weight_grad"}.at(static_cast<size_t>(pass)) +
+      std::string(tf32 ? " tf32" : "");
+  if (window.pointwise()) return fmt::format("linear{}", suffix);
+  return fmt::format("conv{} k{} s{} p{}", suffix, window.size, window.stride, window.padding);
+}
+
+double Conv::flops(const Signature& tiles) const {
+  const Shapes all = shapes(tiles);
+  return 2.0 * static_cast<double>(all.y.rows()) * static_cast<double>(all.weight.elements());
+}
+
+void Conv::differentiate(Backward& backward) const {
+  backward.emit(make_op<Conv>(window, Pass::InputGradient, tf32),
+                {backward.seed(), backward.input(1)}, {0});
+  backward.emit(make_op<Conv>(window, Pass::WeightGradient, tf32),
+                {backward.seed(), backward.input(0)}, {1});
+}
+
+ValueId conv(Builder& b, const std::string& name, ValueId x, const Outputs& outputs,
+             const Window& window, const Initializer& initializer) {
+  const std::vector dims{outputs.channels, b.value(x).channels(), window.size, window.size};
+  return multiply(b, {name + ".weight", dims, {}, {}, initializer}, x, outputs, window);
+}
+
+ValueId linear(Builder& b, const std::string& name, ValueId x, const Outputs& outputs,
+               const Initializer& initializer) {
+  const std::vector dims{outputs.channels, b.value(x).channels()};
+  return multiply(b, {name + ".weight", dims, {}, {}, initializer}, x, outputs, Window{});
+}
+
+}  // namespace isotrain

@@ -1,0 +1,32 @@
+#include "ir/ops/dropout.h"
+
+#include <fmt/format.h>
+
+#include "ir/autodiff.h"
+#include "ir/ops/add.h"
+
+namespace isotrain {
+
+std::string Dropout::describe() const {
+  return fmt::format("dropout #{} e{} p{}", layer, rates.element, rates.path);
+}
+
+void Dropout::differentiate(Backward& backward) const {
+  backward.emit(make_op<Dropout>(*this), {backward.seed(), backward.input(1), backward.input(2)},
+                {0});
+  if (backward.inputs() == 4) backward.pass_seed_to(3);
+}
+
+bool drops(const Builder& b, const DropRates& rates) {
+  return b.mode() == Mode::Training && rates.any();
+}
+
+ValueId dropout(Builder& b, ValueId x, const DropRates& rates, ValueId residual) {
+  if (!drops(b, rates)) return residual == kNoValue ? x : add(b, x, residual);
+  x = b.whole(x);  // so that an element's place in its tile is its logical one
+  std::vector inputs{x, b.positions(), b.control()};
+  if (residual != kNoValue) inputs.push_back(b.whole(residual));
+  return b.apply(make_op<Dropout>(rates, b.next_random_layer()), inputs, {b.like(x)});
+}
+
+}  // namespace isotrain

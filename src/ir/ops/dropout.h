@@ -1,0 +1,33 @@
+#pragma once
+
+#include "ir/builder.h"
+
+namespace isotrain {
+
+/// What is dropped, and where in the model. What is kept is scaled up to keep the mean.
+struct DropRates {
+  double element = 0;  ///< dropout
+  double path = 0;     ///< drop-path: a whole sample
+
+  bool any() const { return element > 0 || path > 0; }
+};
+
+/// x, each sample's position in the batch, StepControl [, residual] -> x times its mask, plus the
+/// residual. The mask is a function of the seed, the step, the position, the layer and the element.
+/// Without the residual this is its own gradient.
+struct Dropout final : Op {
+  Dropout(const DropRates& of, int layer_number) : rates(of), layer(layer_number) {}
+
+  std::string describe() const override;
+  void differentiate(Backward& backward) const override;
+
+  DropRates rates;
+  int layer;
+};
+
+/// Whether `dropout` would drop anything: in training, and at a rate above zero.
+bool drops(const Builder& b, const DropRates& rates);
+
+ValueId dropout(Builder& b, ValueId x, const DropRates& rates, ValueId residual = kNoValue);
+
+}  // namespace isotrain

@@ -1,0 +1,34 @@
+#include "ir/ops/loss.h"
+
+#include "base/errors.h"
+
+namespace isotrain {
+
+std::string CrossEntropy::describe() const {
+  return smoothing == 0 ? "cross_entropy" : fmt::format("cross_entropy s{}", smoothing);
+}
+
+ValueId add_loss(Builder& b, Loss loss) {
+  Graph& graph = b.graph();
+  Shape outputs = graph.values[graph.logits].tiles[0];
+  if (loss == Loss::CrossEntropy && outputs.h * outputs.w != 1) {
+    refuse(
+        "cross-entropy needs one row of logits a sample, and the model gives {}x{}; pool them "
+        "first",
+        outputs.h, outputs.w);
+  }
+  std::vector inputs{graph.logits, b.control()};
+  if (loss != Loss::Sum) {
+    outputs.type = DType::F32;
+    graph.labels = b.input(loss == Loss::CrossEntropy ? flat(1, DType::I32) : outputs);
+    inputs.push_back(graph.labels);
+  }
+  std::vector<Value> results{{.tiles = {flat(2)}, .role = Role::Score}};
+  if (b.mode() == Mode::Training) results.push_back(b.like(graph.logits));
+  const double smoothing = b.mode() == Mode::Training ? b.options().smoothing : 0;
+  b.apply(loss == Loss::CrossEntropy ? make_op<CrossEntropy>(smoothing) : make_op<OutputLoss>(),
+          inputs, results);
+  return b.mode() == Mode::Training ? graph.blocks.back().forward.back().outputs[1] : kNoValue;
+}
+
+}  // namespace isotrain

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ir/builder.h"
+
+namespace isotrain {
+
+// A loss writes two fp32 scores for each sample: its loss, and how many classes rank above its
+// label, or -1. In training it also writes the gradient of the global batch's loss, times the loss
+// scale.
+
+/// logits, StepControl, labels -> scores [, dlogits], for the mean over the batch. Of equal
+/// logits, the first ranks highest.
+struct CrossEntropy final : Op {
+  explicit CrossEntropy(double label_smoothing = 0) : smoothing(label_smoothing) {}
+  std::string describe() const override;
+
+  double smoothing;
+};
+
+/// outputs, StepControl [, fp32 targets] -> scores [, doutputs]. With targets, the loss is the mean
+/// squared error over all elements of the batch. Without, it is the sum of those elements.
+struct OutputLoss final : Op {
+  std::string describe() const override { return "output_loss"; }
+};
+
+/// Puts a loss on the graph's logits, and gives the graph the labels that it needs. Returns the
+/// gradient of the logits, or `kNoValue` in evaluation.
+ValueId add_loss(Builder& b, Loss loss);
+
+}  // namespace isotrain

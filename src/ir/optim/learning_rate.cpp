@@ -1,0 +1,55 @@
+#include "ir/optim/learning_rate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace isotrain {
+
+namespace {
+
+double epoch_of(const Job& job, std::int64_t step) {
+  return job.epoch_steps > 0 ? static_cast<double>(step) / static_cast<double>(job.epoch_steps) : 0;
+}
+
+double passed(const std::vector<double>& marks, double now) {
+  return static_cast<double>(
+      std::ranges::count_if(marks, [&](double mark) { return now >= mark; }));
+}
+
+}  // namespace
+
+double learning_rate(const Job& job, std::int64_t step) {
+  const double rate = job.base_rate();
+  const std::int64_t warm_up = job.warmup_steps.value_or(0);
+  if (step < warm_up) return rate * static_cast<double>(step + 1) / static_cast<double>(warm_up);
+  const std::int64_t rest = std::max<std::int64_t>(job.steps.value_or(0) - warm_up, 1);
+  const double progress =
+      std::min(static_cast<double>(step - warm_up) / static_cast<double>(rest), 1.0);
+  const auto between = [&](double share) { return job.min_lr + (rate - job.min_lr) * share; };
+  const double power = job.sched_power.value_or(1);
+  switch (job.sched) {
+    case RateSchedule::Cosine:
+      return between((1 + std::cos(std::numbers::pi * progress)) / 2);
+    case RateSchedule::Linear:
+      return between(1 - progress);
+    case RateSchedule::Poly:
+      return between(std::pow(1 - progress, power));
+    case RateSchedule::Step:
+      return std::max(rate * std::pow(job.sched_factor, passed(job.sched_milestones, progress)),
+                      job.min_lr);
+    case RateSchedule::Thor: {
+      const double epoch = epoch_of(job, step);
+      const double share = std::pow(std::max(1 - epoch / job.sched_epochs, 0.0), power);
+      return std::max(rate * share / std::exp2(passed(job.sched_halve_at, epoch)), job.min_lr);
+    }
+    default:
+      return rate;
+  }
+}
+
+double damping(const Job& job, std::int64_t step) {
+  return job.thor_damping * std::pow(job.thor_damping_decay, epoch_of(job, step) / 10);
+}
+
+}  // namespace isotrain

@@ -1,0 +1,18 @@
+#include "ir/optim/step_ops.h"
+
+#include <fmt/format.h>
+
+namespace isotrain {
+
+std::string RuleOp::describe_as(const char* name) const {
+  const char* optimizer = kOptimizerNames.at(static_cast<size_t>(rule.optimizer));
+  const std::string own =
+      is_adam(rule.optimizer)
+          ? fmt::format("b{}/{}", rule.beta1, rule.beta2)
+          : fmt::format("m{}{} t{}", rule.momentum, rule.nesterov ? " nesterov" : "", rule.trust);
+  return fmt::format("{} {} {} e{} d{}{} c{}", name, optimizer, own, rule.epsilon,
+                     rule.weight_decay, rule.spares_norms_and_biases ? " sparing" : "",
+                     rule.clip_norm);
+}
+
+}  // namespace isotrain

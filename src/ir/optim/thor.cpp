@@ -1,0 +1,58 @@
+#include "ir/optim/thor.h"
+
+#include <fmt/format.h>
+
+namespace isotrain {
+
+std::string Factors::describe() const {
+  return fmt::format("factors k{} s{} p{}{}", window.size, window.stride, window.padding,
+                     mean_loss ? "" : " of a sum");
+}
+
+FactorLayout Factors::layout(const Signature& tiles) const {
+  return FactorLayout({tiles.inputs[0].c, window.size, window.size, tiles.inputs[1].c});
+}
+
+double Factors::flops(const Signature& tiles) const {
+  const FactorLayout of = layout(tiles);
+  const int64_t entries =
+      of.depth * FactorLayout::width(0, of.depth) + of.outputs * FactorLayout::width(0, of.outputs);
+  return 2.0 * static_cast<double>(tiles.inputs[0].rows() * entries);
+}
+
+double Invert::flops(const Signature& tiles) const {
+  return 7.0 / 3 * kFactorWidth * static_cast<double>(tiles.outputs[0].elements());
+}
+
+double Precondition::flops(const Signature& tiles) const {
+  const FactorLayout of(tiles.outputs[0]);
+  return 2.0 * static_cast<double>(
+                   of.depth * of.outputs *
+                   (FactorLayout::width(0, of.depth) + FactorLayout::width(0, of.outputs)));
+}
+
+Graph with_factors(const Network& network) {
+  Graph graph = network.training;
+  const ValueId control =
+      graph.add({.tiles = {records<StepControl>()}, .role = Role::Control, .per_sample = false});
+  for (Block& block : graph.blocks) {
+    std::vector<Node> nodes;
+    for (const Node& node : block.backward) {
+      nodes.push_back(node);
+      const auto* conv = dynamic_cast<const Conv*>(node.op.get());
+      if (conv == nullptr || conv->pass != Conv::Pass::WeightGradient) continue;
+      Value factors = graph.values[node.outputs[0]];
+      if (!is_preconditioned(network.parameters[factors.parameter])) continue;
+      factors.role = Role::Factor;
+      for (Shape& tile : factors.tiles) tile = FactorLayout(tile).shape();
+      nodes.push_back({NodeKind::Compute,
+                       make_op<Factors>(conv->window, network.loss != Loss::Sum),
+                       {node.inputs[0], node.inputs[1], control},
+                       {graph.add(std::move(factors))}});
+    }
+    block.backward = std::move(nodes);
+  }
+  return graph;
+}
+
+}  // namespace isotrain

@@ -1,0 +1,91 @@
+#include "runtime/engines.h"
+
+#include <nlohmann/json.hpp>
+
+#include <set>
+
+#include "base/numerics/hash.h"
+#include "base/text.h"
+#include "comm/agreement.h"
+
+namespace isotrain {
+
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// Of all ranks.
+std::set<int> kernels_of(const Plan& plan, bool training) {
+  std::set<int> bodies;
+  for (const Program& program : plan.programs) {
+    if (program.batch.training != training) continue;
+    for (const Script& script : program.scripts) {
+      for (const BodyCall& call : script.calls) bodies.insert(call.body);
+    }
+  }
+  std::set<int> kernels;
+  for (const int body : bodies) {
+    for (const Instruction& instruction : plan.bodies[body].instructions)
+      kernels.insert(instruction.kernel);
+  }
+  return kernels;
+}
+
+}  // namespace
+
+Engines::Engines(const Plan& plan, const Backend& backend, Transport& transport) : plan_(plan) {
+  Json own = Json::array();
+  for (int kernel = 0; kernel < count_of(plan.kernels); ++kernel) {
+    if (const auto choice = backend.engine_choice(plan.kernels[kernel]))
+      own.push_back({kernel, choice->engines, choice->fallback});
+  }
+  const std::vector<std::string> all =
+      transport.all_gather(own.dump(-1, ' ', false, Json::error_handler_t::replace));
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    for (const Json& item : Json::parse(all[rank])) {
+      const Entry entry{{item[1], item[2]}, item[0], rank};
+      const auto& [kernel, first] =
+          *entries_.try_emplace(plan.kernels[entry.kernel].describe(), entry).first;
+      if (first.choice.engines == entry.choice.engines) continue;
+      throw SharedFailure(
+          {kExitBadInput,
+           fmt::format("ranks {} and {} have other engines for {} ({} against {}), and so other "
+                       "bits; give all ranks GPUs of one kind, with the same clocks and libraries",
+                       first.rank, rank, kernel, first.choice.engines, entry.choice.engines)});
+    }
+  }
+}
+
+std::string Engines::added_to(const std::string& environment) const {
+  Json fields = Json::parse(environment);
+  for (const bool training : {true, false}) {
+    const std::set<int> kernels = kernels_of(plan_, training);
+    if (kernels.empty()) continue;
+    uint64_t digest = 0;
+    for (const auto& [kernel, entry] : entries_) {
+      if (kernels.contains(entry.kernel))
+        digest = hash_of(entry.choice.engines, hash_of(kernel, digest));
+    }
+    fields[training ? "engines" : "evaluation_engines"] = format_digest(digest);
+  }
+  return fields.dump();
+}
+
+std::vector<std::string> Engines::fallbacks() const {
+  std::map<std::string, std::vector<const Entry*>> by_op;
+  for (const auto& [kernel, entry] : entries_) {
+    if (entry.choice.fallback.empty()) continue;
+    by_op[split(plan_.kernels[entry.kernel].op->describe(), ' ')[0]].push_back(&entry);
+  }
+  std::vector<std::string> sentences;
+  sentences.reserve(by_op.size());
+  for (const auto& [op, entries] : by_op) {
+    sentences.push_back(
+        fmt::format("{} falls back from cuDNN to slower matrix products in {}, such as {}: {}", op,
+                    counted(count_of(entries), "kernel"),
+                    plan_.kernels[entries[0]->kernel].describe(), entries[0]->choice.fallback));
+  }
+  return sentences;
+}
+
+}  // namespace isotrain

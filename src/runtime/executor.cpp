@@ -1,0 +1,178 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/numerics/fixed_point.h"
+#include "base/numerics/hash.h"
+#include "base/numerics/rounding.h"
+#include "base/text.h"
+#include "runtime/event_loop.h"
+#include "runtime/gather_buffer.h"
+
+namespace isotrain {
+
+namespace {
+
+/// The samples of one step, which threads take one by one.
+class Loading {
+ public:
+  struct Item {
+    bool is_label;
+    bool counted;  ///< in the input digest: every lane has the same samples
+    int position;
+    std::span<std::byte> memory;
+  };
+
+  explicit Loading(Feed feed) : feed_(std::move(feed)) {}
+
+  void add(const Item& item) { items_.push_back(item); }
+
+  uint64_t work() {
+    uint64_t digest = 0;
+    for (size_t i = next_++; i < items_.size(); i = next_++) {
+      const Item& item = items_[i];
+      (item.is_label ? feed_.label : feed_.input)(item.position, item.memory);
+      if (item.counted) digest += hash_bytes(item.memory, item.position);
+    }
+    return digest;
+  }
+
+ private:
+  Feed feed_;
+  std::vector<Item> items_;
+  std::atomic<size_t> next_ = 0;
+};
+
+/// Calls `visit(kind of port, a sample's position in the batch, its host memory)`.
+template <class Visit>
+void for_each_sample(const Plan& plan, const Program& program, const Rank& rank, int side,
+                     Visit visit) {
+  const std::vector<int>& sizes = program.batch.grains;
+  const Range own = plan.placement.grains(rank.at().replica, count_of(sizes));
+  std::vector<int> starts(sizes.size());
+  std::exclusive_scan(sizes.begin(), sizes.end(), starts.begin(), 0);
+  for (const BodyCall& call : program.script(rank.at()).calls) {
+    for (const Port& port : plan.bodies[call.body].ports) {
+      const int grain = own.begin + call.first_grain + port.grain;
+      const std::span memory = rank.bytes(port.operand, call, side);
+      for (int i = 0; i < sizes[grain]; ++i)
+        visit(port.kind, starts[grain] + i,
+              memory.subspan(i * port.sample_bytes, port.sample_bytes));
+    }
+  }
+}
+
+}  // namespace
+
+Executor::Executor(const Plan& plan, const Site& site)
+    : plan_(plan),
+      site_(site),
+      launches_{std::vector<Launch>(plan.kernels.size() * plan.threads()),
+                std::vector<Launch>(plan.kernels.size() * plan.threads())} {
+  const Range local = transport().local_ranks();
+  for (int rank = local.begin; rank < local.end; ++rank)
+    ranks_.emplace_back(plan, rank, site, launches_);
+}
+
+void Executor::stage(const Batch& batch, const Feed& feed, int threads) {
+  next_ = {};  // waits for threads that still write there
+  next_ = {&plan_.program(batch), 1 - last_.side, {}};
+  const auto loading = std::make_shared<Loading>(feed);
+  for (const Rank& rank : ranks_) {
+    for_each_sample(
+        plan_, *next_.program, rank, next_.side,
+        [&](Port::Kind kind, int position, std::span<std::byte> memory) {
+          if (kind == Port::Kind::Positions)
+            std::memcpy(memory.data(), &position, sizeof(position));
+          if (kind == Port::Kind::Images || kind == Port::Kind::Labels)
+            loading->add({kind == Port::Kind::Labels, rank.at().lane == 0, position, memory});
+        });
+  }
+  for (int i = 0; i < threads; ++i)
+    next_.loaders.push_back(std::async(std::launch::async, &Loading::work, loading));
+}
+
+StepResult Executor::run(const StepSettings& settings, const std::function<void()>& stage_next) {
+  last_ = std::move(next_);
+  next_ = {};
+  StepTotals start{.loss = {},
+                   .squared_norm = {},
+                   .stop_requests = settings.requests.stop ? 1 : 0,
+                   .save_requests = settings.requests.save ? 1 : 0};
+  const std::string during =
+      last_.program->batch.training ? "step " + std::to_string(settings.step + 1) : "an evaluation";
+  const Stopwatch waiting;
+  for (const std::future<uint64_t>& loader : last_.loaders) {
+    const Watchdog::Wait wait(transport().watchdog(),
+                              [&] { return "for its samples of " + during; });
+    loader.wait();
+  }
+  input_wait_seconds_ = waiting.seconds();
+  for (std::future<uint64_t>& loader : last_.loaders) start.input_digest += loader.get();
+  if (stage_next) stage_next();
+
+  Batch batch = last_.program->batch;
+  batch.refresh = settings.refresh;
+  const Program& program = plan_.program(batch);  // it takes its input from the same places
+  const StepControl control{settings.rate,
+                            batch.samples(),
+                            1 / static_cast<float>(batch.samples()),
+                            deposit_limit(count_of(batch.grains)),
+                            static_cast<float>(settings.loss_scale),
+                            static_cast<uint32_t>(settings.step),
+                            settings.seed,
+                            settings.damping};
+  for (Rank& rank : ranks_) {
+    const Script& script = program.script(rank.at());
+    *rank.host<StepControl>(rank.state().host_control) = control;
+    *rank.host<StepTotals>(rank.state().host_sums_start) = std::exchange(start, {});
+    rank.begin(script, last_.side, tracing_);
+  }
+  walk(plan_, program, ranks_, site_, during);
+
+  const Rank& rank = ranks_.front();
+  const RankState& state = rank.state();
+  const Faults* faults = rank.host<Faults>(state.host_sums.part(state.totals().bytes, 0));
+  return {*rank.host<StepTotals>(state.host_sums),
+          {faults, faults + plan_.network->parameters.size()},
+          batch.training ? *rank.host<uint64_t>(state.host_digest) : 0};
+}
+
+void Executor::set_tracing(bool on) {
+  tracing_ = on;
+  for (const Program& program : plan_.programs) {
+    if (!on || !program.batch.training) continue;
+    for (Rank& rank : ranks_) rank.prepare_tracing(program.script(rank.at()));
+  }
+}
+
+std::string Executor::trace() const {
+  std::vector<std::string> own;
+  own.reserve(ranks_.size());
+  for (const Rank& rank : ranks_)
+    own.push_back(trace_events(plan_, plan_.mesh().rank(rank.at()), rank.spans()));
+  return trace_file(plan_, transport().gather(join(own, ",\n")), "measured");
+}
+
+std::vector<float> Executor::logits() {
+  const Graph& graph = plan_.network->evaluation;
+  const Shape shape = graph.values[graph.logits].tile(0, 1);
+  std::vector<float> values(shape.elements());
+  Pieces pieces;
+  for (const Rank& rank : ranks_) {
+    for_each_sample(plan_, *last_.program, rank, last_.side,
+                    [&](Port::Kind kind, int position, std::span<std::byte> memory) {
+                      if (kind != Port::Kind::Logits) return;
+                      widen(shape.type, memory.data(), values);
+                      pieces.add(position * shape.elements(), values);
+                    });
+  }
+  return pieces.gather(transport(), last_.program->batch.samples() * shape.elements());
+}
+
+}  // namespace isotrain

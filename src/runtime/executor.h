@@ -1,0 +1,99 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <future>
+#include <span>
+#include <vector>
+
+#include "ir/optim/step_state.h"
+#include "ir/step_control.h"
+#include "runtime/rank.h"
+
+namespace isotrain {
+
+/// Supplies a batch. Each writes what belongs to the sample at a position of the global batch, and
+/// is asked only for those that a local rank needs, by several threads at once.
+struct Feed {
+  using Writer = std::function<void(int position, std::span<std::byte> memory)>;
+  Writer input;
+  Writer label;
+};
+
+/// What one process wants of all, after a step.
+struct Requests {
+  bool stop = false;
+  bool save = false;
+};
+
+/// What the caller decides about a training step.
+struct StepSettings {
+  double rate = 0;
+  double loss_scale = 1;
+  int64_t step = 0;
+  int64_t seed = 0;
+  double damping = 0;
+  bool refresh = false;  ///< of THOR's inverses
+  Requests requests = {};
+};
+
+/// What every rank knows after a step.
+struct StepResult {
+  StepTotals totals;
+  std::vector<Faults> faults;  ///< for each parameter; with any, the step changed nothing
+  uint64_t digest = 0;         ///< of the parameters after a training step
+};
+
+/// Runs a plan on the ranks that this process hosts. Calls that say so are collective: every
+/// process must make them, in the same order.
+class Executor {
+ public:
+  /// Both must outlive the executor.
+  Executor(const Plan& plan, const Site& site);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+
+  const Plan& plan() const { return plan_; }
+  Transport& transport() const { return site_.transport(); }
+  const std::deque<Rank>& ranks() const { return ranks_; }
+  std::deque<Rank>& ranks() { return ranks_; }
+
+  /// Starts threads that read the next step's samples into pinned memory which no running step
+  /// uses. What they throw, `run` throws.
+  void stage(const Batch& batch, const Feed& feed, int threads = 1);
+
+  /// Collective: runs the step that was staged last. `stage_next` is called as soon as the next may
+  /// be staged.
+  StepResult run(const StepSettings& settings = {}, const std::function<void()>& stage_next = {});
+
+  /// Whether steps note when each instruction runs. A GPU then runs training steps from graphs
+  /// that hold the events, which the first call records.
+  void set_tracing(bool on);
+
+  /// How long the last step waited for its samples.
+  double input_wait_seconds() const { return input_wait_seconds_; }
+
+  /// Collective: the trace of the step just run, on the root.
+  std::string trace() const;
+
+  /// Collective: the logits of the evaluation step just run, on the root, and nothing elsewhere.
+  std::vector<float> logits();
+
+ private:
+  struct Staged {
+    const Program* program = nullptr;
+    int side = 0;
+    /// Each returns its share of the input digest. They are waited for when they are dropped.
+    std::vector<std::future<uint64_t>> loaders;
+  };
+
+  const Plan& plan_;
+  const Site& site_;
+  Launches launches_;
+  std::deque<Rank> ranks_;
+  Staged next_, last_;
+  bool tracing_ = false;
+  double input_wait_seconds_ = 0;
+};
+
+}  // namespace isotrain

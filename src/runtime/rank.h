@@ -1,0 +1,112 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include "runtime/device_context.h"
+#include "runtime/stream_set.h"
+#include "runtime/tracer.h"
+
+namespace isotrain {
+
+/// The compiled form of each of a plan's kernels, on the device and on the host, where some local
+/// rank runs it there. Each thread has its own.
+struct Launches {
+  std::vector<Launch> device, host;
+};
+
+/// One rank's two arenas, and the interpreter of its instructions. It knows no model and no
+/// schedule, and it never waits for the device.
+class Rank final : public Walker::Reader {
+ public:
+  Rank(const Plan& plan, int rank, const Site& site, Launches& launches);
+
+  const Coordinates& at() const { return at_; }
+  const RankState& state() const { return plan_->state(at_); }
+  const std::vector<OwnedRun>& owned_runs(const Store& store) const {
+    return owned_runs_.at(&store);
+  }
+
+  /// An operand's bytes. Only those in the host's arena may be touched directly. There are two sets
+  /// of host frames, `side` 0 and 1.
+  std::span<std::byte> bytes(const Operand& operand, const BodyCall& call = {}, int side = 0) const;
+
+  template <class T>
+  T* host(const Operand& operand) const {
+    return reinterpret_cast<T*>(bytes(operand).data());
+  }
+
+  /// Between steps, these copy to and from the start of an operand in the state.
+  template <class T>
+  void write(const Operand& operand, std::span<const T> values) {
+    if (!values.empty()) backend_->copy(bytes(operand).data(), values.data(), values.size_bytes());
+  }
+
+  template <class T>
+  std::vector<T> read(const Operand& operand) const {
+    std::vector<T> values(operand.bytes / sizeof(T));
+    backend_->copy(values.data(), bytes(operand).data(), operand.bytes);
+    return values;
+  }
+
+  /// Between steps: records the kernels and copies of a script with stamps between them, if the
+  /// device can and that has not been done.
+  void prepare_tracing(const Script& script);
+
+  /// A step: `begin`, then a Walker over the script, then `drain`.
+  void begin(const Script& script, int side, bool traced);
+  void drain() { sequencer_.drain(); }
+  bool waits_for_device() const { return courier_->waits_for_device(); }
+
+  /// Of the last step, if that was traced.
+  std::vector<Span> spans() const { return tracer_ ? tracer_->spans() : std::vector<Span>(); }
+
+  void start(const Step& step) override;
+  bool finished(const Step& message) override;
+  bool queues_messages() const override { return true; }
+
+ private:
+  /// A run of kernels, with the frames that it is bound to.
+  using RunKey = std::tuple<int, int, std::array<int64_t, kSegments>>;
+  static RunKey key_of(const Step& step);
+
+  /// A stamp holds one time, so each call has its own recordings. A copy has one for each side.
+  using TimedKey = std::tuple<const BodyCall*, int, int>;
+  static TimedKey timed_key(const Step& step, int side);
+
+  KernelCall bind(const Step& step) const;
+  void compile(Launches& launches);
+  void record_runs();
+  void initialize_state();
+  int launch_index(const Instruction& instruction) const {
+    return instruction.kernel * plan_->threads() + instruction.thread;
+  }
+  /// Starts a whole run of kernels, if this is the first of one and there are threads for it.
+  bool start_on_threads(const Step& first, Queue& queue);
+  /// Starts a run or a copy with its stamps, if the step is traced and it has been recorded so.
+  bool start_timed(const Step& first);
+  void add_copy(const Step& step, int side, Queue& queue) const;
+  void start_kernel(const Step& step, Queue& queue);
+
+  const Plan* plan_;
+  Coordinates at_;
+  Backend* backend_;
+  Courier* courier_;
+  const Launches* launches_;
+  std::map<const Store*, std::vector<OwnedRun>> owned_runs_;
+  int64_t side_bytes_;
+  Allocation device_;
+  Allocation host_;
+  Sequencer sequencer_;
+  std::map<RunKey, std::function<void()>> recordings_;
+  std::map<TimedKey, TimedReplay> timed_recordings_;
+  std::set<const Script*> prepared_for_tracing_;
+  std::optional<Tracer> tracer_;
+  int side_ = 0;
+  int replayed_ = 0;  ///< the coming steps that a recording has launched already
+};
+
+}  // namespace isotrain

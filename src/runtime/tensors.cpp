@@ -1,0 +1,147 @@
+#include "runtime/tensors.h"
+
+#include <algorithm>
+
+#include "base/numerics/fixed_point.h"
+#include "base/numerics/rounding.h"
+#include "runtime/gather_buffer.h"
+
+namespace isotrain {
+
+namespace {
+
+const BlockArray& array_of(const Store& store, Facet facet) {
+  if (facet == Facet::Value || facet == Facet::Inverses) return store.masters;
+  return facet == Facet::Gradient ? store.sums
+                                  : store.moments.at(facet == Facet::FirstMoment ? 0 : 1);
+}
+
+const Store& store_of(const Rank& rank, const Parameter& parameter, Facet facet) {
+  return facet == Facet::Inverses ? rank.state().factors : rank.state().store_of(parameter);
+}
+
+std::span<const OwnedRun> runs_of(const Rank& rank, const Store& store, int parameter) {
+  const auto found =
+      std::ranges::equal_range(rank.owned_runs(store), parameter, {},
+                               [](const OwnedRun& run) { return run.slot->parameter; });
+  return {found.begin(), found.end()};
+}
+
+std::vector<float> read_floats(const Rank& rank, const BlockArray& array, const OwnedRun& run) {
+  if (array.entry.type == DType::F32) return rank.read<float>(array.of(run));
+  const std::vector<int64_t> sums = rank.read<int64_t>(array.of(run));
+  std::vector<float> values(sums.size());
+  std::ranges::transform(sums, values.begin(), from_fixed);
+  return values;
+}
+
+void write_floats(Rank& rank, const Operand& operand, DType type, std::span<const float> values) {
+  if (type == DType::F32) return rank.write(operand, values);
+  std::vector<std::byte> rounded(values.size() * bytes_of(type));
+  narrow(type, values, rounded.data());
+  rank.write<std::byte>(operand, rounded);
+}
+
+/// Where each slice starts if all lie one after another as they are stored, and then their end.
+std::vector<int64_t> slice_starts(const Parameter& parameter, Facet facet) {
+  std::vector<int64_t> starts{0};
+  for (int slice = 0; slice < parameter.slices(); ++slice) {
+    const Shape tile = parameter.tile(slice);
+    starts.push_back(
+        starts.back() +
+        round_up((facet == Facet::Inverses ? FactorLayout(tile).shape() : tile).elements(),
+                 kBlockElements));
+  }
+  return starts;
+}
+
+}  // namespace
+
+int64_t logical_elements(const Parameter& parameter, Facet facet) {
+  return facet == Facet::Inverses ? slice_starts(parameter, facet).back()
+                                  : parameter.shape.elements();
+}
+
+std::vector<float> read_tensor(const Executor& executor, int parameter, Facet facet) {
+  const Parameter& of = executor.plan().network->parameters[parameter];
+  const std::vector<int64_t> starts = slice_starts(of, facet);
+
+  Pieces pieces;
+  for (const Rank& rank : executor.ranks()) {
+    const Store& store = store_of(rank, of, facet);
+    for (const OwnedRun& run : runs_of(rank, store, parameter)) {
+      if (!run.counted) continue;
+      pieces.add(starts[run.slot->slice] + run.first_in_slot * kBlockElements,
+                 read_floats(rank, array_of(store, facet), run));
+    }
+  }
+  std::vector<float> stored = pieces.gather(executor.transport(), starts.back());
+  if (!executor.transport().is_root() || facet == Facet::Inverses) return stored;
+  std::vector<float> logical(of.shape.elements());
+  for (int slice = 0; slice < of.slices(); ++slice)
+    of.insert(slice, std::span(stored).subspan(starts[slice]), logical);
+  return logical;
+}
+
+void write_tensor(Executor& executor, int parameter, Facet facet,
+                  const std::function<std::vector<float>()>& logical) {
+  const Parameter& of = executor.plan().network->parameters[parameter];
+  const std::vector<int64_t> starts = slice_starts(of, facet);
+  std::vector<float> whole;
+  for (int slice = 0; slice < of.slices(); ++slice) {
+    std::vector<float> extracted;
+    const auto stored = [&]() -> std::span<const float> {
+      if (whole.empty()) whole = logical();
+      const int64_t length = starts[slice + 1] - starts[slice];
+      if (facet == Facet::Inverses) return std::span(whole).subspan(starts[slice], length);
+      if (extracted.empty()) {
+        extracted.resize(length);
+        of.extract(slice, whole, extracted);
+      }
+      return extracted;
+    };
+    const auto write = [&](Rank& rank, const BlockArray& array, const Slot& slot) {
+      if (array.whole) return write_floats(rank, array.of(slot), array.entry.type, stored());
+      for (const OwnedRun& run : runs_of(rank, store_of(rank, of, facet), parameter)) {
+        if (run.slot != &slot) continue;
+        write_floats(
+            rank, array.of(run), array.entry.type,
+            stored().subspan(run.first_in_slot * kBlockElements, run.blocks * kBlockElements));
+      }
+    };
+    for (Rank& rank : executor.ranks()) {
+      const Store& store = store_of(rank, of, facet);
+      const Slot* slot = store.find(parameter, slice);
+      if (slot == nullptr) continue;
+      write(rank, array_of(store, facet), *slot);
+      if (facet == Facet::Value && store.has_own_masters()) write(rank, store.values, *slot);
+    }
+  }
+}
+
+void load_parameters(Executor& executor, const std::function<std::vector<float>(int)>& value_of) {
+  for (int index = 0; index < count_of(executor.plan().network->parameters); ++index) {
+    write_tensor(executor, index, Facet::Value, [&] { return value_of(index); });
+  }
+}
+
+std::vector<LayerCurvature> read_curvature(const Executor& executor) {
+  const Rank& rank = executor.ranks().front();
+  if (!rank.state().preconditions()) return {};
+  return rank.read<LayerCurvature>(rank.state().curvature.operand);
+}
+
+void write_curvature(Executor& executor, std::span<const LayerCurvature> layers) {
+  for (Rank& rank : executor.ranks()) rank.write(rank.state().curvature.operand, layers);
+}
+
+OptimizerClock read_clock(const Executor& executor) {
+  const Rank& rank = executor.ranks().front();
+  return rank.read<OptimizerClock>(rank.state().clock)[0];
+}
+
+void write_clock(Executor& executor, const OptimizerClock& clock) {
+  for (Rank& rank : executor.ranks()) rank.write<OptimizerClock>(rank.state().clock, {&clock, 1});
+}
+
+}  // namespace isotrain

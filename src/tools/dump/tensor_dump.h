@@ -1,0 +1,13 @@
+#pragma once
+
+#include "tools/check/compare.h"
+
+namespace isotrain {
+
+class Learner;
+
+/// Collective: the root writes the last step's gradients and the weights after it, one tensor at a
+/// time. The file records whether the run has repeated `original` so far.
+void write_dump(const Path& path, Learner& learner, const Log& original);
+
+}  // namespace isotrain

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "tools/report/entries.h"
+
+namespace isotrain {
+
+/// As many as the style sheet has colours.
+inline constexpr int kMostCurves = 10;
+
+// The parts of the page. Each is empty if no entry has anything for it.
+
+Html verdict_banner(const std::vector<Entry>& entries);
+Html runs_section(const std::vector<Entry>& entries);
+Html settings_section(const std::vector<Entry>& entries);
+
+/// Gives a colour to the runs whose curves are drawn, first to those that have one of their own.
+void assign_colours(std::vector<Entry>& entries);
+Html curves_section(const std::vector<Entry>& entries);
+
+Html predictions_section(const std::vector<Entry>& entries);
+Html timelines_section(const std::vector<Entry>& entries);
+Html memory_section(const std::vector<Entry>& entries);
+Html search_section(const std::vector<Entry>& entries);
+
+/// Its colour and its name.
+Html label_of(const Entry& entry);
+
+/// A step by its parts, where the full width stands for `seconds`.
+Html time_bar(const Outlook::Candidate& step, double seconds);
+Html time_legend();
+
+Html style_sheet();
+
+}  // namespace isotrain

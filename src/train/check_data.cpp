@@ -1,0 +1,104 @@
+#include "train/check_data.h"
+
+#include <nlohmann/json.hpp>
+
+#include <atomic>
+#include <future>
+#include <map>
+
+#include "comm/agreement.h"
+#include "config/cli/json_text.h"
+#include "data/image_files.h"
+#include "data/open_data.h"
+#include "train/progress.h"
+
+namespace isotrain {
+namespace {
+
+/// What a rank reads before all report.
+constexpr int64_t kImagesInRound = 1024;
+constexpr double kLineSeconds = 10;
+
+/// By the image's index.
+using Faults = std::map<int64_t, std::string>;
+
+Faults read_some(const Dataset& images, int64_t begin, int64_t end, int threads) {
+  std::atomic<int64_t> next = begin;
+  const auto read = [&] {
+    Faults faults;
+    for (int64_t i = next++; i < end; i = next++) {
+      try {
+        images.read(i);
+      } catch (const InputError& error) {
+        const std::string_view message = error.what();
+        faults[i] = to_unicode(message.substr(0, message.rfind(';')));  // without the remedy
+      }
+    }
+    return faults;
+  };
+  std::vector<std::future<Faults>> readers(threads);
+  for (auto& reader : readers) reader = std::async(std::launch::async, read);
+  Faults all;
+  for (auto& reader : readers) all.merge(reader.get());
+  return all;
+}
+
+/// Returns how many are bad.
+int64_t check_all(const Dataset& images, int threads, Transport& transport, Progress& progress) {
+  int64_t bad = 0;
+  Stopwatch since_shown;
+  for (int64_t first = 0; first < images.size(); first += kImagesInRound * transport.ranks()) {
+    const int64_t count = std::min(kImagesInRound * transport.ranks(), images.size() - first);
+    const auto start_of = [&](int rank) { return first + count * rank / transport.ranks(); };
+    const Range own = transport.local_ranks();
+    Faults faults;
+    together(transport,
+             [&] { faults = read_some(images, start_of(own.begin), start_of(own.end), threads); });
+    for (const std::string& part : transport.all_gather(nlohmann::json(faults).dump())) {
+      for (const auto& fault : nlohmann::json::parse(part).get<Faults>()) {
+        progress.say(from_unicode(fault.second));
+        ++bad;
+      }
+    }
+    if (since_shown.seconds() < kLineSeconds) continue;
+    progress.say(fmt::format("read {} of {}", first + count, images.size()));
+    since_shown = {};
+  }
+  return bad;
+}
+
+}  // namespace
+
+void check_data(const Job& job, const RunSettings& settings, Transport& transport) {
+  Progress progress(transport.is_root() ? stdout : nullptr, 0, 0);
+  Data data;
+  std::shared_ptr<const ImageFiles> unlabelled;
+  together(transport, [&] {
+    const bool labelled = !job.data.empty() || !job.eval_data.empty();
+    if (!labelled && settings.predict_path.empty())
+      refuse("--check-data needs images; add --data, --eval-data or --predict");
+    if (labelled) data = open_data(job, {1, 1, 1, 3, DType::U8}, 1);
+    if (job.data.empty()) data.train = nullptr;
+    if (settings.predict_path.empty()) return;
+    unlabelled = open_unlabelled(settings.predict_path, job);
+    if (const auto notice = unlabelled->left_out()) data.notices.push_back(*notice);
+  });
+  const std::array<DatasetPtr, 3> splits{data.train, data.eval, unlabelled};
+  int64_t all = 0;
+  for (const DatasetPtr& images : splits) all += images ? images->size() : 0;
+  require_same(transport, "data", fmt::format(R"({{"images":{}}})", all));
+  for (const std::string& notice : data.notices) progress.warn(notice);
+
+  int64_t bad = 0;
+  for (const DatasetPtr& images : splits) {
+    if (images) bad += check_all(*images, loader_threads(settings), transport, progress);
+  }
+  if (bad > 0) {
+    throw SharedFailure(
+        {kExitBadInput, fmt::format("{} of {} cannot be read; replace or remove each", bad,
+                                    counted(all, "image"))});
+  }
+  progress.say(fmt::format("all of {} can be read", counted(all, "image")));
+}
+
+}  // namespace isotrain

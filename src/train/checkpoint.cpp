@@ -1,0 +1,143 @@
+#include "train/checkpoint.h"
+
+#include <exception>
+
+#include "comm/agreement.h"
+#include "comm/timeout.h"
+#include "io/file_checksum.h"
+#include "io/hdf5_file.h"
+#include "runtime/tensors.h"
+
+namespace isotrain {
+
+namespace {
+
+/// Calls `visit(parameter, facet, its path in the file)` for each tensor of the state.
+template <class Visit>
+void for_each_tensor(const Plan& plan, Visit visit) {
+  const RankState& any = plan.states[0];
+  for (int index = 0; index < count_of(plan.network->parameters); ++index) {
+    const Parameter& parameter = plan.network->parameters[index];
+    visit(index, Facet::Value, "/weights/" + parameter.name);
+    if (parameter.statistic) continue;
+    if (!any.weights.moments.empty())
+      visit(index, Facet::FirstMoment, "/moment1/" + parameter.name);
+    if (any.weights.moments.size() > 1)
+      visit(index, Facet::SecondMoment, "/moment2/" + parameter.name);
+    if (any.preconditions() && is_preconditioned(parameter))
+      visit(index, Facet::Inverses, "/thor/inverses/" + parameter.name);
+  }
+}
+
+/// Calls `visit(path, number)` for each of the state's scalars.
+template <class State, class Visit>
+void for_each_scalar(State& state, Visit visit) {
+  visit("/state/steps", state.steps);
+  visit("/state/updates", state.clock.updates);
+  visit("/state/beta1_power", state.clock.beta1_power);
+  visit("/state/beta2_power", state.clock.beta2_power);
+  visit("/state/loss_scale", state.loss_scale.value);
+  visit("/state/steps_since_overflow", state.loss_scale.clean_steps);
+  visit("/state/skipped_in_a_row", state.skipped_in_a_row);
+}
+
+template <class T>
+std::vector<T> read_exactly(const Hdf5File& file, const std::string& name, int64_t count) {
+  std::vector<T> values;
+  file.read(name, values);
+  if (std::ssize(values) != count)
+    refuse("{} is damaged: {} has {} elements and not {}; {}", file.path(), name, values.size(),
+           count, kCheckpointRemedy);
+  return values;
+}
+
+void write_small_state(Hdf5File& file, Learner& learner) {
+  file.set_attribute("format_version", kCheckpointFormatVersion);
+  write_log_into(file, kCheckpointLogGroup, learner.log());
+  const LearnerState state = learner.state();
+  for_each_scalar(state,
+                  [&](const char* name, auto value) { file.write(name, std::vector{value}); });
+  std::vector<double> traces;
+  std::vector<int64_t> stopped;
+  for (const LayerCurvature& layer : read_curvature(learner.executor())) {
+    traces.push_back(layer.trace);
+    stopped.push_back(layer.stopped);
+  }
+  if (traces.empty()) return;
+  file.write("/thor/traces", traces);
+  file.write("/thor/stopped", stopped);
+}
+
+}  // namespace
+
+void write_checkpoint(const Path& path, Learner& learner) {
+  const Executor& executor = learner.executor();
+  std::unique_ptr<Hdf5File> file;
+  // After a failure the root must still take what the others send it.
+  std::exception_ptr failure;
+  const auto on_root = [&](const std::function<void()>& work) {
+    if (!executor.transport().is_root() || failure) return;
+    const Watchdog::Wait wait = wait_for_disk(executor.transport(), path);
+    try {
+      work();
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+  };
+  on_root([&] {
+    // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved
+    file.reset(new Hdf5File(Hdf5File::create(path, kSealBytes)));
+    write_small_state(*file, learner);
+  });
+  for_each_tensor(executor.plan(), [&](int index, Facet facet, const std::string& name) {
+    const std::vector<float> values = read_tensor(executor, index, facet);
+    const std::vector<int64_t> matrices{std::ssize(values) / kFactorElements, kFactorWidth,
+                                        kFactorWidth};
+    on_root([&] {
+      file->write(
+          name, values,
+          facet == Facet::Inverses ? matrices : executor.plan().network->parameters[index].dims);
+    });
+  });
+  on_root([&] {
+    file->close();
+    seal(path);
+  });
+  together(executor.transport(), [&] {
+    if (failure) std::rethrow_exception(failure);
+  });
+}
+
+void load_checkpoint(const Path& path, Learner& learner) {
+  Log log = read_checkpoint_log(path);
+  const Hdf5File file = Hdf5File::open(path, kCheckpointRemedy);
+  Executor& executor = learner.executor();
+  for_each_tensor(executor.plan(), [&](int index, Facet facet, const std::string& name) {
+    write_tensor(executor, index, facet, [&] {
+      return read_exactly<float>(
+          file, name, logical_elements(executor.plan().network->parameters[index], facet));
+    });
+  });
+
+  LearnerState state = learner.state();
+  for_each_scalar(state, [&]<class T>(const char* name, T& value) {
+    value = read_exactly<T>(file, name, 1)[0];
+  });
+  if (state.steps != log.steps())
+    refuse("{} is damaged: its log and its state disagree; {}", path.string(), kCheckpointRemedy);
+  learner.restore(state);
+
+  if (std::vector<LayerCurvature> layers = read_curvature(executor); !layers.empty()) {
+    const auto traces = read_exactly<double>(file, "/thor/traces", std::ssize(layers));
+    const auto stopped = read_exactly<int64_t>(file, "/thor/stopped", std::ssize(layers));
+    for (size_t i = 0; i < layers.size(); ++i) {
+      layers[i].trace = traces[i];
+      layers[i].stopped = stopped[i];
+    }
+    write_curvature(executor, layers);
+  }
+
+  learner.log() = std::move(log);
+}
+
+}  // namespace isotrain

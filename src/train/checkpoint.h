@@ -1,0 +1,17 @@
+#pragma once
+
+#include "io/checkpoint_file.h"
+#include "isotrain/error.h"
+#include "train/train_engine.h"
+
+namespace isotrain {
+
+/// Collective: the root writes all of a run's state, as logical tensors and one at a time, into a
+/// file that is then whole. A failure is a SharedFailure.
+void write_checkpoint(const Path& path, Learner& learner);
+
+/// Gives the local ranks a checkpoint's state, whatever layout wrote it. Each process reads what it
+/// needs. The job must be the checkpoint's.
+void load_checkpoint(const Path& path, Learner& learner);
+
+}  // namespace isotrain

@@ -1,0 +1,234 @@
+#include "train/run.h"
+
+#include "base/numerics/hash.h"
+#include "base/process.h"
+#include "base/signals.h"
+#include "base/terminal.h"
+#include "comm/agreement.h"
+#include "compiler/print.h"
+#include "compiler/strategy.h"
+#include "compiler/verify.h"
+#include "data/resize.h"
+#include "train/export.h"
+#include "train/memory_check.h"
+#include "train/resumption.h"
+#include "train/training_loop.h"
+
+namespace isotrain {
+namespace {
+
+void introduce(const Workload& work, const Plan& plan, const OpenedBackend& device,
+               Progress& progress) {
+  const Batch& batch = plan.programs[0].batch;
+  const Job& job = work.job;
+  std::string summary = fmt::format("{}: {} weights", job.model, work.network->weights());
+  if (const std::string& data = job.data.empty() ? job.eval_data : job.data; !data.empty()) {
+    summary += fmt::format("; {}: {} training and {} test images", data,
+                           job.data.empty() ? 0 : work.data.train->size(),
+                           work.data.eval ? work.data.eval->size() : 0);
+  }
+  progress.say(summary);
+  std::vector<std::vector<std::string>> rows;
+  for (const InputSetting& each : work.settings)
+    rows.push_back({"  " + each.name, each.value, "from " + each.source});
+  const std::string table = format_table(rows, "lll");
+  progress.say(table.substr(0, table.size() - 1));
+  std::string steps = counted(work.steps, "step");
+  if (batch.training) {
+    steps += fmt::format(" of {} in {}", counted(batch.samples(), "sample"),
+                         counted(count_of(batch.grains), "grain"));
+  }
+  progress.say(fmt::format("{}, on {} ({}), on {}{}", steps, counted(plan.mesh().ranks(), "rank"),
+                           to_string(plan.layout), device.backend->name(),
+                           device.why_not_cuda.empty() ? "" : " (" + device.why_not_cuda + ")"));
+  for (const std::string& warning : work.warnings(plan)) progress.warn(warning);
+  if (usable_processors() < plan.threads()) {
+    progress.warn(fmt::format(
+        "{0} threads share {1}; under mpirun, add --map-by slot:PE={0} or --bind-to none",
+        plan.threads(), counted(usable_processors(), "core")));
+  }
+}
+
+/// A run without data is one that exports or predicts.
+void require_purpose(Job& job, RunSettings& settings) {
+  if (settings.predict_path.empty() != settings.predictions_file.empty())
+    refuse(
+        "--predict and --predictions go together; give both, as in --predict photos --predictions "
+        "classes.csv");
+  if (!job.data.empty()) return;
+  if (!settings.predict_path.empty() && !job.steps && !job.epochs) job.steps = 0;
+  if (!job.eval_data.empty() || !settings.predict_path.empty()) return;
+  if (settings.export_folder.empty())
+    refuse("no data is given; add --data fashion-mnist, synthetic or a path");
+  settings.no_eval = true;
+  if (job.has_first_rules() && job.steps == 0) job.data = "synthetic";
+}
+
+void open_images_to_classify(Workload& work, const Path& path) {
+  work.unlabelled = open_unlabelled(path, work.job);
+  require_convertible(work.unlabelled->shape().c, work.preprocessing.input.c);
+  if (const auto notice = work.unlabelled->left_out()) work.notices.push_back(*notice);
+  if (work.steps == 0 && !work.weights)
+    work.notices.emplace_back(
+        "the model has no weights and takes no step, so it predicts at random; see --init");
+}
+
+/// The files that the run is asked for, beside its log and its checkpoints.
+std::vector<Path> outputs_of(const Workload& work, const RunSettings& settings) {
+  std::vector<Path> outputs;
+  if (!settings.logits_file.empty()) {
+    if (!work.data.eval || settings.no_eval)
+      refuse("--logits needs a test split that is evaluated; see --eval-data and --no-eval");
+    outputs.emplace_back(settings.logits_file);
+  }
+  if (work.unlabelled) outputs.emplace_back(settings.predictions_file);
+  if (!settings.trace_file.empty()) {
+    if (work.steps == 0) refuse("--trace needs a training step; raise --steps");
+    outputs.emplace_back(settings.trace_file);
+  }
+  if (settings.export_folder.empty()) return outputs;
+  for (const char* file : exported_files(work))
+    outputs.push_back(Path(settings.export_folder) / file);
+  return outputs;
+}
+
+void write_exports(const Workload& work, const RunSettings& settings, Trainer& trainer,
+                   Progress& progress) {
+  const bool is_root = trainer.executor().transport().is_root();
+  if (!settings.export_folder.empty()) {
+    export_model(settings.export_folder, work, trainer, is_root);
+    progress.say("exported to " + settings.export_folder);
+  }
+  if (!settings.logits_file.empty()) export_logits(settings.logits_file, work, trainer, is_root);
+  if (!work.unlabelled) return;
+  export_predictions(settings.predictions_file, work, trainer, is_root);
+  progress.say(fmt::format("classified {} into {}", counted(work.unlabelled->size(), "image"),
+                           settings.predictions_file));
+}
+
+/// Trains as far as the run is to go, and saves what it has then. A file that cannot be written
+/// does not keep the exports, which may be on another disk, from being tried.
+void complete(const Workload& work, const RunSettings& settings, Trainer& trainer, Results& results,
+              Progress& progress) {
+  RunEnd end = RunEnd::Finished;
+  std::optional<Failure> unsaved;
+  if (trainer.log().finished == 0) {
+    end = train(work, settings, trainer, results, progress);
+    unsaved = results.save_checkpoint(trainer);
+  } else {
+    if (!settings.trace_file.empty() && !is_file(settings.trace_file))
+      progress.warn("no step is left for --trace");
+    if (work.data.eval && !settings.no_eval && trainer.log().evaluations() == 0)
+      progress.warn(
+          "the run has finished without an evaluation; --export it, and give that as --init with "
+          "--steps 0");
+  }
+  try {
+    results.save_log(trainer.log());  // a finished run too may have been cut off before this
+  } catch (const SharedFailure& failure) {
+    if (!unsaved) unsaved = Failure{failure.exit_status(), failure.what()};
+  }
+  if (end == RunEnd::Finished) write_exports(work, settings, trainer, progress);
+  if (unsaved) throw SharedFailure(*unsaved);
+  if (end == RunEnd::Finished) return progress.finished(trainer.log());
+  const std::string message = fmt::format(
+      "stopped after step {} with a checkpoint; --resume goes on from it", trainer.log().steps());
+  if (end == RunEnd::Signalled) throw SharedFailure({kExitStopped, message});
+  progress.say(message);
+}
+
+/// What must be alike on all ranks for them to send the same messages.
+std::string shared_settings(const Workload& work, const Plan& plan, RunSettings settings) {
+  Layout layout = plan.layout;
+  std::string order = format_digest(hash_of(print_schedule(plan)));
+  bool exports = !settings.export_folder.empty();
+  Options fields = layout_fields(layout);
+  fields.insert(fields.end(), {option("eval-every", settings.eval_every, integer(1, 1), ""),
+                               option("no-eval", settings.no_eval, on_off(), ""),
+                               option("dry-run", settings.dry_run, on_off(), ""),
+                               option("export", exports, on_off(), "")});
+  fields.push_back(transport_option(settings.transport));
+  for (const Option& each : checkpoint_options(settings)) fields.push_back(each);
+  bool writes_logits = !settings.logits_file.empty();
+  fields.push_back(option("logits", writes_logits, on_off(), ""));
+  int64_t unlabelled = work.unlabelled ? work.unlabelled->size() : 0;
+  fields.push_back(option("predict", unlabelled, long_integer(0, kMostSamples), ""));
+  bool traces = !settings.trace_file.empty();
+  fields.push_back(option("trace", traces, on_off(), ""));
+  bool keeps_results = !settings.out.empty();
+  fields.push_back(option("out", keeps_results, on_off(), ""));
+  if (!layout.schedule.file.empty())
+    fields.push_back(option("schedule-fingerprint", order, words(""), ""));
+  return to_json(fields);
+}
+
+}  // namespace
+
+void run_training(Job job, const Layout& layout, RunSettings settings, Transport& transport) {
+  enforce_timeout(transport, "iso-train", settings.timeout_seconds);
+  std::optional<StopSignals> signals;
+  if (!settings.out.empty() && !settings.no_checkpoint && !settings.dry_run) signals.emplace();
+
+  const bool inherits = inherit_first_rules(job, settings, transport);
+  together(transport, [&] { require_purpose(job, settings); });
+
+  Workload work;
+  Plan plan;
+  OpenedBackend device;
+  together(transport, [&] {
+    if (!settings.choose_layout)
+      fit_to_ranks(layout, transport.ranks());  // before the data is read
+    device = open_backend(settings.device);
+    work = prepare_workload(job);
+    if (!settings.predict_path.empty()) open_images_to_classify(work, settings.predict_path);
+    if (!settings.dry_run) require_room_for_model(work, *device.backend, transport);
+    const DeviceKind kind = device.backend->kind();
+    const Layout chosen =
+        settings.choose_layout ? settings.choose_layout(work, layout, kind) : layout;
+    plan = work.plan(fit_to_ranks(chosen, transport.ranks()), kind, !settings.no_eval);
+  });
+  require_same(transport, "job", work.json);
+  require_same(transport, "settings", shared_settings(work, plan, settings));
+  require_same_environment(transport, device.backend->environment());
+  std::unique_ptr<Results> results;
+  if (!settings.dry_run) {
+    require_room_together(plan, transport.local_ranks(), transport);
+    together(transport, [&] {
+      results = std::make_unique<Results>(settings, work.json, transport);
+      if (transport.is_root()) results->claim(outputs_of(work, settings), work.job.init);
+    });
+    if (settings.resume && results->has_checkpoint()) work.start_notices.clear();
+  }
+  for (InputSetting& each : work.settings) {
+    if (inherits) each.source = "the run that is resumed";
+  }
+
+  Progress progress(transport.is_root() ? stdout : nullptr, terminal_columns(), work.steps);
+  introduce(work, plan, device, progress);
+  if (settings.shows_strategy) progress.say(print_strategy(plan));
+  if (settings.dry_run) {
+    together(transport, [&] { verify(plan); });
+    progress.say(print_memory(plan) + "the plan is verified; nothing was run");
+    return;
+  }
+  if (!work.data.eval && !settings.no_eval && !job.data.empty()) {
+    progress.warn(
+        "the data has no test split, so nothing is evaluated; see --eval-data and --val-fraction");
+  }
+
+  const Site site(plan, *device.backend, transport, settings.transport);
+  if (!site.wiring().empty()) progress.say("messages go through " + site.wiring());
+  std::unique_ptr<Trainer> trainer;
+  together(transport, [&] {
+    trainer = std::make_unique<Trainer>(work, plan, site, loader_threads(settings));
+  });
+  trainer->agree_on_engines(progress);
+  results->start(*trainer, progress);
+  together(transport, [&] {
+    if (transport.is_root() && settings.shows_strategy && !settings.out.empty())
+      replace_file(Path(settings.out) / kStrategyFile, to_strategy(plan));
+  });
+  complete(work, settings, *trainer, *results, progress);
+}
+
+}  // namespace isotrain

@@ -1,0 +1,145 @@
+#include "train/train_engine.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/clock.h"
+#include "comm/agreement.h"
+#include "config/cli/option.h"
+#include "ir/optim/learning_rate.h"
+#include "runtime/engines.h"
+#include "runtime/tensors.h"
+
+namespace isotrain {
+
+namespace {
+
+constexpr int kMostSkipsInARow = 50;
+
+std::string layout_json(const Plan& plan) {
+  Layout layout = plan.layout;
+  layout.dp = plan.mesh().dp;
+  const std::vector<int>& firsts = plan.placement.first_blocks;
+  layout.cuts.assign(firsts.begin() + 1, firsts.end() - 1);
+  std::string text = to_string(plan.layout);
+  Options fields = layout_fields(layout);
+  fields.push_back(option("layout", text, words(""), ""));
+  return to_json(fields);
+}
+
+bool is_not_finite(const Faults& faults) { return faults.not_finite != 0; }
+
+}  // namespace
+
+Learner::Learner(Job job, const std::string& job_json, const Plan& plan, const Site& site)
+    : job_(std::move(job)),
+      plan_(plan),
+      site_(site),
+      executor_(plan, site),
+      loss_scale_(LossScale::of(job_)) {
+  log_.job = job_json;
+  log_.layout = layout_json(plan);
+  log_.environment = site.backend().environment();
+  log_.planned_steps = job_.steps.value_or(0);
+}
+
+void Learner::agree_on_engines(Progress& progress) {
+  if (plan_.device == DeviceKind::Cpu) return;
+  const Engines engines(plan_, site_.backend(), site_.transport());
+  log_.environment = engines.added_to(log_.environment);
+  for (const std::string& warning : engines.fallbacks()) progress.warn(warning);
+}
+
+LearnerState Learner::state() const {
+  return {steps_, read_clock(executor_), loss_scale_, skipped_in_a_row_};
+}
+
+void Learner::restore(const LearnerState& state) {
+  steps_ = state.steps;
+  updates_ = state.clock.updates;
+  skipped_in_a_row_ = state.skipped_in_a_row;
+  loss_scale_ = state.loss_scale;
+  write_clock(executor_, state.clock);
+}
+
+void Learner::learn(Progress& progress, const Stopwatch& since_start, const Requests& requests,
+                    const std::function<void()>& stage_next) {
+  const double rate = learning_rate(job_, steps_);
+  // By updates, so that a refresh which is skipped is tried again.
+  const bool refresh =
+      job_.opt == Optimizer::Thor && updates_ % job_.thor_frequency.value_or(1) == 0;
+  const StepResult result = executor_.run(
+      {rate, loss_scale_.value, steps_, job_.seed, damping(job_, steps_), refresh, requests},
+      stage_next);
+  const StepTotals& totals = result.totals;
+  const bool skipped = std::ranges::any_of(result.faults, &Faults::any);
+
+  ++steps_;
+  updates_ += skipped ? 0 : 1;
+  requested_ = {totals.stop_requests > 0, totals.save_requests > 0};
+
+  Log::Train& train = log_.train;
+  train.loss.push_back(totals.loss.value() / (plan_.network->loss == Loss::Sum
+                                                  ? 1
+                                                  : static_cast<double>(totals.samples)));
+  train.correct.push_back(totals.correct);
+  train.samples.push_back(totals.samples);
+  train.lr.push_back(rate);
+  train.loss_scale.push_back(loss_scale_.value);
+  train.skipped.push_back(skipped ? 1 : 0);
+  // The sums of a skipped step have overflowed, and mean nothing.
+  train.grad_norm.push_back(skipped ? std::numeric_limits<double>::quiet_NaN()
+                                    : std::sqrt(totals.squared_norm.value()));
+  train.grad_digest.push_back(skipped ? 0 : totals.gradient_digest);
+  train.input_digest.push_back(totals.input_digest);
+  train.digest.push_back(result.digest);
+  train.step_seconds.push_back(since_start.seconds());
+
+  const bool overflowed = std::ranges::any_of(result.faults, is_not_finite);
+  const bool scale_fell = (overflowed || !skipped) && loss_scale_.after_step(overflowed);
+  skipped_in_a_row_ = skipped ? skipped_in_a_row_ + 1 : 0;
+  if (skipped) judge_faults(result.faults, scale_fell, progress);
+  progress.stepped(log_);
+}
+
+void Learner::judge_faults(const std::vector<Faults>& faults, bool scale_fell, Progress& progress) {
+  auto fault = std::ranges::find_if(faults, is_not_finite);
+  const bool overflowed = fault != faults.end();
+  if (!overflowed) fault = std::ranges::find_if(faults, &Faults::any);
+  const Parameter& parameter = plan_.network->parameters[fault - faults.begin()];
+  const std::string reason =
+      fmt::format("{} {} is {}", parameter.statistic ? "the batch's" : "the gradient of",
+                  parameter.name, overflowed ? "not finite" : "too large to be summed exactly");
+
+  if (overflowed && job_.precision != Precision::Fp16) {
+    throw SharedFailure(
+        {kExitFailed, fmt::format("step {}: {}; lower --lr", log_.steps(), reason)});
+  }
+  if (skipped_in_a_row_ >= kMostSkipsInARow) {
+    const bool blame_scale = overflowed && !loss_scale_.dynamic && loss_scale_.value > 1;
+    throw SharedFailure(
+        {kExitFailed,
+         fmt::format("{} steps in a row were skipped because {}; lower {}", skipped_in_a_row_,
+                     reason, blame_scale ? "--loss-scale or --lr" : "--lr")});
+  }
+  progress.warn(fmt::format(
+      "step {} is skipped: {}{}", log_.steps(), reason,
+      scale_fell ? fmt::format("; the loss scale falls to {:.0f}", loss_scale_.value) : ""));
+}
+
+void Learner::record_memory() {
+  Transport& transport = site_.transport();
+  const std::vector<std::string> peaks =
+      transport.all_gather(std::to_string(site_.backend().measured_peak_bytes()));
+  log_.memory = {};
+  for (int rank = 0; rank < transport.ranks(); ++rank) {
+    const MemoryUse use = plan_.memory(plan_.mesh().coordinates(rank));
+    log_.memory.planned_bytes.push_back(use.device() +
+                                        (plan_.device == DeviceKind::Cpu ? use.host : 0));
+    log_.memory.measured_peak_bytes.push_back(
+        std::stoll(peaks[rank / transport.local_ranks().size()]));
+  }
+}
+
+}  // namespace isotrain

@@ -1,0 +1,132 @@
+#include "train/trainer.h"
+
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+#include "base/clock.h"
+#include "runtime/tensors.h"
+
+namespace isotrain {
+
+namespace {
+
+Feed feed_of(const Workload& work, const Dataset* data, std::vector<int> samples,
+             std::optional<int64_t> epoch) {
+  const auto shared = std::make_shared<const std::vector<int>>(std::move(samples));
+  const auto input = [=, &work](int position, std::span<std::byte> memory) {
+    const int sample = (*shared)[position];
+    const RandomField random{work.job.seed, Purpose::Augmentation,
+                             static_cast<uint32_t>(epoch.value_or(0)),
+                             static_cast<uint32_t>(sample)};
+    const Image image = epoch ? work.preprocessing.for_training(data->read(sample), random)
+                              : work.preprocessing.for_evaluation(data->read(sample));
+    std::memcpy(memory.data(), image.pixels.data(), memory.size());
+  };
+  return {input, [=](int position, std::span<std::byte> memory) {
+            const std::int32_t label = data->label((*shared)[position]);
+            std::memcpy(memory.data(), &label, sizeof(label));
+          }};
+}
+
+Trainer::LogitSink appending_to(std::vector<float>& all) {
+  return [&all](const std::vector<float>& batch) {
+    all.insert(all.end(), batch.begin(), batch.end());
+  };
+}
+
+}  // namespace
+
+Feed feed_from(const Workload& work, std::vector<int> samples, std::optional<int64_t> epoch) {
+  return feed_of(work, (epoch ? work.data.train : work.data.eval).get(), std::move(samples), epoch);
+}
+
+Trainer::Trainer(const Workload& work, const Plan& plan, const Site& site, int loader_threads)
+    : Learner(work.job, work.json, plan, site),
+      work_(work),
+      sampler_(work.sampler()),
+      loader_threads_(loader_threads) {
+  log().class_names = work.unicode_class_names();
+  load_parameters(executor(), [&](int index) {
+    const Parameter& parameter = work.network->parameters[index];
+    auto loaded = work.weights ? work.weights->read(parameter) : std::nullopt;
+    return loaded ? std::move(*loaded) : initial_value(parameter, index, work.job.seed);
+  });
+}
+
+void Trainer::stage_training(int64_t step) {
+  const std::span<const int> samples = sampler_.batch(step);
+  executor().stage(
+      work_.training_batch(count_of(samples)),
+      feed_from(work_, {samples.begin(), samples.end()}, step / sampler_.steps_per_epoch()),
+      loader_threads_);
+  staged_step_ = step;
+}
+
+void Trainer::step(Progress& progress, const Requests& requests) {
+  const Stopwatch stopwatch;
+  const int64_t step = log().steps();
+  kept_logits_.reset();
+  if (staged_step_ != step) stage_training(step);
+  learn(progress, stopwatch, requests, [&] {
+    if (step + 1 < work_.steps) stage_training(step + 1);
+  });
+}
+
+int64_t Trainer::stage_evaluation(const Dataset& images, int64_t first) {
+  const Batch batch = work_.evaluation_batch(images.size() - first);
+  std::vector<int> samples(batch.samples());
+  std::iota(samples.begin(), samples.end(), static_cast<int>(first));
+  executor().stage(batch, feed_of(work_, &images, std::move(samples), std::nullopt),
+                   loader_threads_);
+  staged_step_ = -1;
+  return first + batch.samples();
+}
+
+std::optional<StepTotals> Trainer::infer(const Dataset& images,
+                                         const std::function<bool()>& wants_stop,
+                                         const LogitSink& take) {
+  StepTotals all;
+  for (int64_t staged = stage_evaluation(images, 0), done = 0; done < images.size();) {
+    done = staged;
+    const auto stage_next = [&] {
+      if (staged < images.size()) staged = stage_evaluation(images, staged);
+    };
+    const StepTotals totals =
+        executor().run({.requests = {wants_stop && wants_stop()}}, stage_next).totals;
+    if (totals.stop_requests > 0) return std::nullopt;
+    if (take) take(executor().logits());
+    all.loss.merge(totals.loss);
+    all.correct += totals.correct;
+    all.correct_top5 += totals.correct_top5;
+    all.samples += totals.samples;
+  }
+  return all;
+}
+
+bool Trainer::evaluate(const std::function<bool()>& wants_stop, bool keep_logits) {
+  const Stopwatch stopwatch;
+  std::vector<float> logits;
+  const std::optional<StepTotals> totals =
+      infer(*work_.data.eval, wants_stop, keep_logits ? appending_to(logits) : nullptr);
+  if (!totals) return false;
+  if (keep_logits) kept_logits_ = std::move(logits);
+  const StepTotals& all = *totals;
+  Log::Eval& eval = log().eval;
+  eval.step.push_back(log().steps());
+  eval.loss.push_back(all.loss.value() / static_cast<double>(all.samples));
+  eval.correct.push_back(all.correct);
+  eval.correct_top5.push_back(all.correct_top5);
+  eval.samples.push_back(all.samples);
+  eval.seconds.push_back(stopwatch.seconds());
+  return true;
+}
+
+std::vector<float> Trainer::test_logits() {
+  if (kept_logits_) return *std::exchange(kept_logits_, std::nullopt);
+  std::vector<float> all;
+  classify(*work_.data.eval, appending_to(all));
+  return all;
+}
+
+}  // namespace isotrain

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "data/preprocess.h"
+#include "train/train_engine.h"
+#include "workload/resolved_job.h"
+
+namespace isotrain {
+
+/// A learner on a workload's data, which it reads a step ahead.
+class Trainer : public Learner {
+ public:
+  /// Gives the local ranks their starting weights. The arguments must outlive it.
+  Trainer(const Workload& work, const Plan& plan, const Site& site, int loader_threads = 1);
+
+  /// Takes the next step, as `Learner::learn` does.
+  void step(Progress& progress, const Requests& requests = {});
+
+  /// Goes over the test split once. If `wants_stop` says so in any process, all break off, log
+  /// nothing and return false.
+  bool evaluate(const std::function<bool()>& wants_stop = {}, bool keep_logits = false);
+
+  /// For the whole test split, on the root: those that the last evaluation kept, or new ones.
+  std::vector<float> test_logits();
+
+  /// Gives the root's `take` the logits of each batch of these images in turn.
+  using LogitSink = std::function<void(const std::vector<float>&)>;
+  void classify(const Dataset& images, const LogitSink& take) { infer(images, {}, take); }
+
+ private:
+  void stage_training(int64_t step);
+  /// Returns where the next batch starts.
+  int64_t stage_evaluation(const Dataset& images, int64_t first);
+  /// Nothing after a stop.
+  std::optional<StepTotals> infer(const Dataset& images, const std::function<bool()>& wants_stop,
+                                  const LogitSink& take);
+
+  const Workload& work_;
+  Sampler sampler_;
+  int loader_threads_;
+  int64_t staged_step_ = -1;
+  std::optional<std::vector<float>> kept_logits_;
+};
+
+/// These samples of the training split as they are in an epoch, or without one, of the test split.
+Feed feed_from(const Workload& work, std::vector<int> samples, std::optional<int64_t> epoch);
+
+}  // namespace isotrain

@@ -1,0 +1,366 @@
+#include "workload/inputs.h"
+
+#include <fmt/ranges.h>
+
+#include <numeric>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "data/open_data.h"
+#include "data/resize.h"
+#include "data/synthetic.h"
+#include "workload/class_map.h"
+#include "workload/starting_weights.h"
+
+namespace isotrain {
+namespace {
+
+constexpr const char* kTheData = "the data";
+constexpr const char* kTheDefault = "the default";
+constexpr int64_t kImagesLookedAt = 8;
+
+using Moments = std::vector<double>;
+
+std::string shown(Sides size) { return fmt::format("{}x{}", size.height, size.width); }
+std::string shown(double crop_pct) { return fmt::format("{:.4g}", crop_pct); }
+std::string shown(const Moments& values) { return fmt::format("{:.4g}", fmt::join(values, ",")); }
+std::string shown(Interpolation filter) {
+  return filter == Interpolation::Bicubic ? "bicubic" : "bilinear";
+}
+std::string shown(CropMode mode) { return mode == CropMode::Squash ? "squash" : "center"; }
+std::string shown(Orientation turn) { return turn == Orientation::Apply ? "apply" : "ignore"; }
+
+template <class Value>
+struct Sourced {
+  Value value;
+  std::string source;
+};
+
+/// One for each channel. Nothing for none.
+std::optional<Moments> by_channel(const Moments& values, int64_t channels) {
+  if (values.empty()) return std::nullopt;
+  if (std::ssize(values) == channels) return values;
+  return Moments(channels, std::accumulate(values.begin(), values.end(), 0.0) /
+                               static_cast<double>(values.size()));
+}
+
+/// WordNet's numbers, which name ImageNet's folders in the order of its classes.
+bool is_synset(const std::string& name) {
+  return name.size() == 9 && name[0] == 'n' &&
+         name.find_first_not_of("0123456789", 1) == std::string::npos;
+}
+
+class Resolver {
+ public:
+  explicit Resolver(Workload& work) : work_(work), job_(work.job), data_(work.data) {
+    if (auto of_weights = open_starting_weights(work))
+      descriptions_.push_back(std::move(*of_weights));
+    descriptions_.push_back({work.model, job_.model});
+    work.notices.insert(work.notices.end(), work.model.notices.begin(), work.model.notices.end());
+  }
+
+  void settle() {
+    if (job_.has_first_rules() && !job_.exif_orientation)
+      job_.exif_orientation = Orientation::Ignore;
+    const auto orientation =
+        choose<Orientation>("--exif-orientation", job_.exif_orientation, &ModelSpec::orientation,
+                            {Orientation::Ignore, kTheDefault});
+    job_.exif_orientation = orientation.value;
+    settle_shape();
+    settle_resizing();
+    settle_moments();
+    if (sizes_vary_ || !has_data()) record("exif", shown(orientation.value), orientation.source);
+    settle_classes();
+    if (work_.weights && !guesses_.empty() && !job_.has_first_rules()) {
+      work_.start_notices.push_back(
+          fmt::format("nothing says how the weights of {} were trained, so this run guesses {}; "
+                      "give their own by flag, or their folder with its config.json{}",
+                      job_.init, join(guesses_, ", "),
+                      work_.model.usually_halves ? ". Most ViTs take --mean 0.5 --std 0.5" : ""));
+    }
+  }
+
+ private:
+  bool has_data() const { return !job_.data.empty() || !job_.eval_data.empty(); }
+
+  void record(const char* name, std::string value, std::string source) {
+    work_.settings.push_back({name, std::move(value), std::move(source)});
+  }
+
+  /// `of` gives what a description says, if anything.
+  template <class Value, class Of>
+  Sourced<Value> choose(const char* flag, const std::optional<Value>& given, Of of,
+                        Sourced<Value> fallback) {
+    std::optional<Sourced<Value>> chosen;
+    if (given) chosen = {*given, flag};
+    for (const Description& description : descriptions_) {
+      const std::optional<Value> said = std::invoke(of, description.spec);
+      if (!said) continue;
+      if (!chosen) chosen = {*said, description.source};
+      // A built-in name has only a size, and trained nothing.
+      if (shown(*said) != shown(chosen->value) && work_.weights && !job_.has_first_rules() &&
+          !named_model(description.source)) {
+        work_.start_notices.push_back(fmt::format(
+            "{} has {} {}, and this run takes {} from {}", description.source,
+            std::string_view(flag).substr(2), shown(*said), shown(chosen->value), chosen->source));
+      }
+    }
+    return chosen ? *chosen : fallback;
+  }
+
+  /// For a setting that the weights depend on.
+  template <class Value>
+  void note_if_guessed(const char* flag, const Sourced<Value>& setting) {
+    if (setting.source == kTheData || setting.source == kTheDefault)
+      guesses_.push_back(fmt::format("{} {}", flag, shown(setting.value)));
+  }
+
+  Sourced<Sides> stated_size() {
+    const ModelSpec& model = work_.model;
+    const Sourced<Sides> usual{Sides::square(model.usual_image_size), kTheDefault};
+    if (job_.image_size)
+      return choose<Sides>("--image-size", Sides::square(*job_.image_size), &ModelSpec::image_size,
+                           usual);
+    // A ViT's size is a part of its architecture.
+    if (std::holds_alternative<Vit>(model.architecture) && model.image_size)
+      return {*model.image_size, job_.model};
+    return choose<Sides>("--image-size", std::nullopt, &ModelSpec::image_size, usual);
+  }
+
+  void open(const Shape& image) {
+    const std::optional<int> of_weights = work_.weights ? work_.weights->classes() : std::nullopt;
+    const int classes = job_.num_classes.value_or(of_weights.value_or(work_.model.usual_classes));
+    if (has_data()) {
+      data_ = open_data(job_, image, classes);
+      work_.notices.insert(work_.notices.end(), data_.notices.begin(), data_.notices.end());
+      return;
+    }
+    const bool halves = work_.model.usually_halves;
+    data_ = {.train = synthetic_data(job_, image, classes).train,
+             .eval = {},
+             .classes = classes,
+             .mean = halves ? Moments{0.5} : Moments(kImageNetMean.begin(), kImageNetMean.end()),
+             .stddev = halves ? Moments{0.5}
+                              : Moments(kImageNetDeviation.begin(), kImageNetDeviation.end())};
+  }
+
+  void settle_shape() {
+    Sourced<Sides> size = stated_size();
+    std::optional<int> channels = job_.in_chans;
+    if (!channels) channels = work_.weights ? work_.weights->channels() : work_.model.channels;
+    open({1, size.value.height, size.value.width, channels.value_or(3), DType::U8});
+
+    const Shape stored = data_.train->shape();
+    sizes_vary_ = data_.train->is_image_folder();
+    if (size.source == kTheDefault && has_data() && !sizes_vary_)
+      size = {{static_cast<int>(stored.h), static_cast<int>(stored.w)}, kTheData};
+    Shape& image = work_.preprocessing.input;
+    image = {1, size.value.height, size.value.width, channels.value_or(stored.c), DType::U8};
+    for (const DatasetPtr& split : {data_.train, data_.eval}) {
+      if (split) require_convertible(split->shape().c, image.c);
+    }
+    if (sizes_vary_ && !job_.image_size && !work_.weights) notice_small_images(size.value);
+    job_.in_chans = static_cast<int>(image.c);
+    if (image.h == image.w) job_.image_size = static_cast<int>(image.h);
+    record("size", fmt::format("{}x{}", shown(size.value), image.c), size.source);
+  }
+
+  void notice_small_images(Sides input) {
+    int64_t largest = 0;
+    for (int64_t i = 0; i < data_.train->size();
+         i += ceil_div(data_.train->size(), kImagesLookedAt)) {
+      try {
+        const Shape shape = data_.train->read(i).shape;
+        largest = std::max({largest, shape.h, shape.w});
+      } catch (const InputError&) {
+        continue;  // it is named when it is needed
+      }
+      if (2 * largest > input.height) return;
+    }
+    if (largest == 0) return;
+    work_.notices.push_back(fmt::format(
+        "images of {0} pixels a side are enlarged to {1}, which is {2} times the work; "
+        "--image-size {0} --crop-pct 0 keeps them as they are",
+        largest, shown(input), int64_t{input.height} * input.width / (largest * largest)));
+  }
+
+  void settle_resizing() {
+    const auto part = [](auto of) {
+      return [of](const ModelSpec& spec) {
+        return spec.resizing ? std::optional(std::invoke(of, *spec.resizing)) : std::nullopt;
+      };
+    };
+    const bool photos = sizes_vary_ || !has_data();
+    const auto crop =
+        choose<double>("--crop-pct", job_.crop_pct,
+                       part([](const Resizing& each) { return each.crop_pct.value_or(0); }),
+                       {photos ? kUsualCrop : 0, kTheDefault});
+    const auto filter =
+        choose<Interpolation>("--interpolation", job_.interpolation, part(&Resizing::interpolation),
+                              {Interpolation::Bilinear, kTheDefault});
+    const auto mode = choose<CropMode>("--crop-mode", job_.crop_mode, part(&Resizing::crop_mode),
+                                       {CropMode::Center, kTheDefault});
+    job_.crop_pct = crop.value;
+    job_.interpolation = filter.value;
+    job_.crop_mode = mode.value;
+    if (photos) note_if_guessed("--crop-pct", crop);
+
+    const auto decisive = std::ranges::find_if(
+        descriptions_, [](const Description& each) { return each.spec.resizing.has_value(); });
+    const ModelSpec& library = decisive == descriptions_.end() ? work_.model : decisive->spec;
+    work_.preprocessing = {work_.preprocessing.input, resizing_of(job_), !library.config.empty(),
+                           job_.augment};
+    const char* of_what =
+        mode.value == CropMode::Squash ? " of the stretched image" : " of the shorter side";
+    record("crop", crop.value > 0 ? shown(crop.value) + of_what : "none, stretched", crop.source);
+    record("filter", shown(filter.value), filter.source);
+  }
+
+  void settle_moment(const char* flag, const char* name, Moments& of_job,
+                     Moments ModelSpec::* of_model, const Moments& of_data) {
+    const int64_t channels = work_.preprocessing.input.c;
+    if (of_job.size() > 1 && std::ssize(of_job) != channels) {
+      refuse("{} has {} values, and the images have {}; give one, or one for each", flag,
+             of_job.size(), counted(channels, "channel"));
+    }
+    const auto chosen =
+        choose<Moments>(flag, by_channel(of_job, channels),
+                        [&](const ModelSpec& spec) { return by_channel(spec.*of_model, channels); },
+                        {by_channel(of_data, channels).value_or(Moments()),
+                         has_data() && !sizes_vary_ ? kTheData : kTheDefault});
+    of_job = chosen.value;
+    note_if_guessed(flag, chosen);
+    record(name, shown(chosen.value), chosen.source);
+  }
+
+  void settle_moments() {
+    settle_moment("--mean", "mean", job_.mean, &ModelSpec::mean, data_.mean);
+    settle_moment("--std", "deviation", job_.stddev, &ModelSpec::stddev, data_.stddev);
+  }
+
+  /// The classifier that the run could keep: how many outputs it has, and what they are called.
+  struct Head {
+    int outputs = 0;
+    std::vector<std::string> names;
+    std::string source;
+  };
+
+  Head known_head() const {
+    const Description& first = descriptions_.front();
+    Head head{count_of(first.spec.class_names), first.spec.class_names, first.source};
+    if (work_.weights) head.outputs = work_.weights->classes().value_or(0);
+    if (count_of(head.names) != head.outputs) head = {head.outputs, {}, job_.init};
+    if (job_.num_classes.value_or(head.outputs) != head.outputs) return {};
+    return head;
+  }
+
+  /// Returns where the order of the classes comes from.
+  std::string keep_head(const Head& head, const ClassMap& map) {
+    std::vector<std::string>& names = work_.class_names;
+    names = head.names;
+    for (int i = count_of(names); i < head.outputs; ++i) names.push_back(std::to_string(i));
+    bool moved = false;
+    for (int label = 0; label < count_of(map.outputs); ++label) {
+      moved = moved || map.outputs[label] != label;
+      if (head.names.empty()) names[map.outputs[label]] = data_.class_names[label];
+    }
+    data_.classes = head.outputs;
+    data_.class_names = names;
+    if (moved) {
+      data_.train = relabelled(data_.train, map.outputs);
+      if (data_.eval) data_.eval = relabelled(data_.eval, map.outputs);
+    }
+    if (map.by_name) return head.source + ", matched to the data by name";
+    if (moved) {
+      work_.notices.push_back(
+          fmt::format("the classes' names are numbers, so each is that output of {}; for a "
+                      "classifier that was trained on them sorted as text, add --input-rules 1",
+                      job_.init));
+    }
+    return "the numbers that name them";
+  }
+
+  /// Of a classifier that has as many outputs as the data has classes, and does not name them so.
+  void notice_unmatched(const Head& head) {
+    const std::vector<std::string>& names = data_.class_names;
+    if (!work_.weights || std::ranges::all_of(names, is_synset)) return;
+    work_.start_notices.push_back(fmt::format(
+        "the classifier of {} {}, so its outputs are taken for the data's classes in their order "
+        "({})",
+        head.source,
+        head.names.empty() ? "does not name its classes"
+                           : fmt::format("has other classes ({})", some_names(head.names)),
+        some_names(names)));
+  }
+
+  /// Returns where the order of the classes comes from.
+  std::string map_classes(const Head& head) {
+    work_.class_names = data_.class_names;
+    if (head.outputs == 0) return has_data() ? kTheData : kTheDefault;
+    if (data_.class_names.empty()) {
+      if (job_.data.empty()) data_.classes = std::max(data_.classes, head.outputs);
+      if (job_.num_classes.value_or(data_.classes) != head.outputs) return kTheData;
+      work_.class_names = head.names;
+      return head.source;
+    }
+    if (job_.has_first_rules() || count_of(data_.class_names) < data_.classes) return kTheData;
+    const std::optional<ClassMap> map = match_classes(data_.class_names, head.names, head.outputs);
+    const bool wanted = job_.num_classes || data_.classes == head.outputs;
+    if (map && (map->by_name || work_.weights)) {
+      if (wanted || job_.steps == 0 || job_.epochs == 0) return keep_head(head, *map);
+      work_.start_notices.push_back(fmt::format(
+          "the data's classes are among those of {}; --num-classes {} would keep its classifier",
+          head.source, head.outputs));
+    } else if (wanted) {
+      notice_unmatched(head);
+    }
+    return kTheData;
+  }
+
+  void settle_classes() {
+    std::string source = map_classes(known_head());
+    const int classes = job_.num_classes.value_or(data_.classes);
+    if (classes < data_.classes) {
+      refuse("--num-classes {} is too few for data with labels up to {}; use {} or more", classes,
+             data_.classes - 1, data_.classes);
+    }
+    if (classes > data_.classes || (job_.num_classes && source == kTheDefault))
+      source = "--num-classes";
+    job_.num_classes = classes;
+    std::vector<std::string>& names = work_.class_names;
+    for (int i = count_of(names); i > 0 && i < classes; ++i)
+      names.push_back(fmt::format("LABEL_{}", i));
+    record("classes",
+           std::to_string(classes) + (names.empty() ? ", without names" : ": " + some_names(names)),
+           source);
+
+    const bool keeps_head = work_.weights && work_.weights->classes() == classes;
+    for (const Description& each : descriptions_) {
+      if (each.spec.other_problem.empty() || job_.has_first_rules() ||
+          (!keeps_head && each.source != job_.model))
+        continue;
+      refuse(
+          "{} has the problem_type {}, and only single_label_classification is computed; to use "
+          "the model for that, remove the key from its config.json",
+          each.source, each.spec.other_problem);
+    }
+    if (work_.weights && !keeps_head) {
+      work_.start_notices.push_back(
+          fmt::format("{} has no classifier for {}, so a new one starts random", job_.init,
+                      counted(classes, "class")));
+    }
+  }
+
+  Workload& work_;
+  Job& job_;
+  Data& data_;
+  std::vector<Description> descriptions_;  ///< the one that counts most first
+  std::vector<std::string> guesses_;
+  bool sizes_vary_ = false;
+};
+
+}  // namespace
+
+void settle_inputs(Workload& work) { Resolver(work).settle(); }
+
+}  // namespace isotrain

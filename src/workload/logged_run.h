@@ -1,0 +1,25 @@
+#pragma once
+
+#include "config/device_choice.h"
+#include "config/job.h"
+#include "config/layout.h"
+#include "config/recorded_job.h"
+#include "io/log.h"
+
+namespace isotrain {
+
+/// What was asked of the run that wrote a log.
+struct LoggedRun {
+  Job job;
+  Layout layout;
+  DeviceChoice device = DeviceChoice::Cpu;
+};
+
+LoggedRun logged_run(const Log& log);
+
+struct Workload;
+
+/// Opens its model, data and weights again, and refuses any that have changed.
+Workload logged_workload(const Log& log);
+
+}  // namespace isotrain

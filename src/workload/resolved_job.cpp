@@ -1,0 +1,123 @@
+#include "workload/resolved_job.h"
+
+#include "base/numerics/hash.h"
+#include "config/cli/json_text.h"
+#include "config/cli/option.h"
+#include "ir/ops/batch_norm.h"
+#include "workload/inputs.h"
+
+namespace isotrain {
+namespace {
+
+constexpr int64_t kMostPixelsInGrain = int64_t{1} << 32;
+
+std::shared_ptr<const Network> network_of(const Workload& work, const Job& job) {
+  return std::make_shared<Network>(build_classifier(
+      work.model.architecture, work.preprocessing.input, Normalize(job.mean, job.stddev),
+      job.num_classes.value_or(1), graph_options(job)));
+}
+
+/// Of an image folder, whose files --repaired lets change: how many each class has.
+uint64_t census_of(const Data& data) {
+  std::vector<int64_t> counts(int64_t{2} * data.classes);
+  int64_t start = 0;
+  for (const DatasetPtr& split : {data.train, data.eval}) {
+    for (int64_t i = 0; split && split->is_image_folder() && i < split->size(); ++i)
+      ++counts[start + split->label(i)];
+    start += data.classes;
+  }
+  return hash_of(counts);
+}
+
+/// Reads all of the data and the weights, to fingerprint them.
+std::string job_json(const Workload& work) {
+  const Data& data = work.data;
+  Job fields = work.job;
+  fields.train_samples = data.train->size();
+  fields.eval_samples = data.eval ? std::optional(data.eval->size()) : std::nullopt;
+  std::string architecture = describe(work.model.architecture);
+  std::string train = format_digest(data.train->fingerprint());
+  std::string eval = data.eval ? format_digest(data.eval->fingerprint()) : "";
+  std::string init = work.weights ? format_digest(work.weights->fingerprint()) : "";
+  std::string census = format_digest(census_of(data));
+
+  Options options = job_options(fields);
+  std::erase_if(options, [](const Option& option) {
+    return option.name == "epochs" || option.name == "warmup-epochs";
+  });
+  options.push_back(option("model-fingerprint", architecture, words(""), ""));
+  options.push_back(option("data-fingerprint", train, words(""), ""));
+  options.push_back(option("eval-data-fingerprint", eval, words(""), ""));
+  options.push_back(option("init-fingerprint", init, words(""), ""));
+  options.push_back(option("labels-fingerprint", census, words(""), ""));
+  return to_json(options);
+}
+
+}  // namespace
+
+GraphOptions graph_options(const Job& job) {
+  GraphOptions options{
+      job.max_tp,    DType::F32,   job.precision == Precision::Tf32, job.dropout.value_or(0),
+      job.drop_path, job.smoothing};
+  if (job.precision == Precision::Bf16) options.type = DType::BF16;
+  if (job.precision == Precision::Fp16) options.type = DType::F16;
+  return options;
+}
+
+std::vector<std::string> Workload::all_notices() const {
+  std::vector<std::string> all = notices;
+  all.insert(all.end(), start_notices.begin(), start_notices.end());
+  return all;
+}
+
+std::vector<std::string> Workload::unicode_class_names() const {
+  std::vector<std::string> names = class_names;
+  for (std::string& name : names) name = to_unicode(name);
+  return names;
+}
+
+Workload prepare_workload(const Job& job) {
+  validate(job);
+  if (job.data.empty() && job.steps != 0 && job.epochs != 0) {
+    refuse("no data is given; add --data fashion-mnist, synthetic or a path{}",
+           job.eval_data.empty() ? "" : ", or --steps 0 to evaluate without training");
+  }
+  Workload work;
+  work.job = job;
+  work.model = find_model(job.model);
+  work.job.dropout = job.dropout.value_or(work.model.dropout);
+  settle_inputs(work);
+  if (work.preprocessing.input.rows() * std::min(job.grain, job.batch_size) > kMostPixelsInGrain)
+    refuse("a grain would have over 2^32 pixels; lower --grain or --image-size");
+  work.network = network_of(work, work.job);
+  if (work.weights) {
+    work.weights->adapt_to(work.preprocessing.input);
+    for (std::string& notice : work.weights->require_match(*work.network))
+      work.start_notices.push_back(std::move(notice));
+  }
+
+  work.steps = job.steps.value_or(job.epochs.value_or(1) * work.sampler().steps_per_epoch());
+  work.job.steps = work.steps;
+  work.job.epochs.reset();
+  work.job.epoch_steps = work.sampler().steps_per_epoch();
+  settle_defaults(work.job);
+
+  const char* remedy = "raise --grain, --batch-size or --image-size";
+  for (const int samples : work.training_sizes()) {
+    require_enough_values(*work.network, work.training_batch(samples).grains.back(), remedy);
+    remedy = "that grain is in the epoch's short last batch, so add --drop-last";
+  }
+  work.json = job_json(work);
+  return work;
+}
+
+std::shared_ptr<const Network> recut_network(const Workload& work, const Job& job) {
+  std::shared_ptr<const Network> network =
+      job.max_tp == work.job.max_tp ? work.network : network_of(work, job);
+  for (const int samples : work.training_sizes())
+    require_enough_values(*network, Batch::for_training(samples, job.grain).grains.back(),
+                          "raise --grain");
+  return network;
+}
+
+}  // namespace isotrain

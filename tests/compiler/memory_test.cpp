@@ -1,0 +1,102 @@
+#include <gtest/gtest.h>
+
+#include <regex>
+
+#include "compiler/instruction_cursor.h"
+#include "compiler/print.h"
+#include "compiler/verify.h"
+#include "tests/harness/expect.h"
+#include "tests/harness/local_run.h"
+
+namespace isotrain {
+
+namespace {
+
+const std::string kVitBase = "--model vit_base_patch16_224 --opt adamw --batch-size 4 --grain 1";
+
+Plan plan_of(const std::string& flags, const std::string& layout) {
+  return prepare_workload(job_from("--data synthetic " + flags)).plan(parse_layout(layout));
+}
+
+TEST(Zero, EachStageShardsOneMoreKind) {
+  const MemoryUse none = plan_of(kVitBase, "dp=4,zero=0").memory({});
+  const MemoryUse two = plan_of(kVitBase, "dp=4,zero=2").memory({});
+  const MemoryUse three = plan_of(kVitBase, "dp=4,zero=3").memory({});
+  EXPECT_GE(two.weights, none.weights);
+  EXPECT_LT(two.gradients, none.gradients * 26 / 100);
+  EXPECT_LT(three.weights, none.weights * 26 / 100);
+  EXPECT_LT(three.device(), none.device() * 45 / 100);
+}
+
+TEST(Offload, LeavesOnlyWhatItSaysOnTheDevice) {
+  const MemoryUse none = plan_of(kVitBase, "dp=1").memory({});
+  const MemoryUse optimizer = plan_of(kVitBase, "offload=optimizer").memory({});
+  const MemoryUse all = plan_of(kVitBase, "offload=all").memory({});
+  EXPECT_LT(optimizer.optimizer, none.optimizer / 100);
+  EXPECT_GT(optimizer.host, 3 * none.weights);
+  EXPECT_EQ(all.weights + all.gradients, 0);
+  EXPECT_LT(all.device(), none.device() / 6);
+}
+
+TEST(Recompute, CutsActivationsAtLeastThreefold) {
+  const auto needed = [](const char* layout) {
+    const MemoryUse use = plan_of("--model vit_base_patch16_224", layout).memory({});
+    return use.activations + use.workspace;
+  };
+  EXPECT_LT(3 * needed("recompute=all"), needed("dp=1"));
+  EXPECT_GT(needed("recompute=1-12"), needed("recompute=all"));
+  EXPECT_LT(needed("recompute=1-12"), needed("dp=1"));
+  EXPECT_TRUE(throws([&] { needed("recompute=26"); }, {"block 26", "0 to 25"}));
+}
+
+TEST(MemoryCap, RefusesWithABreakdownAndFlagsThatReallyFit) {
+  std::string message;
+  try {
+    plan_of(kVitBase, "dp=4,mem-cap=600M");
+  } catch (const InputError& error) {
+    message = error.what();
+  }
+  ASSERT_TRUE(mentions(message, {"600.0 MiB", "weights", "gradients", "optimizer", "activations",
+                                 "workspace", "would fit with --offload all"}));
+  EXPECT_LE(plan_of(kVitBase, "dp=4,mem-cap=600M,offload=all").memory({}).device(), 600 << 20);
+  EXPECT_TRUE(throws([] { plan_of("--model resnet20", "mem-cap=1M"); }, {"No mix", "--grain"}));
+}
+
+TEST(Buckets, AreCutAtTheGivenWeightsAndReducedDuringTheBackwardPass) {
+  const Plan plan = plan_of("--model resnet50", "dp=2,bucket-splits=107,160");
+  const Store& store = plan.state({}).weights;
+  ASSERT_EQ(store.buckets.size(), 3U);
+  const auto last =
+      std::ranges::find(store.slots, store.buckets[2].first_block, &Slot::first_block);
+  EXPECT_EQ(plan.network->parameters[last->parameter].name, "fc.bias");
+
+  std::vector<int> deposits_before;
+  int deposits = 0;
+  for_each_step(plan, plan.programs[0].script({}), [&](const Step& step) {
+    deposits += step.instruction().deposits ? 1 : 0;
+    if (step.instruction().route.action == Action::ReduceScatter)
+      deposits_before.push_back(deposits);
+  });
+  EXPECT_LT(deposits_before.at(0), deposits_before.at(1));
+  EXPECT_LT(deposits_before.at(1), deposits);
+  EXPECT_EQ(plan_of("--model resnet50", "dp=2,bucket-mb=50").state({}).weights.buckets.size(), 4U);
+  EXPECT_TRUE(
+      throws([] { plan_of("--model resnet50", "bucket-splits=161"); }, {"161", "1 to 160"}));
+}
+
+TEST(Precision, HalvesTheWeightsOnTheWire) {
+  const auto gathered = [](const char* precision) {
+    const Plan plan = plan_of(kVitBase + " --precision " + precision, "dp=4");
+    int64_t bytes = 0;
+    for_each_step(plan, plan.programs[0].script({}), [&](const Step& step) {
+      if (step.instruction().route.action == Action::AllGather)
+        bytes += step.instruction().outputs[0].bytes;
+    });
+    return bytes;
+  };
+  EXPECT_EQ(2 * gathered("bf16"), gathered("fp32"));
+}
+
+}  // namespace
+
+}  // namespace isotrain

@@ -1,0 +1,163 @@
+#include "compiler/verify.h"
+
+#include <gtest/gtest.h>
+
+#include "tests/harness/expect.h"
+#include "tests/harness/local_run.h"
+
+namespace isotrain {
+namespace {
+
+/// Each test breaks a sound plan in one way.
+class Verifier : public testing::Test {
+ protected:
+  void SetUp() override { verify(plan_); }
+
+  std::vector<BodyCall>& calls(int stage) {
+    Program& program = plan_.programs[0];
+    return program.scripts[program.folded.rank({.stage = stage})].calls;
+  }
+
+  auto call(int stage, const std::string& body, int microbatch = 0) {
+    return std::ranges::find_if(calls(stage), [&](const BodyCall& each) {
+      return plan_.bodies[each.body].name == body &&
+             (each.microbatch == microbatch || each.microbatch < 0);
+    });
+  }
+
+  std::vector<Instruction>& instructions(int stage, const std::string& body) {
+    return plan_.bodies[call(stage, body)->body].instructions;
+  }
+
+  Instruction& first(int stage, const std::string& body, Action action) {
+    return *std::ranges::find(instructions(stage, body), action,
+                              [](const Instruction& each) { return each.route.action; });
+  }
+
+  Instruction& first_deposit() {
+    return *std::ranges::find_if(instructions(0, "backward"),
+                                 [](const Instruction& each) { return each.deposits.has_value(); });
+  }
+
+  testing::AssertionResult rejects(std::initializer_list<std::string_view> parts) const {
+    return throws<RunError>([&] { verify(plan_); }, parts);
+  }
+
+  Plan plan_ =
+      prepare_workload(job_from("--model resnet8 --data synthetic --batch-size 32 --grain 4"))
+          .plan(parse_layout("dp=2,tp=2,pp=2"));
+};
+
+TEST_F(Verifier, RejectsASendThatNobodyReceives) {
+  calls(0).push_back(*call(0, "depart"));
+  EXPECT_TRUE(rejects({"deadlock", "stage 0 waits for 'send pp+1'"}));
+}
+
+TEST_F(Verifier, RejectsACycleOfWaits) {
+  // The first stage now needs a gradient before it has sent the activations for it.
+  std::iter_swap(call(0, "depart"), call(0, "gradient_arrive", 1));
+  EXPECT_TRUE(rejects({"deadlock", "stage 0 waits for 'receive pp+1'", "stage 1 waits for"}));
+}
+
+TEST_F(Verifier, RejectsMessagesOfDifferentLengths) {
+  first(0, "depart", Action::Send).inputs[0].bytes -= 256;
+  EXPECT_TRUE(rejects({"'send pp+1'", "does not match", "'receive pp-1'"}));
+}
+
+TEST_F(Verifier, RejectsMessagesOutOfOrder) {
+  std::swap(call(1, "arrive", 0)->microbatch, call(1, "arrive", 1)->microbatch);
+  EXPECT_TRUE(rejects({"does not match"}));
+}
+
+TEST_F(Verifier, RejectsRanksInDifferentCollectives) {
+  first(0, "forward", Action::AllToAll).route.action = Action::AllReduce;
+  EXPECT_TRUE(rejects({"all_reduce over tp", "does not match", "all_to_all over tp"}));
+}
+
+TEST_F(Verifier, RejectsAReadBeforeTheReceiveEnds) {
+  call(1, "forward")->waits.clear();
+  EXPECT_TRUE(rejects({"stage 1", "without waiting"}));
+}
+
+TEST_F(Verifier, RejectsACollectiveThatDoesNotWaitForItsInput) {
+  first(0, "forward", Action::AllToAll).waits.clear();
+  EXPECT_TRUE(rejects({"all_to_all", "without waiting"}));
+}
+
+TEST_F(Verifier, RejectsOverwritingASendInFlight) {
+  for (const char* body : {"backward", "gradient_depart"}) {
+    call(1, body, 1)->base[Segment::GradientDeparture] =
+        call(1, body, 0)->base[Segment::GradientDeparture];
+  }
+  EXPECT_TRUE(rejects({"stage 1", "still in use"}));
+}
+
+TEST_F(Verifier, RejectsTwoMicrobatchesInOneFrame) {
+  call(0, "forward", 1)->base[Segment::Stash] = call(0, "forward", 0)->base[Segment::Stash];
+  EXPECT_TRUE(rejects({"has been overwritten"}));
+}
+
+TEST_F(Verifier, RejectsSumsThatWereNotCleared) {
+  first(0, "start", Action::Kernel) = instructions(0, "start").back();
+  EXPECT_TRUE(rejects({"weights_sums", "never written"}));
+}
+
+TEST_F(Verifier, RejectsAnOperandOutsideItsBuffer) {
+  first(0, "forward", Action::Kernel).outputs[0].offset += 256;
+  EXPECT_TRUE(rejects({"reaches outside"}));
+}
+
+TEST_F(Verifier, RejectsAMisalignedTile) {
+  call(0, "forward")->base[Segment::Stash] += 64;
+  EXPECT_TRUE(rejects({"not aligned"}));
+}
+
+TEST_F(Verifier, RejectsAMissingDeposit) {
+  Instruction& deposit = first_deposit();
+  deposit = *(&deposit - 1);  // the kernel before it runs again in its place
+  EXPECT_TRUE(rejects({"deposited 0 times"}));
+}
+
+TEST_F(Verifier, RejectsADoubledDeposit) {
+  call(0, "backward", 1)->first_grain = 0;
+  EXPECT_TRUE(rejects({"grain 0", "deposited 2 times"}));
+}
+
+TEST_F(Verifier, RejectsADepositIntoAnotherWeight) {
+  first_deposit().outputs[0].offset = 0;
+  EXPECT_TRUE(rejects({"wrong sum"}));
+}
+
+TEST_F(Verifier, RejectsAnUpdateFromUnreducedSums) {
+  Instruction& reduction = *std::ranges::find(
+      plan_.bodies[call(0, "backward", 3)->body].instructions, Action::ReduceScatter,
+      [](const Instruction& each) { return each.route.action; });
+  reduction.route.action = Action::Copy;
+  reduction.inputs = reduction.outputs;
+  EXPECT_TRUE(rejects({"reduced 0 times"}));
+}
+
+TEST_F(Verifier, RejectsGrainsOfOneLaneThatNeverReachTheOther) {
+  plan_ = prepare_workload(job_from("--model resnet8 --data synthetic --batch-size 8 --grain 4"))
+              .plan(parse_layout("tp=2,split-grains=all"));
+  verify(plan_);
+  for (Body& body : plan_.bodies) {
+    for (Instruction& each : body.instructions) {
+      if (each.route.reduces() && each.route.axis == Axis::Tensor) each.route.axis = Axis::Pipeline;
+    }
+  }
+  EXPECT_TRUE(rejects({"summed over the lanes 0 times"}));
+}
+
+TEST_F(Verifier, RejectsThreadsThatDepositAtOnce) {
+  plan_ = prepare_workload(job_from("--model resnet8 --data synthetic --batch-size 8 --grain 4"))
+              .plan(parse_layout("threads=2"));
+  verify(plan_);
+  std::ranges::find_if(instructions(0, "backward"), [](const Instruction& each) {
+    return each.deposits && each.thread == 1;
+  })->follows.clear();
+  EXPECT_TRUE(rejects({"deposit", "another thread"}));
+}
+
+}  // namespace
+}  // namespace isotrain
