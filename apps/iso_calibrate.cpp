@@ -39,7 +39,7 @@ Options request_options(Request& request) {
 void measure(const Job& job, Request& request, Transport& transport) {
   const Stopwatch stopwatch;
   enforce_timeout(transport, kProgram, request.timeout_seconds);
-  Workload work;
+  ResolvedJob work;
   OpenedBackend device;
   together(transport, [&] {
     require_all_tasks(transport);
@@ -47,7 +47,7 @@ void measure(const Job& job, Request& request, Transport& transport) {
     if (transport.is_root())
       require_new_file(std::filesystem::absolute(request.out), request.overwrite);
     device = open_backend(request.device);
-    work = prepare_workload(job);
+    work = resolve_job(job);
     if (work.steps == 0)
       refuse("a run of no steps has no kernels to time; raise --steps or --epochs");
   });

@@ -51,8 +51,8 @@ Options request_options(Request& request) {
 }
 
 /// One rank, then the layouts asked for. Each is planned here, so that a mistake shows at once.
-std::vector<Layout> choose_layouts(const Workload& work, const Request& request, DeviceKind device,
-                                   bool evaluates) {
+std::vector<Layout> choose_layouts(const ResolvedJob& work, const Request& request,
+                                   DeviceKind device, bool evaluates) {
   std::vector<Layout> asked{Layout{}};
   for (const std::string& text : request.layouts) asked.push_back(parse_layout(text));
   for (const std::string& file : request.strategies)
@@ -80,7 +80,7 @@ std::vector<Layout> choose_layouts(const Workload& work, const Request& request,
 }
 
 /// A cluster that the user names must serve. A calibration that fails costs only the predictions.
-std::vector<Expectation> predict_all(const Workload& work, const std::vector<Layout>& layouts,
+std::vector<Expectation> predict_all(const ResolvedJob& work, const std::vector<Layout>& layouts,
                                      const Request& request, const RunSettings& settings,
                                      DeviceKind device) {
   if (request.no_predict || work.steps == 0 ||
@@ -111,7 +111,7 @@ std::vector<Expectation> predict_all(const Workload& work, const std::vector<Lay
 std::vector<CheckedRun> launch_all(const Job& job, const Request& request,
                                    const RunSettings& settings) {
   const DeviceKind device = open_backend(settings.device).backend->kind();
-  const Workload work = prepare_workload(job);
+  const ResolvedJob work = resolve_job(job);
   const std::vector<Layout> layouts = choose_layouts(work, request, device, !settings.no_eval);
   if (settings.out.empty()) refuse("the runs need a folder for their logs; add --out DIR");
   const Path out = settings.out;

@@ -28,7 +28,7 @@ void rerun(const Log& log, const LoggedRun& logged, const Request& request, Tran
   enforce_timeout(transport, kProgram, request.timeout_seconds);
   const int64_t last = request.step.value_or(log.steps());
   OpenedBackend device;
-  Workload work;
+  ResolvedJob work;
   Plan plan;
   together(transport, [&] {
     if (last < 1 || last > log.steps())
@@ -37,15 +37,15 @@ void rerun(const Log& log, const LoggedRun& logged, const Request& request, Tran
     if (transport.is_root())
       require_new_file(std::filesystem::absolute(request.out), request.overwrite);
     device = open_backend(request.device.value_or(logged.device));
-    work = logged_workload(log);
+    work = logged_job(log);
     plan = work.plan(fit_to_ranks(logged.layout, transport.ranks()), device.backend->kind(),
                      log.planned_evaluations > 0);
   });
-  require_room_together(plan, transport.local_ranks(), transport);
-  const Site site(plan, *device.backend, transport, request.transport);
+  check_memory_together(plan, transport.local_ranks(), transport);
+  const DeviceContext context(plan, *device.backend, transport, request.transport);
   std::unique_ptr<Trainer> trainer;
   together(transport,
-           [&] { trainer = std::make_unique<Trainer>(work, plan, site, usable_processors()); });
+           [&] { trainer = std::make_unique<Trainer>(work, plan, context, usable_processors()); });
   Progress progress(transport.is_root() ? stdout : nullptr, 0, last);
   trainer->agree_on_engines(progress);
   while (trainer->log().steps() < last) trainer->step(progress);

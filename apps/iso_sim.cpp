@@ -84,9 +84,9 @@ std::optional<Cluster> choose_cluster(const Request& request) {
   return cluster;
 }
 
-int room_for_ranks(const Cluster& cluster, const Layout& layout) {
+int ranks_in_cluster(const Cluster& cluster, const Layout& layout) {
   const int threads = cluster.kind() == DeviceKind::Cpu ? layout.threads : 1;
-  const int64_t devices = int64_t{cluster.nodes.value_or(1)} * cluster.room_in_node(threads);
+  const int64_t devices = int64_t{cluster.nodes.value_or(1)} * cluster.ranks_per_node(threads);
   if (devices > kMostRanks) refuse("the cluster has over {} devices; lower --nodes", kMostRanks);
   return static_cast<int>(devices);
 }
@@ -97,7 +97,7 @@ class Study {
   Study(const Job& job, Layout layout, const Request& request)
       : request_(request),
         cluster_(choose_cluster(request)),
-        work_(prepare_workload(job)),
+        work_(resolve_job(job)),
         layout_(std::move(layout)) {
     if (work_.steps == 0)
       refuse("a run of no steps leaves nothing to predict; raise --steps or --epochs");
@@ -108,7 +108,7 @@ class Study {
     if (request.search) return;
     if (request.ranks) layout_ = fit_to_ranks(layout_, *request.ranks);
     if (cluster_ && cluster_->nodes && !layout_.dp)
-      layout_.dp = std::max(room_for_ranks(*cluster_, layout_) / layout_.ranks(), 1);
+      layout_.dp = std::max(ranks_in_cluster(*cluster_, layout_) / layout_.ranks(), 1);
   }
 
   const Layout& layout() const { return layout_; }
@@ -143,7 +143,7 @@ class Study {
   int search_ranks(const Cluster& cluster) const {
     return request_.ranks.value_or(request_.named.contains("dp") && !cluster.nodes
                                        ? layout_.ranks()
-                                       : room_for_ranks(cluster, layout_));
+                                       : ranks_in_cluster(cluster, layout_));
   }
 
   void assume(const Cluster& cluster) {
@@ -185,12 +185,12 @@ class Study {
     Assumptions in_detail = assumptions_;
     in_detail.each_instruction = true;
     replace_file(std::filesystem::absolute(settings.trace_file),
-                 trace_of(plan, replay(plan, plan.programs[0], cluster, in_detail)));
+                 trace_of(plan, simulate_step(plan, plan.programs[0], cluster, in_detail)));
   }
 
   const Request& request_;
   std::optional<Cluster> cluster_;
-  Workload work_;
+  ResolvedJob work_;
   Layout layout_;
   Assumptions assumptions_;
   std::vector<Trial> trials_;

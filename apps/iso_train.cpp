@@ -37,7 +37,7 @@ struct Planning {
       refuse("--cluster and --set serve only --auto; add that, or leave them out");
   }
 
-  Layout choose(const Workload& work, const Layout& given, const std::set<std::string>& named,
+  Layout choose(const ResolvedJob& work, const Layout& given, const std::set<std::string>& named,
                 DeviceKind device, const Transport& transport) const {
     if (!automatic) return read_strategy(strategy, *work.network, given, named);
     if (work.steps == 0) return given;
@@ -113,7 +113,8 @@ int train(int argc, char** argv) {
     if (checks_data) return check_data(job, settings, *transport);
     settings.shows_strategy = planning.automatic || !planning.strategy.empty();
     if (settings.shows_strategy)
-      settings.choose_layout = [&](const Workload& work, const Layout& given, DeviceKind device) {
+      settings.choose_layout = [&](const ResolvedJob& work, const Layout& given,
+                                   DeviceKind device) {
         return planning.choose(work, given, named_fields(invocation->settings), device, *transport);
       };
     run_training(job, layout, settings, *transport);

@@ -91,7 +91,7 @@ struct Cluster {
   }
 
   /// How many ranks a node has devices for, if each takes `threads` of them.
-  int room_in_node(int threads) const { return std::max(node.devices / threads, 1); }
+  int ranks_per_node(int threads) const { return std::max(node.devices / threads, 1); }
 
   /// Passes on a figure, or refuses a missing one by its key.
   double required(double value, const char* key) const;

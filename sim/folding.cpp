@@ -28,19 +28,19 @@ struct Classes {
 
 /// Calls `visit(rank)` for each rank of a replica, rising.
 template <class Visit>
-void for_each_rank_of(const Mesh& mesh, int replica, Visit visit) {
+void for_each_rank_of(const Mesh& mesh, int dp_rank, Visit visit) {
   for (int stage = 0; stage < mesh.pp; ++stage) {
-    for (int lane = 0; lane < mesh.tp; ++lane) visit(mesh.rank({replica, lane, stage}));
+    for (int tp_rank = 0; tp_rank < mesh.tp; ++tp_rank) visit(mesh.rank({dp_rank, tp_rank, stage}));
   }
 }
 
 /// By their work, and by which of their ranks share a node or a switch.
 Classes replicas_by_themselves(const Mesh& mesh, const Program& program, const Cluster& cluster,
                                int per_node) {
-  return {mesh.dp, [&](int replica) {
-            std::vector signature{program.class_of_replica[replica]};
-            int last_node = mesh.rank({replica}) / per_node;
-            for_each_rank_of(mesh, replica, [&](int rank) {
+  return {mesh.dp, [&](int dp_rank) {
+            std::vector signature{program.class_of_replica[dp_rank]};
+            int last_node = mesh.rank({dp_rank}) / per_node;
+            for_each_rank_of(mesh, dp_rank, [&](int rank) {
               const int node = rank / per_node;
               const int per_switch = cluster.network.nodes_per_switch;
               const bool other_switch = cluster.network.oversubscription > 1 &&
@@ -61,7 +61,7 @@ Classes nodes_by_replicas(const Mesh& mesh, const Cluster& cluster, int per_node
             for (int rank = node * per_node; rank < std::min((node + 1) * per_node, mesh.ranks());
                  ++rank) {
               Coordinates at = mesh.coordinates(rank);
-              at.replica = replicas.of[at.replica];
+              at.dp_rank = replicas.of[at.dp_rank];
               signature.push_back(mesh.rank(at));
             }
             std::ranges::sort(signature);
@@ -74,7 +74,7 @@ Classes nodes_by_replicas(const Mesh& mesh, const Cluster& cluster, int per_node
 }  // namespace
 
 int ranks_per_node(const Cluster& cluster, const Plan& plan) {
-  const int room = cluster.room_in_node(plan.threads());
+  const int room = cluster.ranks_per_node(plan.threads());
   return cluster.node.shared ? std::max(room, plan.mesh().ranks()) : room;
 }
 
@@ -82,14 +82,14 @@ Folding fold(const Plan& plan, const Program& program, const Cluster& cluster, b
   const Mesh& mesh = plan.mesh();
   const int per_node = ranks_per_node(cluster, plan);
   Classes replicas = folds ? replicas_by_themselves(mesh, program, cluster, per_node)
-                           : Classes(mesh.dp, [](int replica) { return std::vector{replica}; });
+                           : Classes(mesh.dp, [](int dp_rank) { return std::vector{dp_rank}; });
   Classes nodes = nodes_by_replicas(mesh, cluster, per_node, replicas);
   for (size_t before = 0; before < replicas.first.size();) {
     if (before > 0 && count_of(replicas.first) * mesh.tp * mesh.pp > kMostRefinedRanks) break;
     before = replicas.first.size();
-    replicas = Classes(mesh.dp, [&](int replica) {
-      std::vector signature{replicas.of[replica]};
-      for_each_rank_of(mesh, replica,
+    replicas = Classes(mesh.dp, [&](int dp_rank) {
+      std::vector signature{replicas.of[dp_rank]};
+      for_each_rank_of(mesh, dp_rank,
                        [&](int rank) { signature.push_back(nodes.of[rank / per_node]); });
       return signature;
     });
@@ -102,7 +102,7 @@ Folding fold(const Plan& plan, const Program& program, const Cluster& cluster, b
   for (int rank = 0; rank < mesh.ranks(); ++rank) {
     const Coordinates at = mesh.coordinates(rank);
     Folding::Rank& stands =
-        folding.ranks[folding.mesh.rank({replicas.of[at.replica], at.lane, at.stage})];
+        folding.ranks[folding.mesh.rank({replicas.of[at.dp_rank], at.tp_rank, at.stage})];
     const int node = rank / per_node;
     if (stands.replicas == 0) stands = {at, 0, 0, nodes.of[node], cluster.speed_of(node)};
     ++stands.replicas;

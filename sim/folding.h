@@ -5,8 +5,8 @@
 
 namespace isotrain {
 
-/// The ranks that a replay needs. Replicas that do the same work, on nodes of the same speed and
-/// among the same neighbours, take the same time, so one of them stands for all.
+/// The ranks that a simulation needs. Replicas that do the same work, on nodes of the same speed
+/// and among the same neighbours, take the same time, so one of them stands for all.
 struct Folding {
   struct Rank {
     Coordinates at;    ///< of the real rank that stands for the others

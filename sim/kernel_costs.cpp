@@ -22,7 +22,7 @@ std::string kernel_key(const Kernel& kernel, bool on_host, DeviceKind device) {
   return (on_host && device == DeviceKind::Cuda ? "host " : "") + kernel.describe();
 }
 
-std::string copy_key(Stream stream, int64_t bytes) {
+std::string copy_key(StreamId stream, int64_t bytes) {
   return fmt::format("copy on {}({})", to_string(stream), bytes);
 }
 
@@ -41,11 +41,11 @@ double efficiency(const Cluster::Device& device, const Op& op) {
 
 std::pair<std::string, int64_t> calibration_entry(const Plan& plan,
                                                   const Instruction& instruction) {
-  const Stream stream = instruction.route.stream;
+  const StreamId stream = instruction.route.stream;
   if (instruction.route.action == Action::Copy)
     return {copy_key(stream, instruction.inputs[0].bytes), instruction.inputs[0].bytes};
   const Kernel& kernel = plan.kernels[instruction.kernel];
-  return {kernel_key(kernel, stream == Stream::Host, plan.device), kernel.tiles.bytes()};
+  return {kernel_key(kernel, stream == StreamId::Host, plan.device), kernel.tiles.bytes()};
 }
 
 std::pair<double Cluster::Device::*, const char*> peak_for(const Kernel& kernel) {
@@ -79,7 +79,7 @@ std::optional<LocalCost> KernelCosts::calibrated(const std::string& key, int64_t
 
 /// The multiprocessors work through a product's tiles in waves, and on average half of the last
 /// wave is empty. A library splits along whichever matrix is largest.
-double KernelCosts::product_seconds(const Kernel& kernel) const {
+double KernelCosts::gemm_seconds(const Kernel& kernel) const {
   const double flops = kernel.op->flops(kernel.tiles);
   if (flops == 0) return 0;
   int64_t largest = 0;
@@ -113,13 +113,13 @@ LocalCost KernelCosts::of(const Kernel& kernel, bool on_host) const {
             (cluster_.required(cluster_.host.memory_gb_per_s, "host.memory_gb_per_s") * kGiga)};
   }
   // A sum, since a kernel near the ridge hides neither side behind the other.
-  return {cluster_.device.launch_us * kMicro + product_seconds(kernel) + memory_seconds(bytes)};
+  return {cluster_.device.launch_us * kMicro + gemm_seconds(kernel) + memory_seconds(bytes)};
 }
 
-LocalCost KernelCosts::of_copy(Stream stream, int64_t bytes) const {
+LocalCost KernelCosts::of_copy(StreamId stream, int64_t bytes) const {
   if (const auto cost = calibrated(copy_key(stream, bytes), bytes, true)) return *cost;
   const Cluster::Device& device = cluster_.device;
-  const bool leaves_device = cluster_.kind() == DeviceKind::Cuda && stream != Stream::Compute;
+  const bool leaves_device = cluster_.kind() == DeviceKind::Cuda && stream != StreamId::Compute;
   // Within one memory, a copy reads and writes each byte.
   return {device.launch_us * kMicro +
           (leaves_device ? static_cast<double>(bytes) / (device.host_gb_per_s * kGiga)

@@ -33,11 +33,11 @@ class KernelCosts {
   explicit KernelCosts(const Cluster& cluster);
 
   LocalCost of(const Kernel& kernel, bool on_host = false) const;
-  LocalCost of_copy(Stream stream, int64_t bytes) const;
+  LocalCost of_copy(StreamId stream, int64_t bytes) const;
 
  private:
   std::optional<LocalCost> calibrated(const std::string& key, int64_t bytes, bool scales) const;
-  double product_seconds(const Kernel& kernel) const;
+  double gemm_seconds(const Kernel& kernel) const;
   double memory_seconds(int64_t bytes) const;
 
   const Cluster& cluster_;

@@ -20,12 +20,12 @@ int nodes_needed(const Plan& plan, const Cluster& cluster) {
 }
 
 int64_t longest_reduction(const Plan& plan, int stage) {
-  std::set<int> bodies;
-  for (const BodyCall& call : plan.programs[0].script({.stage = stage}).calls)
-    bodies.insert(call.body);
+  std::set<int> functions;
+  for (const FunctionCall& call : plan.programs[0].rank_program({.stage = stage}).calls)
+    functions.insert(call.function);
   int64_t longest = 0;
-  for (const int body : bodies) {
-    for (const Instruction& instruction : plan.bodies[body].instructions) {
+  for (const int function : functions) {
+    for (const Instruction& instruction : plan.functions[function].instructions) {
       if (instruction.route.reduces()) longest = std::max(longest, instruction.inputs[0].bytes);
     }
   }
@@ -34,38 +34,40 @@ int64_t longest_reduction(const Plan& plan, int stage) {
 
 /// What a task counts as while it runs.
 Part part_of(const Task& task) {
-  const Step& step = task.span.first;
-  const Route& route = step.instruction().route;
-  if (route.action != Action::Kernel && route.stream != Stream::Compute) return Part::Communication;
-  return step.call->microbatch < 0 || route.stream == Stream::Host ? Part::Optimizer
-                                                                   : Part::Compute;
+  const IssuedInstruction& issued = task.span.first;
+  const Route& route = issued.instruction().route;
+  if (route.action != Action::Kernel && route.stream != StreamId::Compute)
+    return Part::Communication;
+  return issued.call->microbatch < 0 || route.stream == StreamId::Host ? Part::Optimizer
+                                                                       : Part::Compute;
 }
 
 /// At each moment a rank counts as doing the first of: its device's work, the host's, a transfer.
-TimeSplit split_time(const std::vector<Task>& tasks, const Replay& replay, const Cluster& cluster) {
+TimeSplit split_time(const std::vector<Task>& tasks, const StepSimulation& simulation,
+                     const Cluster& cluster) {
   const bool is_cpu = cluster.kind() == DeviceKind::Cpu;
-  const bool crowded = replay.folding.ranks_per_node > cluster.node.devices;
+  const bool crowded = simulation.folding.ranks_per_node > cluster.node.devices;
   TimeSplit seconds{};
   enum class Layer : uint8_t { Device, Host, Transfer };
   std::vector<std::tuple<double, Layer, int>> changes;
   for (const Task& task : tasks) {
     const Route& route = task.span.first.instruction().route;
-    Layer layer = route.stream == Stream::Host ? Layer::Host : Layer::Transfer;
-    if (!route.communicates() && (is_cpu || route.stream == Stream::Compute)) {
+    Layer layer = route.stream == StreamId::Host ? Layer::Host : Layer::Transfer;
+    if (!route.communicates() && (is_cpu || route.stream == StreamId::Compute)) {
       layer = Layer::Device;
       seconds[part_of(task)] += task.work_seconds;
       seconds[Part::Bubble] += task.jitter_seconds;
       const double slowed =
           task.span.end - task.span.begin - task.work_seconds - task.jitter_seconds;
       const Part cause = crowded ? Part::Bubble : Part::Communication;
-      seconds[replay.folding.ranks[0].replicas * count_of(replay.tasks) > 1 ? cause
-                                                                            : Part::Input] +=
-          std::max(slowed, 0.0);
+      seconds[simulation.folding.ranks[0].replicas * count_of(simulation.tasks) > 1
+                  ? cause
+                  : Part::Input] += std::max(slowed, 0.0);
     }
     changes.emplace_back(task.moves_from, layer, 1);
     changes.emplace_back(task.span.end, layer, -1);
   }
-  changes.emplace_back(replay.busy_until, Layer::Device, 0);
+  changes.emplace_back(simulation.busy_until, Layer::Device, 0);
   std::ranges::sort(changes);
   ArrayOver<Layer, 3, int> running{};
   double last = 0;
@@ -76,17 +78,17 @@ TimeSplit split_time(const std::vector<Task>& tasks, const Replay& replay, const
     running[layer] += change;
     last = time;
   }
-  seconds[Part::Input] += replay.seconds - replay.busy_until;
+  seconds[Part::Input] += simulation.seconds - simulation.busy_until;
   return seconds;
 }
 
 /// Adds a kind of step that makes up `share` of all.
 void add_step(Prediction& prediction, const Plan& plan, const Cluster& cluster,
-              const Replay& replay, double share) {
-  prediction.step_seconds += share * replay.seconds;
-  for (int rank = 0; rank < count_of(replay.tasks); ++rank) {
-    const Folding::Rank& stands = replay.folding.ranks[rank];
-    const TimeSplit seconds = split_time(replay.tasks[rank], replay, cluster);
+              const StepSimulation& simulation, double share) {
+  prediction.step_seconds += share * simulation.seconds;
+  for (int rank = 0; rank < count_of(simulation.tasks); ++rank) {
+    const Folding::Rank& stands = simulation.folding.ranks[rank];
+    const TimeSplit seconds = split_time(simulation.tasks[rank], simulation, cluster);
     for (size_t part = 0; part < seconds.size(); ++part) {
       const double of_all = share * seconds.at(part) * stands.replicas / plan.mesh().ranks();
       prediction.seconds.at(part) += of_all;
@@ -149,11 +151,12 @@ Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
   const Program& program = plan.programs.at(0);
   const double refreshes =
       job.opt == Optimizer::Thor ? 1.0 / static_cast<double>(job.thor_frequency.value_or(1)) : 0;
-  prediction.replay = replay(plan, program, cluster, assumptions);
-  add_step(prediction, plan, cluster, prediction.replay, 1 - refreshes);
+  prediction.simulation = simulate_step(plan, program, cluster, assumptions);
+  add_step(prediction, plan, cluster, prediction.simulation, 1 - refreshes);
   if (refreshes > 0) {
     const Program& refresh = plan.program({true, program.batch.grains, true});
-    add_step(prediction, plan, cluster, replay(plan, refresh, cluster, assumptions), refreshes);
+    add_step(prediction, plan, cluster, simulate_step(plan, refresh, cluster, assumptions),
+             refreshes);
   }
   prediction.images_per_second = program.batch.samples() / prediction.step_seconds;
   const int devices = std::min(plan.devices(), prediction.nodes * cluster.node.devices);

@@ -25,12 +25,12 @@ struct Prediction {
   int nodes = 0;
   int64_t peak_bytes = 0;  ///< on the fullest device, with the runtime's overhead
   int64_t memory_bytes = 0;
-  Replay replay;  ///< of a plain step; it points into the plan
+  StepSimulation simulation;  ///< of a plain step; it points into the plan
 
   bool fits() const { return peak_bytes <= memory_bytes; }
 };
 
-/// The memory alone, which needs no replay.
+/// The memory alone, which needs no simulation.
 Prediction predict_memory(const Plan& plan, const Cluster& cluster);
 
 /// Predicts the plan's full training step.

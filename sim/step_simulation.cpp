@@ -17,11 +17,11 @@ enum class OfNode : uint8_t { NicsOut, NicsIn, Devices, HostCores };
 constexpr int kOfRank = 3;
 constexpr int kOfNode = 4;
 
-/// Turns the scripts into activities. A message is one activity for all of its ranks.
-class Replayer {
+/// Turns the rank programs into activities. A message is one activity for all of its ranks.
+class StepSimulator {
  public:
-  Replayer(const Plan& plan, const Program& program, const Cluster& cluster,
-           const Assumptions& assumptions)
+  StepSimulator(const Plan& plan, const Program& program, const Cluster& cluster,
+                const Assumptions& assumptions)
       : plan_(plan),
         program_(program),
         cluster_(cluster),
@@ -37,7 +37,7 @@ class Replayer {
     jitter_ = cluster.device.jitter * expected_maximum(plan.devices());
   }
 
-  Replay run() {
+  StepSimulation run() {
     for (rank_ = 0; rank_ < count_of(folding_.ranks); ++rank_) add_rank();
     if (!events_.run(kOfRank * count_of(folding_.ranks) + kOfNode * folding_.node_classes))
       fail("the plan deadlocks");
@@ -82,19 +82,19 @@ class Replayer {
   }
 
   void add_rank() {
-    const Script& script = program_.script(own().at);
+    const RankProgram& rank_program = program_.rank_program(own().at);
     issued_.emplace_back();
     sent_.clear();
     streams_ = {};
-    calls_.assign(script.calls.size(), {});
+    calls_.assign(rank_program.calls.size(), {});
     gate_ = -1;
-    for (int call = 0; call < count_of(script.calls); ++call) {
-      const Body& body = plan_.bodies[script.calls[call].body];
-      instructions_.assign(body.instructions.size(), -1);
-      for (const Run& run : runs_of(script.calls[call].body))
-        issue({call, run.first, &script.calls[call], &body}, run);
+    for (int call = 0; call < count_of(rank_program.calls); ++call) {
+      const Function& function = plan_.functions[rank_program.calls[call].function];
+      instructions_.assign(function.instructions.size(), -1);
+      for (const Run& run : runs_of(rank_program.calls[call].function))
+        issue({call, run.first, &rank_program.calls[call], &function}, run);
     }
-    add_loading(script);
+    add_loading(rank_program);
   }
 
   /// Instructions that follow each other on one stream, with no wait in between.
@@ -117,11 +117,11 @@ class Replayer {
     if (plan_.threads() > 1) run.times.emplace_back(begin, begin + seconds);
   }
 
-  const std::vector<Run>& runs_of(int body) {
-    const auto [entry, is_new] = runs_.try_emplace(body);
+  const std::vector<Run>& runs_of(int function) {
+    const auto [entry, is_new] = runs_.try_emplace(function);
     std::vector<Run>& runs = entry->second;
     if (!is_new) return runs;
-    const std::vector<Instruction>& instructions = plan_.bodies[body].instructions;
+    const std::vector<Instruction>& instructions = plan_.functions[function].instructions;
     std::vector<double> threads;
     std::vector<bool> awaited(instructions.size());
     for (const Instruction& instruction : instructions) {
@@ -149,7 +149,7 @@ class Replayer {
   LocalCost local_cost(const Instruction& instruction) {
     if (instruction.route.action == Action::Copy)
       return costs_.of_copy(instruction.route.stream, instruction.inputs[0].bytes);
-    const bool on_host = instruction.route.stream == Stream::Host;
+    const bool on_host = instruction.route.stream == StreamId::Host;
     std::optional<LocalCost>& cost = known_costs_[2 * instruction.kernel + (on_host ? 1 : 0)];
     if (!cost) cost = costs_.of(plan_.kernels[instruction.kernel], on_host);
     return {cost->seconds * factor_ * cache_factor(instruction.block), cost->source};
@@ -161,26 +161,27 @@ class Replayer {
     if (block < 0 || cluster_.calibration.per_doubling == 1) return 1;
     const auto grains = static_cast<int>(
         ceil_div(count_of(plan_.grains(program_.batch, 0)), program_.schedule.microbatches));
-    const int own = plan_.placement.lane_grains(plan_.placement.uses[block], 0, grains).size();
+    const int own = plan_.placement.tp_grains(plan_.placement.modes[block], 0, grains).size();
     return std::pow(cluster_.calibration.per_doubling,
                     std::log2(std::min<int64_t>(ceil_div(own, plan_.threads()), 6)));
   }
 
-  void issue(const Step& step, const Run& run) {
-    const Route& route = step.instruction().route;
-    const Issued& issued =
-        issued_.back().emplace_back(route.communicates() ? add_message(step) : add_work(step, run));
-    streams_[route.stream] = calls_[step.call_index][route.stream] = instructions_[run.last] =
-        issued.activity;
+  void issue(const IssuedInstruction& issued, const Run& run) {
+    const Route& route = issued.instruction().route;
+    const Issued& added = issued_.back().emplace_back(route.communicates() ? add_message(issued)
+                                                                           : add_work(issued, run));
+    streams_[route.stream] = calls_[issued.call_index][route.stream] = instructions_[run.last] =
+        added.activity;
   }
 
   /// A CPU issues in order and computes as it does, so whatever holds up one instruction holds up
   /// all after it.
-  void follow_waits(const Step& step, int activity) {
-    const Stream stream = step.instruction().route.stream;
-    for (const int index : step.instruction().waits) events_.order(instructions_[index], activity);
-    for (const CallWait& wait : step.call->waits) {
-      if (wait.waiter == stream && calls_[step.call_index][stream] < 0)
+  void follow_waits(const IssuedInstruction& issued, int activity) {
+    const StreamId stream = issued.instruction().route.stream;
+    for (const int index : issued.instruction().waits)
+      events_.order(instructions_[index], activity);
+    for (const CallWait& wait : issued.call->waits) {
+      if (wait.waiter == stream && calls_[issued.call_index][stream] < 0)
         events_.order(calls_[wait.call][wait.stream], activity);
     }
     if (is_cpu()) events_.order(std::exchange(gate_, activity), activity);
@@ -193,26 +194,26 @@ class Replayer {
           {resource(OfNode::Devices), threads * seconds * own().on_node / cluster_.node.devices});
   }
 
-  Issued add_work(const Step& step, const Run& run) {
-    Task task{{step}, 0, run.length_seconds / own().speed};
+  Issued add_work(const IssuedInstruction& issued, const Run& run) {
+    Task task{{issued}, 0, run.length_seconds / own().speed};
     double work = 0;
     for (size_t source = 0; source < run.seconds.size(); ++source) {
       work += run.seconds.at(source);
       result_.work_by_source.at(source) += run.seconds.at(source) * own().replicas;
     }
-    const Stream stream = step.instruction().route.stream;
-    const bool on_device = is_cpu() || stream == Stream::Compute;
+    const StreamId stream = issued.instruction().route.stream;
+    const bool on_device = is_cpu() || stream == StreamId::Compute;
     task.jitter_seconds = on_device ? task.work_seconds * jitter_ : 0;
     Events::Activity activity{0, task.work_seconds + task.jitter_seconds};
     if (on_device) occupy_device(activity, activity.moving_seconds, work / run.length_seconds);
-    for (Step part = step;
-         assumptions_.each_instruction && part.index < step.index + count_of(run.times);
+    for (IssuedInstruction part = issued;
+         assumptions_.each_instruction && part.index < issued.index + count_of(run.times);
          ++part.index) {
-      const auto [begin, end] = run.times[part.index - step.index];
+      const auto [begin, end] = run.times[part.index - issued.index];
       task.parts.push_back({part, begin / run.length_seconds, end / run.length_seconds});
     }
     const int number = events_.add(std::move(activity));
-    follow_waits(step, number);
+    follow_waits(issued, number);
     events_.order(streams_[stream], number);
     return {task, number};
   }
@@ -242,10 +243,10 @@ class Replayer {
     return messages[place];
   }
 
-  Issued add_message(const Step& step) {
-    const Route& route = step.instruction().route;
+  Issued add_message(const IssuedInstruction& issued) {
+    const Route& route = issued.instruction().route;
     const int posted = events_.add({});
-    follow_waits(step, posted);
+    follow_waits(issued, posted);
     int ready = posted;
     if (is_cpu()) {  // it may be posted behind another without holding up the rank
       ready = events_.add({});
@@ -258,7 +259,7 @@ class Replayer {
     const Reach reach = reach_of(cluster_, plan_.mesh(), plan_.mesh().rank(own().at), route,
                                  folding_.ranks_per_node);
     const MessageCost cost =
-        message_cost(cluster_, route.action, wire_bytes(step.instruction()), reach);
+        message_cost(cluster_, route.action, wire_bytes(issued.instruction()), reach);
     Events::Activity& message = events_[number];
     message.latency_seconds = std::max(message.latency_seconds, cost.latency_seconds);
     message.moving_seconds = std::max(message.moving_seconds, cost.moving_seconds);
@@ -272,15 +273,15 @@ class Replayer {
     // A CPU rank moves its messages itself.
     if (const double share = cluster_.device.message_share.value_or(is_cpu() ? 1 : 0); share > 0)
       occupy_device(message, share * cost.moving_seconds);
-    return {{{step}}, number, ready};
+    return {{{issued}}, number, ready};
   }
 
   /// Threads prepare the next step's samples during this one.
-  void add_loading(const Script& script) {
+  void add_loading(const RankProgram& rank_program) {
     int64_t samples = 0;
-    const std::span<const int> grains = plan_.grains(program_.batch, own().at.replica);
-    for (const BodyCall& call : script.calls) {
-      for (const Port& port : plan_.bodies[call.body].ports)
+    const std::span<const int> grains = plan_.grains(program_.batch, own().at.dp_rank);
+    for (const FunctionCall& call : rank_program.calls) {
+      for (const Port& port : plan_.functions[call.function].ports)
         samples += port.kind == Port::Kind::Images ? grains[call.first_grain + port.grain] : 0;
     }
     const double seconds =
@@ -311,7 +312,7 @@ class Replayer {
   std::map<Channel, std::vector<int>> messages_;
   std::vector<std::vector<Issued>> issued_;
   std::vector<int> loadings_;
-  Replay result_;
+  StepSimulation result_;
 
   // Of the rank that is being added.
   int rank_ = 0;
@@ -334,9 +335,9 @@ double expected_maximum(int count) {
   return mean;
 }
 
-Replay replay(const Plan& plan, const Program& program, const Cluster& cluster,
-              const Assumptions& assumptions) {
-  return Replayer(plan, program, cluster, assumptions).run();
+StepSimulation simulate_step(const Plan& plan, const Program& program, const Cluster& cluster,
+                             const Assumptions& assumptions) {
+  return StepSimulator(plan, program, cluster, assumptions).run();
 }
 
 }  // namespace isotrain

@@ -6,7 +6,7 @@
 
 namespace isotrain {
 
-/// What a replay takes for granted beside the cluster.
+/// What a simulation takes for granted beside the cluster.
 struct Assumptions {
   double kernel_factor = 1;  ///< on the time of every kernel
   int gradient_bytes = 0;    ///< of an element on the wire; 0 for the plan's own
@@ -23,7 +23,7 @@ struct Task {
   double jitter_seconds = 0;     ///< what the wait for the slowest device adds to that
 };
 
-struct Replay {
+struct StepSimulation {
   Folding folding;
   std::vector<std::vector<Task>> tasks;  ///< of each rank of the folding, in the order of issue
   double busy_until = 0;
@@ -32,8 +32,8 @@ struct Replay {
 };
 
 /// Runs a program with costs in place of kernels and messages.
-Replay replay(const Plan& plan, const Program& program, const Cluster& cluster,
-              const Assumptions& assumptions);
+StepSimulation simulate_step(const Plan& plan, const Program& program, const Cluster& cluster,
+                             const Assumptions& assumptions);
 
 /// The mean of the largest of `count` standard normal values.
 double expected_maximum(int count);

@@ -41,7 +41,7 @@ struct Run {
     job.batch_size = std::stoi(row[6]);
     job.grain = std::stoi(row[7]);
     find_option(job_options(job), "precision")->parse(row[2]);
-    work = prepare_workload(job);
+    work = resolve_job(job);
     plan = work.plan(parse_layout("zero=0,overlap-p2p=true," + replace_all(row[8], " ", ",")),
                      DeviceKind::Cuda, false);
   }
@@ -54,7 +54,7 @@ struct Run {
   std::string series;
   Cluster cluster;
   double measured;
-  Workload work;
+  ResolvedJob work;
   Plan plan;
 };
 

@@ -18,7 +18,7 @@ constexpr int kKillsOfAJob = 10;
 /// Every so many jobs run as MPI processes, which take longer to start than to train.
 constexpr int kJobsForOneWithMpi = 5;
 
-struct Tally {
+struct AccumulateMetrics {
   int jobs = 0, count = 0, failures = 0;
   int with_mpi = 0, resumed = 0, diverged = 0;
 
@@ -28,22 +28,22 @@ struct Tally {
   }
 };
 
-Tally compare_layouts(int pairs, int seed) {
-  Tally tally;
-  for (; tally.count < pairs; ++seed) {
+AccumulateMetrics compare_layouts(int pairs, int seed) {
+  AccumulateMetrics accumulate_metrics;
+  for (; accumulate_metrics.count < pairs; ++seed) {
     const TempFolder folder;
     const RandomCase drawn =
-        random_case(seed, std::min(kLayoutsOfAJob, pairs - tally.count), 40, folder);
+        random_case(seed, std::min(kLayoutsOfAJob, pairs - accumulate_metrics.count), 40, folder);
     testing::AssertionResult result = same_as_one_rank(drawn.flags, drawn.layouts);
     if (!result && !same_as_one_rank(drawn.flags, {})) {
-      ++tally.diverged;
+      ++accumulate_metrics.diverged;
       continue;
     }
-    if (!result) tally.failed(fmt::format("seed {}: {}", seed, result.message()));
-    ++tally.jobs;
-    tally.count += count_of(drawn.layouts);
+    if (!result) accumulate_metrics.failed(fmt::format("seed {}: {}", seed, result.message()));
+    ++accumulate_metrics.jobs;
+    accumulate_metrics.count += count_of(drawn.layouts);
   }
-  return tally;
+  return accumulate_metrics;
 }
 
 /// One job, run unbroken, and again with kills.
@@ -59,34 +59,35 @@ class KilledJob {
         " --steps 40 --eval-every 3 --checkpoint-every {} --device cpu --resume", 1 + seed % 4);
   }
 
-  void run(int most_kills, Tally& tally) {
+  void run(int most_kills, AccumulateMetrics& accumulate_metrics) {
     const Stopwatch unbroken;
     if (start("unbroken", "dp=1", 0) != 0) {
-      ++tally.diverged;
+      ++accumulate_metrics.diverged;
       return;
     }
     // Long enough to get through the start, and short enough for several kills in a run.
     std::uniform_real_distribution<double> delay(0.001, unbroken.seconds() * (with_mpi_ ? 1 : 0.4));
-    ++tally.jobs;
+    ++accumulate_metrics.jobs;
     for (int kills = 0;; ++kills) {
       const std::string& layout = drawn_.layouts.at(kills);
       const int status = start("killed", layout, kills < most_kills ? delay(random_) : 0);
       const std::string output = read_text(folder_ / "output");
-      if (output.find("resuming after") != std::string::npos) ++tally.resumed;
+      if (output.find("resuming after") != std::string::npos) ++accumulate_metrics.resumed;
       if (status == 0) break;
       if (kills == most_kills || (status != kKilled && status != kTimedOut))
-        return tally.failed(
+        return accumulate_metrics.failed(
             fmt::format("{} --layout {} ended with {}:\n{}", drawn_.flags, layout, status, output));
-      ++tally.count;
-      tally.with_mpi += with_mpi_ ? 1 : 0;
+      ++accumulate_metrics.count;
+      accumulate_metrics.with_mpi += with_mpi_ ? 1 : 0;
     }
     const Log one = read_complete_log(folder_ / "unbroken/log.h5");
     const Log other = read_complete_log(folder_ / "killed/log.h5");
     const Comparison comparison = compare_logs(one, other);
-    if (!comparison.identical) return tally.failed(drawn_.flags + ": " + comparison.account);
+    if (!comparison.identical)
+      return accumulate_metrics.failed(drawn_.flags + ": " + comparison.account);
     if (one.eval.step != other.eval.step || read_text(folder_ / "unbroken/model.safetensors") !=
                                                 read_text(folder_ / "killed/model.safetensors"))
-      tally.failed(drawn_.flags + ": the evaluations or the exports differ");
+      accumulate_metrics.failed(drawn_.flags + ": the evaluations or the exports differ");
   }
 
  private:
@@ -142,11 +143,11 @@ int soak(int argc, char** argv) {
   }
 
   const Stopwatch stopwatch;
-  const Tally layouts = compare_layouts(pairs, seed);
+  const AccumulateMetrics layouts = compare_layouts(pairs, seed);
   fmt::print("{} pairs, of {} jobs: {} failed. {} more jobs did not train on one rank\n",
              layouts.count, layouts.jobs, layouts.failures, layouts.diverged);
   std::fflush(stdout);
-  Tally killed;
+  AccumulateMetrics killed;
   while (killed.count < kills && killed.failures + killed.diverged <= killed.jobs + kKillsOfAJob)
     KilledJob(seed++).run(std::min(kKillsOfAJob, kills - killed.count), killed);
   fmt::print(

@@ -101,7 +101,7 @@ template <class Record, class Visit>
 void for_each_column(Record& record, Visit visit) {
   visit("/timeline/rank", record.rank);
   visit("/timeline/stream", record.stream);
-  visit("/timeline/body", record.body);
+  visit("/timeline/body", record.function);
   visit("/timeline/microbatch", record.microbatch);
   visit("/timeline/begin_seconds", record.begin_seconds);
   visit("/timeline/end_seconds", record.end_seconds);
@@ -115,22 +115,22 @@ ForecastRecord record_of(const Forecast& forecast, const std::string& job_json) 
   ForecastRecord record;
   record.job = job_json;
   record.prediction = text_of(as_json(forecast));
-  const Replay& replay = forecast.prediction.replay;
-  for (int rank = 0; rank < count_of(replay.tasks); ++rank) {
-    for (const Task& task : replay.tasks[rank]) {
-      const Step& step = task.span.first;
-      record.rank.push_back(forecast.plan.mesh().rank(replay.folding.ranks[rank].at));
-      record.stream.push_back(static_cast<int64_t>(step.instruction().route.stream));
-      record.body.push_back(step.call->body);
-      record.microbatch.push_back(step.call->microbatch);
+  const StepSimulation& simulation = forecast.prediction.simulation;
+  for (int rank = 0; rank < count_of(simulation.tasks); ++rank) {
+    for (const Task& task : simulation.tasks[rank]) {
+      const IssuedInstruction& issued = task.span.first;
+      record.rank.push_back(forecast.plan.mesh().rank(simulation.folding.ranks[rank].at));
+      record.stream.push_back(static_cast<int64_t>(issued.instruction().route.stream));
+      record.function.push_back(issued.call->function);
+      record.microbatch.push_back(issued.call->microbatch);
       record.begin_seconds.push_back(task.span.begin);
       record.end_seconds.push_back(task.span.end);
     }
   }
   Json names{{"streams", Json::array()}, {"bodies", Json::array()}};
   for (int stream = 0; stream < kStreams; ++stream)
-    names["streams"].push_back(to_string(static_cast<Stream>(stream)));
-  for (const Body& body : forecast.plan.bodies) names["bodies"].push_back(body.name);
+    names["streams"].push_back(to_string(static_cast<StreamId>(stream)));
+  for (const Function& function : forecast.plan.functions) names["bodies"].push_back(function.name);
   record.names = names.dump();
   return record;
 }

@@ -14,7 +14,7 @@ inline constexpr const char* kPredictionFile = "prediction.h5";
 struct ForecastRecord {
   std::string job, prediction, names;  ///< JSON
   /// An entry for each task of the timeline.
-  std::vector<int64_t> rank, stream, body, microbatch;
+  std::vector<int64_t> rank, stream, function, microbatch;
   std::vector<double> begin_seconds, end_seconds;
 };
 

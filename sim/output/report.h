@@ -29,9 +29,9 @@ ForecastRecord record_of(const Forecast& forecast, const std::string& job_json);
 void write_forecast(const Path& path, const Forecast& forecast, const std::string& job_json);
 
 /// A line for the first rank of each stage.
-std::string timeline_text(const Replay& replay);
+std::string timeline_text(const StepSimulation& simulation);
 
-/// The replay's ranks, in the executor's format.
-std::string trace_of(const Plan& plan, const Replay& replay);
+/// The simulation's ranks, in the executor's format.
+std::string trace_of(const Plan& plan, const StepSimulation& simulation);
 
 }  // namespace isotrain

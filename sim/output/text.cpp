@@ -105,14 +105,14 @@ std::string other_jobs_text(const std::vector<OtherJob>& jobs) {
 }  // namespace
 
 std::array<double, kSourceNames.size()> Forecast::source_shares() const {
-  auto shares = prediction.replay.work_by_source;
+  auto shares = prediction.simulation.work_by_source;
   const double total = std::reduce(shares.begin(), shares.end());
   for (double& share : shares) share /= total;
   return shares;
 }
 
 std::string forecast_text(const Forecast& forecast) {
-  std::vector parts{summary(forecast), timeline_text(forecast.prediction.replay),
+  std::vector parts{summary(forecast), timeline_text(forecast.prediction.simulation),
                     stage_times(forecast.prediction), print_memory(forecast.plan)};
   if (forecast.search == nullptr) return join(parts, "\n");
   parts.insert(parts.begin(), ranking(*forecast.search));

@@ -13,13 +13,13 @@ constexpr int kColumns = 96;
 constexpr int kMostLines = 32;
 
 char letter_of(const Task& task) {
-  const Step& step = task.span.first;
-  const Route& route = step.instruction().route;
+  const IssuedInstruction& issued = task.span.first;
+  const Route& route = issued.instruction().route;
   if (route.action != Action::Kernel) return '~';
-  if (step.call->microbatch < 0) return 'U';
+  if (issued.call->microbatch < 0) return 'U';
   const char letter =
-      step.body->name.front();  // of forward, backward, input_gradient or weight_gradient
-  return step.call->microbatch % 2 == 0 ? static_cast<char>(letter - 'a' + 'A') : letter;
+      issued.function->name.front();  // of forward, backward, input_gradient or weight_gradient
+  return issued.call->microbatch % 2 == 0 ? static_cast<char>(letter - 'a' + 'A') : letter;
 }
 
 /// Each column shows what takes most of its time. Work hides the messages beside it.
@@ -46,27 +46,27 @@ std::string line_of(const std::vector<Task>& tasks, double seconds) {
 
 }  // namespace
 
-std::string timeline_text(const Replay& replay) {
-  const Mesh& mesh = replay.folding.mesh;
+std::string timeline_text(const StepSimulation& simulation) {
+  const Mesh& mesh = simulation.folding.mesh;
   std::string text;
   for (int stage = 0; stage < mesh.pp; stage += static_cast<int>(ceil_div(mesh.pp, kMostLines))) {
     text += fmt::format("{:>3} |{}|\n", stage,
-                        line_of(replay.tasks[mesh.rank({.stage = stage})], replay.seconds));
+                        line_of(simulation.tasks[mesh.rank({.stage = stage})], simulation.seconds));
   }
   return text +
          "     F forward, B backward, I and W its halves (small for odd microbatches), U update, ~ "
          "transfer, . wait\n";
 }
 
-std::string trace_of(const Plan& plan, const Replay& replay) {
+std::string trace_of(const Plan& plan, const StepSimulation& simulation) {
   std::vector<std::string> parts;
-  for (int rank = 0; rank < count_of(replay.tasks); ++rank) {
+  for (int rank = 0; rank < count_of(simulation.tasks); ++rank) {
     std::vector<Span> spans;
-    for (const Task& task : replay.tasks[rank]) {
+    for (const Task& task : simulation.tasks[rank]) {
       if (task.parts.empty()) spans.push_back(task.span);
       spans.insert(spans.end(), task.parts.begin(), task.parts.end());
     }
-    parts.push_back(trace_events(plan, plan.mesh().rank(replay.folding.ranks[rank].at), spans));
+    parts.push_back(trace_events(plan, plan.mesh().rank(simulation.folding.ranks[rank].at), spans));
   }
   return trace_file(plan, parts, "predicted");
 }

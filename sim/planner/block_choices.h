@@ -4,7 +4,7 @@
 
 namespace isotrain {
 
-// These propose a choice for each block from profiles. A replay then judges each proposal.
+// These propose a choice for each block from profiles. A simulation then judges each proposal.
 
 /// What a byte of memory, and a second of messages among replicas, count as in seconds.
 struct Prices {
@@ -12,11 +12,11 @@ struct Prices {
   double per_replica_second = 1;
 };
 
-/// The cheapest use of the lanes for each block, with the hand-overs between neighbours, by dynamic
-/// programming along the chain. `profiles` are those of plans with one use for all blocks, in the
-/// order of `kLaneUses`. A block that is `pinned` splits its slices.
-std::vector<LaneUse> cheapest_lane_uses(
-    const std::array<std::vector<BlockProfile>, kLaneUses.size()>& profiles,
+/// The cheapest use of the TP ranks for each block, with the hand-overs between neighbours, by
+/// dynamic programming along the chain. `profiles` are those of plans with one use for all blocks,
+/// in the order of `kTpModes`. A block that is `pinned` splits its slices.
+std::vector<TpMode> cheapest_tp_modes(
+    const std::array<std::vector<BlockProfile>, kTpModes.size()>& profiles,
     const std::vector<bool>& pinned, const Prices& prices);
 
 /// Marks blocks of a stage that save at least `bytes` when recomputed, those first that save the

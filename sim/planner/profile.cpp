@@ -23,18 +23,19 @@ class StageProfiler {
   void add(int stage) {
     at_ = {.stage = stage};
     std::map<int, int> calls;
-    for (const BodyCall& call : plan_.programs[0].script(at_).calls) ++calls[call.body];
+    for (const FunctionCall& call : plan_.programs[0].rank_program(at_).calls)
+      ++calls[call.function];
     BlockProfile shared;
     std::vector<double> stashed(blocks_.size());
     for (const auto& [number, count] : calls) {
-      const Body& body = plan_.bodies[number];
-      const bool forward = body.name == "forward";
-      for (const Instruction& instruction : body.instructions) {
+      const Function& function = plan_.functions[number];
+      const bool forward = function.name == "forward";
+      for (const Instruction& instruction : function.instructions) {
         const Route& route = instruction.route;
-        if (route.stream >= Stream::ActivationsIn) continue;
+        if (route.stream >= StreamId::ActivationsIn) continue;
         const double total = count * seconds(instruction);
         if (instruction.block < 0) {
-          (route.stream == Stream::Replicas ? shared.replica_seconds : shared.update_seconds) +=
+          (route.stream == StreamId::Replicas ? shared.replica_seconds : shared.update_seconds) +=
               total;
           continue;
         }
@@ -57,7 +58,7 @@ class StageProfiler {
     const int64_t bytes =
         grains * graph.values[graph.blocks[block].output].tile(0, program.batch.grains[0]).bytes();
     return program.schedule.microbatches *
-           message_seconds({Action::AllGather, Stream::Collective, Axis::Tensor}, bytes);
+           message_seconds({Action::AllGather, StreamId::Collective, Axis::Tensor}, bytes);
   }
 
  private:
@@ -76,7 +77,7 @@ class StageProfiler {
                              std::max(instruction.inputs[0].bytes, instruction.outputs[0].bytes));
     if (route.action == Action::Copy)
       return costs_.of_copy(route.stream, instruction.inputs[0].bytes).seconds;
-    if (route.stream == Stream::Host)
+    if (route.stream == StreamId::Host)
       return factor_ * costs_.of(plan_.kernels[instruction.kernel], true).seconds;
     double& known = kernel_seconds_[instruction.kernel];
     if (known == 0) known = factor_ * costs_.of(plan_.kernels[instruction.kernel]).seconds;
@@ -96,10 +97,10 @@ class StageProfiler {
     for (size_t block = 0; block < blocks_.size(); ++block)
       blocks_[block].activation_bytes +=
           static_cast<double>(memory.activations) * stashed[block] / all_stashed;
-    const Store& weights = plan_.state(at_).weights;
+    const ParamStore& weights = plan_.state(at_).weights;
     for (const Slot& slot : weights.slots) {
       BlockProfile& block = blocks_[*users_[slot.parameter].begin()];
-      const double share = static_cast<double>(slot.blocks) / static_cast<double>(weights.blocks());
+      const double share = static_cast<double>(slot.pages) / static_cast<double>(weights.pages());
       block.update_seconds += share * shared.update_seconds;
       block.replica_seconds += share * shared.replica_seconds;
       block.state_bytes +=
@@ -121,7 +122,7 @@ class StageProfiler {
 
 std::vector<BlockProfile> profile_blocks(const Plan& plan, const Cluster& cluster,
                                          double kernel_factor) {
-  std::vector<BlockProfile> blocks(plan.placement.uses.size());
+  std::vector<BlockProfile> blocks(plan.placement.modes.size());
   StageProfiler profiler(plan, cluster, kernel_factor, blocks);
   for (int stage = 0; stage < plan.mesh().pp; ++stage) profiler.add(stage);
   for (int block = 0; block < count_of(blocks); ++block)

@@ -101,7 +101,7 @@ class Searcher {
   }
 
   /// The meshes with the most replicas come first. The others have more microbatches, and take
-  /// longer to replay, so once a layout fits and the work is spent they go to `untried`.
+  /// longer to simulate, so once a layout fits and the work is spent they go to `untried`.
   std::vector<const Trial*> first_fits(std::vector<Trial>& untried) {
     std::map<int, std::vector<Layout>> by_replica_size;
     for (const Layout& mesh : meshes()) by_replica_size[mesh.tp * mesh.pp].push_back(mesh);
@@ -152,7 +152,7 @@ class Searcher {
   const Trial& refine(const Trial& start) {
     const Trial* best = &start;
     for (const Trial* before = nullptr; std::exchange(before, best) != best;) {
-      for (const auto vary : {&Searcher::schedules, &Searcher::lanes, &Searcher::cuts,
+      for (const auto vary : {&Searcher::schedules, &Searcher::tp_ranks, &Searcher::cuts,
                               &Searcher::microbatches, &Searcher::states}) {
         if (trials_.work() > work_limit_) return *best;
         for (const Layout& layout : prepared((this->*vary)(*best))) {
@@ -181,20 +181,20 @@ class Searcher {
     return layouts;
   }
 
-  std::vector<Layout> lanes(const Trial& trial) {
+  std::vector<Layout> tp_ranks(const Trial& trial) {
     std::vector<Layout> layouts;
     if (trial.layout.tp == 1 || !is_free("split-grains") || !is_free("replicate")) return layouts;
     Layout layout = trial.layout;
     layout.recompute = problem_.given.recompute;
     layout.microbatches = problem_.given.microbatches;
-    Layout probe = layout;  // with a grain for each lane, if there are so many
+    Layout probe = layout;  // with a grain for each TP rank, if there are so many
     if (is_free("microbatches")) probe.microbatches = ceil_div(grains(layout), layout.tp);
-    std::vector probes(kLaneUses.size(), probe);
-    for (const LaneUse use : kLaneUses)
-      set_lane_uses(probes[static_cast<size_t>(use)], std::vector(blocks_, use));
+    std::vector probes(kTpModes.size(), probe);
+    for (const TpMode use : kTpModes)
+      set_tp_modes(probes[static_cast<size_t>(use)], std::vector(blocks_, use));
     trials_.prepare(probes);
-    std::array<std::vector<BlockProfile>, kLaneUses.size()> profiles;
-    for (const LaneUse use : kLaneUses) {
+    std::array<std::vector<BlockProfile>, kTpModes.size()> profiles;
+    for (const TpMode use : kTpModes) {
       const Trial& alike = trials_.of(probes[static_cast<size_t>(use)]);
       if (!alike.refusal.empty()) return layouts;
       profiles.at(static_cast<size_t>(use)) = alike.profile;
@@ -207,10 +207,10 @@ class Searcher {
         trial.prediction.step_seconds /
         static_cast<double>(layout.mem_cap.value_or(trial.prediction.memory_bytes));
     for (const Prices& prices : {Prices{0, 1}, Prices{0, 0}, Prices{per_byte, 1}}) {
-      set_lane_uses(layout, cheapest_lane_uses(profiles, pinned, prices));
+      set_tp_modes(layout, cheapest_tp_modes(profiles, pinned, prices));
       layouts.push_back(layout);
     }
-    set_lane_uses(layout, std::vector(blocks_, LaneUse::Grains));
+    set_tp_modes(layout, std::vector(blocks_, TpMode::Grains));
     layouts.push_back(layout);
     return layouts;
   }

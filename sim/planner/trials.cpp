@@ -51,7 +51,7 @@ int64_t Trials::judge(Trial& trial) const {
   const Plan plan =
       make_plan(problem_.network, problem_.job, uncapped, {problem_.batch}, cluster.kind());
   int64_t work = 0;
-  for (const Body& body : plan.bodies) work += count_of(body.instructions);
+  for (const Function& function : plan.functions) work += count_of(function.instructions);
   trial.placement = plan.placement;
   trial.microbatches = plan.programs[0].schedule.microbatches;
   trial.profile = profile_blocks(plan, cluster, problem_.assumptions.kernel_factor);
@@ -64,8 +64,9 @@ int64_t Trials::judge(Trial& trial) const {
   }
   if (!trial.fits()) return work;
   trial.prediction = simulate(plan, problem_.job, cluster, problem_.assumptions);
-  for (const std::vector<Task>& tasks : trial.prediction.replay.tasks) work += count_of(tasks) / 2;
-  trial.prediction.replay = {};
+  for (const std::vector<Task>& tasks : trial.prediction.simulation.tasks)
+    work += count_of(tasks) / 2;
+  trial.prediction.simulation = {};
   return work;
 }
 

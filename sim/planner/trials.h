@@ -23,7 +23,7 @@ struct Problem {
 struct Trial {
   Layout layout;
   std::string refusal = {};    ///< if it cannot be planned or costed
-  Prediction prediction = {};  ///< without its replay, and only the memory if it does not fit
+  Prediction prediction = {};  ///< without its simulation, and only the memory if it does not fit
   std::vector<int64_t> excess_bytes = {};  ///< of each stage, over the device's memory or the cap
   Placement placement = {};
   int microbatches = 0;
@@ -35,7 +35,7 @@ struct Trial {
   std::pair<int, double> standing() const;
 };
 
-/// Plans and replays each layout once.
+/// Plans and simulates each layout once.
 class Trials {
  public:
   explicit Trials(const Problem& problem) : problem_(problem) {}
@@ -46,7 +46,7 @@ class Trials {
   const Trial& of(const Layout& layout);
   const std::deque<Trial>& all() const { return all_; }
 
-  /// Instructions planned and tasks replayed. Unlike time, it is the same in every process.
+  /// Instructions planned and tasks simulated. Unlike time, it is the same in every process.
   int64_t work() const { return work_; }
 
  private:

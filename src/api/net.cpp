@@ -24,7 +24,7 @@ Outputs outputs_of(const std::string& name, int channels, const LayerOptions& op
   if (channels < 1) refuse("{} would have {} outputs; give it at least one", name, channels);
   if (options.gelu && !options.bias)
     refuse("{} has a GELU, which needs the bias; keep the bias", name);
-  return options.split ? Outputs::split(channels) : Outputs::whole(channels);
+  return options.split ? Outputs::sharded(channels) : Outputs::replicated(channels);
 }
 
 ValueId finish_layer(Builder& b, const std::string& name, ValueId y, const LayerOptions& options) {
@@ -108,7 +108,7 @@ Activation Net::self_attention(const std::string& name, Activation tokens, int h
   const int64_t width = builder_.value(tokens.id_).channels();
   if (heads < 1 || width % heads != 0)
     refuse("{} cannot cut {} channels into {} heads; use a divisor", name, width, heads);
-  ValueId y = isotrain::linear(builder_, name + ".qkv", builder_.whole(tokens.id_),
+  ValueId y = isotrain::linear(builder_, name + ".qkv", builder_.replicated(tokens.id_),
                                {3 * width, width / heads, 3}, Initializer::by_fan_in(width));
   y = attention(builder_, bias(builder_, name + ".qkv", y, {.groups = 3}), width / heads);
   return linear(name + ".proj", Activation(y), static_cast<int>(width));
@@ -131,11 +131,11 @@ Activation Net::add(Activation x, Activation y) {
 // Whole in evaluation too, so that the next layer is cut alike in both graphs.
 Activation Net::dropout(Activation x, double rate) {
   return Activation(
-      isotrain::dropout(builder_, builder_.whole(x.id_), {.element = checked_rate(rate)}));
+      isotrain::dropout(builder_, builder_.replicated(x.id_), {.element = checked_rate(rate)}));
 }
 Activation Net::drop_path(Activation x, double rate) {
   return Activation(
-      isotrain::dropout(builder_, builder_.whole(x.id_), {.path = checked_rate(rate)}));
+      isotrain::dropout(builder_, builder_.replicated(x.id_), {.path = checked_rate(rate)}));
 }
 
 Activation Net::max_pool(Activation x) { return Activation(isotrain::max_pool(builder_, x.id_)); }

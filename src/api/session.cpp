@@ -79,17 +79,17 @@ struct Session::Implementation {
         fmt::format(R"({{"layout":{},"batch_sizes":"{}"}})", json_string(to_string(plan.layout)),
                     join_numbers(settings.other_batch_sizes, ",")));
     require_same_environment(*transport, backend->environment());
-    require_room_together(plan, transport->local_ranks(), *transport);
+    check_memory_together(plan, transport->local_ranks(), *transport);
 
-    site = std::make_unique<Site>(plan, *backend, *transport);
+    context = std::make_unique<DeviceContext>(plan, *backend, *transport);
     together(*transport, [&] {
-      learner = std::make_unique<Learner>(job, job_json, plan, *site);
-      load_parameters(learner->executor(), [&](int index) {
+      engine = std::make_unique<TrainEngine>(job, job_json, plan, *context);
+      load_parameters(engine->executor(), [&](int index) {
         return initial_value(parameters()[index], index, job.seed);
       });
     });
     Progress warnings(transport->is_root() ? stderr : nullptr, 0, 0);
-    learner->agree_on_engines(warnings);
+    engine->agree_on_engines(warnings);
   }
 
   /// Each public call starts with this, since it may come from any thread, in any state.
@@ -139,7 +139,7 @@ struct Session::Implementation {
   }
 
   std::vector<float> read(int index, Facet facet) const {
-    return everywhere(read_tensor(learner->executor(), index, facet));
+    return everywhere(read_tensor(engine->executor(), index, facet));
   }
 
   /// Labels and targets both have four bytes.
@@ -165,10 +165,10 @@ struct Session::Implementation {
       refuse("{} need {} labels or targets, and {} were given", counted(samples, "sample"), wanted,
              labels.size() / 4);
 
-    learner->executor().stage(batch, feed_of(std::as_bytes(inputs), labels));
+    engine->executor().stage(batch, feed_of(std::as_bytes(inputs), labels));
     Progress silent(nullptr, 0, 0);
-    publicly([&] { learner->learn(silent, stopwatch); });
-    const Log::Train& train = learner->log().train;
+    publicly([&] { engine->learn(silent, stopwatch); });
+    const Log::Train& train = engine->log().train;
     return {train.loss.back(),       train.correct.back(),      train.grad_norm.back(),
             train.loss_scale.back(), train.skipped.back() != 0, train.digest.back()};
   }
@@ -191,8 +191,8 @@ struct Session::Implementation {
   std::unique_ptr<Transport> transport;
   Job job;
   Plan plan;
-  std::unique_ptr<Site> site;
-  std::unique_ptr<Learner> learner;
+  std::unique_ptr<DeviceContext> context;
+  std::unique_ptr<TrainEngine> engine;
 };
 
 Session::Session(const ModelDefinition& model, const Settings& settings, World world) {
@@ -227,7 +227,7 @@ std::vector<float> Session::predict(std::span<const float> inputs) {
   const auto thread = implementation_->enter();
   const Implementation& self = *implementation_;
   const int samples = self.samples_in(inputs);
-  Executor& executor = self.learner->executor();
+  Executor& executor = self.engine->executor();
   std::vector<float> outputs;
   for (int first = 0; first < samples; first += self.job.batch_size) {
     executor.stage(self.prediction_batch(), feed_of(std::as_bytes(inputs), {}, first));
@@ -258,7 +258,7 @@ void Session::set_weight(const std::string& name, std::span<const float> values)
   const auto thread = implementation_->enter();
   const int index = implementation_->index_of(name);
   implementation_->require_length(index, values.size());
-  write_tensor(implementation_->learner->executor(), index, Facet::Value,
+  write_tensor(implementation_->engine->executor(), index, Facet::Value,
                [&] { return std::vector(values.begin(), values.end()); });
 }
 
@@ -267,7 +267,7 @@ std::vector<float> Session::gradient(const std::string& name) const {
   const int index = implementation_->index_of(name);
   if (implementation_->parameters()[index].statistic)
     refuse("{} is a running statistic, and has no gradient", name);
-  const std::vector<int64_t>& skipped = implementation_->learner->log().train.skipped;
+  const std::vector<int64_t>& skipped = implementation_->engine->log().train.skipped;
   if (skipped.empty() || skipped.back() != 0)
     refuse("there is no gradient before the first step, or after one that was skipped");
   return implementation_->read(index, Facet::Gradient);
@@ -276,7 +276,7 @@ std::vector<float> Session::gradient(const std::string& name) const {
 TrainingState Session::state() const {
   const auto thread = implementation_->enter();
   const Implementation& self = *implementation_;
-  const LearnerState learned = self.learner->state();
+  const TrainEngineState learned = self.engine->state();
   TrainingState state;
   state.moments.resize(UpdateRule::of(self.job).moments());
   state.steps = learned.steps;
@@ -285,7 +285,7 @@ TrainingState Session::state() const {
   state.beta2_power = learned.clock.beta2_power;
   state.loss_scale = learned.loss_scale.dynamic ? learned.loss_scale.value : 0;
   state.steps_since_overflow = learned.loss_scale.clean_steps;
-  for (const LayerCurvature& layer : read_curvature(self.learner->executor()))
+  for (const LayerCurvature& layer : read_curvature(self.engine->executor()))
     state.traces.push_back(layer.stopped != 0 ? -layer.trace : layer.trace);
   self.for_each_tensor(state, [&](int index, Facet facet, TrainingState::Tensors& tensors) {
     tensors[self.parameters()[index].name] = self.read(index, facet);
@@ -296,7 +296,7 @@ TrainingState Session::state() const {
 void Session::load_state(const TrainingState& state) {
   const auto thread = implementation_->enter();
   const Implementation& self = *implementation_;
-  std::vector<LayerCurvature> layers = read_curvature(self.learner->executor());
+  std::vector<LayerCurvature> layers = read_curvature(self.engine->executor());
   if (count_of(state.moments) != UpdateRule::of(self.job).moments() ||
       state.traces.size() != layers.size()) {
     refuse("the state is of another optimizer; use the same one");
@@ -318,26 +318,26 @@ void Session::load_state(const TrainingState& state) {
     self.require_length(index, found->second.size(), facet);
   });
   self.for_each_tensor(state, [&](int index, Facet facet, const TrainingState::Tensors& tensors) {
-    write_tensor(self.learner->executor(), index, facet,
+    write_tensor(self.engine->executor(), index, facet,
                  [&] { return tensors.at(self.parameters()[index].name); });
   });
   for (size_t i = 0; i < layers.size(); ++i) {
     layers[i].trace = std::abs(state.traces[i]);
     layers[i].stopped = state.traces[i] < 0 ? 1 : 0;
   }
-  if (!layers.empty()) write_curvature(self.learner->executor(), layers);
+  if (!layers.empty()) write_curvature(self.engine->executor(), layers);
   LossScale scale = LossScale::of(self.job);
   if (scale.dynamic && state.loss_scale > 0)
     scale = {state.loss_scale, true, state.steps_since_overflow};
-  self.learner->restore(
+  self.engine->restore(
       {state.steps, {0, state.updates, state.beta1_power, state.beta2_power}, scale});
 }
 
 void Session::write_log(const std::string& path) {
   const auto thread = implementation_->enter();
   const Implementation& self = *implementation_;
-  self.learner->record_memory();
-  Log log = self.learner->log();
+  self.engine->record_memory();
+  Log log = self.engine->log();
   log.planned_steps = log.steps();
   log.finished = 1;
   publicly([&] {

@@ -18,14 +18,14 @@ struct Addresses {
   std::span<std::byte* const> inputs;
   std::span<std::byte* const> outputs;
   std::byte* workspace = nullptr;
-  void* stream = nullptr;  ///< the `Queue::handle` that it runs on
+  void* stream = nullptr;  ///< the `Stream::handle` that it runs on
 };
 
 /// A kernel that is ready to run. Equal operands give equal bits, wherever they lie. One thread at
 /// a time may use it.
 using Launch = std::function<void(const Addresses&)>;
 
-/// A launch with its operands. A queue may keep a copy, so the launch must outlive the queue's
+/// A launch with its operands. A stream may keep a copy, so the launch must outlive the stream's
 /// work.
 struct KernelCall {
   const Launch* launch = nullptr;
@@ -33,7 +33,7 @@ struct KernelCall {
   std::vector<std::byte*> outputs;
   std::byte* workspace = nullptr;
 
-  void operator()(void* stream = nullptr) const { (*launch)({inputs, outputs, workspace, stream}); }
+  void operator()(void* native = nullptr) const { (*launch)({inputs, outputs, workspace, native}); }
 };
 
 /// One of several calls that threads share. Each thread keeps its order, and a call also waits for
@@ -46,20 +46,20 @@ struct ThreadedCall {
 
 using Allocation = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
-/// A point in the work of a queue: a CUDA event.
-using Mark = std::shared_ptr<void>;
+/// A point in the work of a stream: a CUDA event.
+using Event = std::shared_ptr<void>;
 
-/// Tells when a queue reached a point, by the host's steady clock. Ask only once it has drained.
-using Stamp = std::function<double()>;
+/// Tells when a stream reached a point, by the host's steady clock. Ask only once it has drained.
+using TimingEvent = std::function<double()>;
 
-/// Adds recorded pieces of work to their queue. Returns a stamp before each and one after the last,
-/// which hold until its next call.
-using TimedReplay = std::function<std::vector<Stamp>()>;
+/// Adds captured pieces of work to their stream. Returns a timing event before each and one after
+/// the last, which hold until its next call.
+using TimedGraph = std::function<std::vector<TimingEvent>()>;
 
 /// Work that is done in order, at some time after it is added: a CUDA stream. Only `drain` blocks.
-class Queue {
+class Stream {
  public:
-  virtual ~Queue() = default;
+  virtual ~Stream() = default;
 
   virtual void run(const KernelCall& call) = 0;
   virtual void run_together(const std::vector<ThreadedCall>& calls) {
@@ -71,22 +71,22 @@ class Queue {
   /// Host memory must be from `Backend::allocate_host`.
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
 
-  virtual Mark mark() = 0;
-  /// Later work waits until another queue has reached its mark.
-  virtual void wait(const Mark& mark) = 0;
+  virtual Event record_event() = 0;
+  /// Later work waits until another stream has reached its event.
+  virtual void wait(const Event& event) = 0;
 
-  virtual Stamp stamp() = 0;
+  virtual TimingEvent record_timing_event() = 0;
 
   virtual bool drained() = 0;
   virtual void drain() = 0;
 
-  /// Runs nothing, and returns a function that adds all of `calls` to this queue at the cost of
+  /// Runs nothing, and returns a function that adds all of `calls` to this stream at the cost of
   /// one: a CUDA graph. Empty where that would gain nothing.
-  virtual std::function<void()> record(const std::vector<KernelCall>& calls) = 0;
+  virtual std::function<void()> capture(const std::vector<KernelCall>& calls) = 0;
 
-  /// The same with stamps inside, which so time the device and not the host's launches.
-  /// `add(piece)` adds kernels or a copy to this queue.
-  virtual TimedReplay record_timed(int /*pieces*/, const std::function<void(int)>& /*add*/) {
+  /// The same with timing events inside, which so time the device and not the host's launches.
+  /// `add(piece)` adds kernels or a copy to this stream.
+  virtual TimedGraph capture_timed(int /*pieces*/, const std::function<void(int)>& /*add*/) {
     return {};
   }
 
@@ -131,12 +131,12 @@ class Backend {
   /// Nothing, unless this kernel has been compiled and a heuristic had a say in it.
   virtual std::optional<EngineChoice> engine_choice(const Kernel& /*kernel*/) const { return {}; }
 
-  virtual std::unique_ptr<Queue> open_queue() = 0;
+  virtual std::unique_ptr<Stream> open_stream() = 0;
 
   /// For use between steps: it blocks, and takes any host memory.
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
 
-  /// Called when nothing can go on until some queue has drained.
+  /// Called when nothing can go on until some stream has drained.
   virtual void idle() = 0;
 };
 

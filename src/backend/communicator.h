@@ -11,22 +11,22 @@
 namespace isotrain {
 
 /// A message whose operands are in device memory, and the work that it must follow.
-struct Parcel {
-  Message message;
-  Queue* queue;  ///< that of its stream
-  std::vector<Mark> after;
+struct Message {
+  Payload payload;
+  Stream* stream;  ///< that of its stream
+  std::vector<Event> after;
 };
 
 /// Carries one rank's messages, in the order of their streams. No call blocks.
-class Courier {
+class Communicator {
  public:
-  virtual ~Courier() = default;
+  virtual ~Communicator() = default;
 
-  virtual void post(Parcel parcel) = 0;
+  virtual void post(Message message) = 0;
 
-  /// Whether whatever is added to its queue from now on follows the stream's oldest message. Once
+  /// Whether whatever is added to its stream from now on follows the stream's oldest message. Once
   /// that is so, the next message is the oldest.
-  virtual bool delivered(Stream stream) = 0;
+  virtual bool delivered(StreamId stream_id) = 0;
 
   /// Whether some message waits for the device, and not for another rank.
   virtual bool waits_for_device() const = 0;
@@ -38,7 +38,7 @@ using ExchangeBytes = std::function<std::vector<std::string>(const std::string& 
 /// The CUDA plugin's entry for NCCL, where the device orders the messages itself. It is collective,
 /// and each process must have one rank and a GPU of its own.
 using OpenNccl = void(const Plan& plan, int rank, const ExchangeBytes& exchange,
-                      std::unique_ptr<Courier>& courier);
+                      std::unique_ptr<Communicator>& communicator);
 inline constexpr const char* kOpenNccl = "isotrain_open_nccl";
 
 }  // namespace isotrain

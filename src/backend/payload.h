@@ -9,7 +9,7 @@
 namespace isotrain {
 
 /// A communicating instruction with its operands resolved.
-struct Message {
+struct Payload {
   Route route;
   DType type = DType::F32;  ///< of the elements that a reduction adds
   std::span<std::byte> input;

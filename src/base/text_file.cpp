@@ -6,7 +6,7 @@
 
 namespace isotrain {
 
-std::string read_typed_text(const Path& path, Pipes pipes) {
+std::string read_text_file(const Path& path, Pipes pipes) {
   constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
   const std::string bytes = read_text(path, pipes);
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))

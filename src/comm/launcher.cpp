@@ -16,7 +16,7 @@ struct Launcher {
 };
 
 /// The innermost first: mpirun starts its own daemons with srun. SLURM_NTASKS is not among them,
-/// because a batch script has that too, and may well start one rank.
+/// because a batch rank program has that too, and may well start one rank.
 constexpr std::array kLaunchers{
     Launcher{"OMPI_COMM_WORLD_SIZE", "use the mpirun of the MPI that isotrain was built with"},
     Launcher{"PMI_SIZE",

@@ -8,7 +8,7 @@
 namespace isotrain {
 namespace {
 
-using Members = std::vector<Rendezvous<Message>::Member>;
+using Members = std::vector<Rendezvous<Payload>::Member>;
 
 void copy(std::span<const std::byte> from, std::span<std::byte> to) {
   if (from.size() != to.size()) fail("a message of {} bytes met one of {}", from.size(), to.size());
@@ -35,7 +35,7 @@ void reduce(const Members& members) {
 }
 
 void deliver(const Members& members) {
-  const Message& first = members[0].payload;
+  const Payload& first = members[0].payload;
   if (!first.route.collective()) {
     copy(first.input, members[1].payload.output);
   } else if (first.route.reduces()) {
@@ -58,14 +58,14 @@ class LocalTransport final : public Transport {
 
   int ranks() const override { return ranks_; }
   Range local_ranks() const override { return {0, ranks_}; }
-  void connect(const Mesh& mesh) override { rendezvous_ = Rendezvous<Message>(mesh); }
+  void connect(const Mesh& mesh) override { rendezvous_ = Rendezvous<Payload>(mesh); }
 
-  void start(int rank, const Message& message) override {
+  void start(int rank, const Payload& message) override {
     const Members members = rendezvous_.arrive(rank, message.route, message);
     if (!members.empty()) deliver(members);
   }
 
-  bool finished(int rank, Stream stream) override { return rendezvous_.finished(rank, stream); }
+  bool finished(int rank, StreamId stream) override { return rendezvous_.finished(rank, stream); }
   void idle() override { fail("deadlock: every rank waits for another"); }
 
   std::vector<std::string> all_gather(const std::string& own) override { return {own}; }
@@ -74,7 +74,7 @@ class LocalTransport final : public Transport {
 
  private:
   int ranks_;
-  Rendezvous<Message> rendezvous_{Mesh{}};
+  Rendezvous<Payload> rendezvous_{Mesh{}};
 };
 
 }  // namespace

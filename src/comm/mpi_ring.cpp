@@ -19,7 +19,7 @@ void add(const std::byte* terms, std::span<std::byte> sums) {
 
 }  // namespace
 
-MpiRing::MpiRing(const Message& message, MPI_Comm group, size_t longest_call_bytes)
+MpiRing::MpiRing(const Payload& message, MPI_Comm group, size_t longest_call_bytes)
     : message_(message),
       group_(group),
       sums_(message.route.action == Action::AllReduce ? message.output : message.input) {

@@ -15,7 +15,7 @@ namespace isotrain {
 class MpiRing {
  public:
   /// Starts it. Parts are passed on in pieces of at most `longest_call_bytes`.
-  MpiRing(const Message& message, MPI_Comm group, size_t longest_call_bytes);
+  MpiRing(const Payload& message, MPI_Comm group, size_t longest_call_bytes);
 
   /// Goes on as far as it can. Ask until the answer is yes, and no more.
   bool finished();
@@ -26,7 +26,7 @@ class MpiRing {
   void start_hop();
   void end_hop();
 
-  Message message_;
+  Payload message_;
   MPI_Comm group_;
   int members_ = 1;
   int own_ = 0;

@@ -33,7 +33,7 @@ bool inside(std::span<std::byte> inner, std::span<std::byte> outer) {
 class MpiMessage {
  public:
   /// Starts it. No call covers more than `longest_call_bytes` of a buffer.
-  MpiMessage(const Message& message, MPI_Comm group, size_t longest_call_bytes);
+  MpiMessage(const Payload& message, MPI_Comm group, size_t longest_call_bytes);
   MpiMessage(const MpiMessage&) = delete;
   MpiMessage& operator=(const MpiMessage&) = delete;
   ~MpiMessage();
@@ -53,7 +53,7 @@ class MpiMessage {
 
   MPI_Request* new_request() { return &requests_.emplace_back(); }
 
-  Message message_;
+  Payload message_;
   MPI_Comm group_;
   int members_ = 1;
   int own_index_ = 0;
@@ -63,7 +63,7 @@ class MpiMessage {
   std::vector<MPI_Datatype> types_;
 };
 
-MpiMessage::MpiMessage(const Message& message, MPI_Comm group, size_t longest_call_bytes)
+MpiMessage::MpiMessage(const Payload& message, MPI_Comm group, size_t longest_call_bytes)
     : message_(message), group_(group) {
   MPI_Comm_size(group, &members_);
   MPI_Comm_rank(group, &own_index_);
@@ -192,12 +192,12 @@ class MpiTransport final : public Transport {
   /// Reductions add on the host.
   bool reaches_device(const Route& route) const override { return cuda_aware_ && !route.reduces(); }
 
-  void start(int /*rank*/, const Message& message) override {
+  void start(int /*rank*/, const Payload& message) override {
     in_flight_[message.route.stream].emplace(message, groups_[message.route.axis],
                                              longest_call_bytes_);
   }
 
-  bool finished(int /*rank*/, Stream stream) override {
+  bool finished(int /*rank*/, StreamId stream) override {
     std::optional<MpiMessage>& message = in_flight_[stream];
     if (message && message->finished()) message.reset();
     return !message;

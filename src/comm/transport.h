@@ -26,8 +26,8 @@ class Transport {
   virtual bool reaches_device(const Route& /*route*/) const { return false; }
 
   /// Starts a message without blocking. A stream has at most one in flight.
-  virtual void start(int rank, const Message& message) = 0;
-  virtual bool finished(int rank, Stream stream) = 0;
+  virtual void start(int rank, const Payload& message) = 0;
+  virtual bool finished(int rank, StreamId stream) = 0;
 
   /// Called when no local rank can go on.
   virtual void idle() = 0;

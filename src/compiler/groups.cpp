@@ -18,9 +18,11 @@ Group group_of(const Mesh& mesh, int rank, const Route& route) {
 std::vector<Group> groups_of(const Plan& plan, int rank) {
   std::set<Route> routes;
   for (const Program& program : plan.programs) {
-    for_each_step(plan, program.script(plan.mesh().coordinates(rank)), [&](const Step& step) {
-      if (step.instruction().route.communicates()) routes.insert(step.instruction().route);
-    });
+    for_each_instruction(plan, program.rank_program(plan.mesh().coordinates(rank)),
+                         [&](const IssuedInstruction& issued) {
+                           if (issued.instruction().route.communicates())
+                             routes.insert(issued.instruction().route);
+                         });
   }
   std::set<Group> groups;
   for (const Route& route : routes) groups.insert(group_of(plan.mesh(), rank, route));

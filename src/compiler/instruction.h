@@ -42,7 +42,7 @@ struct ArrayOver : std::array<T, kCount> {
 template <class T>
 using BySegment = ArrayOver<Segment, kSegments, T>;
 template <class T>
-using ByStream = ArrayOver<Stream, kStreams, T>;
+using ByStream = ArrayOver<StreamId, kStreams, T>;
 
 struct Buffer {
   std::string name;
@@ -58,21 +58,21 @@ struct Operand {
   int buffer = -1;
   int64_t offset = 0;
   int64_t bytes = 0;
-  int64_t replica_stride = 0;  ///< added once for each replica before this one: a ZeRO shard
-  bool accumulates = false;    ///< an output that is read too
+  int64_t dp_stride = 0;     ///< added once for each replica before this one: a ZeRO shard
+  bool accumulates = false;  ///< an output that is read too
 
   Operand part(int64_t first_byte, int64_t length) const {
-    return {buffer, offset + first_byte, length, replica_stride, accumulates};
+    return {buffer, offset + first_byte, length, dp_stride, accumulates};
   }
-  Operand accumulated() const { return {buffer, offset, bytes, replica_stride, true}; }
+  Operand accumulated() const { return {buffer, offset, bytes, dp_stride, true}; }
 };
 
 /// An operand with the shape under which a kernel sees it.
-struct Tile {
+struct TensorView {
   Operand operand;
   Shape shape;
 
-  Tile accumulated() const { return {operand.accumulated(), shape}; }
+  TensorView accumulated() const { return {operand.accumulated(), shape}; }
 };
 
 /// One tile of the graph: a grain, counted within its microbatch, of a slice of a value.
@@ -91,17 +91,17 @@ struct Instruction {
   int kernel = -1;          ///< in `Plan::kernels`
   DType type = DType::F32;  ///< of the elements that a reduction adds
   std::optional<Operand> workspace = {};
-  std::optional<TileId> deposits = {};
+  std::optional<TileId> accumulation = {};
   /// The bucket whose final sums it takes as its first input, to apply them.
   std::optional<int> applies = {};
   int block = -1;  ///< of the model, if it computes or moves that block's activations
 
   /// Kernels that follow each other on the compute stream, with no wait between them, may run on
-  /// several threads. Each keeps its own order, and also waits for the kernels of this body that it
-  /// `follows`.
+  /// several threads. Each keeps its own order, and also waits for the kernels of this function
+  /// that it `follows`.
   int thread = 0;
   std::vector<int> follows = {};
-  /// Instructions of this body, on other streams, that must have finished.
+  /// Instructions of this function, on other streams, that must have finished.
   std::vector<int> waits = {};
 
   /// Calls `visit(operand, reads, writes)` for each operand, inputs first.
@@ -123,7 +123,7 @@ struct Port {
 };
 
 /// A reusable run of instructions, such as one stage's forward pass over one shape of microbatch.
-struct Body {
+struct Function {
   std::string name;
   std::vector<Instruction> instructions = {};
   std::vector<Port> ports = {};
@@ -133,16 +133,16 @@ struct Body {
 
 /// One stream of a call waits until an earlier call has finished on another.
 struct CallWait {
-  Stream waiter;
+  StreamId waiter;
   int call;
-  Stream stream;
+  StreamId stream;
 
   bool operator==(const CallWait&) const = default;
 };
 
-/// One use of a body.
-struct BodyCall {
-  int body = -1;
+/// One use of a function.
+struct FunctionCall {
+  int function = -1;
   int microbatch = -1;  ///< -1 before and after the microbatches
   int first_grain = 0;  ///< of the microbatch, counted within the replica
   BySegment<int64_t> base = {};

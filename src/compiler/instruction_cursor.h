@@ -6,71 +6,72 @@
 
 namespace isotrain {
 
-/// One instruction of one call of a script.
-struct Step {
+/// One instruction of one call of a rank program.
+struct IssuedInstruction {
   int call_index;
   int index;
-  const BodyCall* call;
-  const Body* body;
+  const FunctionCall* call;
+  const Function* function;
 
-  const Instruction& instruction() const { return body->instructions[index]; }
+  const Instruction& instruction() const { return function->instructions[index]; }
 };
 
-/// Calls `visit(step)` in the order in which a script's instructions are issued.
+/// Calls `visit(issued)` in the order in which a rank program's instructions are issued.
 template <class Visit>
-void for_each_step(const Plan& plan, const Script& script, Visit visit) {
-  for (int call = 0; call < count_of(script.calls); ++call) {
-    const Body& body = plan.bodies[script.calls[call].body];
-    for (int index = 0; index < count_of(body.instructions); ++index) {
-      visit(Step{call, index, &script.calls[call], &body});
+void for_each_instruction(const Plan& plan, const RankProgram& rank_program, Visit visit) {
+  for (int call = 0; call < count_of(rank_program.calls); ++call) {
+    const Function& function = plan.functions[rank_program.calls[call].function];
+    for (int index = 0; index < count_of(function.instructions); ++index) {
+      visit(IssuedInstruction{call, index, &rank_program.calls[call], &function});
     }
   }
 }
 
 /// Issues one rank's instructions in order. An instruction is held back, with all after it, until
 /// the messages that it depends on, and the one before it on its stream, have finished. No device
-/// is stricter, so a plan that a Walker can finish cannot deadlock.
-class Walker {
+/// is stricter, so a plan that an InstructionCursor can finish cannot deadlock.
+class InstructionCursor {
  public:
   /// Gives instructions their meaning: runs them, times them or checks them.
   class Reader {
    public:
     virtual ~Reader() = default;
-    virtual void start(const Step& step) = 0;
+    virtual void start(const IssuedInstruction& issued) = 0;
     /// Asked of the oldest unfinished message of each stream, until the answer is yes.
-    virtual bool finished(const Step& message) = 0;
+    virtual bool finished(const IssuedInstruction& message) = 0;
 
     /// Whether it lines up a stream's messages itself, so that one need not hold back the next.
     virtual bool queues_messages() const { return false; }
   };
 
-  Walker(const Plan& plan, const Script& script) : plan_(&plan), script_(&script) {}
+  InstructionCursor(const Plan& plan, const RankProgram& rank_program)
+      : plan_(&plan), rank_program_(&rank_program) {}
 
   /// Goes on until it would have to wait. Returns whether anything started or finished.
   bool advance(Reader& reader);
   bool done() const;
 
   /// A message that is holding it up, after `advance`.
-  std::optional<Step> awaited(bool messages_queue = false) const;
+  std::optional<IssuedInstruction> awaited(bool messages_queue = false) const;
 
  private:
-  std::optional<Step> next() const;
+  std::optional<IssuedInstruction> next() const;
   bool retire(Reader& reader);
 
   const Plan* plan_;
-  const Script* script_;
+  const RankProgram* rank_program_;
   int call_ = 0;
   int index_ = 0;
-  std::vector<Step> in_flight_;
+  std::vector<IssuedInstruction> in_flight_;
 };
 
-/// Advances walkers in turn, each with its reader, until none can go on.
+/// Advances cursors in turn, each with its reader, until none can go on.
 /// Returns whether anything happened.
 template <class Readers>
-bool advance_all(std::vector<Walker>& walkers, Readers& readers) {
+bool advance_all(std::vector<InstructionCursor>& cursors, Readers& readers) {
   for (bool any = false;; any = true) {
     bool moved = false;
-    for (size_t i = 0; i < walkers.size(); ++i) moved = walkers[i].advance(readers[i]) || moved;
+    for (size_t i = 0; i < cursors.size(); ++i) moved = cursors[i].advance(readers[i]) || moved;
     if (!moved) return any;
   }
 }
@@ -80,27 +81,28 @@ bool advance_all(std::vector<Walker>& walkers, Readers& readers) {
 template <class T, class Join>
 class Precedence {
  public:
-  explicit Precedence(const Script& script) : calls_(script.calls.size()) {}
+  explicit Precedence(const RankProgram& rank_program) : calls_(rank_program.calls.size()) {}
 
-  /// The join of what `step` must follow. Call it in the order of issue.
-  T before(const Step& step) {
-    if (step.call_index != current_call_) {
-      current_call_ = step.call_index;
-      instructions_.assign(step.body->instructions.size(), T{});
+  /// The join of what `issued` must follow. Call it in the order of issue.
+  T before(const IssuedInstruction& issued) {
+    if (issued.call_index != current_call_) {
+      current_call_ = issued.call_index;
+      instructions_.assign(issued.function->instructions.size(), T{});
     }
-    T latest = streams_[step.instruction().route.stream];
-    for (const int index : step.instruction().waits) latest = Join()(latest, instructions_[index]);
-    for (const CallWait& wait : step.call->waits) {
-      if (wait.waiter == step.instruction().route.stream)
+    T latest = streams_[issued.instruction().route.stream];
+    for (const int index : issued.instruction().waits)
+      latest = Join()(latest, instructions_[index]);
+    for (const CallWait& wait : issued.call->waits) {
+      if (wait.waiter == issued.instruction().route.stream)
         latest = Join()(latest, calls_[wait.call][wait.stream]);
     }
     return latest;
   }
 
-  void finish(const Step& step, const T& value) {
-    streams_[step.instruction().route.stream] = value;
-    calls_[step.call_index][step.instruction().route.stream] = value;
-    if (step.call_index == current_call_) instructions_[step.index] = value;
+  void finish(const IssuedInstruction& issued, const T& value) {
+    streams_[issued.instruction().route.stream] = value;
+    calls_[issued.call_index][issued.instruction().route.stream] = value;
+    if (issued.call_index == current_call_) instructions_[issued.index] = value;
   }
 
  private:

@@ -7,12 +7,12 @@ namespace isotrain {
 enum class Axis : uint8_t { Data, Tensor, Pipeline, World };
 
 struct Coordinates {
-  int replica = 0;  ///< along the data axis
-  int lane = 0;     ///< along the tensor axis
+  int dp_rank = 0;  ///< along the data axis
+  int tp_rank = 0;  ///< along the tensor axis
   int stage = 0;
 };
 
-/// Ranks are numbered with the lane changing fastest and the stage slowest, which keeps the most
+/// Ranks are numbered with the TP rank changing fastest and the stage slowest, which keeps the most
 /// talkative groups on one node.
 struct Mesh {
   int dp = 1;
@@ -20,7 +20,7 @@ struct Mesh {
   int pp = 1;
 
   int ranks() const { return dp * tp * pp; }
-  int rank(const Coordinates& at) const { return (at.stage * dp + at.replica) * tp + at.lane; }
+  int rank(const Coordinates& at) const { return (at.stage * dp + at.dp_rank) * tp + at.tp_rank; }
   Coordinates coordinates(int rank) const { return {rank / tp % dp, rank % tp, rank / (tp * dp)}; }
 
   /// The ranks that differ only along `axis` form a group: `size` ranks, `stride` apart.

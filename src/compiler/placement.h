@@ -12,21 +12,21 @@
 
 namespace isotrain {
 
-/// What the lanes do in a block.
-enum class LaneUse : uint8_t {
+/// What the TP ranks do in a block.
+enum class TpMode : uint8_t {
   Slices,     ///< each has some slices of the weights, for all grains
   Grains,     ///< each has all weights, for some grains of each microbatch
   Replicate,  ///< each does all of the work, and they need not talk
 };
-inline constexpr std::array kLaneUses{LaneUse::Slices, LaneUse::Grains, LaneUse::Replicate};
-inline constexpr std::array kLaneUseNames{"slices", "grains", "replicate"};
+inline constexpr std::array kTpModes{TpMode::Slices, TpMode::Grains, TpMode::Replicate};
+inline constexpr std::array kTpModeNames{"slices", "grains", "replicate"};
 
 /// Which ranks own each (block, grain, slice).
 struct Placement {
   Mesh mesh;
   std::vector<int> first_blocks;  ///< of each chunk, then the number of blocks
   std::vector<int> stage_of_chunk = {};
-  std::vector<LaneUse> uses = {};  ///< of each block
+  std::vector<TpMode> modes = {};  ///< of each block
 
   int chunks() const { return count_of(stage_of_chunk); }
   Range blocks(int chunk) const { return {first_blocks[chunk], first_blocks[chunk + 1]}; }
@@ -37,32 +37,32 @@ struct Placement {
     return stage_of_chunk[std::ranges::upper_bound(first_blocks, block) - first_blocks.begin() - 1];
   }
 
-  Range grains(int replica, int all_grains) const {
-    return even_share(all_grains, mesh.dp, replica);
+  Range grains(int dp_rank, int all_grains) const {
+    return even_share(all_grains, mesh.dp, dp_rank);
   }
 
-  /// Every lane has the one slice of something whole. Otherwise a lane has a run of slices that is
-  /// a subtree of the slice tree.
-  Range slices(LaneUse use, int lane, int all_slices) const {
-    return all_slices == 1 || use != LaneUse::Slices ? Range{0, all_slices}
-                                                     : even_share(all_slices, mesh.tp, lane);
+  /// Every TP rank has the one slice of something whole. Otherwise a TP rank has a run of slices
+  /// that is a subtree of the slice tree.
+  Range slices(TpMode mode, int tp_rank, int all_slices) const {
+    return all_slices == 1 || mode != TpMode::Slices ? Range{0, all_slices}
+                                                     : even_share(all_slices, mesh.tp, tp_rank);
   }
 
   /// Of a microbatch's grains. The shares start at equal distances, so that they can be gathered in
   /// place.
-  Range lane_grains(LaneUse use, int lane, int all_grains) const {
-    if (use != LaneUse::Grains) return {0, all_grains};
+  Range tp_grains(TpMode mode, int tp_rank, int all_grains) const {
+    if (mode != TpMode::Grains) return {0, all_grains};
     const auto share = static_cast<int>(ceil_div(all_grains, mesh.tp));
-    return {std::min(lane * share, all_grains), std::min((lane + 1) * share, all_grains)};
+    return {std::min(tp_rank * share, all_grains), std::min((tp_rank + 1) * share, all_grains)};
   }
-  bool splits_grains() const { return std::ranges::count(uses, LaneUse::Grains) > 0; }
+  bool splits_grains() const { return std::ranges::count(modes, TpMode::Grains) > 0; }
   bool splits_grains(int block) const {
-    return block >= 0 && block < count_of(uses) && uses[block] == LaneUse::Grains;
+    return block >= 0 && block < count_of(modes) && modes[block] == TpMode::Grains;
   }
 };
 
 /// What a layout asks of each of `blocks`.
-std::vector<LaneUse> lane_uses(const Layout& layout, int blocks);
+std::vector<TpMode> tp_modes(const Layout& layout, int blocks);
 
 /// The blocks that use each parameter.
 std::vector<std::set<int>> users_of(const Network& network);
@@ -71,7 +71,7 @@ std::vector<std::set<int>> users_of(const Network& network);
 Placement place(const Network& network, const Layout& layout, std::vector<int> stage_of_chunk,
                 int grain_samples);
 
-/// Each block's training work for one grain on the first lane, in FLOP equivalents.
+/// Each block's training work for one grain on the first TP rank, in FLOP equivalents.
 std::vector<double> block_costs(const Network& network, const Layout& layout, int grain_samples);
 
 /// The first block of each of `stages` runs, then the number of blocks, such that the costliest

@@ -28,15 +28,15 @@ const Program& Plan::program(const Batch& batch) const {
   return *found;
 }
 
-std::span<const int> Plan::grains(const Batch& batch, int replica) const {
-  const Range own = placement.grains(replica, count_of(batch.grains));
+std::span<const int> Plan::grains(const Batch& batch, int dp_rank) const {
+  const Range own = placement.grains(dp_rank, count_of(batch.grains));
   return std::span(batch.grains).subspan(own.begin, own.size());
 }
 
 MemoryUse Plan::memory(const Coordinates& at) const {
   const RankState& rank = state(at);
   MemoryUse use;
-  const auto on_device = [](const BlockArray& array) {
+  const auto on_device = [](const PageArray& array) {
     return array.on_host ? 0 : array.operand.bytes;
   };
   use.weights = on_device(rank.weights.values) + on_device(rank.statistics.values);
@@ -44,11 +44,11 @@ MemoryUse Plan::memory(const Coordinates& at) const {
   use.optimizer = rank.device_bytes - use.weights - use.gradients;
   use.host = rank.host_bytes;
   for (const Program& each : programs) {
-    const Script& script = each.script(at);
-    use.host = std::max(use.host, rank.host_bytes + 2 * script.host_frame_bytes);
-    if (script.frame_bytes + script.scratch_bytes > use.activations + use.workspace) {
-      use.activations = script.frame_bytes;
-      use.workspace = script.scratch_bytes;
+    const RankProgram& rank_program = each.rank_program(at);
+    use.host = std::max(use.host, rank.host_bytes + 2 * rank_program.host_frame_bytes);
+    if (rank_program.frame_bytes + rank_program.scratch_bytes > use.activations + use.workspace) {
+      use.activations = rank_program.frame_bytes;
+      use.workspace = rank_program.scratch_bytes;
     }
   }
   return use;
@@ -57,9 +57,9 @@ MemoryUse Plan::memory(const Coordinates& at) const {
 MemoryUse Plan::largest_memory(int stage) const {
   MemoryUse largest;
   for (const Program& each : programs) {
-    for (const int replica : each.first_replica_of_class) {
-      for (int lane = 0; lane < mesh().tp; ++lane) {
-        const MemoryUse use = memory({replica, lane, stage});
+    for (const int dp_rank : each.first_replica_of_class) {
+      for (int tp_rank = 0; tp_rank < mesh().tp; ++tp_rank) {
+        const MemoryUse use = memory({dp_rank, tp_rank, stage});
         if (use.device() > largest.device()) largest = use;
       }
     }

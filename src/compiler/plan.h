@@ -28,33 +28,34 @@ struct Batch {
 };
 
 /// What one rank does in a step.
-struct Script {
-  std::vector<BodyCall> calls;
+struct RankProgram {
+  std::vector<FunctionCall> calls;
   int64_t scratch_bytes = 0;
   int64_t frame_bytes = 0;  ///< the peak of all microbatches in flight
   int64_t host_frame_bytes = 0;
 };
 
 /// What all ranks do in one kind of step. Replicas whose grains have the same sizes are of one
-/// class and share their scripts, so a program does not grow with dp.
+/// class and share their rank programs, so a program does not grow with dp.
 struct Program {
   Batch batch;
   Schedule schedule;
-  std::vector<std::vector<Move>> moves;  ///< of each stage: its turns with their transfers
+  std::vector<std::vector<ScheduleEntry>>
+      entries;  ///< of each stage: its actions with their transfers
   std::vector<int> class_of_replica;
   std::vector<int> first_replica_of_class;
-  Mesh folded;                  ///< the mesh with one replica for each class
-  std::vector<Script> scripts;  ///< for each rank of `folded`
+  Mesh folded;                             ///< the mesh with one replica for each class
+  std::vector<RankProgram> rank_programs;  ///< for each rank of `folded`
 
-  const Script& script(Coordinates at) const {
-    at.replica = class_of_replica[at.replica];
-    return scripts[folded.rank(at)];
+  const RankProgram& rank_program(Coordinates at) const {
+    at.dp_rank = class_of_replica[at.dp_rank];
+    return rank_programs[folded.rank(at)];
   }
 
   /// The real rank that stands for a rank of `folded`.
   Coordinates representative(int folded_rank) const {
     Coordinates at = folded.coordinates(folded_rank);
-    at.replica = first_replica_of_class[at.replica];
+    at.dp_rank = first_replica_of_class[at.dp_rank];
     return at;
   }
 };
@@ -80,8 +81,8 @@ struct Plan {
   Placement placement;
   std::vector<Kernel> kernels = {};
   std::vector<Buffer> buffers = {};
-  std::vector<Body> bodies = {};
-  std::vector<RankState> states = {};  ///< for each stage and lane
+  std::vector<Function> functions = {};
+  std::vector<RankState> states = {};  ///< for each stage and TP rank
   std::vector<Program> programs = {};
 
   const Mesh& mesh() const { return placement.mesh; }
@@ -92,7 +93,7 @@ struct Plan {
   /// GPUs, or cores.
   int devices() const { return mesh().ranks() * threads(); }
   const RankState& state(const Coordinates& at) const {
-    return states[at.stage * mesh().tp + at.lane];
+    return states[at.stage * mesh().tp + at.tp_rank];
   }
   const Graph& graph(const Batch& batch) const {
     if (batch.refresh) return network->refresh;
@@ -101,16 +102,16 @@ struct Plan {
   const Program& program(const Batch& batch) const;
 
   /// The sizes of a replica's grains.
-  std::span<const int> grains(const Batch& batch, int replica) const;
+  std::span<const int> grains(const Batch& batch, int dp_rank) const;
 
   /// Where an operand lies in its arena.
-  int64_t address(const BodyCall& call, const Operand& operand, int replica) const {
+  int64_t address(const FunctionCall& call, const Operand& operand, int dp_rank) const {
     const Buffer& buffer = buffers[operand.buffer];
-    return call.base[buffer.segment] + buffer.offset + operand.offset +
-           replica * operand.replica_stride;
+    return call.base[buffer.segment] + buffer.offset + operand.offset + dp_rank * operand.dp_stride;
   }
 
-  /// Where it begins and ends in its segment. All replicas share a body, so a shard stands for all.
+  /// Where it begins and ends in its segment. All replicas share a function, so a shard stands for
+  /// all.
   std::pair<int64_t, int64_t> reach(const Operand& operand) const {
     return {address({}, operand, 0), address({}, operand, mesh().dp - 1) + operand.bytes};
   }

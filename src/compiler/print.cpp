@@ -28,11 +28,10 @@ std::string print_operands(const Plan& plan, const std::vector<Operand>& operand
   std::vector<std::string> pieces;
   for (const Operand& operand : operands) {
     const Buffer& buffer = plan.buffers[operand.buffer];
-    pieces.push_back(
-        fmt::format("{}{}@{}:{}{}[{}]", operand.accumulates ? "+" : "", buffer.name,
-                    word_for(buffer.segment, kSegmentNames), buffer.offset + operand.offset,
-                    operand.replica_stride != 0 ? fmt::format("+{}r", operand.replica_stride) : "",
-                    operand.bytes));
+    pieces.push_back(fmt::format(
+        "{}{}@{}:{}{}[{}]", operand.accumulates ? "+" : "", buffer.name,
+        word_for(buffer.segment, kSegmentNames), buffer.offset + operand.offset,
+        operand.dp_stride != 0 ? fmt::format("+{}r", operand.dp_stride) : "", operand.bytes));
   }
   return join(pieces, " ");
 }
@@ -50,16 +49,16 @@ std::string print_waits(const std::vector<CallWait>& waits) {
   return text;
 }
 
-std::string print_script(const Plan& plan, const Script& script) {
+std::string print_rank_program(const Plan& plan, const RankProgram& rank_program) {
   std::string text;
-  for (int i = 0; i < count_of(script.calls); ++i) {
-    const BodyCall& call = script.calls[i];
-    const Body& body = plan.bodies[call.body];
-    text += fmt::format("{:7}  body {} {}", i, call.body, body.name);
+  for (int i = 0; i < count_of(rank_program.calls); ++i) {
+    const FunctionCall& call = rank_program.calls[i];
+    const Function& function = plan.functions[call.function];
+    text += fmt::format("{:7}  function {} {}", i, call.function, function.name);
     if (call.microbatch >= 0) text += fmt::format(", microbatch {}", call.microbatch);
     for (int s = 0; s < kSegments; ++s) {
       const auto segment = static_cast<Segment>(s);
-      if (body.extent_bytes[segment] == 0 || call.base[segment] == 0) continue;
+      if (function.extent_bytes[segment] == 0 || call.base[segment] == 0) continue;
       text += fmt::format("  {}={}", word_for(segment, kSegmentNames), call.base[segment]);
     }
     text += print_waits(call.waits) + '\n';
@@ -70,10 +69,10 @@ std::string print_script(const Plan& plan, const Script& script) {
 }  // namespace
 
 std::string to_string(const Coordinates& at) {
-  return fmt::format("replica {}, lane {}, stage {}", at.replica, at.lane, at.stage);
+  return fmt::format("dp_rank {}, tp_rank {}, stage {}", at.dp_rank, at.tp_rank, at.stage);
 }
 
-std::string to_string(Stream stream) { return word_for(stream, kStreamNames); }
+std::string to_string(StreamId stream) { return word_for(stream, kStreamNames); }
 
 std::string name_of(const Plan& plan, const Instruction& instruction) {
   const Route& route = instruction.route;
@@ -85,9 +84,9 @@ std::string name_of(const Plan& plan, const Instruction& instruction) {
                             : fmt::format("{} {}{:+}", action, axis, route.hop);
 }
 
-std::string describe(const Plan& plan, const Step& step) {
-  return fmt::format("'{}' (call {} of {}, instruction {})", name_of(plan, step.instruction()),
-                     step.call_index, step.body->name, step.index);
+std::string describe(const Plan& plan, const IssuedInstruction& issued) {
+  return fmt::format("'{}' (call {} of {}, instruction {})", name_of(plan, issued.instruction()),
+                     issued.call_index, issued.function->name, issued.index);
 }
 
 std::string print_model(const Plan& plan) {
@@ -111,7 +110,7 @@ std::string print_model(const Plan& plan) {
           const auto size =
               static_cast<double>(plan.network->parameters[value.parameter].shape.elements());
           weights += size;
-          if (value.spread == Spread::Split) split += size;
+          if (value.sharding == Sharding::Sharded) split += size;
         }
       }
       const Shape out =
@@ -126,12 +125,12 @@ std::string print_model(const Plan& plan) {
 }
 
 std::string print_strategy(const Plan& plan) {
-  std::vector<std::vector<std::string>> rows{{"block", "name", "stage", "lanes", "activations"}};
+  std::vector<std::vector<std::string>> rows{{"block", "name", "stage", "tp mode", "activations"}};
   const std::array uses{"split slices", "split grains", "replicate"};
-  for (int i = 0; i < count_of(plan.placement.uses); ++i) {
+  for (int i = 0; i < count_of(plan.placement.modes); ++i) {
     rows.push_back({std::to_string(i), plan.network->training.blocks[i].name,
                     std::to_string(plan.placement.stage_of_block(i)),
-                    plan.mesh().tp > 1 ? word_for(plan.placement.uses[i], uses) : "one",
+                    plan.mesh().tp > 1 ? word_for(plan.placement.modes[i], uses) : "one",
                     plan.layout.recompute.contains(i) ? "recompute" : "keep"});
   }
   return format_table(rows, "rlrll");
@@ -141,11 +140,11 @@ std::string print_schedule(const Plan& plan) { return to_csv(plan.programs[0].sc
 
 std::string print_plan(const Plan& plan) {
   std::string text;
-  for (int b = 0; b < count_of(plan.bodies); ++b) {
-    const Body& body = plan.bodies[b];
-    text += fmt::format("body {} {}\n", b, body.name);
-    for (int i = 0; i < count_of(body.instructions); ++i) {
-      const Instruction& instruction = body.instructions[i];
+  for (int b = 0; b < count_of(plan.functions); ++b) {
+    const Function& function = plan.functions[b];
+    text += fmt::format("function {} {}\n", b, function.name);
+    for (int i = 0; i < count_of(function.instructions); ++i) {
+      const Instruction& instruction = function.instructions[i];
       text += fmt::format("{:7}  {:<10}  {}: {} -> {}{}\n", i,
                           word_for(instruction.route.stream, kStreamNames),
                           name_of(plan, instruction), print_operands(plan, instruction.inputs),
@@ -162,11 +161,11 @@ std::string print_plan(const Plan& plan) {
         program.batch.refresh ? " and refresh" : "", counted(program.batch.samples(), "sample"),
         counted(count_of(program.batch.grains), "grain"));
     for (int rank = 0; rank < program.folded.ranks(); ++rank) {
-      const int replica_class = program.folded.coordinates(rank).replica;
+      const int replica_class = program.folded.coordinates(rank).dp_rank;
       text += fmt::format(
           "  {} (shared by {})\n{}", to_string(program.representative(rank)),
           counted(std::ranges::count(program.class_of_replica, replica_class), "replica"),
-          print_script(plan, program.scripts[rank]));
+          print_rank_program(plan, program.rank_programs[rank]));
     }
   }
   return text;

@@ -8,13 +8,13 @@ namespace isotrain {
 
 std::string to_string(const Coordinates& at);
 
-std::string to_string(Stream stream);
+std::string to_string(StreamId stream);
 
 /// Its op, or what it sends and to whom.
 std::string name_of(const Plan& plan, const Instruction& instruction);
 
-/// An instruction and its place in its script, for messages.
-std::string describe(const Plan& plan, const Step& step);
+/// An instruction and its place in its rank program, for messages.
+std::string describe(const Plan& plan, const IssuedInstruction& issued);
 
 /// The blocks with their weights, work and stages.
 std::string print_model(const Plan& plan);
@@ -22,10 +22,10 @@ std::string print_model(const Plan& plan);
 /// Each stage's order of compute, as the CSV that --schedule reads.
 std::string print_schedule(const Plan& plan);
 
-/// What the lanes do in each block, and whether it is recomputed.
+/// What the TP ranks do in each block, and whether it is recomputed.
 std::string print_strategy(const Plan& plan);
 
-/// Every body and script.
+/// Every function and rank program.
 std::string print_plan(const Plan& plan);
 
 /// The memory by kind of each stage's largest rank.

@@ -15,7 +15,7 @@ class Rendezvous {
  public:
   struct Member {
     int rank;
-    Stream stream;
+    StreamId stream;
     Payload payload;
   };
 
@@ -43,7 +43,7 @@ class Rendezvous {
     return members;
   }
 
-  bool finished(int rank, Stream stream) const { return !waiting_[rank][stream]; }
+  bool finished(int rank, StreamId stream) const { return !waiting_[rank][stream]; }
 
  private:
   using Key = std::tuple<int, int, int>;

@@ -8,9 +8,9 @@ namespace isotrain {
 
 /// A rank's in-order queues. Each direction of the pipeline has its own, so that a send that nobody
 /// receives yet holds up nothing else.
-enum class Stream : uint8_t {
+enum class StreamId : uint8_t {
   Compute,
-  Collective,  ///< among lanes, stages, or all ranks
+  Collective,  ///< among TP ranks, stages, or all ranks
   Replicas,    ///< collectives among replicas, which overlap with the others
   Upload,
   Download,
@@ -39,7 +39,7 @@ enum class Action : uint8_t {
 /// that many ranks can share one instruction.
 struct Route {
   Action action = Action::Kernel;
-  Stream stream = Stream::Compute;
+  StreamId stream = StreamId::Compute;
   Axis axis = Axis::World;
   int hop = 0;  ///< from this rank to the peer of a send or receive, along `axis`
 
@@ -50,7 +50,7 @@ struct Route {
   int peer(const Mesh& mesh, int rank) const { return rank + hop * mesh.stride(axis); }
 
   /// Messages match in order within a channel, which a stream in and a stream out share.
-  int channel() const { return stream >= Stream::GradientsIn ? 1 : 0; }
+  int channel() const { return stream >= StreamId::GradientsIn ? 1 : 0; }
 };
 
 }  // namespace isotrain

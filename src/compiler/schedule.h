@@ -9,7 +9,7 @@
 namespace isotrain {
 
 /// One pass of one chunk over one microbatch. A chunk is a run of blocks; PyTorch calls it a stage.
-struct Turn {
+struct PipelineAction {
   enum class Pass : uint8_t {
     Forward,
     Backward,
@@ -22,7 +22,7 @@ struct Turn {
   int chunk = 0;
   int microbatch = 0;
 
-  auto operator<=>(const Turn&) const = default;
+  auto operator<=>(const PipelineAction&) const = default;
 };
 
 /// PyTorch's letters for the passes.
@@ -33,7 +33,7 @@ inline constexpr std::string_view kPassLetters = "FBIW";
 struct Schedule {
   int microbatches = 0;
   std::vector<int> stage_of_chunk;
-  std::vector<std::vector<Turn>> orders;  ///< for each stage
+  std::vector<std::vector<PipelineAction>> orders;  ///< for each stage
 };
 
 /// Deals chunks out to the stages in turn.
@@ -42,14 +42,14 @@ std::vector<int> looped_chunks(const Layout& layout);
 Schedule built_in_schedule(PipelineSchedule::Kind kind, const std::vector<int>& stage_of_chunk,
                            int microbatches);
 
-/// Forward turns only.
+/// Forward actions only.
 Schedule evaluation_schedule(const std::vector<int>& stage_of_chunk, int microbatches);
 
 /// Reads the layout's CSV file, and refuses one that could not run to its end.
 Schedule read_schedule(const Layout& layout);
 
 /// "2F0".
-std::string to_string(const Turn& turn);
+std::string to_string(const PipelineAction& action);
 
 /// A line for each stage, as `read_schedule` takes it: "0F0,0F1,0B0,0B1".
 std::string to_csv(const Schedule& schedule);

@@ -4,47 +4,47 @@
 
 namespace isotrain {
 
-const Slot* Store::find(int parameter, int slice) const {
+const Slot* ParamStore::find(int parameter, int slice) const {
   const auto key = [](const Slot& slot) { return std::pair(slot.parameter, slot.slice); };
   const auto found = std::ranges::lower_bound(slots, std::pair(parameter, slice), {}, key);
   return found != slots.end() && key(*found) == std::pair(parameter, slice) ? &*found : nullptr;
 }
 
-Range Store::buckets_of(const Slot& slot) const {
-  const auto after = [&](int64_t block) {
-    return static_cast<int>(std::ranges::upper_bound(buckets, block, {}, &Bucket::first_block) -
+Range ParamStore::buckets_of(const Slot& slot) const {
+  const auto after = [&](int64_t page) {
+    return static_cast<int>(std::ranges::upper_bound(buckets, page, {}, &Bucket::first_page) -
                             buckets.begin());
   };
-  return {after(slot.first_block) - 1, after(slot.first_block + slot.blocks - 1)};
+  return {after(slot.first_page) - 1, after(slot.first_page + slot.pages - 1)};
 }
 
-std::vector<OwnedRun> Store::owned_runs(int replica) const {
-  const int shard = shards == 1 ? 0 : replica;
+std::vector<OwnedRun> ParamStore::owned_runs(int dp_rank) const {
+  const int shard = shards == 1 ? 0 : dp_rank;
   std::vector<OwnedRun> runs;
   for (const Slot& slot : slots) {
     const Range touched = buckets_of(slot);
     for (const Bucket& bucket : std::span(buckets).subspan(touched.begin, touched.size())) {
-      const int64_t first = bucket.first_block + shard * bucket.shard_blocks;
-      const int64_t begin = std::max(first, slot.first_block);
-      const int64_t end = std::min(first + bucket.shard_blocks, slot.first_block + slot.blocks);
+      const int64_t first = bucket.first_page + shard * bucket.shard_pages;
+      const int64_t begin = std::max(first, slot.first_page);
+      const int64_t end = std::min(first + bucket.shard_pages, slot.first_page + slot.pages);
       if (begin >= end) continue;
-      runs.push_back({&slot, begin - slot.first_block, end - begin,
-                      bucket.first_owned + begin - first, slot.counted && shard == replica});
+      runs.push_back({&slot, begin - slot.first_page, end - begin,
+                      bucket.first_owned + begin - first, slot.counted && shard == dp_rank});
     }
   }
   return runs;
 }
 
-Operand Store::all(const BlockArray& array, const Bucket& bucket) const {
-  return array.blocks(bucket.first_block, shards * bucket.shard_blocks);
+Operand ParamStore::all(const PageArray& array, const Bucket& bucket) const {
+  return array.pages(bucket.first_page, shards * bucket.shard_pages);
 }
 
-Tile Store::own(const BlockArray& array, const Bucket& bucket) const {
-  Tile shard{
-      array.blocks(array.whole ? bucket.first_block : bucket.first_owned, bucket.shard_blocks),
+TensorView ParamStore::own(const PageArray& array, const Bucket& bucket) const {
+  TensorView shard{
+      array.pages(array.whole ? bucket.first_page : bucket.first_owned, bucket.shard_pages),
       array.entry};
-  if (array.whole && shards > 1) shard.operand.replica_stride = shard.operand.bytes;
-  shard.shape.n = bucket.shard_blocks;
+  if (array.whole && shards > 1) shard.operand.dp_stride = shard.operand.bytes;
+  shard.shape.n = bucket.shard_pages;
   return shard;
 }
 

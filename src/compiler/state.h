@@ -8,108 +8,108 @@
 
 namespace isotrain {
 
-/// The blocks that hold one slice of one parameter.
+/// The pages that hold one slice of one parameter.
 struct Slot {
   int parameter = 0;
   int slice = 0;
-  int64_t first_block = 0;  ///< in this rank's store
-  int64_t blocks = 0;
-  int64_t first_id = 0;  ///< among all blocks of the model
-  bool counted = false;  ///< false where another lane or stage has the first copy
+  int64_t first_page = 0;  ///< in this rank's store
+  int64_t pages = 0;
+  int64_t first_id = 0;  ///< among all pages of the model
+  bool counted = false;  ///< false where another TP rank or stage has the first copy
   int unit = 0;
-  bool by_grains = false;  ///< the lanes have different grains, so their sums must be added
+  bool by_grains = false;  ///< the TP ranks have different grains, so their sums must be added
 };
 
 /// A run of slots that the same part of the model uses, padded to a multiple of the shards. State
 /// that is streamed comes and goes a unit at a time.
 struct Unit {
-  int64_t first_block = 0;
-  int64_t blocks = 0;
+  int64_t first_page = 0;
+  int64_t pages = 0;
   bool by_grains = false;  ///< as in all of its slots
 };
 
-/// A run of a unit's blocks that is reduced as one message, and then updated in `Store::shards`
+/// A run of a unit's pages that is reduced as one message, and then updated in `ParamStore::shards`
 /// equal parts.
 struct Bucket {
-  int64_t first_block = 0;
-  int64_t shard_blocks = 0;
-  int64_t first_owned = 0;  ///< where this rank's part starts among all blocks that it updates
+  int64_t first_page = 0;
+  int64_t shard_pages = 0;
+  int64_t first_owned = 0;  ///< where this rank's part starts among all pages that it updates
   int unit = 0;
 };
 
-/// Consecutive blocks of a slot that one rank updates.
+/// Consecutive pages of a slot that one rank updates.
 struct OwnedRun {
   const Slot* slot;
-  int64_t first_in_slot, blocks, first_owned;
-  bool counted;  ///< no other rank counts these blocks
+  int64_t first_in_slot, pages, first_owned;
+  bool counted;  ///< no other rank counts these pages
 };
 
-/// Something that is kept for each block of a store, or only for those that the rank updates.
-struct BlockArray {
+/// Something that is kept for each page of a store, or only for those that the rank updates.
+struct PageArray {
   Operand operand;
-  Shape entry;  ///< for one block
+  Shape entry;  ///< for one page
   bool whole = false;
   bool on_host = false;
 
   bool exists() const { return operand.buffer >= 0; }
-  Operand blocks(int64_t first, int64_t count) const {
+  Operand pages(int64_t first, int64_t count) const {
     return operand.part(first * entry.bytes(), count * entry.bytes());
   }
-  Operand of(const Slot& slot) const { return blocks(slot.first_block, slot.blocks); }
+  Operand of(const Slot& slot) const { return pages(slot.first_page, slot.pages); }
   Operand of(const OwnedRun& run) const {
-    return blocks(whole ? run.slot->first_block + run.first_in_slot : run.first_owned, run.blocks);
+    return pages(whole ? run.slot->first_page + run.first_in_slot : run.first_owned, run.pages);
   }
 };
 
 /// The weights, the running statistics or THOR's factors of one rank.
-struct Store {
+struct ParamStore {
   std::vector<Slot> slots;  ///< ordered by parameter and slice
   int shards = 1;           ///< the replicas that share the update, or 1 if each does all of it
   std::vector<Unit> units;
   std::vector<Bucket> buckets;
-  int64_t owned_blocks = 0;
+  int64_t owned_pages = 0;
 
   /// As the model's kernels read them. Unless they are whole, each pass fetches what it needs.
-  BlockArray values;
+  PageArray values;
   /// In fp32. They are the values themselves unless the type or the place differs.
-  BlockArray masters;
-  /// Of this step's gradients or observations. Unless they are whole, each pass reduces its own and
-  /// adds its share here.
-  BlockArray sums;
-  std::vector<BlockArray> moments;
-  BlockArray tags;  ///< BlockTags, on the device and on the host, where a kernel needs them
-  BlockArray host_tags;
+  PageArray masters;
+  /// Of this step's gradients or batch statistics. Unless they are whole, each pass reduces its own
+  /// and adds its share here.
+  PageArray sums;
+  std::vector<PageArray> moments;
+  PageArray tags;  ///< PageTags, on the device and on the host, where a kernel needs them
+  PageArray host_tags;
 
-  int64_t blocks() const { return owned_blocks * shards; }
+  int64_t pages() const { return owned_pages * shards; }
   bool has_own_masters() const { return masters.operand.buffer != values.operand.buffer; }
   const Slot* find(int parameter, int slice) const;
   Range buckets_of(const Slot& slot) const;
-  std::vector<OwnedRun> owned_runs(int replica) const;
+  std::vector<OwnedRun> owned_runs(int dp_rank) const;
 
   /// A bucket's part of a whole array, and the rank's own shard of it in any array.
-  Operand all(const BlockArray& array, const Bucket& bucket) const;
-  Tile own(const BlockArray& array, const Bucket& bucket) const;
+  Operand all(const PageArray& array, const Bucket& bucket) const;
+  TensorView own(const PageArray& array, const Bucket& bucket) const;
 };
 
 /// A bucket of weights that several stages use. All stages join in summing it.
 struct SharedBucket {
   int bucket = -1;  ///< -1 on a stage that does not hold it
-  int64_t shard_blocks = 0;
+  int64_t shard_pages = 0;
 };
 
-/// What a rank keeps between steps. All replicas of a stage and lane lay it out alike.
+/// What a rank keeps between steps. All replicas of a stage and TP rank lay it out alike.
 struct RankState {
-  Store weights;
-  Store statistics;
-  Store factors;  ///< THOR's: its values are their inverses
+  ParamStore weights;
+  ParamStore statistics;
+  ParamStore factors;  ///< THOR's: its values are their inverses
   std::vector<SharedBucket> shared_buckets;
 
-  Operand control;  ///< StepControl
-  Operand clock;    ///< OptimizerClock
-  Operand sums;     ///< StepTotals, then Faults for each parameter
-  Operand digest;   ///< of the parameters after the step
-  Tile layer_sums;  ///< under LARS and THOR
-  Tile curvature;   ///< under THOR
+  Operand control;        ///< StepControl
+  Operand clock;          ///< OptimizerClock
+  Operand sums;           ///< StepTotals, then Faults for each parameter
+  Operand digest;         ///< of the parameters after the step
+  TensorView layer_sums;  ///< under LARS and THOR
+  TensorView curvature;   ///< under THOR
 
   Operand host_control;
   Operand host_sums_start;  ///< what `sums` starts from
@@ -126,12 +126,12 @@ struct RankState {
   int64_t device_bytes = 0;
   int64_t host_bytes = 0;
 
-  const Store& store_of(const Parameter& parameter) const {
+  const ParamStore& store_of(const Parameter& parameter) const {
     return parameter.statistic ? statistics : weights;
   }
-  const Store& store_for(Role deposited) const {
-    if (deposited == Role::Factor) return factors;
-    return deposited == Role::Gradient ? weights : statistics;
+  const ParamStore& store_for(Role accumulated) const {
+    if (accumulated == Role::Factor) return factors;
+    return accumulated == Role::Gradient ? weights : statistics;
   }
   bool preconditions() const { return curvature.operand.buffer >= 0; }
   Operand totals() const;

@@ -16,7 +16,7 @@ constexpr std::string_view kBlockTable = "blocks.";
 class BlockChoices {
  public:
   explicit BlockChoices(const Network& network)
-      : uses_(network.training.blocks.size(), LaneUse::Slices), recomputed_(uses_.size()) {
+      : modes_(network.training.blocks.size(), TpMode::Slices), recomputed_(modes_.size()) {
     for (const Block& block : network.training.blocks) names_.push_back(block.name);
   }
 
@@ -27,28 +27,28 @@ class BlockChoices {
       refuse("{} is not a block of this model{}; iso-sim --print-model lists them", setting.source,
              did_you_mean(name, names_));
     }
-    std::vector<std::string> words{kLaneUseNames.begin(), kLaneUseNames.end()};
+    std::vector<std::string> words{kTpModeNames.begin(), kTpModeNames.end()};
     words.emplace_back("recompute");
     std::vector<size_t> chosen;
     assign(option("", chosen, list_of(one_of<size_t>(words)), ""), join(setting.values, ","),
            setting.source);
-    recomputed_[block] = std::erase(chosen, kLaneUseNames.size()) > 0;
+    recomputed_[block] = std::erase(chosen, kTpModeNames.size()) > 0;
     if (chosen.size() > 1)
       refuse("{}: expected one of slices, grains and replicate, and perhaps recompute",
              setting.source);
-    if (!chosen.empty()) uses_[block] = static_cast<LaneUse>(chosen[0]);
+    if (!chosen.empty()) modes_[block] = static_cast<TpMode>(chosen[0]);
     any_ = true;
   }
 
   void apply_to(Layout& layout) const {
     if (!any_) return;
-    set_lane_uses(layout, uses_);
+    set_tp_modes(layout, modes_);
     layout.recompute = block_set(recomputed_);
   }
 
  private:
   std::vector<std::string> names_;
-  std::vector<LaneUse> uses_;
+  std::vector<TpMode> modes_;
   std::vector<bool> recomputed_;
   bool any_ = false;
 };
@@ -69,14 +69,14 @@ BlockSet block_set(const std::vector<bool>& chosen) {
   return set;
 }
 
-void set_lane_uses(Layout& layout, const std::vector<LaneUse>& uses) {
-  const auto blocks_that = [&](LaneUse use) {
-    std::vector<bool> chosen(uses.size());
-    for (size_t block = 0; block < uses.size(); ++block) chosen[block] = uses[block] == use;
+void set_tp_modes(Layout& layout, const std::vector<TpMode>& modes) {
+  const auto blocks_that = [&](TpMode mode) {
+    std::vector<bool> chosen(modes.size());
+    for (size_t block = 0; block < modes.size(); ++block) chosen[block] = modes[block] == mode;
     return block_set(chosen);
   };
-  layout.split_grains = blocks_that(LaneUse::Grains);
-  layout.replicate = blocks_that(LaneUse::Replicate);
+  layout.split_grains = blocks_that(TpMode::Grains);
+  layout.replicate = blocks_that(TpMode::Replicate);
 }
 
 std::string to_strategy(const Plan& plan) {
@@ -86,9 +86,9 @@ std::string to_strategy(const Plan& plan) {
       "format_version = {}\nlayout = {}\n\n[blocks]  # slices, grains or replicate, and perhaps "
       "recompute\n",
       kFormatVersion, json_string(to_string(rest)));
-  for (int block = 0; block < count_of(plan.placement.uses); ++block) {
+  for (int block = 0; block < count_of(plan.placement.modes); ++block) {
     text += fmt::format("{} = \"{}{}\"\n", json_string(plan.network->training.blocks[block].name),
-                        kLaneUseNames.at(static_cast<size_t>(plan.placement.uses[block])),
+                        kTpModeNames.at(static_cast<size_t>(plan.placement.modes[block])),
                         plan.layout.recompute.contains(block) ? ", recompute" : "");
   }
   return text;

@@ -20,7 +20,7 @@ Layout read_strategy(const Path& path, const Network& network, const Layout& giv
 Option strategy_option(std::string& path);
 
 /// Makes a layout ask for these.
-void set_lane_uses(Layout& layout, const std::vector<LaneUse>& uses);
+void set_tp_modes(Layout& layout, const std::vector<TpMode>& modes);
 
 /// The blocks for which `chosen` is true.
 BlockSet block_set(const std::vector<bool>& chosen);

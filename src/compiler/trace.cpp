@@ -15,7 +15,7 @@ std::string trace_events(const Plan& plan, int rank, std::span<const Span> spans
   std::set<int64_t> tracks;
   for (const Span& span : spans) {
     const Instruction& instruction = span.first.instruction();
-    const Stream stream = instruction.route.stream;
+    const StreamId stream = instruction.route.stream;
     // Perfetto takes thread numbers to be unique among all processes.
     const int64_t number =
         (int64_t{rank} * kStreams + static_cast<int>(stream)) * plan.threads() + instruction.thread;
@@ -31,7 +31,7 @@ std::string trace_events(const Plan& plan, int rank, std::span<const Span> spans
     text += ",\n" +
             fmt::format(R"({{"ph":"X","name":{},"cat":"{}",{},"ts":{:.3f},"dur":{:.3f},)"
                         R"("args":{{"block":{},"microbatch":{},"call":{},"instruction":{}}}}})",
-                        json_string(name_of(plan, instruction)), span.first.body->name, track,
+                        json_string(name_of(plan, instruction)), span.first.function->name, track,
                         begin / 1e3, (std::round(span.end * 1e9) - begin) / 1e3, instruction.block,
                         span.first.call->microbatch, span.first.call_index, span.first.index);
   }

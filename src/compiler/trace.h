@@ -10,7 +10,7 @@ namespace isotrain {
 /// When a rank was busy with a run of instructions, or waited for a message to end, in seconds
 /// since the step began.
 struct Span {
-  Step first;
+  IssuedInstruction first;
   double begin = 0;
   double end = 0;
 };

@@ -207,7 +207,7 @@ Options layout_fields(Layout& layout) {
       option("threads", layout.threads, integer(1, 256),
              "that compute on each CPU rank, each on tiles of its own (1)"),
       option("overlap-p2p", layout.overlap_p2p, on_off(),
-             "post a GPU's pipeline receives a turn early, as the CPU's always are"),
+             "post a GPU's pipeline receives one pipeline action early, as the CPU's always are"),
       option("mem-cap", layout.mem_cap, byte_size(),
              "refuse a plan that needs more device memory on a rank"),
   };

@@ -129,7 +129,7 @@ class Scanner {
 
   DatasetPtr scan_annotated(const Path& root) {
     const Path file = root / kAnnotationsFile;
-    const std::string text = read_typed_text(file);
+    const std::string text = read_text_file(file);
     std::vector<Annotation> lines;
     try {
       lines = parse_annotations(text);

@@ -6,7 +6,7 @@
 namespace isotrain {
 
 void require_intact_checkpoint(const Path& path) {
-  if (has_broken_seal(path))
+  if (fails_its_checksum(path))
     refuse("{} is damaged: it does not match its checksum; {}", path.string(), kCheckpointRemedy);
 }
 

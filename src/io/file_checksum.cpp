@@ -19,19 +19,19 @@ std::string next_bytes(std::istream& file, int64_t count) {
   return bytes;
 }
 
-std::string seal_of_rest(std::istream& file) {
+std::string checksum_of_rest(std::istream& file) {
   uint64_t hash = 0;
   while (file) hash = hash_of(next_bytes(file, kPieceBytes), hash);
   std::string text = fmt::format("isotrain xxh3 {}\n", format_digest(hash));
-  text.resize(kSealBytes);
+  text.resize(kChecksumBytes);
   return text;
 }
 
 }  // namespace
 
-void seal(const Path& path) {
+void write_checksum(const Path& path) {
   std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
-  const std::string text = seal_of_rest(file.seekg(kSealBytes));
+  const std::string text = checksum_of_rest(file.seekg(kChecksumBytes));
   if (file.bad() || !file.eof()) fail("cannot read {} back", path.string());
   file.clear();
   file.seekp(0) << text;
@@ -39,11 +39,11 @@ void seal(const Path& path) {
   if (!file) fail("cannot write the start of {}: {}", path.string(), system_reason());
 }
 
-bool has_broken_seal(const Path& path) {
+bool fails_its_checksum(const Path& path) {
   require_readable(path);
   std::ifstream file(path, std::ios::binary);
-  const std::string start = next_bytes(file, kSealBytes);
-  return !start.starts_with(kHdf5Signature) && start != seal_of_rest(file);
+  const std::string start = next_bytes(file, kChecksumBytes);
+  return !start.starts_with(kHdf5Signature) && start != checksum_of_rest(file);
 }
 
 }  // namespace isotrain

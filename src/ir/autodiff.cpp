@@ -28,11 +28,11 @@ ValueId settle(Graph& graph, Block& block, std::vector<ValueId>& terms) {
   std::vector<ValueId> partial;
   std::vector<ValueId> complete;
   for (const ValueId term : terms) {
-    (graph.values[term].spread == Spread::Partial ? partial : complete).push_back(term);
+    (graph.values[term].sharding == Sharding::Partial ? partial : complete).push_back(term);
   }
   if (!partial.empty()) {
     const ValueId sum = add_in_order(graph, block, partial);
-    complete.push_back(append(graph, block, {NodeKind::SumSlices, nullptr, {sum}, {}},
+    complete.push_back(append(graph, block, {NodeKind::AllReduce, nullptr, {sum}, {}},
                               {.tiles = {graph.values[sum].tiles[0]}}));
   }
   terms = {add_in_order(graph, block, complete)};
@@ -40,16 +40,17 @@ ValueId settle(Graph& graph, Block& block, std::vector<ValueId>& terms) {
 }
 
 void differentiate(Graph& graph, Block& block, const Node& node, GradientTerms& terms) {
-  const ValueId seed = settle(graph, block, terms[node.outputs[0]]);
-  if (seed == kNoValue) return;
+  const ValueId output_gradient = settle(graph, block, terms[node.outputs[0]]);
+  if (output_gradient == kNoValue) return;
   const ValueId input = node.inputs[0];
-  if (node.kind == NodeKind::SumSlices) {
-    terms[input].push_back(seed);
-  } else if (node.kind == NodeKind::JoinSlices) {
-    terms[input].push_back(append(graph, block, {NodeKind::TakeSlices, nullptr, {seed}, {}},
-                                  {.tiles = graph.values[input].tiles, .spread = Spread::Split}));
+  if (node.kind == NodeKind::AllReduce) {
+    terms[input].push_back(output_gradient);
+  } else if (node.kind == NodeKind::AllGather) {
+    terms[input].push_back(
+        append(graph, block, {NodeKind::Split, nullptr, {output_gradient}, {}},
+               {.tiles = graph.values[input].tiles, .sharding = Sharding::Sharded}));
   } else {
-    Backward backward(graph, block, node, seed, terms);
+    Backward backward(graph, block, node, output_gradient, terms);
     node.op->differentiate(backward);
   }
 }
@@ -66,24 +67,24 @@ void Backward::emit(OpPtr op, std::vector<ValueId> operands, const std::vector<i
     Value gradient = graph_.values[input(index)];
     gradient.differentiable = false;
     if (gradient.role == Role::Parameter) gradient.role = Role::Gradient;
-    if (slices > 1 && gradient.spread == Spread::Whole) {  // every slice read it
-      gradient.spread = Spread::Partial;
+    if (slices > 1 && gradient.sharding == Sharding::Replicated) {  // every slice read it
+      gradient.sharding = Sharding::Partial;
       gradient.tiles.assign(slices, Shape(gradient.tiles[0]));
     }
-    const bool flows_on = wanted(index) && !gradient.deposited();
+    const bool flows_on = wanted(index) && !gradient.accumulated();
     node.outputs.push_back(graph_.add(std::move(gradient)));
     if (flows_on) terms_[input(index)].push_back(node.outputs.back());
   }
   block_.backward.push_back(std::move(node));
 }
 
-void Backward::pass_seed_to(int index) {
-  if (graph_.values[input(index)].differentiable) terms_[input(index)].push_back(seed_);
+void Backward::pass_gradient_to(int index) {
+  if (graph_.values[input(index)].differentiable) terms_[input(index)].push_back(output_gradient_);
 }
 
-void add_backward(Graph& graph, ValueId output, ValueId seed) {
+void add_backward(Graph& graph, ValueId output, ValueId output_gradient) {
   GradientTerms terms(graph.values.size());
-  terms[output] = {seed};
+  terms[output] = {output_gradient};
   ValueId incoming = kNoValue;
   for (auto block = graph.blocks.rbegin(); block != graph.blocks.rend(); ++block) {
     block->output_gradient = incoming;

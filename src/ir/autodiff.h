@@ -12,33 +12,39 @@ using GradientTerms = std::vector<std::vector<ValueId>>;
 /// What `Op::differentiate` sees of one forward node.
 class Backward {
  public:
-  Backward(Graph& graph, Block& block, const Node& node, ValueId seed, GradientTerms& terms)
-      : graph_(graph), block_(block), node_(node), seed_(seed), terms_(terms) {}
+  Backward(Graph& graph, Block& block, const Node& node, ValueId output_gradient,
+           GradientTerms& terms)
+      : graph_(graph),
+        block_(block),
+        node_(node),
+        output_gradient_(output_gradient),
+        terms_(terms) {}
 
   int inputs() const { return count_of(node_.inputs); }
   ValueId input(int index) const { return node_.inputs[index]; }
   ValueId output(int index) const { return node_.outputs[index]; }
 
   /// The gradient of output 0.
-  ValueId seed() const { return seed_; }
+  ValueId output_gradient() const { return output_gradient_; }
 
   /// Appends a node whose outputs are the gradients of the inputs numbered `gradients_of`, unless
   /// none of those needs one.
   void emit(OpPtr op, std::vector<ValueId> operands, const std::vector<int>& gradients_of);
 
-  /// Says that the gradient of an input is the seed itself.
-  void pass_seed_to(int index);
+  /// Says that the gradient of an input is the output's gradient itself.
+  void pass_gradient_to(int index);
 
  private:
   Graph& graph_;
   Block& block_;
   const Node& node_;
-  ValueId seed_;
+  ValueId output_gradient_;
   GradientTerms& terms_;
 };
 
-/// Fills in the backward nodes of every block, given that `seed` is the gradient of `output`.
-/// Where a value has several consumers, the order of the additions is fixed here, as nodes.
-void add_backward(Graph& graph, ValueId output, ValueId seed);
+/// Fills in the backward nodes of every block, given that `output_gradient` is the gradient of
+/// `output`. Where a value has several consumers, the order of the additions is fixed here, as
+/// nodes.
+void add_backward(Graph& graph, ValueId output, ValueId output_gradient);
 
 }  // namespace isotrain

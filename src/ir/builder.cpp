@@ -22,7 +22,7 @@ ValueId Builder::control() {
 
 ValueId Builder::end_block(ValueId x) {
   require_in_block(x);
-  return x == graph_.blocks.back().input ? convert(*this, x) : whole(x);
+  return x == graph_.blocks.back().input ? convert(*this, x) : replicated(x);
 }
 
 ValueId Builder::begin_block(std::string name, ValueId x) {
@@ -56,12 +56,13 @@ ValueId Builder::parameter(Parameter parameter) {
     }
     ++first.uses;
   }
-  Value result{.tiles = {},
-               .spread = parameter.cut.axis == CutAxis::None ? Spread::Whole : Spread::Split,
-               .role = Role::Parameter,
-               .per_sample = false,
-               .differentiable = !parameter.statistic,
-               .parameter = entry->second};
+  Value result{
+      .tiles = {},
+      .sharding = parameter.cut.axis == CutAxis::None ? Sharding::Replicated : Sharding::Sharded,
+      .role = Role::Parameter,
+      .per_sample = false,
+      .differentiable = !parameter.statistic,
+      .parameter = entry->second};
   for (int slice = 0; slice < parameter.slices(); ++slice) {
     result.tiles.push_back(parameter.tile(slice));
     if (!parameter.statistic) result.tiles.back().type = options_.type;
@@ -74,7 +75,7 @@ ValueId Builder::channel_parameter(std::string name, ValueId x, Initializer init
                                    int groups) {
   const Value of = value(x);
   Cut cut;
-  if (of.spread == Spread::Split) {
+  if (of.sharding == Sharding::Sharded) {
     cut = {CutAxis::Columns, {}, groups};
     for (const Shape& tile : of.tiles) cut.widths.push_back(tile.c / groups);
   }
@@ -93,7 +94,7 @@ std::vector<int64_t> Builder::slice_widths(int64_t channels, int64_t unit) const
 }
 
 Value Builder::like(ValueId x, const std::function<void(Shape&)>& reshape) const {
-  Value result{.tiles = graph_.values[x].tiles, .spread = graph_.values[x].spread};
+  Value result{.tiles = graph_.values[x].tiles, .sharding = graph_.values[x].sharding};
   if (reshape) std::ranges::for_each(result.tiles, reshape);
   return result;
 }
@@ -109,14 +110,15 @@ ValueId Builder::apply(OpPtr op, std::vector<ValueId> inputs, std::vector<Value>
   return first;
 }
 
-ValueId Builder::whole(ValueId x) {
+ValueId Builder::replicated(ValueId x) {
   const Value from = value(x);
-  if (from.spread == Spread::Whole) return x;
+  if (from.sharding == Sharding::Replicated) return x;
   require_in_block(x);
   Shape shape = from.tiles[0];
   shape.c = from.channels();
   const ValueId result = graph_.add({.tiles = {shape}, .differentiable = from.differentiable});
-  const NodeKind kind = from.spread == Spread::Split ? NodeKind::JoinSlices : NodeKind::SumSlices;
+  const NodeKind kind =
+      from.sharding == Sharding::Sharded ? NodeKind::AllGather : NodeKind::AllReduce;
   graph_.blocks.back().forward.push_back({kind, nullptr, {x}, {result}});
   return result;
 }

@@ -64,14 +64,14 @@ class Builder {
   /// remainder in the last. Empty if that is too narrow to cut.
   std::vector<int64_t> slice_widths(int64_t channels, int64_t unit) const;
 
-  /// A new activation that is spread as `x` is, with each tile's shape passed through `reshape`.
+  /// A new activation that is sharded as `x` is, with each tile's shape passed through `reshape`.
   Value like(ValueId x, const std::function<void(Shape&)>& reshape = {}) const;
 
   /// Appends a compute node, and returns its first output.
   ValueId apply(OpPtr op, std::vector<ValueId> inputs, std::vector<Value> outputs);
 
   /// `x` itself if it is whole, else the sum or the concatenation of its slices.
-  ValueId whole(ValueId x);
+  ValueId replicated(ValueId x);
 
  private:
   void require_in_block(ValueId x) const;

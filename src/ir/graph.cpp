@@ -3,13 +3,13 @@
 namespace isotrain {
 
 Shape Value::tile(int slice, int64_t samples) const {
-  Shape shape = tiles.at(spread == Spread::Whole ? 0 : slice);
+  Shape shape = tiles.at(sharding == Sharding::Replicated ? 0 : slice);
   if (per_sample) shape.n = samples;
   return shape;
 }
 
 int64_t Value::channels() const {
-  if (spread != Spread::Split) return tiles[0].c;
+  if (sharding != Sharding::Sharded) return tiles[0].c;
   int64_t total = 0;
   for (const Shape& shape : tiles) total += shape.c;
   return total;

@@ -13,34 +13,34 @@ using ValueId = int;
 inline constexpr ValueId kNoValue = -1;
 
 /// How a value relates to the job's slices.
-enum class Spread : uint8_t {
-  Whole,    ///< one tile, repeated on every tensor-parallel rank
-  Split,    ///< each slice has some of the channels
-  Partial,  ///< each slice has a term of a sum
+enum class Sharding : uint8_t {
+  Replicated,  ///< one tile, repeated on every tensor-parallel rank
+  Sharded,     ///< each slice has some of the channels
+  Partial,     ///< each slice has a term of a sum
 };
 
 enum class Role : uint8_t {
   Activation,
   Parameter,
-  Control,      ///< the StepControl
-  Discarded,    ///< written and never read: what a recomputation would deposit a second time
-                // The rest are never kept: each tile is added to an exact sum as soon as it is
-                // computed.
-  Gradient,     ///< of a weight, from one use
-  Factor,       ///< THOR's, of a weight
-  Observation,  ///< of a running statistic
-  Score,        ///< each sample's loss, and its label's rank
+  Control,         ///< the StepControl
+  Discarded,       ///< written and never read: what a recomputation would accumulate a second time
+                   // The rest are never kept: each tile is added to an exact sum as soon as it is
+                   // computed.
+  Gradient,        ///< of a weight, from one use
+  Factor,          ///< THOR's, of a weight
+  BatchStatistic,  ///< of a running statistic
+  Metric,          ///< each sample's loss, and its label's rank
 };
 
 struct Value {
   std::vector<Shape> tiles;  ///< one if whole, else one for each slice
-  Spread spread = Spread::Whole;
+  Sharding sharding = Sharding::Replicated;
   Role role = Role::Activation;
   bool per_sample = true;  ///< `Shape::n` stands for the samples of a grain
   bool differentiable = false;
-  int parameter = -1;  ///< for a parameter, or what is deposited for one
+  int parameter = -1;  ///< for a parameter, or what is accumulated for one
 
-  bool deposited() const { return role >= Role::Gradient; }
+  bool accumulated() const { return role >= Role::Gradient; }
 
   /// A whole value gives its one tile for any slice.
   Shape tile(int slice, int64_t samples) const;
@@ -50,10 +50,10 @@ struct Value {
 };
 
 enum class NodeKind : uint8_t {
-  Compute,     ///< runs `op` on each tile
-  SumSlices,   ///< partial to whole, along the slice tree
-  JoinSlices,  ///< split to whole
-  TakeSlices,  ///< whole to split
+  Compute,    ///< runs `op` on each tile
+  AllReduce,  ///< partial to whole, along the slice tree
+  AllGather,  ///< split to whole
+  Split,      ///< whole to split
 };
 
 struct Node {

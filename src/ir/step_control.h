@@ -10,7 +10,7 @@ struct StepControl {
   double rate = 0;
   std::int64_t samples = 0;  ///< in the global batch
   float sample_weight = 0;   ///< 1 / samples
-  float deposit_limit = 0;   ///< a tile's gradient, times its weight's uses, must stay below this
+  float gradient_limit = 0;  ///< a tile's gradient, times its weight's uses, must stay below this
   float loss_scale = 1;      ///< a power of two
   std::uint32_t step = 0;    ///< with the seed, it keys the dropout masks
   std::int64_t seed = 0;

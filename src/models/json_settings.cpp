@@ -17,7 +17,7 @@ constexpr size_t kLongestList = 16;
 }  // namespace
 
 JsonSettings::JsonSettings(const Path& path) : path_(path.string()) {
-  const std::string text = read_typed_text(path);
+  const std::string text = read_text_file(path);
   try {
     json_ = parse_json(text);
   } catch (const InputError& error) {

@@ -24,7 +24,7 @@ ValueId padded_conv(Builder& b, const std::string& name, ValueId x, const Output
 
 ValueId shortcut(Builder& b, const std::string& block, ValueId x, int width, int stride) {
   if (stride == 1 && b.value(x).channels() == width) return x;
-  x = padded_conv(b, block + ".downsample.0", x, Outputs::split(width), 1, stride);
+  x = padded_conv(b, block + ".downsample.0", x, Outputs::sharded(width), 1, stride);
   return batch_norm(b, block + ".downsample.1", x);
 }
 
@@ -33,7 +33,7 @@ ValueId shortcut(Builder& b, const std::string& block, ValueId x, int width, int
 ValueId join_shortcut(Builder& b, const std::string& norm, ValueId y, ValueId skipped,
                       double drop_path) {
   if (!drops(b, {.path = drop_path})) return batch_norm(b, norm, y, {true, skipped});
-  return relu(b, dropout(b, batch_norm(b, norm, b.whole(y)), {.path = drop_path}, skipped));
+  return relu(b, dropout(b, batch_norm(b, norm, b.replicated(y)), {.path = drop_path}, skipped));
 }
 
 // In both kinds of block the slices share the first convolution's outputs, and so the second's
@@ -41,9 +41,9 @@ ValueId join_shortcut(Builder& b, const std::string& norm, ValueId y, ValueId sk
 
 ValueId basic_block(Builder& b, const std::string& name, ValueId x, int width, int stride,
                     double drop_path) {
-  ValueId y = padded_conv(b, name + ".conv1", x, Outputs::split(width), 3, stride);
+  ValueId y = padded_conv(b, name + ".conv1", x, Outputs::sharded(width), 3, stride);
   y = batch_norm(b, name + ".bn1", y, {.relu = true});
-  y = padded_conv(b, name + ".conv2", y, Outputs::whole(width), 3);
+  y = padded_conv(b, name + ".conv2", y, Outputs::replicated(width), 3);
   return join_shortcut(b, name + ".bn2", y, shortcut(b, name, x, width, stride), drop_path);
 }
 
@@ -52,11 +52,11 @@ ValueId bottleneck_block(Builder& b, const std::string& name, ValueId x, int wid
   const int inner = width / resnet.reduction;
   const bool stride_first = resnet.stride_in_reduction;
   ValueId y =
-      padded_conv(b, name + ".conv1", x, Outputs::split(inner), 1, stride_first ? stride : 1);
+      padded_conv(b, name + ".conv1", x, Outputs::sharded(inner), 1, stride_first ? stride : 1);
   y = batch_norm(b, name + ".bn1", y, {.relu = true});
-  y = padded_conv(b, name + ".conv2", y, Outputs::whole(inner), 3, stride_first ? 1 : stride);
+  y = padded_conv(b, name + ".conv2", y, Outputs::replicated(inner), 3, stride_first ? 1 : stride);
   y = batch_norm(b, name + ".bn2", y, {.relu = true});
-  y = padded_conv(b, name + ".conv3", y, Outputs::split(width), 1);
+  y = padded_conv(b, name + ".conv3", y, Outputs::sharded(width), 1);
   return join_shortcut(b, name + ".bn3", y, shortcut(b, name, x, width, stride), drop_path);
 }
 
@@ -72,7 +72,7 @@ std::string ResNet::describe() const {
 }
 
 ValueId ResNet::build(Builder& b, ValueId x, int classes) const {
-  x = padded_conv(b, "conv1", x, Outputs::whole(stem_width), small_stem ? 3 : 7,
+  x = padded_conv(b, "conv1", x, Outputs::replicated(stem_width), small_stem ? 3 : 7,
                   small_stem ? 1 : 2);
   x = batch_norm(b, "bn1", x, {.relu = true});
   if (!small_stem) x = max_pool(b, x);
@@ -91,7 +91,7 @@ ValueId ResNet::build(Builder& b, ValueId x, int classes) const {
   }
 
   x = dropout(b, mean_pool(b, b.begin_block("head", x)), {b.options().dropout});
-  x = linear(b, "fc", x, Outputs::whole(classes),
+  x = linear(b, "fc", x, Outputs::replicated(classes),
              Initializer::uniform(1 / std::sqrt(widths.back())));
   return bias(b, "fc", x);
 }

@@ -95,7 +95,7 @@ void StoredTensors::add_shards() {
 
 void StoredTensors::add_checkpoint() {
   constexpr const char* kRemedy = "give a whole checkpoint, or safetensors";
-  if (has_broken_seal(path_))
+  if (fails_its_checksum(path_))
     refuse("{} is damaged: it does not match its checksum; {}", path_.string(), kRemedy);
   // NOLINTNEXTLINE(modernize-make-shared): it cannot be moved
   const std::shared_ptr<const Hdf5File> file(new Hdf5File(Hdf5File::open(path_, kRemedy)));

@@ -27,19 +27,20 @@ ValueId TiedMlp::build(Builder& b, ValueId x, int classes) const {
   if (image.h != image.w) {
     refuse("tied_mlp needs square images, and these are {}x{}; add --image-size", image.h, image.w);
   }
-  x = conv(b, "stem", x, Outputs::whole(width), {image.h, image.h, 0},
+  x = conv(b, "stem", x, Outputs::replicated(width), {image.h, image.h, 0},
            Initializer::by_fan_in(image.elements()));
   x = bias(b, "stem", x);
   for (int i = 0; i < kApplications; ++i) {
     const std::string layer = fmt::format("layers.{}", i % kLayers);
     x = b.begin_block(fmt::format("{}/{}", layer, i / kLayers + 1), x);
     ValueId y = layer_norm(b, layer + ".norm", x, 1e-5);
-    y = linear(b, layer + ".fc1", y, Outputs::split(hidden_width), Initializer::by_fan_in(width));
+    y = linear(b, layer + ".fc1", y, Outputs::sharded(hidden_width), Initializer::by_fan_in(width));
     y = bias_gelu(b, layer + ".fc1", y);
-    y = linear(b, layer + ".fc2", y, Outputs::whole(width), Initializer::by_fan_in(hidden_width));
+    y = linear(b, layer + ".fc2", y, Outputs::replicated(width),
+               Initializer::by_fan_in(hidden_width));
     x = end_branch(b, layer + ".fc2", y, x, b.drop_path_at(i, kApplications));
   }
-  x = linear(b, "head", b.begin_block("head", x), Outputs::whole(classes),
+  x = linear(b, "head", b.begin_block("head", x), Outputs::replicated(classes),
              Initializer::by_fan_in(width));
   return bias(b, "head", x);
 }

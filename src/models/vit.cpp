@@ -24,7 +24,7 @@ ValueId attention_sublayer(Builder& b, const Vit& vit, const std::string& layer,
   y = linear(b, layer + ".attn.qkv", y, {int64_t{3} * vit.width, head_width, 3}, initial);
   if (vit.qkv_bias) y = bias(b, layer + ".attn.qkv", y, {.groups = 3});
   y = attention(b, y, head_width);
-  y = linear(b, layer + ".attn.proj", y, Outputs::whole(vit.width), initial);
+  y = linear(b, layer + ".attn.proj", y, Outputs::replicated(vit.width), initial);
   return end_branch(b, layer + ".attn.proj", y, x, drop_path);
 }
 
@@ -32,9 +32,9 @@ ValueId mlp_sublayer(Builder& b, const Vit& vit, const std::string& layer, Value
                      double drop_path) {
   const Initializer initial = Initializer::normal(vit.initial_deviation);
   ValueId y = layer_norm(b, layer + ".norm2", x, vit.epsilon);
-  y = linear(b, layer + ".mlp.fc1", y, Outputs::split(vit.mlp_width), initial);
+  y = linear(b, layer + ".mlp.fc1", y, Outputs::sharded(vit.mlp_width), initial);
   y = bias_gelu(b, layer + ".mlp.fc1", y);
-  y = linear(b, layer + ".mlp.fc2", y, Outputs::whole(vit.width), initial);
+  y = linear(b, layer + ".mlp.fc2", y, Outputs::replicated(vit.width), initial);
   return end_branch(b, layer + ".mlp.fc2", y, x, drop_path);
 }
 
@@ -48,7 +48,7 @@ std::string Vit::describe() const {
 
 ValueId Vit::build(Builder& b, ValueId x, int classes) const {
   const Initializer initial = Initializer::normal(initial_deviation);
-  x = conv(b, "patch_embed.proj", x, Outputs::whole(width), {patch, patch, 0}, initial);
+  x = conv(b, "patch_embed.proj", x, Outputs::replicated(width), {patch, patch, 0}, initial);
   if (const int64_t patches = b.value(x).tiles[0].rows(); patches > kMostPatches) {
     refuse(
         "an image would have {} patches, and the limit is {}; use larger patches or a smaller "
@@ -67,7 +67,7 @@ ValueId Vit::build(Builder& b, ValueId x, int classes) const {
 
   // LayerNorm treats each token by itself, so only the one that is used needs it.
   x = layer_norm(b, "norm", first_token(b, b.begin_block("head", x)), epsilon);
-  return bias(b, "head", linear(b, "head", x, Outputs::whole(classes), initial));
+  return bias(b, "head", linear(b, "head", x, Outputs::replicated(classes), initial));
 }
 
 }  // namespace isotrain

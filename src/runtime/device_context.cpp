@@ -8,7 +8,8 @@
 
 namespace isotrain {
 
-Site::Site(const Plan& plan, Backend& backend, Transport& transport, TransportChoice choice)
+DeviceContext::DeviceContext(const Plan& plan, Backend& backend, Transport& transport,
+                             TransportChoice choice)
     : backend_(backend), transport_(transport) {
   transport.connect(plan.mesh());
   const std::vector<std::string> identities = transport.all_gather(backend.identity());
@@ -25,7 +26,7 @@ Site::Site(const Plan& plan, Backend& backend, Transport& transport, TransportCh
     reinterpret_cast<OpenNccl*>(cuda_plugin_function(kOpenNccl))(
         plan, transport.local_ranks().begin,
         [&](const std::string& own) { return transport.all_gather(own); },
-        couriers_.emplace_back());
+        communicators_.emplace_back());
     wiring_ = "NCCL";
     return;
   }
@@ -33,7 +34,8 @@ Site::Site(const Plan& plan, Backend& backend, Transport& transport, TransportCh
   const bool always_stage = choice == TransportChoice::Staged;
   together(transport, [&] {
     for (int rank = transport.local_ranks().begin; rank < transport.local_ranks().end; ++rank) {
-      couriers_.push_back(open_host_courier(plan, rank, backend, transport, always_stage));
+      communicators_.push_back(
+          open_host_communicator(plan, rank, backend, transport, always_stage));
     }
   });
   if (transport.ranks() == 1 || (backend.identity().empty() && !always_stage)) return;

@@ -16,16 +16,16 @@ using Json = nlohmann::ordered_json;
 
 /// Of all ranks.
 std::set<int> kernels_of(const Plan& plan, bool training) {
-  std::set<int> bodies;
+  std::set<int> functions;
   for (const Program& program : plan.programs) {
     if (program.batch.training != training) continue;
-    for (const Script& script : program.scripts) {
-      for (const BodyCall& call : script.calls) bodies.insert(call.body);
+    for (const RankProgram& rank_program : program.rank_programs) {
+      for (const FunctionCall& call : rank_program.calls) functions.insert(call.function);
     }
   }
   std::set<int> kernels;
-  for (const int body : bodies) {
-    for (const Instruction& instruction : plan.bodies[body].instructions)
+  for (const int function : functions) {
+    for (const Instruction& instruction : plan.functions[function].instructions)
       kernels.insert(instruction.kernel);
   }
   return kernels;

@@ -26,23 +26,23 @@ std::string peers_of(const Mesh& mesh, int rank, const Route& route) {
 /// Keeps the watchdog told of what holds up a step.
 class Holdup {
  public:
-  Holdup(const Plan& plan, const Site& site, const std::string& during)
+  Holdup(const Plan& plan, const DeviceContext& context, const std::string& during)
       : plan_(plan),
-        watchdog_(site.transport().watchdog()),
+        watchdog_(context.transport().watchdog()),
         during_(during),
-        kernels_are_queued_(site.backend().kind() != DeviceKind::Cpu) {}
+        kernels_are_queued_(context.backend().kind() != DeviceKind::Cpu) {}
 
   void end() { wait_.reset(); }
 
   /// A CPU runs its kernel now, for however long that takes. A GPU blocks only if it has fallen
   /// behind.
-  void starting(const Step& step) {
+  void starting(const IssuedInstruction& issued) {
     end();
-    if (kernels_are_queued_) at(step, std::nullopt);
+    if (kernels_are_queued_) at(issued, std::nullopt);
   }
 
   /// May be called again and again for one wait.
-  void blocked(const Rank& rank, const Step& message) {
+  void blocked(const Rank& rank, const IssuedInstruction& message) {
     if (wait_ && on_device_ == rank.waits_for_device()) return;
     at(message,
        rank.waits_for_device() ? std::nullopt : std::optional(plan_.mesh().rank(rank.at())));
@@ -54,13 +54,13 @@ class Holdup {
 
  private:
   /// For the peers of a rank, or without one, for the device.
-  void at(const Step& step, std::optional<int> rank) {
+  void at(const IssuedInstruction& issued, std::optional<int> rank) {
     on_device_ = !rank;
-    wait_.emplace(watchdog_, [this, step, rank] {
+    wait_.emplace(watchdog_, [this, issued, rank] {
       return fmt::format(
           "for {}, at {} of {}",
-          rank ? peers_of(plan_.mesh(), *rank, step.instruction().route) : "its device",
-          describe(plan_, step), during_);
+          rank ? peers_of(plan_.mesh(), *rank, issued.instruction().route) : "its device",
+          describe(plan_, issued), during_);
     });
   }
 
@@ -72,15 +72,15 @@ class Holdup {
   std::optional<Watchdog::Wait> wait_;
 };
 
-class WatchedRank final : public Walker::Reader {
+class WatchedRank final : public InstructionCursor::Reader {
  public:
   WatchedRank(Rank& rank, Holdup& holdup) : rank_(rank), holdup_(holdup) {}
 
-  void start(const Step& step) override {
-    holdup_.starting(step);
-    rank_.start(step);
+  void start(const IssuedInstruction& issued) override {
+    holdup_.starting(issued);
+    rank_.start(issued);
   }
-  bool finished(const Step& message) override { return rank_.finished(message); }
+  bool finished(const IssuedInstruction& message) override { return rank_.finished(message); }
   bool queues_messages() const override { return rank_.queues_messages(); }
 
  private:
@@ -90,28 +90,29 @@ class WatchedRank final : public Walker::Reader {
 
 }  // namespace
 
-void walk(const Plan& plan, const Program& program, std::deque<Rank>& ranks, const Site& site,
-          const std::string& during) {
-  Holdup holdup(plan, site, during);
-  std::vector<Walker> walkers;
+void walk(const Plan& plan, const Program& program, std::deque<Rank>& ranks,
+          const DeviceContext& context, const std::string& during) {
+  Holdup holdup(plan, context, during);
+  std::vector<InstructionCursor> cursors;
   std::vector<WatchedRank> readers;
   for (Rank& rank : ranks) {
-    walkers.emplace_back(plan, program.script(rank.at()));
+    cursors.emplace_back(plan, program.rank_program(rank.at()));
     readers.emplace_back(rank, holdup);
   }
 
-  while (!std::ranges::all_of(walkers, &Walker::done)) {
-    if (advance_all(walkers, readers)) {
+  while (!std::ranges::all_of(cursors, &InstructionCursor::done)) {
+    if (advance_all(cursors, readers)) {
       holdup.end();
       continue;
     }
-    const auto first = std::ranges::find_if_not(walkers, &Walker::done) - walkers.begin();
-    if (const auto message = walkers[first].awaited(ranks[first].queues_messages()))
+    const auto first =
+        std::ranges::find_if_not(cursors, &InstructionCursor::done) - cursors.begin();
+    if (const auto message = cursors[first].awaited(ranks[first].queues_messages()))
       holdup.blocked(ranks[first], *message);
     if (std::ranges::any_of(ranks, &Rank::waits_for_device)) {
-      site.backend().idle();
+      context.backend().idle();
     } else {
-      site.transport().idle();
+      context.transport().idle();
     }
   }
   holdup.draining();

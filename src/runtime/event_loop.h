@@ -7,9 +7,9 @@
 
 namespace isotrain {
 
-/// Takes the local ranks, which have begun their scripts, through a program, until their devices
-/// have finished it. The watchdog learns of every wait, as one `during` "step 3".
-void walk(const Plan& plan, const Program& program, std::deque<Rank>& ranks, const Site& site,
-          const std::string& during);
+/// Takes the local ranks, which have begun their rank programs, through a program, until their
+/// devices have finished it. The watchdog learns of every wait, as one `during` "step 3".
+void walk(const Plan& plan, const Program& program, std::deque<Rank>& ranks,
+          const DeviceContext& context, const std::string& during);
 
 }  // namespace isotrain

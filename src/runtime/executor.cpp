@@ -23,7 +23,7 @@ class Loading {
  public:
   struct Item {
     bool is_label;
-    bool counted;  ///< in the input digest: every lane has the same samples
+    bool counted;  ///< in the input digest: every TP rank has the same samples
     int position;
     std::span<std::byte> memory;
   };
@@ -53,11 +53,11 @@ template <class Visit>
 void for_each_sample(const Plan& plan, const Program& program, const Rank& rank, int side,
                      Visit visit) {
   const std::vector<int>& sizes = program.batch.grains;
-  const Range own = plan.placement.grains(rank.at().replica, count_of(sizes));
+  const Range own = plan.placement.grains(rank.at().dp_rank, count_of(sizes));
   std::vector<int> starts(sizes.size());
   std::exclusive_scan(sizes.begin(), sizes.end(), starts.begin(), 0);
-  for (const BodyCall& call : program.script(rank.at()).calls) {
-    for (const Port& port : plan.bodies[call.body].ports) {
+  for (const FunctionCall& call : program.rank_program(rank.at()).calls) {
+    for (const Port& port : plan.functions[call.function].ports) {
       const int grain = own.begin + call.first_grain + port.grain;
       const std::span memory = rank.bytes(port.operand, call, side);
       for (int i = 0; i < sizes[grain]; ++i)
@@ -69,14 +69,14 @@ void for_each_sample(const Plan& plan, const Program& program, const Rank& rank,
 
 }  // namespace
 
-Executor::Executor(const Plan& plan, const Site& site)
+Executor::Executor(const Plan& plan, const DeviceContext& context)
     : plan_(plan),
-      site_(site),
+      context_(context),
       launches_{std::vector<Launch>(plan.kernels.size() * plan.threads()),
                 std::vector<Launch>(plan.kernels.size() * plan.threads())} {
   const Range local = transport().local_ranks();
   for (int rank = local.begin; rank < local.end; ++rank)
-    ranks_.emplace_back(plan, rank, site, launches_);
+    ranks_.emplace_back(plan, rank, context, launches_);
 }
 
 void Executor::stage(const Batch& batch, const Feed& feed, int threads) {
@@ -90,7 +90,7 @@ void Executor::stage(const Batch& batch, const Feed& feed, int threads) {
           if (kind == Port::Kind::Positions)
             std::memcpy(memory.data(), &position, sizeof(position));
           if (kind == Port::Kind::Images || kind == Port::Kind::Labels)
-            loading->add({kind == Port::Kind::Labels, rank.at().lane == 0, position, memory});
+            loading->add({kind == Port::Kind::Labels, rank.at().tp_rank == 0, position, memory});
         });
   }
   for (int i = 0; i < threads; ++i)
@@ -122,18 +122,18 @@ StepResult Executor::run(const StepSettings& settings, const std::function<void(
   const StepControl control{settings.rate,
                             batch.samples(),
                             1 / static_cast<float>(batch.samples()),
-                            deposit_limit(count_of(batch.grains)),
+                            gradient_limit(count_of(batch.grains)),
                             static_cast<float>(settings.loss_scale),
                             static_cast<uint32_t>(settings.step),
                             settings.seed,
                             settings.damping};
   for (Rank& rank : ranks_) {
-    const Script& script = program.script(rank.at());
+    const RankProgram& rank_program = program.rank_program(rank.at());
     *rank.host<StepControl>(rank.state().host_control) = control;
     *rank.host<StepTotals>(rank.state().host_sums_start) = std::exchange(start, {});
-    rank.begin(script, last_.side, tracing_);
+    rank.begin(rank_program, last_.side, tracing_);
   }
-  walk(plan_, program, ranks_, site_, during);
+  walk(plan_, program, ranks_, context_, during);
 
   const Rank& rank = ranks_.front();
   const RankState& state = rank.state();
@@ -147,7 +147,7 @@ void Executor::set_tracing(bool on) {
   tracing_ = on;
   for (const Program& program : plan_.programs) {
     if (!on || !program.batch.training) continue;
-    for (Rank& rank : ranks_) rank.prepare_tracing(program.script(rank.at()));
+    for (Rank& rank : ranks_) rank.prepare_tracing(program.rank_program(rank.at()));
   }
 }
 
@@ -163,7 +163,7 @@ std::vector<float> Executor::logits() {
   const Graph& graph = plan_.network->evaluation;
   const Shape shape = graph.values[graph.logits].tile(0, 1);
   std::vector<float> values(shape.elements());
-  Pieces pieces;
+  GatherBuffer pieces;
   for (const Rank& rank : ranks_) {
     for_each_sample(plan_, *last_.program, rank, last_.side,
                     [&](Port::Kind kind, int position, std::span<std::byte> memory) {

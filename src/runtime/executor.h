@@ -49,12 +49,12 @@ struct StepResult {
 class Executor {
  public:
   /// Both must outlive the executor.
-  Executor(const Plan& plan, const Site& site);
+  Executor(const Plan& plan, const DeviceContext& context);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
 
   const Plan& plan() const { return plan_; }
-  Transport& transport() const { return site_.transport(); }
+  Transport& transport() const { return context_.transport(); }
   const std::deque<Rank>& ranks() const { return ranks_; }
   std::deque<Rank>& ranks() { return ranks_; }
 
@@ -88,7 +88,7 @@ class Executor {
   };
 
   const Plan& plan_;
-  const Site& site_;
+  const DeviceContext& context_;
   Launches launches_;
   std::deque<Rank> ranks_;
   Staged next_, last_;

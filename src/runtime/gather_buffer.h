@@ -9,7 +9,7 @@
 namespace isotrain {
 
 /// Runs of floats, each with its place in an array that the root puts together.
-class Pieces {
+class GatherBuffer {
  public:
   void add(int64_t first, std::span<const float> values);
 

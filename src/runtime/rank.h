@@ -20,19 +20,20 @@ struct Launches {
 
 /// One rank's two arenas, and the interpreter of its instructions. It knows no model and no
 /// schedule, and it never waits for the device.
-class Rank final : public Walker::Reader {
+class Rank final : public InstructionCursor::Reader {
  public:
-  Rank(const Plan& plan, int rank, const Site& site, Launches& launches);
+  Rank(const Plan& plan, int rank, const DeviceContext& context, Launches& launches);
 
   const Coordinates& at() const { return at_; }
   const RankState& state() const { return plan_->state(at_); }
-  const std::vector<OwnedRun>& owned_runs(const Store& store) const {
+  const std::vector<OwnedRun>& owned_runs(const ParamStore& store) const {
     return owned_runs_.at(&store);
   }
 
   /// An operand's bytes. Only those in the host's arena may be touched directly. There are two sets
   /// of host frames, `side` 0 and 1.
-  std::span<std::byte> bytes(const Operand& operand, const BodyCall& call = {}, int side = 0) const;
+  std::span<std::byte> bytes(const Operand& operand, const FunctionCall& call = {},
+                             int side = 0) const;
 
   template <class T>
   T* host(const Operand& operand) const {
@@ -52,61 +53,62 @@ class Rank final : public Walker::Reader {
     return values;
   }
 
-  /// Between steps: records the kernels and copies of a script with stamps between them, if the
-  /// device can and that has not been done.
-  void prepare_tracing(const Script& script);
+  /// Between steps: records the kernels and copies of a rank program with timing events between
+  /// them, if the device can and that has not been done.
+  void prepare_tracing(const RankProgram& rank_program);
 
-  /// A step: `begin`, then a Walker over the script, then `drain`.
-  void begin(const Script& script, int side, bool traced);
-  void drain() { sequencer_.drain(); }
-  bool waits_for_device() const { return courier_->waits_for_device(); }
+  /// A step: `begin`, then an InstructionCursor over the rank program, then `drain`.
+  void begin(const RankProgram& rank_program, int side, bool traced);
+  void drain() { stream_set_.drain(); }
+  bool waits_for_device() const { return communicator_->waits_for_device(); }
 
   /// Of the last step, if that was traced.
   std::vector<Span> spans() const { return tracer_ ? tracer_->spans() : std::vector<Span>(); }
 
-  void start(const Step& step) override;
-  bool finished(const Step& message) override;
+  void start(const IssuedInstruction& issued) override;
+  bool finished(const IssuedInstruction& message) override;
   bool queues_messages() const override { return true; }
 
  private:
   /// A run of kernels, with the frames that it is bound to.
   using RunKey = std::tuple<int, int, std::array<int64_t, kSegments>>;
-  static RunKey key_of(const Step& step);
+  static RunKey key_of(const IssuedInstruction& issued);
 
-  /// A stamp holds one time, so each call has its own recordings. A copy has one for each side.
-  using TimedKey = std::tuple<const BodyCall*, int, int>;
-  static TimedKey timed_key(const Step& step, int side);
+  /// A timing event holds one time, so each call has its own graphs. A copy has one for each side.
+  using TimedKey = std::tuple<const FunctionCall*, int, int>;
+  static TimedKey timed_key(const IssuedInstruction& issued, int side);
 
-  KernelCall bind(const Step& step) const;
+  KernelCall bind(const IssuedInstruction& issued) const;
   void compile(Launches& launches);
-  void record_runs();
+  void capture_runs();
   void initialize_state();
   int launch_index(const Instruction& instruction) const {
     return instruction.kernel * plan_->threads() + instruction.thread;
   }
   /// Starts a whole run of kernels, if this is the first of one and there are threads for it.
-  bool start_on_threads(const Step& first, Queue& queue);
-  /// Starts a run or a copy with its stamps, if the step is traced and it has been recorded so.
-  bool start_timed(const Step& first);
-  void add_copy(const Step& step, int side, Queue& queue) const;
-  void start_kernel(const Step& step, Queue& queue);
+  bool start_on_threads(const IssuedInstruction& first, Stream& stream);
+  /// Starts a run or a copy with its timing events, if the step is traced and it has been captured
+  /// so.
+  bool start_timed(const IssuedInstruction& first);
+  void add_copy(const IssuedInstruction& issued, int side, Stream& stream) const;
+  void start_kernel(const IssuedInstruction& issued, Stream& stream);
 
   const Plan* plan_;
   Coordinates at_;
   Backend* backend_;
-  Courier* courier_;
+  Communicator* communicator_;
   const Launches* launches_;
-  std::map<const Store*, std::vector<OwnedRun>> owned_runs_;
+  std::map<const ParamStore*, std::vector<OwnedRun>> owned_runs_;
   int64_t side_bytes_;
   Allocation device_;
   Allocation host_;
-  Sequencer sequencer_;
-  std::map<RunKey, std::function<void()>> recordings_;
-  std::map<TimedKey, TimedReplay> timed_recordings_;
-  std::set<const Script*> prepared_for_tracing_;
+  StreamSet stream_set_;
+  std::map<RunKey, std::function<void()>> graphs_;
+  std::map<TimedKey, TimedGraph> timed_graphs_;
+  std::set<const RankProgram*> prepared_for_tracing_;
   std::optional<Tracer> tracer_;
   int side_ = 0;
-  int replayed_ = 0;  ///< the coming steps that a recording has launched already
+  int launched_ = 0;  ///< the coming steps that a graph has launched already
 };
 
 }  // namespace isotrain

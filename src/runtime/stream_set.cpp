@@ -4,34 +4,34 @@
 
 namespace isotrain {
 
-Sequencer::Sequencer(const Plan& plan, const Coordinates& at, Backend& backend) {
-  queues_[Stream::Compute] = backend.open_queue();
+StreamSet::StreamSet(const Plan& plan, const Coordinates& at, Backend& backend) {
+  streams_[StreamId::Compute] = backend.open_stream();
   for (const Program& program : plan.programs) {
-    for (const BodyCall& call : program.script(at).calls) {
-      if (bodies_.contains(call.body)) continue;
-      bodies_[call.body] = joints_of(plan.bodies[call.body]);
-      for (const Instruction& instruction : plan.bodies[call.body].instructions) {
-        std::unique_ptr<Queue>& queue = queues_[instruction.route.stream];
-        if (!queue) queue = backend.open_queue();
+    for (const FunctionCall& call : program.rank_program(at).calls) {
+      if (functions_.contains(call.function)) continue;
+      functions_[call.function] = joints_of(plan.functions[call.function]);
+      for (const Instruction& instruction : plan.functions[call.function].instructions) {
+        std::unique_ptr<Stream>& stream = streams_[instruction.route.stream];
+        if (!stream) stream = backend.open_stream();
       }
     }
   }
 }
 
-std::vector<Sequencer::Joints> Sequencer::joints_of(const Body& body) {
-  const std::vector<Instruction>& instructions = body.instructions;
+std::vector<StreamSet::Joints> StreamSet::joints_of(const Function& function) {
+  const std::vector<Instruction>& instructions = function.instructions;
   std::vector<Joints> joints(instructions.size());
-  std::map<Stream, int> last;
+  std::map<StreamId, int> last;
   for (int i = 0; i < count_of(instructions); ++i) {
     joints[i].first_on_stream = last.insert_or_assign(instructions[i].route.stream, i).second;
     for (const int earlier : instructions[i].waits) joints[earlier].awaited = true;
   }
-  for (const auto& [stream, index] : last) joints[index].last_on_stream = true;
+  for (const auto& [stream_id, index] : last) joints[index].last_on_stream = true;
 
   int run_start = -1;
   for (int i = 0; i < count_of(instructions); ++i) {
     const Route& route = instructions[i].route;
-    const bool is_kernel = route.action == Action::Kernel && route.stream == Stream::Compute;
+    const bool is_kernel = route.action == Action::Kernel && route.stream == StreamId::Compute;
     if (run_start < 0 || !instructions[i].waits.empty()) run_start = i;
     if (is_kernel) ++joints[run_start].run_length;
     if (!is_kernel || joints[i].awaited) run_start = -1;
@@ -39,39 +39,40 @@ std::vector<Sequencer::Joints> Sequencer::joints_of(const Body& body) {
   return joints;
 }
 
-void Sequencer::begin(const Script& script) {
+void StreamSet::begin(const RankProgram& rank_program) {
   current_call_ = -1;
-  call_marks_.clear();
-  for (const BodyCall& call : script.calls) {
-    for (const CallWait& wait : call.waits) call_marks_[{wait.call, wait.stream}] = {};
+  call_events_.clear();
+  for (const FunctionCall& call : rank_program.calls) {
+    for (const CallWait& wait : call.waits) call_events_[{wait.call, wait.stream}] = {};
   }
 }
 
-std::vector<Mark> Sequencer::before(const Step& step) {
-  if (std::exchange(current_call_, step.call_index) != step.call_index) instruction_marks_.clear();
-  std::vector<Mark> marks;
-  for (const int earlier : step.instruction().waits)
-    marks.push_back(instruction_marks_.at(earlier));
-  if (!bodies_.at(step.call->body)[step.index].first_on_stream) return marks;
-  for (const CallWait& wait : step.call->waits) {
-    if (wait.waiter == step.instruction().route.stream)
-      marks.push_back(call_marks_.at({wait.call, wait.stream}));
+std::vector<Event> StreamSet::before(const IssuedInstruction& issued) {
+  if (std::exchange(current_call_, issued.call_index) != issued.call_index)
+    instruction_events_.clear();
+  std::vector<Event> events;
+  for (const int earlier : issued.instruction().waits)
+    events.push_back(instruction_events_.at(earlier));
+  if (!functions_.at(issued.call->function)[issued.index].first_on_stream) return events;
+  for (const CallWait& wait : issued.call->waits) {
+    if (wait.waiter == issued.instruction().route.stream)
+      events.push_back(call_events_.at({wait.call, wait.stream}));
   }
-  return marks;
+  return events;
 }
 
-void Sequencer::after(const Step& step) {
-  const Joints& joints = bodies_.at(step.call->body)[step.index];
-  const Stream stream = step.instruction().route.stream;
-  if (joints.awaited && step.call_index == current_call_)
-    instruction_marks_[step.index] = queue(stream).mark();
+void StreamSet::after(const IssuedInstruction& issued) {
+  const Joints& joints = functions_.at(issued.call->function)[issued.index];
+  const StreamId stream_id = issued.instruction().route.stream;
+  if (joints.awaited && issued.call_index == current_call_)
+    instruction_events_[issued.index] = stream(stream_id).record_event();
   if (!joints.last_on_stream) return;
-  const auto awaited = call_marks_.find({step.call_index, stream});
-  if (awaited != call_marks_.end()) awaited->second = queue(stream).mark();
+  const auto awaited = call_events_.find({issued.call_index, stream_id});
+  if (awaited != call_events_.end()) awaited->second = stream(stream_id).record_event();
 }
 
-void Sequencer::drain() {
-  for (const std::unique_ptr<Queue>& each : queues_) {
+void StreamSet::drain() {
+  for (const std::unique_ptr<Stream>& each : streams_) {
     if (each) each->drain();
   }
 }

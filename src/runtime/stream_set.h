@@ -9,25 +9,25 @@
 
 namespace isotrain {
 
-/// A rank's queues, and the marks that join them as the plan's waits say.
-class Sequencer {
+/// A rank's streams, and the events that join them as the plan's waits say.
+class StreamSet {
  public:
-  Sequencer(const Plan& plan, const Coordinates& at, Backend& backend);
+  StreamSet(const Plan& plan, const Coordinates& at, Backend& backend);
 
-  Queue& queue(Stream stream) { return *queues_[stream]; }
+  Stream& stream(StreamId stream_id) { return *streams_[stream_id]; }
 
-  /// Comes before each script.
-  void begin(const Script& script);
-  /// The marks on other queues that a step must follow.
-  std::vector<Mark> before(const Step& step);
-  /// Says that the step's queue now ends with it.
-  void after(const Step& step);
+  /// Comes before each rank program.
+  void begin(const RankProgram& rank_program);
+  /// The events on other streams that a step must follow.
+  std::vector<Event> before(const IssuedInstruction& issued);
+  /// Says that the step's stream now ends with it.
+  void after(const IssuedInstruction& issued);
   void drain();
 
   /// How many kernels from this step on can be launched as one, because no wait begins or ends
   /// among them. 0 unless the step starts such a run.
-  int run_length(const Step& step) const {
-    return bodies_.at(step.call->body)[step.index].run_length;
+  int run_length(const IssuedInstruction& issued) const {
+    return functions_.at(issued.call->function)[issued.index].run_length;
   }
 
  private:
@@ -38,13 +38,13 @@ class Sequencer {
     int run_length = 0;
   };
 
-  static std::vector<Joints> joints_of(const Body& body);
+  static std::vector<Joints> joints_of(const Function& function);
 
-  ByStream<std::unique_ptr<Queue>> queues_;
-  std::map<int, std::vector<Joints>> bodies_;
+  ByStream<std::unique_ptr<Stream>> streams_;
+  std::map<int, std::vector<Joints>> functions_;
   int current_call_ = -1;
-  std::map<int, Mark> instruction_marks_;              ///< in the current call
-  std::map<std::pair<int, Stream>, Mark> call_marks_;  ///< has a key for each that is awaited
+  std::map<int, Event> instruction_events_;                ///< in the current call
+  std::map<std::pair<int, StreamId>, Event> call_events_;  ///< has a key for each that is awaited
 };
 
 }  // namespace isotrain

@@ -10,24 +10,24 @@ namespace isotrain {
 
 namespace {
 
-const BlockArray& array_of(const Store& store, Facet facet) {
+const PageArray& array_of(const ParamStore& store, Facet facet) {
   if (facet == Facet::Value || facet == Facet::Inverses) return store.masters;
   return facet == Facet::Gradient ? store.sums
                                   : store.moments.at(facet == Facet::FirstMoment ? 0 : 1);
 }
 
-const Store& store_of(const Rank& rank, const Parameter& parameter, Facet facet) {
+const ParamStore& store_of(const Rank& rank, const Parameter& parameter, Facet facet) {
   return facet == Facet::Inverses ? rank.state().factors : rank.state().store_of(parameter);
 }
 
-std::span<const OwnedRun> runs_of(const Rank& rank, const Store& store, int parameter) {
+std::span<const OwnedRun> runs_of(const Rank& rank, const ParamStore& store, int parameter) {
   const auto found =
       std::ranges::equal_range(rank.owned_runs(store), parameter, {},
                                [](const OwnedRun& run) { return run.slot->parameter; });
   return {found.begin(), found.end()};
 }
 
-std::vector<float> read_floats(const Rank& rank, const BlockArray& array, const OwnedRun& run) {
+std::vector<float> read_floats(const Rank& rank, const PageArray& array, const OwnedRun& run) {
   if (array.entry.type == DType::F32) return rank.read<float>(array.of(run));
   const std::vector<int64_t> sums = rank.read<int64_t>(array.of(run));
   std::vector<float> values(sums.size());
@@ -50,7 +50,7 @@ std::vector<int64_t> slice_starts(const Parameter& parameter, Facet facet) {
     starts.push_back(
         starts.back() +
         round_up((facet == Facet::Inverses ? FactorLayout(tile).shape() : tile).elements(),
-                 kBlockElements));
+                 kPageElements));
   }
   return starts;
 }
@@ -66,12 +66,12 @@ std::vector<float> read_tensor(const Executor& executor, int parameter, Facet fa
   const Parameter& of = executor.plan().network->parameters[parameter];
   const std::vector<int64_t> starts = slice_starts(of, facet);
 
-  Pieces pieces;
+  GatherBuffer pieces;
   for (const Rank& rank : executor.ranks()) {
-    const Store& store = store_of(rank, of, facet);
+    const ParamStore& store = store_of(rank, of, facet);
     for (const OwnedRun& run : runs_of(rank, store, parameter)) {
       if (!run.counted) continue;
-      pieces.add(starts[run.slot->slice] + run.first_in_slot * kBlockElements,
+      pieces.add(starts[run.slot->slice] + run.first_in_slot * kPageElements,
                  read_floats(rank, array_of(store, facet), run));
     }
   }
@@ -100,17 +100,17 @@ void write_tensor(Executor& executor, int parameter, Facet facet,
       }
       return extracted;
     };
-    const auto write = [&](Rank& rank, const BlockArray& array, const Slot& slot) {
+    const auto write = [&](Rank& rank, const PageArray& array, const Slot& slot) {
       if (array.whole) return write_floats(rank, array.of(slot), array.entry.type, stored());
       for (const OwnedRun& run : runs_of(rank, store_of(rank, of, facet), parameter)) {
         if (run.slot != &slot) continue;
         write_floats(
             rank, array.of(run), array.entry.type,
-            stored().subspan(run.first_in_slot * kBlockElements, run.blocks * kBlockElements));
+            stored().subspan(run.first_in_slot * kPageElements, run.pages * kPageElements));
       }
     };
     for (Rank& rank : executor.ranks()) {
-      const Store& store = store_of(rank, of, facet);
+      const ParamStore& store = store_of(rank, of, facet);
       const Slot* slot = store.find(parameter, slice);
       if (slot == nullptr) continue;
       write(rank, array_of(store, facet), *slot);

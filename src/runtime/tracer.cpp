@@ -12,25 +12,25 @@ struct Later {
 
 }  // namespace
 
-void Tracer::began(const Step& step, Queue& queue) {
-  unfinished_[step.instruction().route.stream].push_back(notes_.size());
-  notes_.push_back({step, queue.stamp(), {}});
+void Tracer::began(const IssuedInstruction& issued, Stream& stream) {
+  unfinished_[issued.instruction().route.stream].push_back(notes_.size());
+  notes_.push_back({issued, stream.record_timing_event(), {}});
 }
 
-void Tracer::ended(const Step& step, Queue& queue) {
-  std::deque<size_t>& unfinished = unfinished_[step.instruction().route.stream];
-  notes_[unfinished.front()].end = queue.stamp();
+void Tracer::ended(const IssuedInstruction& issued, Stream& stream) {
+  std::deque<size_t>& unfinished = unfinished_[issued.instruction().route.stream];
+  notes_[unfinished.front()].end = stream.record_timing_event();
   unfinished.pop_front();
 }
 
-void Tracer::stamped(Step first, const std::vector<Stamp>& stamps) {
-  for (size_t i = 1; i < stamps.size(); ++i, ++first.index)
-    notes_.push_back({first, stamps[i - 1], stamps[i]});
+void Tracer::timed_by(IssuedInstruction first, const std::vector<TimingEvent>& timing_events) {
+  for (size_t i = 1; i < timing_events.size(); ++i, ++first.index)
+    notes_.push_back({first, timing_events[i - 1], timing_events[i]});
 }
 
-void Tracer::time_itself(const Step& step, KernelCall& call) {
+void Tracer::time_itself(const IssuedInstruction& issued, KernelCall& call) {
   const auto times = std::make_shared<std::pair<double, double>>();
-  notes_.push_back({step, [times] { return times->first; }, [times] { return times->second; }});
+  notes_.push_back({issued, [times] { return times->first; }, [times] { return times->second; }});
   call.launch = &timed_launches_.emplace_back([times, launch = call.launch](const Addresses& at) {
     times->first = steady_seconds();
     (*launch)(at);
@@ -40,14 +40,14 @@ void Tracer::time_itself(const Step& step, KernelCall& call) {
 
 std::vector<Span> Tracer::spans() const {
   std::vector<Span> spans;
-  Precedence<double, Later> ends(*script_);
+  Precedence<double, Later> ends(*rank_program_);
   for (const Note& note : notes_) {
     // A message is posted ahead of time, and begins when what it follows has ended.
-    const double ready = ends.before(note.step);
-    const double begin =
-        std::max(note.begin() - origin_, note.step.instruction().route.communicates() ? ready : 0);
-    spans.push_back({note.step, begin, std::max(begin, note.end() - origin_)});
-    ends.finish(note.step, std::max(ready, spans.back().end));
+    const double ready = ends.before(note.issued);
+    const double begin = std::max(note.begin() - origin_,
+                                  note.issued.instruction().route.communicates() ? ready : 0);
+    spans.push_back({note.issued, begin, std::max(begin, note.end() - origin_)});
+    ends.finish(note.issued, std::max(ready, spans.back().end));
   }
   return spans;
 }

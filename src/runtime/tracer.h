@@ -12,28 +12,28 @@ namespace isotrain {
 /// device.
 class Tracer {
  public:
-  explicit Tracer(const Script& script) : script_(&script) {}
+  explicit Tracer(const RankProgram& rank_program) : rank_program_(&rank_program) {}
 
   /// Call the first in the order of issue, and the second in the order of each stream.
-  void began(const Step& step, Queue& queue);
-  void ended(const Step& step, Queue& queue);
+  void began(const IssuedInstruction& issued, Stream& stream);
+  void ended(const IssuedInstruction& issued, Stream& stream);
 
   /// In place of both, for steps from `first` on that the device has stamped between each other.
-  void stamped(Step first, const std::vector<Stamp>& stamps);
+  void timed_by(IssuedInstruction first, const std::vector<TimingEvent>& timing_events);
 
   /// In place of both, for a kernel that runs on some thread of the host.
-  void time_itself(const Step& step, KernelCall& call);
+  void time_itself(const IssuedInstruction& issued, KernelCall& call);
 
-  /// Once all queues have drained.
+  /// Once all streams have drained.
   std::vector<Span> spans() const;
 
  private:
   struct Note {
-    Step step;
-    Stamp begin, end;
+    IssuedInstruction issued;
+    TimingEvent begin, end;
   };
 
-  const Script* script_;
+  const RankProgram* rank_program_;
   double origin_ = steady_seconds();
   std::vector<Note> notes_;
   std::deque<Launch> timed_launches_;

@@ -51,15 +51,15 @@ std::vector<T> read_exactly(const Hdf5File& file, const std::string& name, int64
   return values;
 }
 
-void write_small_state(Hdf5File& file, Learner& learner) {
+void write_small_state(Hdf5File& file, TrainEngine& engine) {
   file.set_attribute("format_version", kCheckpointFormatVersion);
-  write_log_into(file, kCheckpointLogGroup, learner.log());
-  const LearnerState state = learner.state();
+  write_log_into(file, kCheckpointLogGroup, engine.log());
+  const TrainEngineState state = engine.state();
   for_each_scalar(state,
                   [&](const char* name, auto value) { file.write(name, std::vector{value}); });
   std::vector<double> traces;
   std::vector<int64_t> stopped;
-  for (const LayerCurvature& layer : read_curvature(learner.executor())) {
+  for (const LayerCurvature& layer : read_curvature(engine.executor())) {
     traces.push_back(layer.trace);
     stopped.push_back(layer.stopped);
   }
@@ -70,8 +70,8 @@ void write_small_state(Hdf5File& file, Learner& learner) {
 
 }  // namespace
 
-void write_checkpoint(const Path& path, Learner& learner) {
-  const Executor& executor = learner.executor();
+void write_checkpoint(const Path& path, TrainEngine& engine) {
+  const Executor& executor = engine.executor();
   std::unique_ptr<Hdf5File> file;
   // After a failure the root must still take what the others send it.
   std::exception_ptr failure;
@@ -86,8 +86,8 @@ void write_checkpoint(const Path& path, Learner& learner) {
   };
   on_root([&] {
     // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved
-    file.reset(new Hdf5File(Hdf5File::create(path, kSealBytes)));
-    write_small_state(*file, learner);
+    file.reset(new Hdf5File(Hdf5File::create(path, kChecksumBytes)));
+    write_small_state(*file, engine);
   });
   for_each_tensor(executor.plan(), [&](int index, Facet facet, const std::string& name) {
     const std::vector<float> values = read_tensor(executor, index, facet);
@@ -101,17 +101,17 @@ void write_checkpoint(const Path& path, Learner& learner) {
   });
   on_root([&] {
     file->close();
-    seal(path);
+    write_checksum(path);
   });
   together(executor.transport(), [&] {
     if (failure) std::rethrow_exception(failure);
   });
 }
 
-void load_checkpoint(const Path& path, Learner& learner) {
+void load_checkpoint(const Path& path, TrainEngine& engine) {
   Log log = read_checkpoint_log(path);
   const Hdf5File file = Hdf5File::open(path, kCheckpointRemedy);
-  Executor& executor = learner.executor();
+  Executor& executor = engine.executor();
   for_each_tensor(executor.plan(), [&](int index, Facet facet, const std::string& name) {
     write_tensor(executor, index, facet, [&] {
       return read_exactly<float>(
@@ -119,13 +119,13 @@ void load_checkpoint(const Path& path, Learner& learner) {
     });
   });
 
-  LearnerState state = learner.state();
+  TrainEngineState state = engine.state();
   for_each_scalar(state, [&]<class T>(const char* name, T& value) {
     value = read_exactly<T>(file, name, 1)[0];
   });
   if (state.steps != log.steps())
     refuse("{} is damaged: its log and its state disagree; {}", path.string(), kCheckpointRemedy);
-  learner.restore(state);
+  engine.restore(state);
 
   if (std::vector<LayerCurvature> layers = read_curvature(executor); !layers.empty()) {
     const auto traces = read_exactly<double>(file, "/thor/traces", std::ssize(layers));
@@ -137,7 +137,7 @@ void load_checkpoint(const Path& path, Learner& learner) {
     write_curvature(executor, layers);
   }
 
-  learner.log() = std::move(log);
+  engine.log() = std::move(log);
 }
 
 }  // namespace isotrain

@@ -8,10 +8,10 @@ namespace isotrain {
 
 /// Collective: the root writes all of a run's state, as logical tensors and one at a time, into a
 /// file that is then whole. A failure is a SharedFailure.
-void write_checkpoint(const Path& path, Learner& learner);
+void write_checkpoint(const Path& path, TrainEngine& engine);
 
 /// Gives the local ranks a checkpoint's state, whatever layout wrote it. Each process reads what it
 /// needs. The job must be the checkpoint's.
-void load_checkpoint(const Path& path, Learner& learner);
+void load_checkpoint(const Path& path, TrainEngine& engine);
 
 }  // namespace isotrain

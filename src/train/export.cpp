@@ -11,12 +11,12 @@
 
 namespace isotrain {
 
-std::vector<const char*> exported_files(const Workload& work) {
+std::vector<const char*> exported_files(const ResolvedJob& work) {
   if (work.model.config.empty()) return {kWeightsFile, kConfigFile};
   return {kWeightsFile, kConfigFile, kPreprocessorFile};
 }
 
-void export_model(const Path& folder, const Workload& work, Trainer& trainer, bool is_root) {
+void export_model(const Path& folder, const ResolvedJob& work, Trainer& trainer, bool is_root) {
   const auto value_of = [&](int index) { return read_tensor(trainer.executor(), index); };
   if (!is_root) {
     for (int index = 0; index < count_of(work.network->parameters); ++index) value_of(index);
@@ -33,7 +33,7 @@ void export_model(const Path& folder, const Workload& work, Trainer& trainer, bo
        work.unicode_class_names()});
 }
 
-void export_logits(const Path& file, const Workload& work, Trainer& trainer, bool is_root) {
+void export_logits(const Path& file, const ResolvedJob& work, Trainer& trainer, bool is_root) {
   const std::vector<float> logits = trainer.test_logits();
   if (!is_root) return;
   std::vector<int64_t> labels(work.data.eval->size());
@@ -45,7 +45,7 @@ void export_logits(const Path& file, const Workload& work, Trainer& trainer, boo
   replace_file(file, content.image());
 }
 
-void export_predictions(const Path& file, const Workload& work, Trainer& trainer, bool is_root) {
+void export_predictions(const Path& file, const ResolvedJob& work, Trainer& trainer, bool is_root) {
   const ImageFiles& images = *work.unlabelled;
   const size_t classes = work.job.num_classes.value_or(1);
   std::string table = "path,label,probability,index\n";

@@ -2,19 +2,21 @@
 
 #include <map>
 
+#include "base/errors.h"
+#include "base/text.h"
 #include "comm/agreement.h"
 #include "ir/optim/update_rule.h"
 
 namespace isotrain {
 
-int64_t least_state_bytes(const Workload& work) {
+int64_t least_state_bytes(const ResolvedJob& work) {
   const Job& job = work.job;
   const int moments = UpdateRule::of(job).moments();
   const int for_training = (job.sums == Sums::Exact ? 8 : 4) + 4 * moments;
   return work.network->weights() * (4 + (work.steps > 0 ? for_training : 0));
 }
 
-void require_room_for_model(const Workload& work, Backend& backend, const Transport& transport,
+void check_memory_for_model(const ResolvedJob& work, Backend& backend, const Transport& transport,
                             const MemoryPool& pool) {
   const int64_t share =
       least_state_bytes(work) / transport.ranks() * transport.local_ranks().size();
@@ -28,7 +30,7 @@ void require_room_for_model(const Workload& work, Backend& backend, const Transp
       on_gpu ? " with one GPU" : "");
 }
 
-void require_room_together(const Plan& plan, Range ranks, Transport& transport,
+void check_memory_together(const Plan& plan, Range ranks, Transport& transport,
                            const MemoryPool& pool) {
   int64_t own_bytes = 0;
   for (int rank = ranks.begin; rank < ranks.end; ++rank) {
@@ -37,7 +39,7 @@ void require_room_together(const Plan& plan, Range ranks, Transport& transport,
   }
   struct Demand {
     int64_t bytes = 0;
-    int64_t room_bytes = 0;
+    int64_t available_bytes = 0;
   };
   std::map<std::string, Demand> demands;
   for (const std::string& process :
@@ -47,13 +49,13 @@ void require_room_together(const Plan& plan, Range ranks, Transport& transport,
     demand = {demand.bytes + std::stoll(fields[0]), std::stoll(fields[1])};
   }
   for (const auto& [name, demand] : demands) {
-    if (demand.bytes <= demand.room_bytes) continue;
+    if (demand.bytes <= demand.available_bytes) continue;
     throw SharedFailure(
         {kExitBadInput,
          fmt::format("the ranks on {} would need {}, and it has {}; lower --grain, raise "
                      "--microbatches, add --recompute all or --zero 3, or spread the ranks over "
                      "more machines",
-                     name, format_bytes(demand.bytes), format_bytes(demand.room_bytes))});
+                     name, format_bytes(demand.bytes), format_bytes(demand.available_bytes))});
   }
 }
 

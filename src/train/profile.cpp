@@ -17,7 +17,7 @@ constexpr size_t kMostKernels = 12;
 bool is_work(const Plan& plan, const Span& span) {
   const Route& route = span.first.instruction().route;
   return !route.communicates() &&
-         (plan.device == DeviceKind::Cpu || route.stream == Stream::Compute);
+         (plan.device == DeviceKind::Cpu || route.stream == StreamId::Compute);
 }
 
 }  // namespace

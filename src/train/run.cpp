@@ -17,7 +17,7 @@
 namespace isotrain {
 namespace {
 
-void introduce(const Workload& work, const Plan& plan, const OpenedBackend& device,
+void introduce(const ResolvedJob& work, const Plan& plan, const OpenedBackend& device,
                Progress& progress) {
   const Batch& batch = plan.programs[0].batch;
   const Job& job = work.job;
@@ -64,7 +64,7 @@ void require_purpose(Job& job, RunSettings& settings) {
   if (job.has_first_rules() && job.steps == 0) job.data = "synthetic";
 }
 
-void open_images_to_classify(Workload& work, const Path& path) {
+void open_images_to_classify(ResolvedJob& work, const Path& path) {
   work.unlabelled = open_unlabelled(path, work.job);
   require_convertible(work.unlabelled->shape().c, work.preprocessing.input.c);
   if (const auto notice = work.unlabelled->left_out()) work.notices.push_back(*notice);
@@ -74,7 +74,7 @@ void open_images_to_classify(Workload& work, const Path& path) {
 }
 
 /// The files that the run is asked for, beside its log and its checkpoints.
-std::vector<Path> outputs_of(const Workload& work, const RunSettings& settings) {
+std::vector<Path> outputs_of(const ResolvedJob& work, const RunSettings& settings) {
   std::vector<Path> outputs;
   if (!settings.logits_file.empty()) {
     if (!work.data.eval || settings.no_eval)
@@ -92,7 +92,7 @@ std::vector<Path> outputs_of(const Workload& work, const RunSettings& settings) 
   return outputs;
 }
 
-void write_exports(const Workload& work, const RunSettings& settings, Trainer& trainer,
+void write_exports(const ResolvedJob& work, const RunSettings& settings, Trainer& trainer,
                    Progress& progress) {
   const bool is_root = trainer.executor().transport().is_root();
   if (!settings.export_folder.empty()) {
@@ -108,13 +108,13 @@ void write_exports(const Workload& work, const RunSettings& settings, Trainer& t
 
 /// Trains as far as the run is to go, and saves what it has then. A file that cannot be written
 /// does not keep the exports, which may be on another disk, from being tried.
-void complete(const Workload& work, const RunSettings& settings, Trainer& trainer, Results& results,
-              Progress& progress) {
+void complete(const ResolvedJob& work, const RunSettings& settings, Trainer& trainer,
+              RunDirectory& directory, Progress& progress) {
   RunEnd end = RunEnd::Finished;
   std::optional<Failure> unsaved;
   if (trainer.log().finished == 0) {
-    end = train(work, settings, trainer, results, progress);
-    unsaved = results.save_checkpoint(trainer);
+    end = train(work, settings, trainer, directory, progress);
+    unsaved = directory.save_checkpoint(trainer);
   } else {
     if (!settings.trace_file.empty() && !is_file(settings.trace_file))
       progress.warn("no step is left for --trace");
@@ -124,7 +124,7 @@ void complete(const Workload& work, const RunSettings& settings, Trainer& traine
           "--steps 0");
   }
   try {
-    results.save_log(trainer.log());  // a finished run too may have been cut off before this
+    directory.save_log(trainer.log());  // a finished run too may have been cut off before this
   } catch (const SharedFailure& failure) {
     if (!unsaved) unsaved = Failure{failure.exit_status(), failure.what()};
   }
@@ -138,7 +138,7 @@ void complete(const Workload& work, const RunSettings& settings, Trainer& traine
 }
 
 /// What must be alike on all ranks for them to send the same messages.
-std::string shared_settings(const Workload& work, const Plan& plan, RunSettings settings) {
+std::string shared_settings(const ResolvedJob& work, const Plan& plan, RunSettings settings) {
   Layout layout = plan.layout;
   std::string order = format_digest(hash_of(print_schedule(plan)));
   bool exports = !settings.export_folder.empty();
@@ -172,16 +172,16 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
   const bool inherits = inherit_first_rules(job, settings, transport);
   together(transport, [&] { require_purpose(job, settings); });
 
-  Workload work;
+  ResolvedJob work;
   Plan plan;
   OpenedBackend device;
   together(transport, [&] {
     if (!settings.choose_layout)
       fit_to_ranks(layout, transport.ranks());  // before the data is read
     device = open_backend(settings.device);
-    work = prepare_workload(job);
+    work = resolve_job(job);
     if (!settings.predict_path.empty()) open_images_to_classify(work, settings.predict_path);
-    if (!settings.dry_run) require_room_for_model(work, *device.backend, transport);
+    if (!settings.dry_run) check_memory_for_model(work, *device.backend, transport);
     const DeviceKind kind = device.backend->kind();
     const Layout chosen =
         settings.choose_layout ? settings.choose_layout(work, layout, kind) : layout;
@@ -190,14 +190,14 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
   require_same(transport, "job", work.json);
   require_same(transport, "settings", shared_settings(work, plan, settings));
   require_same_environment(transport, device.backend->environment());
-  std::unique_ptr<Results> results;
+  std::unique_ptr<RunDirectory> directory;
   if (!settings.dry_run) {
-    require_room_together(plan, transport.local_ranks(), transport);
+    check_memory_together(plan, transport.local_ranks(), transport);
     together(transport, [&] {
-      results = std::make_unique<Results>(settings, work.json, transport);
-      if (transport.is_root()) results->claim(outputs_of(work, settings), work.job.init);
+      directory = std::make_unique<RunDirectory>(settings, work.json, transport);
+      if (transport.is_root()) directory->claim(outputs_of(work, settings), work.job.init);
     });
-    if (settings.resume && results->has_checkpoint()) work.start_notices.clear();
+    if (settings.resume && directory->has_checkpoint()) work.start_notices.clear();
   }
   for (InputSetting& each : work.settings) {
     if (inherits) each.source = "the run that is resumed";
@@ -216,19 +216,19 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
         "the data has no test split, so nothing is evaluated; see --eval-data and --val-fraction");
   }
 
-  const Site site(plan, *device.backend, transport, settings.transport);
-  if (!site.wiring().empty()) progress.say("messages go through " + site.wiring());
+  const DeviceContext context(plan, *device.backend, transport, settings.transport);
+  if (!context.wiring().empty()) progress.say("messages go through " + context.wiring());
   std::unique_ptr<Trainer> trainer;
   together(transport, [&] {
-    trainer = std::make_unique<Trainer>(work, plan, site, loader_threads(settings));
+    trainer = std::make_unique<Trainer>(work, plan, context, loader_threads(settings));
   });
   trainer->agree_on_engines(progress);
-  results->start(*trainer, progress);
+  directory->start(*trainer, progress);
   together(transport, [&] {
     if (transport.is_root() && settings.shows_strategy && !settings.out.empty())
       replace_file(Path(settings.out) / kStrategyFile, to_strategy(plan));
   });
-  complete(work, settings, *trainer, *results, progress);
+  complete(work, settings, *trainer, *directory, progress);
 }
 
 }  // namespace isotrain

@@ -16,7 +16,7 @@
 
 namespace isotrain {
 
-struct Workload;
+struct ResolvedJob;
 
 /// How a run is carried out, and where its results go.
 struct RunSettings {
@@ -43,7 +43,7 @@ struct RunSettings {
   bool profile = false;
 
   /// Settles the layout once the job and the device are known. All processes must choose alike.
-  std::function<Layout(const Workload&, Layout, DeviceKind)> choose_layout;
+  std::function<Layout(const ResolvedJob&, Layout, DeviceKind)> choose_layout;
   /// Whether to print the choice for each block, and keep it in `out`.
   bool shows_strategy = false;
 };

@@ -44,7 +44,8 @@ void remove_leftovers(const Path& folder) {
 
 }  // namespace
 
-Results::Results(const RunSettings& settings, const std::string& job_json, Transport& transport)
+RunDirectory::RunDirectory(const RunSettings& settings, const std::string& job_json,
+                           Transport& transport)
     : settings_(settings), job_json_(job_json), transport_(transport), folder_(settings.out) {
   if (folder_.empty() && (settings.resume || settings.stop_after || settings.checkpoint_every)) {
     refuse("checkpoints need a folder; add --out DIR");
@@ -64,7 +65,7 @@ Results::Results(const RunSettings& settings, const std::string& job_json, Trans
   remove_leftovers(folder_);
 }
 
-void Results::require_replaceable() const {
+void RunDirectory::require_replaceable() const {
   const Path log = folder_ / kLogFile;
   if (has_checkpoint() && !settings_.resume && !settings_.overwrite) {
     refuse(
@@ -88,13 +89,13 @@ void Results::require_replaceable() const {
   }
 }
 
-bool Results::has_checkpoint() const {
+bool RunDirectory::has_checkpoint() const {
   return !folder_.empty() &&
          (is_file(folder_ / kCheckpointFile) || is_file(folder_ / kPreviousCheckpointFile));
 }
 
-void Results::require_distinct(const std::vector<Path>& outputs,
-                               const Path& starting_weights) const {
+void RunDirectory::require_distinct(const std::vector<Path>& outputs,
+                                    const Path& starting_weights) const {
   const auto resolved = [](const Path& path) {
     std::error_code unreachable;  // it is named when it is written
     const Path real = fs::weakly_canonical(fs::absolute(path), unreachable);
@@ -122,7 +123,7 @@ void Results::require_distinct(const std::vector<Path>& outputs,
   }
 }
 
-void Results::claim(const std::vector<Path>& outputs, const Path& starting_weights) const {
+void RunDirectory::claim(const std::vector<Path>& outputs, const Path& starting_weights) const {
   require_distinct(outputs, starting_weights);
   const bool resumes = settings_.resume && (has_checkpoint() || is_file(folder_ / kLogFile));
   const Path record = folder_ / kClaimsFile;
@@ -141,7 +142,7 @@ void Results::claim(const std::vector<Path>& outputs, const Path& starting_weigh
     replace_file(record, claimed);
 }
 
-void Results::continue_log(Log& log, const Log& fresh, Progress& progress) const {
+void RunDirectory::continue_log(Log& log, const Log& fresh, Progress& progress) const {
   if (const auto fields = job_difference(log.job, job_json_, {"steps"})) {
     progress.warn("going on with repaired " + *fields + "; from here on the log names that data");
     log.job = job_json_;
@@ -162,9 +163,9 @@ void Results::continue_log(Log& log, const Log& fresh, Progress& progress) const
   log.environment = fresh.environment;
 }
 
-std::optional<Failure> Results::try_to_load(const Path& path, Learner& learner,
-                                            Progress& progress) {
-  const Log fresh = learner.log();
+std::optional<Failure> RunDirectory::try_to_load(const Path& path, TrainEngine& engine,
+                                                 Progress& progress) {
+  const Log fresh = engine.log();
   Log stored;
   std::string refusal;  // for a reason that an older checkpoint would not mend
   try {
@@ -183,7 +184,7 @@ std::optional<Failure> Results::try_to_load(const Path& path, Learner& learner,
       if (const auto obstacle = obstacle_to_resuming(stored, fresh, settings_)) {
         refusal = path.string() + ' ' + *obstacle;
       } else {
-        load_checkpoint(path, learner);
+        load_checkpoint(path, engine);
       }
     });
   } catch (const SharedFailure& failure) {
@@ -194,18 +195,18 @@ std::optional<Failure> Results::try_to_load(const Path& path, Learner& learner,
     if (!refusal.empty()) refuse("{}", refusal);
   });
   require_same(transport_, "checkpoint", fmt::format(R"({{"step":{}}})", stored.steps()));
-  continue_log(learner.log(), fresh, progress);
-  if (const auto fields = environment_difference(stored.environment, learner.log().environment)) {
+  continue_log(engine.log(), fresh, progress);
+  if (const auto fields = environment_difference(stored.environment, engine.log().environment)) {
     progress.warn("the environment has changed in " + *fields +
                   ", so the bits may part from those of an unbroken run");
   }
   progress.say(fmt::format("{} after step {}, from {}",
-                           learner.log().finished != 0 ? "the run has finished" : "resuming",
+                           engine.log().finished != 0 ? "the run has finished" : "resuming",
                            stored.steps(), path.string()));
   return std::nullopt;
 }
 
-void Results::start(Learner& learner, Progress& progress) {
+void RunDirectory::start(TrainEngine& engine, Progress& progress) {
   if (folder_.empty()) return;
   // The root's view decides, so that all ranks take the same path.
   const auto root_sees = [&](const char* name) {
@@ -217,7 +218,7 @@ void Results::start(Learner& learner, Progress& progress) {
     if (damage)
       progress.warn(damage->message.substr(0, damage->message.rfind(';')) +
                     "; trying the checkpoint before it");
-    const std::optional<Failure> failure = try_to_load(folder_ / name, learner, progress);
+    const std::optional<Failure> failure = try_to_load(folder_ / name, engine, progress);
     if (!failure) {
       // Or the next checkpoint would push the damaged one over the sound one.
       if (damage && transport_.is_root())
@@ -231,7 +232,7 @@ void Results::start(Learner& learner, Progress& progress) {
   for (const char* name : {kPreviousCheckpointFile, kCheckpointFile}) fs::remove(folder_ / name);
 }
 
-void Results::write_log_on_root(const Log& log) {
+void RunDirectory::write_log_on_root(const Log& log) {
   if (folder_.empty() || !transport_.is_root()) return;
   const Watchdog::Wait wait = wait_for_disk(transport_, folder_ / kLogFile);
   const double began = steady_seconds();
@@ -240,11 +241,11 @@ void Results::write_log_on_root(const Log& log) {
   log_pace_.wrote(log.steps(), began, steady_seconds());
 }
 
-void Results::save_log(const Log& log) {
+void RunDirectory::save_log(const Log& log) {
   together(transport_, [&] { write_log_on_root(log); });
 }
 
-void Results::try_to_save_log(const Log& log, Progress& progress) {
+void RunDirectory::try_to_save_log(const Log& log, Progress& progress) {
   try {
     write_log_on_root(log);
   } catch (const std::exception& error) {
@@ -253,12 +254,12 @@ void Results::try_to_save_log(const Log& log, Progress& progress) {
   }
 }
 
-std::optional<Failure> Results::save_checkpoint(Learner& learner) {
+std::optional<Failure> RunDirectory::save_checkpoint(TrainEngine& engine) {
   if (!keeps_checkpoints()) return std::nullopt;
   since_checkpoint_ = {};
   const Path partial = folder_ / kPartialCheckpointFile;
   try {
-    write_checkpoint(partial, learner);
+    write_checkpoint(partial, engine);
     // At every moment, one of the two names has a whole checkpoint.
     together(transport_, [&] {
       if (!transport_.is_root()) return;
@@ -276,12 +277,12 @@ std::optional<Failure> Results::save_checkpoint(Learner& learner) {
       fs::remove(partial, ignored);
     }
     return Failure{failure.exit_status(), fmt::format("no checkpoint was saved after step {}: {}",
-                                                      learner.log().steps(), failure.what())};
+                                                      engine.log().steps(), failure.what())};
   }
   return std::nullopt;
 }
 
-bool Results::checkpoint_due() const {
+bool RunDirectory::checkpoint_due() const {
   return keeps_checkpoints() && !settings_.checkpoint_every && transport_.is_root() &&
          since_checkpoint_.seconds() >= kCheckpointSeconds;
 }

@@ -12,10 +12,10 @@ namespace isotrain {
 
 /// The folder of --out, which one run at a time has: its log and its two checkpoints. Without a
 /// folder it keeps nothing.
-class Results {
+class RunDirectory {
  public:
   /// On the root, takes the lock, and refuses to replace what the settings do not let it replace.
-  Results(const RunSettings& settings, const std::string& job_json, Transport& transport);
+  RunDirectory(const RunSettings& settings, const std::string& job_json, Transport& transport);
 
   bool keeps_checkpoints() const { return !folder_.empty() && !settings_.no_checkpoint; }
 
@@ -28,7 +28,7 @@ class Results {
 
   /// Collective. Under --resume, loads the newest checkpoint that is whole, if there is any.
   /// Otherwise removes those of an earlier run.
-  void start(Learner& learner, Progress& progress);
+  void start(TrainEngine& engine, Progress& progress);
 
   /// Collective. A failure is a SharedFailure.
   void save_log(const Log& log);
@@ -37,7 +37,7 @@ class Results {
   bool log_due(const Log& log) const { return log_pace_.due(log.steps(), steady_seconds()); }
 
   /// Collective. Returns why it failed, if it did; the older checkpoints are then as they were.
-  [[nodiscard]] std::optional<Failure> save_checkpoint(Learner& learner);
+  [[nodiscard]] std::optional<Failure> save_checkpoint(TrainEngine& engine);
   /// By the root's clock, where no --checkpoint-every is given.
   bool checkpoint_due() const;
 
@@ -48,7 +48,7 @@ class Results {
   void continue_log(Log& log, const Log& fresh, Progress& progress) const;
   void write_log_on_root(const Log& log);
   /// Returns why the file cannot be used, or nothing if it has been loaded.
-  std::optional<Failure> try_to_load(const Path& path, Learner& learner, Progress& progress);
+  std::optional<Failure> try_to_load(const Path& path, TrainEngine& engine, Progress& progress);
 
   RunSettings settings_;
   std::string job_json_;

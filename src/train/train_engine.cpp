@@ -32,30 +32,31 @@ bool is_not_finite(const Faults& faults) { return faults.not_finite != 0; }
 
 }  // namespace
 
-Learner::Learner(Job job, const std::string& job_json, const Plan& plan, const Site& site)
+TrainEngine::TrainEngine(Job job, const std::string& job_json, const Plan& plan,
+                         const DeviceContext& context)
     : job_(std::move(job)),
       plan_(plan),
-      site_(site),
-      executor_(plan, site),
+      context_(context),
+      executor_(plan, context),
       loss_scale_(LossScale::of(job_)) {
   log_.job = job_json;
   log_.layout = layout_json(plan);
-  log_.environment = site.backend().environment();
+  log_.environment = context.backend().environment();
   log_.planned_steps = job_.steps.value_or(0);
 }
 
-void Learner::agree_on_engines(Progress& progress) {
+void TrainEngine::agree_on_engines(Progress& progress) {
   if (plan_.device == DeviceKind::Cpu) return;
-  const Engines engines(plan_, site_.backend(), site_.transport());
+  const Engines engines(plan_, context_.backend(), context_.transport());
   log_.environment = engines.added_to(log_.environment);
   for (const std::string& warning : engines.fallbacks()) progress.warn(warning);
 }
 
-LearnerState Learner::state() const {
+TrainEngineState TrainEngine::state() const {
   return {steps_, read_clock(executor_), loss_scale_, skipped_in_a_row_};
 }
 
-void Learner::restore(const LearnerState& state) {
+void TrainEngine::restore(const TrainEngineState& state) {
   steps_ = state.steps;
   updates_ = state.clock.updates;
   skipped_in_a_row_ = state.skipped_in_a_row;
@@ -63,8 +64,8 @@ void Learner::restore(const LearnerState& state) {
   write_clock(executor_, state.clock);
 }
 
-void Learner::learn(Progress& progress, const Stopwatch& since_start, const Requests& requests,
-                    const std::function<void()>& stage_next) {
+void TrainEngine::learn(Progress& progress, const Stopwatch& since_start, const Requests& requests,
+                        const std::function<void()>& stage_next) {
   const double rate = learning_rate(job_, steps_);
   // By updates, so that a refresh which is skipped is tried again.
   const bool refresh =
@@ -99,11 +100,12 @@ void Learner::learn(Progress& progress, const Stopwatch& since_start, const Requ
   const bool overflowed = std::ranges::any_of(result.faults, is_not_finite);
   const bool scale_fell = (overflowed || !skipped) && loss_scale_.after_step(overflowed);
   skipped_in_a_row_ = skipped ? skipped_in_a_row_ + 1 : 0;
-  if (skipped) judge_faults(result.faults, scale_fell, progress);
+  if (skipped) report_faults(result.faults, scale_fell, progress);
   progress.stepped(log_);
 }
 
-void Learner::judge_faults(const std::vector<Faults>& faults, bool scale_fell, Progress& progress) {
+void TrainEngine::report_faults(const std::vector<Faults>& faults, bool scale_fell,
+                                Progress& progress) {
   auto fault = std::ranges::find_if(faults, is_not_finite);
   const bool overflowed = fault != faults.end();
   if (!overflowed) fault = std::ranges::find_if(faults, &Faults::any);
@@ -128,10 +130,10 @@ void Learner::judge_faults(const std::vector<Faults>& faults, bool scale_fell, P
       scale_fell ? fmt::format("; the loss scale falls to {:.0f}", loss_scale_.value) : ""));
 }
 
-void Learner::record_memory() {
-  Transport& transport = site_.transport();
+void TrainEngine::record_memory() {
+  Transport& transport = context_.transport();
   const std::vector<std::string> peaks =
-      transport.all_gather(std::to_string(site_.backend().measured_peak_bytes()));
+      transport.all_gather(std::to_string(context_.backend().measured_peak_bytes()));
   log_.memory = {};
   for (int rank = 0; rank < transport.ranks(); ++rank) {
     const MemoryUse use = plan_.memory(plan_.mesh().coordinates(rank));

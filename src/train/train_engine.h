@@ -9,7 +9,7 @@
 namespace isotrain {
 
 /// What training has changed beside the tensors.
-struct LearnerState {
+struct TrainEngineState {
   int64_t steps = 0;
   OptimizerClock clock;
   LossScale loss_scale;
@@ -19,11 +19,11 @@ struct LearnerState {
 /// Takes training steps on whatever is staged, and keeps their log and the loss scale. It knows
 /// nothing of data sets. `learn` and `record_memory` are collective, and every process ends up
 /// with the same results.
-class Learner {
+class TrainEngine {
  public:
   /// Allocates the local ranks. `job` has its steps settled, and `job_json` is for the log. The
-  /// plan and the site must outlive it.
-  Learner(Job job, const std::string& job_json, const Plan& plan, const Site& site);
+  /// plan and the context must outlive it.
+  TrainEngine(Job job, const std::string& job_json, const Plan& plan, const DeviceContext& context);
 
   const Log& log() const { return log_; }
   Log& log() { return log_; }
@@ -33,9 +33,9 @@ class Learner {
   /// warns of fallbacks. Throws a SharedFailure if two ranks have chosen differently for a kernel.
   void agree_on_engines(Progress& progress);
 
-  LearnerState state() const;
+  TrainEngineState state() const;
   /// Goes on from another run's state. The log keeps only its own steps.
-  void restore(const LearnerState& state);
+  void restore(const TrainEngineState& state);
 
   /// The steps that were not skipped.
   int64_t updates() const { return updates_; }
@@ -52,11 +52,11 @@ class Learner {
   void record_memory();
 
  private:
-  void judge_faults(const std::vector<Faults>& faults, bool scale_fell, Progress& progress);
+  void report_faults(const std::vector<Faults>& faults, bool scale_fell, Progress& progress);
 
   Job job_;
   const Plan& plan_;
-  const Site& site_;
+  const DeviceContext& context_;
   Executor executor_;
   LossScale loss_scale_;
   Log log_;

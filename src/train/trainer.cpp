@@ -11,7 +11,7 @@ namespace isotrain {
 
 namespace {
 
-Feed feed_of(const Workload& work, const Dataset* data, std::vector<int> samples,
+Feed feed_of(const ResolvedJob& work, const Dataset* data, std::vector<int> samples,
              std::optional<int64_t> epoch) {
   const auto shared = std::make_shared<const std::vector<int>>(std::move(samples));
   const auto input = [=, &work](int position, std::span<std::byte> memory) {
@@ -37,12 +37,13 @@ Trainer::LogitSink appending_to(std::vector<float>& all) {
 
 }  // namespace
 
-Feed feed_from(const Workload& work, std::vector<int> samples, std::optional<int64_t> epoch) {
+Feed feed_from(const ResolvedJob& work, std::vector<int> samples, std::optional<int64_t> epoch) {
   return feed_of(work, (epoch ? work.data.train : work.data.eval).get(), std::move(samples), epoch);
 }
 
-Trainer::Trainer(const Workload& work, const Plan& plan, const Site& site, int loader_threads)
-    : Learner(work.job, work.json, plan, site),
+Trainer::Trainer(const ResolvedJob& work, const Plan& plan, const DeviceContext& context,
+                 int loader_threads)
+    : TrainEngine(work.job, work.json, plan, context),
       work_(work),
       sampler_(work.sampler()),
       loader_threads_(loader_threads) {

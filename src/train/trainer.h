@@ -6,13 +6,14 @@
 
 namespace isotrain {
 
-/// A learner on a workload's data, which it reads a step ahead.
-class Trainer : public Learner {
+/// An engine on a workload's data, which it reads a step ahead.
+class Trainer : public TrainEngine {
  public:
   /// Gives the local ranks their starting weights. The arguments must outlive it.
-  Trainer(const Workload& work, const Plan& plan, const Site& site, int loader_threads = 1);
+  Trainer(const ResolvedJob& work, const Plan& plan, const DeviceContext& context,
+          int loader_threads = 1);
 
-  /// Takes the next step, as `Learner::learn` does.
+  /// Takes the next step, as `TrainEngine::learn` does.
   void step(Progress& progress, const Requests& requests = {});
 
   /// Goes over the test split once. If `wants_stop` says so in any process, all break off, log
@@ -34,7 +35,7 @@ class Trainer : public Learner {
   std::optional<StepTotals> infer(const Dataset& images, const std::function<bool()>& wants_stop,
                                   const LogitSink& take);
 
-  const Workload& work_;
+  const ResolvedJob& work_;
   Sampler sampler_;
   int loader_threads_;
   int64_t staged_step_ = -1;
@@ -42,6 +43,6 @@ class Trainer : public Learner {
 };
 
 /// These samples of the training split as they are in an epoch, or without one, of the test split.
-Feed feed_from(const Workload& work, std::vector<int> samples, std::optional<int64_t> epoch);
+Feed feed_from(const ResolvedJob& work, std::vector<int> samples, std::optional<int64_t> epoch);
 
 }  // namespace isotrain

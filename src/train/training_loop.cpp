@@ -12,11 +12,11 @@ constexpr int64_t kStepsBeforeTrace = 2;
 
 class TrainingLoop {
  public:
-  TrainingLoop(const Workload& work, const RunSettings& settings, Trainer& trainer,
-               Results& results, Progress& progress)
+  TrainingLoop(const ResolvedJob& work, const RunSettings& settings, Trainer& trainer,
+               RunDirectory& directory, Progress& progress)
       : settings_(settings),
         trainer_(trainer),
-        results_(results),
+        directory_(directory),
         progress_(progress),
         log_(trainer.log()),
         steps_(work.steps),
@@ -48,7 +48,7 @@ class TrainingLoop {
       if (log_.steps() == steps_) return RunEnd::Finished;
       if (log_.steps() >= settings_.stop_after.value_or(steps_)) return RunEnd::StoppedAsPlanned;
       if (stepped) save_checkpoint_if_due();
-      if (results_.log_due(log_)) results_.try_to_save_log(log_, progress_);
+      if (directory_.log_due(log_)) directory_.try_to_save_log(log_, progress_);
       step();
     }
   }
@@ -61,7 +61,7 @@ class TrainingLoop {
     const bool profiled = settings_.profile && executor.transport().is_root() &&
                           (log_.steps() > first_step_ || log_.steps() + 1 == steps_);
     executor.set_tracing(traced || profiled);
-    trainer_.step(progress_, {StopSignals::received(), results_.checkpoint_due()});
+    trainer_.step(progress_, {StopSignals::received(), directory_.checkpoint_due()});
     executor.set_tracing(false);
     if (profiled) profile_.add(executor, log_.train.step_seconds.back());
     if (!traced) return;
@@ -91,12 +91,12 @@ class TrainingLoop {
 
   /// One that fails is no reason to give up the run.
   void try_to_save_checkpoint() {
-    if (const auto failure = results_.save_checkpoint(trainer_)) progress_.warn(failure->message);
+    if (const auto failure = directory_.save_checkpoint(trainer_)) progress_.warn(failure->message);
   }
 
   const RunSettings& settings_;
   Trainer& trainer_;
-  Results& results_;
+  RunDirectory& directory_;
   Progress& progress_;
   Log& log_;
   int64_t steps_;
@@ -110,16 +110,16 @@ class TrainingLoop {
 
 }  // namespace
 
-RunEnd train(const Workload& work, const RunSettings& settings, Trainer& trainer, Results& results,
-             Progress& progress) {
+RunEnd train(const ResolvedJob& work, const RunSettings& settings, Trainer& trainer,
+             RunDirectory& directory, Progress& progress) {
   RunEnd end{};
-  TrainingLoop loop(work, settings, trainer, results, progress);
-  results.save_log(trainer.log());
+  TrainingLoop loop(work, settings, trainer, directory, progress);
+  directory.save_log(trainer.log());
   try {
     end = loop.run();
   } catch (const SharedFailure&) {
     progress.say("stopped");
-    results.try_to_save_log(trainer.log(), progress);  // the steps that led to it
+    directory.try_to_save_log(trainer.log(), progress);  // the steps that led to it
     throw;
   } catch (const std::exception& error) {
     // To free a GPU's memory waits for its work, and that may be waiting for the other ranks.

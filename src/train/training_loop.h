@@ -9,7 +9,7 @@ enum class RunEnd : uint8_t { Finished, StoppedAsPlanned, Signalled };
 
 /// Collective: takes the steps and evaluations that are left, with the logs and checkpoints that
 /// fall between them. The last of those are left to the caller.
-RunEnd train(const Workload& work, const RunSettings& settings, Trainer& trainer, Results& results,
-             Progress& progress);
+RunEnd train(const ResolvedJob& work, const RunSettings& settings, Trainer& trainer,
+             RunDirectory& directory, Progress& progress);
 
 }  // namespace isotrain

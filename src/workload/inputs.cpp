@@ -52,7 +52,7 @@ bool is_synset(const std::string& name) {
 
 class Resolver {
  public:
-  explicit Resolver(Workload& work) : work_(work), job_(work.job), data_(work.data) {
+  explicit Resolver(ResolvedJob& work) : work_(work), job_(work.job), data_(work.data) {
     if (auto of_weights = open_starting_weights(work))
       descriptions_.push_back(std::move(*of_weights));
     descriptions_.push_back({work.model, job_.model});
@@ -351,7 +351,7 @@ class Resolver {
     }
   }
 
-  Workload& work_;
+  ResolvedJob& work_;
   Job& job_;
   Data& data_;
   std::vector<Description> descriptions_;  ///< the one that counts most first
@@ -361,6 +361,6 @@ class Resolver {
 
 }  // namespace
 
-void settle_inputs(Workload& work) { Resolver(work).settle(); }
+void settle_inputs(ResolvedJob& work) { Resolver(work).settle(); }
 
 }  // namespace isotrain

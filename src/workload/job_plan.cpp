@@ -30,7 +30,7 @@ void require_plannable(const Network& network, const Batch& batch, const Layout&
 
 }  // namespace
 
-std::vector<int> Workload::training_sizes() const {
+std::vector<int> ResolvedJob::training_sizes() const {
   if (steps == 0) return {};
   const Sampler order = sampler();
   std::vector sizes{order.batch_size(0)};
@@ -39,13 +39,13 @@ std::vector<int> Workload::training_sizes() const {
   return sizes;
 }
 
-Batch Workload::evaluation_batch(int64_t left) const {
+Batch ResolvedJob::evaluation_batch(int64_t left) const {
   const int grain = std::min(job.grain, job.batch_size);
   const int64_t samples = std::min(round_up(job.batch_size, grain), left);
   return Batch::for_evaluation(static_cast<int>(samples), grain);
 }
 
-Plan Workload::plan(const Layout& layout, DeviceKind device, bool evaluates) const {
+Plan ResolvedJob::plan(const Layout& layout, DeviceKind device, bool evaluates) const {
   std::vector<Batch> batches;
   for (const int samples : training_sizes()) batches.push_back(training_batch(samples));
   if (!batches.empty()) require_plannable(*network, batches[0], layout);
@@ -62,7 +62,7 @@ Plan Workload::plan(const Layout& layout, DeviceKind device, bool evaluates) con
   return make_plan(network, job, layout, batches, device);
 }
 
-std::vector<std::string> Workload::warnings(const Plan& plan) const {
+std::vector<std::string> ResolvedJob::warnings(const Plan& plan) const {
   std::vector<std::string> all = all_notices();
   const auto is_cut = [](const Parameter& parameter) { return parameter.slices() > 1; };
   if (plan.mesh().tp > 1 && std::ranges::none_of(network->parameters, is_cut)) {

@@ -17,9 +17,9 @@ LoggedRun logged_run(const Log& log) {
   return run;
 }
 
-Workload logged_workload(const Log& log) {
+ResolvedJob logged_job(const Log& log) {
   Job job = logged_run(log).job;
-  Workload work = prepare_workload(job);
+  ResolvedJob work = resolve_job(job);
   if (!job_difference(log.job, work.json)) return work;
   // The log has each split's size even if none was given, and giving one changes the fingerprint
   // of a split that --val-fraction made.
@@ -29,7 +29,7 @@ Workload logged_workload(const Log& log) {
   if (job.val_fraction) {
     if (differs("data-fingerprint")) job.train_samples.reset();
     if (differs("eval-data-fingerprint")) job.eval_samples.reset();
-    work = prepare_workload(job);
+    work = resolve_job(job);
   }
   if (const auto fields = job_difference(log.job, work.json))
     refuse("the job has changed since the run, in {}; restore that", *fields);

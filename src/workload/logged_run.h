@@ -17,9 +17,9 @@ struct LoggedRun {
 
 LoggedRun logged_run(const Log& log);
 
-struct Workload;
+struct ResolvedJob;
 
 /// Opens its model, data and weights again, and refuses any that have changed.
-Workload logged_workload(const Log& log);
+ResolvedJob logged_job(const Log& log);
 
 }  // namespace isotrain

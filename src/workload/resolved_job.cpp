@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kMostPixelsInGrain = int64_t{1} << 32;
 
-std::shared_ptr<const Network> network_of(const Workload& work, const Job& job) {
+std::shared_ptr<const Network> network_of(const ResolvedJob& work, const Job& job) {
   return std::make_shared<Network>(build_classifier(
       work.model.architecture, work.preprocessing.input, Normalize(job.mean, job.stddev),
       job.num_classes.value_or(1), graph_options(job)));
@@ -30,7 +30,7 @@ uint64_t census_of(const Data& data) {
 }
 
 /// Reads all of the data and the weights, to fingerprint them.
-std::string job_json(const Workload& work) {
+std::string job_json(const ResolvedJob& work) {
   const Data& data = work.data;
   Job fields = work.job;
   fields.train_samples = data.train->size();
@@ -64,25 +64,25 @@ GraphOptions graph_options(const Job& job) {
   return options;
 }
 
-std::vector<std::string> Workload::all_notices() const {
+std::vector<std::string> ResolvedJob::all_notices() const {
   std::vector<std::string> all = notices;
   all.insert(all.end(), start_notices.begin(), start_notices.end());
   return all;
 }
 
-std::vector<std::string> Workload::unicode_class_names() const {
+std::vector<std::string> ResolvedJob::unicode_class_names() const {
   std::vector<std::string> names = class_names;
   for (std::string& name : names) name = to_unicode(name);
   return names;
 }
 
-Workload prepare_workload(const Job& job) {
+ResolvedJob resolve_job(const Job& job) {
   validate(job);
   if (job.data.empty() && job.steps != 0 && job.epochs != 0) {
     refuse("no data is given; add --data fashion-mnist, synthetic or a path{}",
            job.eval_data.empty() ? "" : ", or --steps 0 to evaluate without training");
   }
-  Workload work;
+  ResolvedJob work;
   work.job = job;
   work.model = find_model(job.model);
   work.job.dropout = job.dropout.value_or(work.model.dropout);
@@ -111,7 +111,7 @@ Workload prepare_workload(const Job& job) {
   return work;
 }
 
-std::shared_ptr<const Network> recut_network(const Workload& work, const Job& job) {
+std::shared_ptr<const Network> recut_network(const ResolvedJob& work, const Job& job) {
   std::shared_ptr<const Network> network =
       job.max_tp == work.job.max_tp ? work.network : network_of(work, job);
   for (const int samples : work.training_sizes())

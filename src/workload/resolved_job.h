@@ -14,7 +14,7 @@ struct InputSetting {
 };
 
 /// A job with everything that it left open settled: its data, its network and its length.
-struct Workload {
+struct ResolvedJob {
   Job job;  ///< with the defaults filled in
   ModelSpec model;
   std::shared_ptr<WeightFile> weights;  ///< null for a random start
@@ -55,10 +55,10 @@ struct Workload {
 };
 
 /// A job of no steps needs no training data.
-Workload prepare_workload(const Job& job);
+ResolvedJob resolve_job(const Job& job);
 
 /// The network of the same model and data in a job with another `grain` or `max_tp`.
-std::shared_ptr<const Network> recut_network(const Workload& work, const Job& job);
+std::shared_ptr<const Network> recut_network(const ResolvedJob& work, const Job& job);
 
 GraphOptions graph_options(const Job& job);
 

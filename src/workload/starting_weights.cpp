@@ -11,7 +11,8 @@ namespace isotrain {
 namespace {
 
 /// Equal shapes can hide other arithmetic: other heads, another epsilon, a stride elsewhere.
-void compare_architectures(Workload& work, const std::string& theirs, const std::string& source) {
+void compare_architectures(ResolvedJob& work, const std::string& theirs,
+                           const std::string& source) {
   const auto arithmetic = [](const std::string& text) {
     return text.substr(0, text.find(" init="));
   };
@@ -21,7 +22,7 @@ void compare_architectures(Workload& work, const std::string& theirs, const std:
                                      source, arithmetic(theirs), work.job.model, ours));
 }
 
-Description describe_checkpoint(Workload& work) {
+Description describe_checkpoint(ResolvedJob& work) {
   const Log log = read_checkpoint_log(work.job.init);
   const Job job = recorded_job(log.job);
   compare_architectures(work, field_of(log.job, "model-fingerprint"), work.job.init);
@@ -36,7 +37,7 @@ Description describe_checkpoint(Workload& work) {
   return {spec, work.job.init};
 }
 
-std::optional<Description> describe_folder(Workload& work) {
+std::optional<Description> describe_folder(ResolvedJob& work) {
   const Path file = work.job.init;
   const Path folder = file.has_parent_path() ? file.parent_path() : ".";
   if (!is_file(folder / kConfigFile) || weights_in(folder).filename() != file.filename())
@@ -55,7 +56,7 @@ std::optional<Description> describe_folder(Workload& work) {
 
 }  // namespace
 
-std::optional<Description> open_starting_weights(Workload& work) {
+std::optional<Description> open_starting_weights(ResolvedJob& work) {
   Job& job = work.job;
   if (job.init.empty()) job.init = work.model.weights;
   if (const Path folder = job.init; is_folder(folder)) {

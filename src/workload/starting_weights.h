@@ -12,6 +12,6 @@ struct Description {
 
 /// Finds and opens the weights of --init, or else those in the folder of --model. Returns what the
 /// former say of themselves: in the config.json beside them, or in a checkpoint's job.
-std::optional<Description> open_starting_weights(Workload& work);
+std::optional<Description> open_starting_weights(ResolvedJob& work);
 
 }  // namespace isotrain

@@ -38,10 +38,10 @@ std::vector<Bytes> call_once(Backend& backend, const Kernel& kernel, const Launc
   const auto first_output = at.begin() + std::ssize(inputs);
   const KernelCall call{
       &launch, {at.begin(), first_output}, {first_output, at.end() - 1}, at.back()};
-  const std::unique_ptr<Queue> queue = backend.open_queue();
-  const std::function<void()> replay = recorded ? queue->record({call}) : nullptr;
-  replay ? replay() : queue->run(call);
-  queue->drain();
+  const std::unique_ptr<Stream> stream = backend.open_stream();
+  const std::function<void()> launch_graph = recorded ? stream->capture({call}) : nullptr;
+  launch_graph ? launch_graph() : stream->run(call);
+  stream->drain();
   Bytes after(before.size());
   backend.copy(after.data(), memory.get(), std::ssize(after));
 

@@ -22,30 +22,30 @@ TEST_P(Nccl, CarriesEachCollectiveOfOneRank) {
 
   const Mesh mesh{1, 1, 1};
   Plan plan{nullptr, {}, DeviceKind::Cuda, {mesh, {}}};
-  Body& body = plan.bodies.emplace_back();
+  Function& function = plan.functions.emplace_back();
   for (const Action action :
        {Action::AllReduce, Action::ReduceScatter, Action::AllGather, Action::AllToAll})
-    body.instructions.push_back(
-        {{action, Stream::Collective, Axis::Tensor}, {}, {}, -1, DType::I64});
-  plan.programs.push_back({{}, {}, {}, {0}, {0}, mesh, {{{BodyCall{0}}}}});
+    function.instructions.push_back(
+        {{action, StreamId::Collective, Axis::Tensor}, {}, {}, -1, DType::I64});
+  plan.programs.push_back({{}, {}, {}, {0}, {0}, mesh, {{{FunctionCall{0}}}}});
   const std::unique_ptr<Transport> transport = open_local_transport(1);
-  std::unique_ptr<Courier> courier;
+  std::unique_ptr<Communicator> communicator;
   reinterpret_cast<OpenNccl*>(cuda_plugin_function(kOpenNccl))(
       plan, transport->local_ranks().begin,
-      [&](const std::string& own) { return transport->all_gather(own); }, courier);
+      [&](const std::string& own) { return transport->all_gather(own); }, communicator);
 
   std::vector<int64_t> sent(1024);
   const size_t bytes = sent.size() * sizeof(int64_t);
   const Allocation memory = backend->allocate_device(2 * bytes);
-  const std::unique_ptr<Queue> queue = backend->open_queue();
-  for (const Instruction& instruction : body.instructions) {
+  const std::unique_ptr<Stream> stream = backend->open_stream();
+  for (const Instruction& instruction : function.instructions) {
     std::iota(sent.begin(), sent.end(), sent.back() + 1);
     backend->copy(memory.get(), sent.data(), bytes);
-    courier->post(
+    communicator->post(
         {{instruction.route, DType::I64, {memory.get(), bytes}, {memory.get() + bytes, bytes}},
-         queue.get(),
+         stream.get(),
          {}});
-    queue->drain();
+    stream->drain();
     std::vector<int64_t> received(sent.size());
     backend->copy(received.data(), memory.get() + bytes, bytes);
     EXPECT_EQ(received, sent);

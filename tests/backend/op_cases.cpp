@@ -17,11 +17,11 @@ using reference::Tensor;
 using Ids = std::vector<ValueId>;
 using Tensors = std::vector<Tensor>;
 
-OpCase conv_case(std::string name, const Shape& x, int64_t outputs, const Window& window) {
+OpCase conv_case(std::string name, const Shape& x, int64_t outputs, const ConvParams& window) {
   return {std::move(name),
           {x},
           [=](Builder& b, const Ids& in) {
-            return conv(b, "c", in[0], Outputs::whole(outputs), window, {});
+            return conv(b, "c", in[0], Outputs::replicated(outputs), window, {});
           },
           [=](const Tensors& in) { return reference::conv(in[0], in[1], window); }};
 }

@@ -101,7 +101,7 @@ TEST_P(RealSizes, RepeatTheirBitsAndMatchTheCpu) {
   const Size& size = kSizes.at(index);
   const bool small = backend->name().starts_with("stand-in");
   int number = 0;
-  for (const auto& [name, kernel] : product_kernels(
+  for (const auto& [name, kernel] : gemm_kernels(
            fmt::format("--precision bf16 {} {}", size.flags, small ? size.small_flags : ""),
            {small ? 2 : size.grain})) {
     if (number++ % kShares != share) continue;

@@ -41,7 +41,7 @@ Tensor normalize(Tensor x, int64_t groups, GroupOf group_of, const Tensor& scale
 
 }  // namespace
 
-Tensor conv(const Tensor& x, const Tensor& weight, const Window& window) {
+Tensor conv(const Tensor& x, const Tensor& weight, const ConvParams& window) {
   const Shape shape{x.shape.n, window.positions(x.shape.h), window.positions(x.shape.w),
                     weight.shape.n};
   return generate(shape, [&](int64_t n, int64_t h, int64_t w, int64_t out) {

@@ -23,7 +23,7 @@ struct Tensor {
   std::vector<double> values;
 };
 
-Tensor conv(const Tensor& x, const Tensor& weight, const Window& window);
+Tensor conv(const Tensor& x, const Tensor& weight, const ConvParams& window);
 Tensor add(const Tensor& x, const Tensor& repeated);
 Tensor relu(Tensor x);
 Tensor gelu(Tensor x);

@@ -45,13 +45,13 @@ class StepOps : public testing::TestWithParam<Kernels> {
     EXPECT_FALSE(results == outputs) << kernel.describe() << " did nothing";
   }
 
-  std::pair<std::vector<int64_t>, Faults> deposit(const Floats& tile, float limit,
-                                                  float loss_scale = 1, int uses = 1) {
+  std::pair<std::vector<int64_t>, Faults> accumulate(const Floats& tile, float limit,
+                                                     float loss_scale = 1, int uses = 1) {
     const int64_t length = std::ssize(tile);
     const auto outputs = call(
-        {make_op<Deposit>(uses),
+        {make_op<AccumulateGrad>(uses),
          {{flat(length), records<StepControl>()}, {flat(length, DType::I64), records<Faults>()}}},
-        {to_bytes(tile), record(StepControl{.deposit_limit = limit, .loss_scale = loss_scale})},
+        {to_bytes(tile), record(StepControl{.gradient_limit = limit, .loss_scale = loss_scale})},
         {to_bytes(std::vector<int64_t>(length, 5)), record(Faults{})});
     return {from_bytes<int64_t>(outputs[0]), from_bytes<Faults>(outputs[1])[0]};
   }
@@ -120,22 +120,22 @@ TEST_P(StepOps, ChannelsTakingThemUndoesJoiningThem) {
             (Floats{2, 3, 5, 6}));
 }
 
-TEST_P(StepOps, DepositAddsWhatLlrintGivesOverTheWholeRange) {
+TEST_P(StepOps, AccumulateGradAddsWhatLlrintGivesOverTheWholeRange) {
   Floats tile;
   for (uint32_t bits = 0; bits < std::bit_cast<uint32_t>(0x1p19F); bits += 1201) {
     tile.push_back(std::bit_cast<float>(bits | (bits << 31U)));
   }
-  const auto [sums, faults] = deposit(tile, 0x1p19F);
+  const auto [sums, faults] = accumulate(tile, 0x1p19F);
   EXPECT_FALSE(faults.any());
   for (size_t i = 0; i < tile.size(); ++i)
     ASSERT_EQ(sums[i], 5 + std::llrint(tile[i] * 0x1p44)) << tile[i];
 }
 
-TEST_P(StepOps, DepositJudgesTheTile) {
+TEST_P(StepOps, AccumulateGradJudgesTheTile) {
   const auto faults_with = [&](float value) {
     Floats tile(37, 1);
     tile[20] = value;
-    const Faults faults = deposit(tile, 100).second;
+    const Faults faults = accumulate(tile, 100).second;
     return std::pair(faults.too_large, faults.not_finite);
   };
   using Counts = std::pair<int64_t, int64_t>;
@@ -145,11 +145,11 @@ TEST_P(StepOps, DepositJudgesTheTile) {
   EXPECT_EQ(faults_with(std::nanf("")), Counts(0, 1));
 }
 
-TEST_P(StepOps, DepositUnscalesAndSharesItsRangeAmongUses) {
-  EXPECT_EQ(deposit({1024}, 100, 512).first[0], 5 + (int64_t{2} << 44));
-  EXPECT_FALSE(deposit({1024}, 100, 512).second.any());
-  EXPECT_FALSE(deposit({49}, 100, 1, 2).second.any());
-  EXPECT_TRUE(deposit({50}, 100, 1, 2).second.any());
+TEST_P(StepOps, AccumulateGradUnscalesAndSharesItsRangeAmongUses) {
+  EXPECT_EQ(accumulate({1024}, 100, 512).first[0], 5 + (int64_t{2} << 44));
+  EXPECT_FALSE(accumulate({1024}, 100, 512).second.any());
+  EXPECT_FALSE(accumulate({49}, 100, 1, 2).second.any());
+  EXPECT_TRUE(accumulate({50}, 100, 1, 2).second.any());
 }
 
 TEST_P(StepOps, SliceTreeRoundsEachNode) {
@@ -227,12 +227,12 @@ TEST_P(StepOps, DropoutMasksFollowFromStepSampleAndLayer) {
 
 TEST_P(StepOps, TheUpdateHasTheBitsOfTheHost) {
   constexpr int64_t kBlocks = 77;
-  const Shape floats = flat(kBlocks * kBlockElements);
+  const Shape floats = flat(kBlocks * kPageElements);
   const Shape sums = flat(floats.c, DType::I64);
   std::vector<uint64_t> fixed;
   for (const float gradient : random_floats(floats.c))
     fixed.push_back(to_fixed(gradient) + random_() % 1000);
-  std::vector<BlockTag> tags(kBlocks);
+  std::vector<PageTag> tags(kBlocks);
   for (uint32_t i = 0; i < kBlocks; ++i)
     tags[i] = {3 * i, i % 5 != 0 ? 1U : 0U, i / 30 == 1 ? 1U : 0U, i / 30};
   const Bytes weights = to_bytes(random_floats(floats.c));
@@ -240,16 +240,16 @@ TEST_P(StepOps, TheUpdateHasTheBitsOfTheHost) {
   expect_bits_of_the_host({make_op<Accumulate>(), {{sums}, {sums}}}, {to_bytes(fixed)},
                           {to_bytes(fixed)});
   expect_bits_of_the_host(
-      {make_op<MeasureGradient>(), {{sums, records<BlockTag>(kBlocks)}, {records<StepTotals>()}}},
+      {make_op<MeasureGradient>(), {{sums, records<PageTag>(kBlocks)}, {records<StepTotals>()}}},
       {to_bytes(fixed), to_bytes(tags)}, {record(StepTotals{})});
   expect_bits_of_the_host(
-      {make_op<Digest>(), {{floats, records<BlockTag>(kBlocks)}, {records<uint64_t>()}}},
+      {make_op<Digest>(), {{floats, records<PageTag>(kBlocks)}, {records<uint64_t>()}}},
       {weights, to_bytes(tags)}, {record(uint64_t{1})});
   std::vector<Bytes> norms{to_bytes(std::vector<LayerSums>(3))};
   for (const uint32_t which : {0, 1}) {
     const Kernel measure{
         make_op<MeasureLayers>(which),
-        {{which == 0 ? floats : sums, records<BlockTag>(kBlocks)}, {records<LayerSums>(3)}}};
+        {{which == 0 ? floats : sums, records<PageTag>(kBlocks)}, {records<LayerSums>(3)}}};
     const std::vector<Bytes> inputs{which == 0 ? weights : to_bytes(fixed), to_bytes(tags)};
     expect_bits_of_the_host(measure, inputs, norms);
     norms = call(measure, inputs, norms);
@@ -261,7 +261,7 @@ TEST_P(StepOps, TheUpdateHasTheBitsOfTheHost) {
     if (rule.moments() == 2) state[2] = to_bytes(Floats(floats.c, 0.003F));
     Kernel update{
         make_op<Update>(rule),
-        {{sums, records<StepControl>(), records<OptimizerClock>(), records<BlockTag>(kBlocks)},
+        {{sums, records<StepControl>(), records<OptimizerClock>(), records<PageTag>(kBlocks)},
          std::vector(state.size(), floats)}};
     std::vector inputs{to_bytes(fixed), record(StepControl{.rate = 0.03}),
                        record(OptimizerClock{0, 3, 0.729, 0.997, 0.7}), to_bytes(tags)};
@@ -276,20 +276,21 @@ TEST_P(StepOps, TheUpdateHasTheBitsOfTheHost) {
 TEST_P(StepOps, TotalsAndStatisticsHaveTheBitsOfTheHost) {
   const Shape values = flat(300);
   const Shape sums = records<WideSum>(values.c);
-  const Kernel observe{make_op<Observe>(7), {{values}, {sums, records<Faults>()}}};
+  const Kernel accumulate_stats{make_op<AccumulateStats>(7), {{values}, {sums, records<Faults>()}}};
   const std::vector<Bytes> inputs{to_bytes(random_floats(values.c))};
   const std::vector empty{to_bytes(std::vector<WideSum>(values.c)), record(Faults{})};
-  expect_bits_of_the_host(observe, inputs, empty);
+  expect_bits_of_the_host(accumulate_stats, inputs, empty);
   expect_bits_of_the_host({make_op<MoveStatistics>(),
                            {{sums, records<StepControl>(), records<OptimizerClock>()}, {values}}},
-                          {call(observe, inputs, empty)[0], record(StepControl{.samples = 9}),
-                           record(OptimizerClock{})},
+                          {call(accumulate_stats, inputs, empty)[0],
+                           record(StepControl{.samples = 9}), record(OptimizerClock{})},
                           inputs);
 
   Floats scores = random_floats(200);
   for (size_t i = 1; i < scores.size(); i += 2) scores[i] = static_cast<float>(i % 9) - 1;
-  expect_bits_of_the_host({make_op<Tally>(), {{{.n = 100, .c = 2}}, {records<StepTotals>()}}},
-                          {to_bytes(scores)}, {record(StepTotals{})});
+  expect_bits_of_the_host(
+      {make_op<AccumulateMetrics>(), {{{.n = 100, .c = 2}}, {records<StepTotals>()}}},
+      {to_bytes(scores)}, {record(StepTotals{})});
 
   StepTotals totals;
   totals.squared_norm.add(7);
@@ -297,7 +298,7 @@ TEST_P(StepOps, TotalsAndStatisticsHaveTheBitsOfTheHost) {
     std::vector<Faults> faults(70);
     faults[67].too_large = fault;
     expect_bits_of_the_host(
-        {make_op<Judge>(UpdateRule{Optimizer::Adam, 0, 0, 0.9, 0.999, 1e-8, 1}),
+        {make_op<CheckOverflowAndClip>(UpdateRule{Optimizer::Adam, 0, 0, 0.9, 0.999, 1e-8, 1}),
          {{records<Faults>(70), records<StepTotals>()}, {records<OptimizerClock>()}}},
         {to_bytes(faults), record(totals)}, {record(OptimizerClock{})});
   }

@@ -56,7 +56,7 @@ class BothWidths : public testing::Test {
 };
 
 TEST_F(BothWidths, AgreeOnWinogradsConvolution) {
-  const Window window{3, 1, 1};
+  const ConvParams window{3, 1, 1};
   for (const auto& [x, outputs] : {std::pair{Shape{7, 8, 8, 16}, 80},
                                    {Shape{5, 14, 15, 24}, 16},
                                    {Shape{7, 8, 8, 8}, 8},

@@ -36,7 +36,8 @@ TEST(FixedPoint, ConvertsBackWithOneRounding) {
 
 TEST(FixedPoint, TermsBelowTheLimitCannotOverflow) {
   for (const int64_t terms : {1, 2, 3, 7, 100, 16385}) {
-    const auto largest = static_cast<int64_t>(to_fixed(std::nextafter(deposit_limit(terms), 0.0F)));
+    const auto largest =
+        static_cast<int64_t>(to_fixed(std::nextafter(gradient_limit(terms), 0.0F)));
     EXPECT_LE(largest, std::numeric_limits<int64_t>::max() / terms);
     EXPECT_GT(largest, std::numeric_limits<int64_t>::max() / terms / 1001 * 1000);
   }
@@ -80,15 +81,15 @@ TEST(WideSum, IsNaNAfterATermItCannotHold) {
   }
 }
 
-TEST(BlockDigest, SeesEveryBitAndThePlace) {
-  std::array<float, kBlockElements> block{};
-  const uint64_t zeros = block_digest(block.data(), 7);
-  EXPECT_NE(block_digest(block.data(), 8), zeros);
+TEST(PageDigest, SeesEveryBitAndThePlace) {
+  std::array<float, kPageElements> page{};
+  const uint64_t zeros = page_digest(page.data(), 7);
+  EXPECT_NE(page_digest(page.data(), 8), zeros);
   std::vector<uint64_t> digests{zeros};
-  for (float& element : block) {
+  for (float& element : page) {
     for (uint32_t bit = 0; bit < 32; ++bit) {
       element = std::bit_cast<float>(1U << bit);
-      digests.push_back(block_digest(block.data(), 7));
+      digests.push_back(page_digest(page.data(), 7));
     }
     element = 0;
   }

@@ -27,7 +27,7 @@ class LongMessages : public Binaries {
   }
 };
 
-void finish(Transport& transport, const Message& message) {
+void finish(Transport& transport, const Payload& message) {
   const int rank = transport.local_ranks().begin;
   transport.start(rank, message);
   while (!transport.finished(rank, message.route.stream)) transport.idle();
@@ -47,13 +47,13 @@ class Side {
     const auto own = [&](std::span<std::byte> whole) {
       return whole.subspan(rank * whole.size() / kRanks, whole.size() / kRanks);
     };
-    message = {{action, Stream::Collective},
+    message = {{action, StreamId::Collective},
                type,
                action == Action::AllGather ? own(input) : input,
                action == Action::ReduceScatter ? own(output) : output};
   }
 
-  Message message;
+  Payload message;
 
  private:
   std::vector<float> memory_ = std::vector<float>(2 * kRanks * 2 * 37);
@@ -139,11 +139,12 @@ TEST_F(LongMessages, BeyondTwoToThe31ElementsArrive) {
   if (mpi->is_root()) {
     std::ranges::fill(first, std::byte{1});
     std::ranges::fill(last, std::byte{2});
-    finish(
-        *mpi,
-        {{Action::Send, Stream::ActivationsOut, Axis::Pipeline, 1}, DType::F32, buffer.bytes, {}});
+    finish(*mpi, {{Action::Send, StreamId::ActivationsOut, Axis::Pipeline, 1},
+                  DType::F32,
+                  buffer.bytes,
+                  {}});
   } else {
-    finish(*mpi, {{Action::Receive, Stream::ActivationsIn, Axis::Pipeline, -1},
+    finish(*mpi, {{Action::Receive, StreamId::ActivationsIn, Axis::Pipeline, -1},
                   DType::F32,
                   {},
                   buffer.bytes});

@@ -15,7 +15,7 @@ namespace {
 const std::string kVitBase = "--model vit_base_patch16_224 --opt adamw --batch-size 4 --grain 1";
 
 Plan plan_of(const std::string& flags, const std::string& layout) {
-  return prepare_workload(job_from("--data synthetic " + flags)).plan(parse_layout(layout));
+  return resolve_job(job_from("--data synthetic " + flags)).plan(parse_layout(layout));
 }
 
 TEST(Zero, EachStageShardsOneMoreKind) {
@@ -64,21 +64,21 @@ TEST(MemoryCap, RefusesWithABreakdownAndFlagsThatReallyFit) {
 
 TEST(Buckets, AreCutAtTheGivenWeightsAndReducedDuringTheBackwardPass) {
   const Plan plan = plan_of("--model resnet50", "dp=2,bucket-splits=107,160");
-  const Store& store = plan.state({}).weights;
+  const ParamStore& store = plan.state({}).weights;
   ASSERT_EQ(store.buckets.size(), 3U);
-  const auto last =
-      std::ranges::find(store.slots, store.buckets[2].first_block, &Slot::first_block);
+  const auto last = std::ranges::find(store.slots, store.buckets[2].first_page, &Slot::first_page);
   EXPECT_EQ(plan.network->parameters[last->parameter].name, "fc.bias");
 
-  std::vector<int> deposits_before;
-  int deposits = 0;
-  for_each_step(plan, plan.programs[0].script({}), [&](const Step& step) {
-    deposits += step.instruction().deposits ? 1 : 0;
-    if (step.instruction().route.action == Action::ReduceScatter)
-      deposits_before.push_back(deposits);
-  });
-  EXPECT_LT(deposits_before.at(0), deposits_before.at(1));
-  EXPECT_LT(deposits_before.at(1), deposits);
+  std::vector<int> accumulations_before;
+  int accumulation = 0;
+  for_each_instruction(plan, plan.programs[0].rank_program({}),
+                       [&](const IssuedInstruction& issued) {
+                         accumulation += issued.instruction().accumulation ? 1 : 0;
+                         if (issued.instruction().route.action == Action::ReduceScatter)
+                           accumulations_before.push_back(accumulation);
+                       });
+  EXPECT_LT(accumulations_before.at(0), accumulations_before.at(1));
+  EXPECT_LT(accumulations_before.at(1), accumulation);
   EXPECT_EQ(plan_of("--model resnet50", "dp=2,bucket-mb=50").state({}).weights.buckets.size(), 4U);
   EXPECT_TRUE(
       throws([] { plan_of("--model resnet50", "bucket-splits=161"); }, {"161", "1 to 160"}));
@@ -88,10 +88,11 @@ TEST(Precision, HalvesTheWeightsOnTheWire) {
   const auto gathered = [](const char* precision) {
     const Plan plan = plan_of(kVitBase + " --precision " + precision, "dp=4");
     int64_t bytes = 0;
-    for_each_step(plan, plan.programs[0].script({}), [&](const Step& step) {
-      if (step.instruction().route.action == Action::AllGather)
-        bytes += step.instruction().outputs[0].bytes;
-    });
+    for_each_instruction(plan, plan.programs[0].rank_program({}),
+                         [&](const IssuedInstruction& issued) {
+                           if (issued.instruction().route.action == Action::AllGather)
+                             bytes += issued.instruction().outputs[0].bytes;
+                         });
     return bytes;
   };
   EXPECT_EQ(2 * gathered("bf16"), gathered("fp32"));

@@ -14,16 +14,17 @@ namespace isotrain {
 namespace {
 
 Plan plan_of(const std::string& flags, const std::string& layout) {
-  return prepare_workload(job_from("--data synthetic " + flags)).plan(parse_layout(layout));
+  return resolve_job(job_from("--data synthetic " + flags)).plan(parse_layout(layout));
 }
 
 double flops_of(const Plan& plan, const Coordinates& at) {
   double flops = 0;
-  for_each_step(plan, plan.programs[0].script(at), [&](const Step& step) {
-    if (step.instruction().kernel < 0) return;
-    const Kernel& kernel = plan.kernels[step.instruction().kernel];
-    flops += kernel.op->flops(kernel.tiles);
-  });
+  for_each_instruction(plan, plan.programs[0].rank_program(at),
+                       [&](const IssuedInstruction& issued) {
+                         if (issued.instruction().kernel < 0) return;
+                         const Kernel& kernel = plan.kernels[issued.instruction().kernel];
+                         flops += kernel.op->flops(kernel.tiles);
+                       });
   return flops;
 }
 
@@ -63,9 +64,10 @@ TEST(TensorParallelism, DividesWeightsAndWork) {
     const std::string flags = std::string("--num-classes 10 --model ") + model;
     const Plan one = plan_of(flags, "dp=1");
     const Plan two = plan_of(flags, "tp=2");
-    for (const int lane : {0, 1}) {
-      EXPECT_LT(flops_of(two, {.lane = lane}), 0.53 * flops_of(one, {})) << model;
-      EXPECT_LT(two.memory({.lane = lane}).weights, one.memory({}).weights * 53 / 100) << model;
+    for (const int tp_rank : {0, 1}) {
+      EXPECT_LT(flops_of(two, {.tp_rank = tp_rank}), 0.53 * flops_of(one, {})) << model;
+      EXPECT_LT(two.memory({.tp_rank = tp_rank}).weights, one.memory({}).weights * 53 / 100)
+          << model;
     }
   }
 }
@@ -116,8 +118,8 @@ TEST(Folding, KeepsAPlanForManyRanksSmall) {
   const Plan few = plan_of(flags + "64", "dp=2,tp=4,pp=4");
   const Plan many = plan_of(flags + "32768", "dp=1024,tp=4,pp=4");
   EXPECT_EQ(many.mesh().ranks(), 16384);
-  EXPECT_EQ(many.programs[0].scripts.size(), 16U);
-  EXPECT_EQ(many.bodies.size(), few.bodies.size());
+  EXPECT_EQ(many.programs[0].rank_programs.size(), 16U);
+  EXPECT_EQ(many.functions.size(), few.functions.size());
   verify(many);
 }
 
@@ -132,8 +134,8 @@ TEST(Folding, GivesAMicrobatchTheSameBuffersForAnyNumberOfGrains) {
 TEST(Plan, NeverHasATransportAddFloats) {
   const Plan plan = plan_of("--model resnet50", "dp=2,tp=2,pp=2");
   int reductions = 0;
-  for (const Body& body : plan.bodies) {
-    for (const Instruction& instruction : body.instructions) {
+  for (const Function& function : plan.functions) {
+    for (const Instruction& instruction : function.instructions) {
       if (!instruction.route.reduces()) continue;
       EXPECT_EQ(instruction.type, DType::I64);
       ++reductions;

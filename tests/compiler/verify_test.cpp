@@ -13,39 +13,39 @@ class Verifier : public testing::Test {
  protected:
   void SetUp() override { verify(plan_); }
 
-  std::vector<BodyCall>& calls(int stage) {
+  std::vector<FunctionCall>& calls(int stage) {
     Program& program = plan_.programs[0];
-    return program.scripts[program.folded.rank({.stage = stage})].calls;
+    return program.rank_programs[program.folded.rank({.stage = stage})].calls;
   }
 
-  auto call(int stage, const std::string& body, int microbatch = 0) {
-    return std::ranges::find_if(calls(stage), [&](const BodyCall& each) {
-      return plan_.bodies[each.body].name == body &&
+  auto call(int stage, const std::string& function, int microbatch = 0) {
+    return std::ranges::find_if(calls(stage), [&](const FunctionCall& each) {
+      return plan_.functions[each.function].name == function &&
              (each.microbatch == microbatch || each.microbatch < 0);
     });
   }
 
-  std::vector<Instruction>& instructions(int stage, const std::string& body) {
-    return plan_.bodies[call(stage, body)->body].instructions;
+  std::vector<Instruction>& instructions(int stage, const std::string& function) {
+    return plan_.functions[call(stage, function)->function].instructions;
   }
 
-  Instruction& first(int stage, const std::string& body, Action action) {
-    return *std::ranges::find(instructions(stage, body), action,
+  Instruction& first(int stage, const std::string& function, Action action) {
+    return *std::ranges::find(instructions(stage, function), action,
                               [](const Instruction& each) { return each.route.action; });
   }
 
-  Instruction& first_deposit() {
-    return *std::ranges::find_if(instructions(0, "backward"),
-                                 [](const Instruction& each) { return each.deposits.has_value(); });
+  Instruction& first_accumulation() {
+    return *std::ranges::find_if(instructions(0, "backward"), [](const Instruction& each) {
+      return each.accumulation.has_value();
+    });
   }
 
   testing::AssertionResult rejects(std::initializer_list<std::string_view> parts) const {
     return throws<RunError>([&] { verify(plan_); }, parts);
   }
 
-  Plan plan_ =
-      prepare_workload(job_from("--model resnet8 --data synthetic --batch-size 32 --grain 4"))
-          .plan(parse_layout("dp=2,tp=2,pp=2"));
+  Plan plan_ = resolve_job(job_from("--model resnet8 --data synthetic --batch-size 32 --grain 4"))
+                   .plan(parse_layout("dp=2,tp=2,pp=2"));
 };
 
 TEST_F(Verifier, RejectsASendThatNobodyReceives) {
@@ -85,9 +85,9 @@ TEST_F(Verifier, RejectsACollectiveThatDoesNotWaitForItsInput) {
 }
 
 TEST_F(Verifier, RejectsOverwritingASendInFlight) {
-  for (const char* body : {"backward", "gradient_depart"}) {
-    call(1, body, 1)->base[Segment::GradientDeparture] =
-        call(1, body, 0)->base[Segment::GradientDeparture];
+  for (const char* function : {"backward", "gradient_depart"}) {
+    call(1, function, 1)->base[Segment::GradientDeparture] =
+        call(1, function, 0)->base[Segment::GradientDeparture];
   }
   EXPECT_TRUE(rejects({"stage 1", "still in use"}));
 }
@@ -112,49 +112,49 @@ TEST_F(Verifier, RejectsAMisalignedTile) {
   EXPECT_TRUE(rejects({"not aligned"}));
 }
 
-TEST_F(Verifier, RejectsAMissingDeposit) {
-  Instruction& deposit = first_deposit();
-  deposit = *(&deposit - 1);  // the kernel before it runs again in its place
-  EXPECT_TRUE(rejects({"deposited 0 times"}));
+TEST_F(Verifier, RejectsAMissingAccumulation) {
+  Instruction& accumulate = first_accumulation();
+  accumulate = *(&accumulate - 1);  // the kernel before it runs again in its place
+  EXPECT_TRUE(rejects({"accumulated 0 times"}));
 }
 
-TEST_F(Verifier, RejectsADoubledDeposit) {
+TEST_F(Verifier, RejectsADoubledAccumulation) {
   call(0, "backward", 1)->first_grain = 0;
-  EXPECT_TRUE(rejects({"grain 0", "deposited 2 times"}));
+  EXPECT_TRUE(rejects({"grain 0", "accumulated 2 times"}));
 }
 
 TEST_F(Verifier, RejectsADepositIntoAnotherWeight) {
-  first_deposit().outputs[0].offset = 0;
+  first_accumulation().outputs[0].offset = 0;
   EXPECT_TRUE(rejects({"wrong sum"}));
 }
 
 TEST_F(Verifier, RejectsAnUpdateFromUnreducedSums) {
   Instruction& reduction = *std::ranges::find(
-      plan_.bodies[call(0, "backward", 3)->body].instructions, Action::ReduceScatter,
+      plan_.functions[call(0, "backward", 3)->function].instructions, Action::ReduceScatter,
       [](const Instruction& each) { return each.route.action; });
   reduction.route.action = Action::Copy;
   reduction.inputs = reduction.outputs;
   EXPECT_TRUE(rejects({"reduced 0 times"}));
 }
 
-TEST_F(Verifier, RejectsGrainsOfOneLaneThatNeverReachTheOther) {
-  plan_ = prepare_workload(job_from("--model resnet8 --data synthetic --batch-size 8 --grain 4"))
+TEST_F(Verifier, RejectsGrainsOfOneTpRankThatNeverReachTheOther) {
+  plan_ = resolve_job(job_from("--model resnet8 --data synthetic --batch-size 8 --grain 4"))
               .plan(parse_layout("tp=2,split-grains=all"));
   verify(plan_);
-  for (Body& body : plan_.bodies) {
-    for (Instruction& each : body.instructions) {
+  for (Function& function : plan_.functions) {
+    for (Instruction& each : function.instructions) {
       if (each.route.reduces() && each.route.axis == Axis::Tensor) each.route.axis = Axis::Pipeline;
     }
   }
-  EXPECT_TRUE(rejects({"summed over the lanes 0 times"}));
+  EXPECT_TRUE(rejects({"summed over the TP ranks 0 times"}));
 }
 
-TEST_F(Verifier, RejectsThreadsThatDepositAtOnce) {
-  plan_ = prepare_workload(job_from("--model resnet8 --data synthetic --batch-size 8 --grain 4"))
+TEST_F(Verifier, RejectsThreadsThatAccumulateAtOnce) {
+  plan_ = resolve_job(job_from("--model resnet8 --data synthetic --batch-size 8 --grain 4"))
               .plan(parse_layout("threads=2"));
   verify(plan_);
   std::ranges::find_if(instructions(0, "backward"), [](const Instruction& each) {
-    return each.deposits && each.thread == 1;
+    return each.accumulation && each.thread == 1;
   })->follows.clear();
   EXPECT_TRUE(rejects({"deposit", "another thread"}));
 }

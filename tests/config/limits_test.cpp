@@ -67,7 +67,7 @@ TEST_F(Limits, OfModels) {
   EXPECT_TRUE(refuses("--model",
                       R"({"architecture": "resnet18", "pretrained_cfg": {"crop_pct": 1e-9}})",
                       {"crop_pct", "0.1 to 1"}));
-  const Workload work = synthetic("--model resnet152 --batch-size 16384 --grain 1");
+  const ResolvedJob work = synthetic("--model resnet152 --batch-size 16384 --grain 1");
   EXPECT_TRUE(
       throws([&] { work.plan(parse_layout("microbatches=1")); }, {"8388608", "--microbatches"}));
 }
@@ -107,18 +107,19 @@ TEST_F(Limits, OfDataThatNoMemoryHolds) {
 TEST(Room, IsRefusedToAModelThatNoLayoutCouldHold) {
   const TempFolder folder;
   const auto cpu = open_kernels(Kernels::Cpu);
-  const Workload giant = synthetic("--model " + folder.write("config.json", R"({"model_type": "vit",
+  const ResolvedJob giant =
+      synthetic("--model " + folder.write("config.json", R"({"model_type": "vit",
       "hidden_size": 65536, "num_attention_heads": 512, "num_hidden_layers": 1024})"));
-  EXPECT_TRUE(throws([&] { require_room_for_model(giant, *cpu, *open_local_transport(4)); },
+  EXPECT_TRUE(throws([&] { check_memory_for_model(giant, *cpu, *open_local_transport(4)); },
                      {"TiB in any layout", "smaller model"}));
   EXPECT_NO_THROW(
-      require_room_for_model(synthetic("--model resnet50"), *cpu, *open_local_transport(1)));
+      check_memory_for_model(synthetic("--model resnet50"), *cpu, *open_local_transport(1)));
 }
 
 TEST(Room, ForAModelIsNoMoreThanAnyLayoutTakes) {
   for (const std::string flags : {"", "--opt adamw --precision bf16", "--momentum 0.9 --sums float",
                                   "--opt thor", "--opt lars", "--steps 0"}) {
-    const Workload work =
+    const ResolvedJob work =
         synthetic("--model resnet18 --image-size 64 --batch-size 4 --grain 2 " + flags);
     for (const char* layout : {"dp=1", "dp=2,zero=3", "dp=2,pp=2,zero=3,offload=all"}) {
       const Plan plan = work.plan(parse_layout(layout));
@@ -137,9 +138,9 @@ TEST(Room, CountsAllRanksThatShareAPool) {
   const MemoryUse use = plan.memory({});
   const int64_t bytes = 4 * (use.device() + use.host);
   const auto ranks = open_local_transport(4);
-  EXPECT_NO_THROW(require_room_together(plan, {0, 4}, *ranks, {"here", bytes}));
+  EXPECT_NO_THROW(check_memory_together(plan, {0, 4}, *ranks, {"here", bytes}));
   EXPECT_TRUE(throws<SharedFailure>(
-      [&] { require_room_together(plan, {0, 4}, *ranks, {"here", bytes - 1}); },
+      [&] { check_memory_together(plan, {0, 4}, *ranks, {"here", bytes - 1}); },
       {"the ranks on here would need"}));
 }
 

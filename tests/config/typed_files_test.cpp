@@ -51,7 +51,7 @@ TEST_F(TypedFiles, AClusterAndAStrategyAreTheSameHoweverTheyAreSaved) {
   const std::string machine = read_text(fixture("format1/machine.toml"));
   for (const std::string& text : as_saved(machine)) EXPECT_EQ(cluster(text), cluster(machine));
 
-  const Workload work = synthetic("--model resnet8");
+  const ResolvedJob work = synthetic("--model resnet8");
   std::vector<std::string> texts =
       as_saved("layout = 'tp=2,mem-cap=8G'\n[blocks]\nstem = 'grains, recompute'\n");
   texts.emplace_back("TP = 2.0\nmem_cap = '8 GiB'\nblocks.stem = ['Recompute', 'GRAINS']");
@@ -138,7 +138,7 @@ TEST(UnknownNames, GetTheNearestKnownOne) {
   EXPECT_TRUE(suggests([] { load_cluster("h100"); }, "dgx-h100"));
   EXPECT_TRUE(suggests([] { load_cluster("cpu", {"gbit_per_nic=1"}); }, "network.gbit_per_nic"));
 
-  const Workload work = synthetic("--model resnet8");
+  const ResolvedJob work = synthetic("--model resnet8");
   const auto strategy = [&](const char* text) {
     return [&, text] { read_strategy(folder.write("s.toml", text), *work.network); };
   };

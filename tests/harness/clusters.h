@@ -18,18 +18,18 @@ inline Cluster ideal_cluster() {
   return cluster;
 }
 
-inline Workload synthetic(const std::string& flags) {
-  return prepare_workload(job_from("--data synthetic " + flags));
+inline ResolvedJob synthetic(const std::string& flags) {
+  return resolve_job(job_from("--data synthetic " + flags));
 }
 
-/// Its replay has no tasks, since they would point into a plan that is gone.
+/// Its simulation has no tasks, since they would point into a plan that is gone.
 inline Prediction predict(const std::string& flags, const std::string& layout,
                           const Cluster& cluster = ideal_cluster(),
                           const Assumptions& assumptions = {}) {
-  const Workload work = synthetic(flags);
+  const ResolvedJob work = synthetic(flags);
   Prediction prediction = simulate(work.plan(parse_layout(layout), cluster.kind(), false), work.job,
                                    cluster, assumptions);
-  prediction.replay.tasks.clear();
+  prediction.simulation.tasks.clear();
   return prediction;
 }
 

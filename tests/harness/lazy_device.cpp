@@ -12,9 +12,9 @@
 
 namespace isotrain {
 
-class LazyDevice::LazyQueue final : public Queue {
+class LazyDevice::LazyStream final : public Stream {
  public:
-  explicit LazyQueue(LazyDevice& device) : device_(device) {}
+  explicit LazyStream(LazyDevice& device) : device_(device) {}
 
   void run(const KernelCall& call) override { add(resolved(call, true)); }
   /// One thread at a time goes as far as it may.
@@ -40,13 +40,15 @@ class LazyDevice::LazyQueue final : public Queue {
     });
   }
 
-  Mark mark() override { return std::make_shared<Point>(Point{this, added()}); }
+  Event record_event() override { return std::make_shared<Point>(Point{this, added()}); }
 
-  void wait(const Mark& mark) override {
-    add([point = *static_cast<const Point*>(mark.get())] { point.queue->run_until(point.count); });
+  void wait(const Event& event) override {
+    add([point = *static_cast<const Point*>(event.get())] {
+      point.stream->run_until(point.count);
+    });
   }
 
-  Stamp stamp() override {
+  TimingEvent record_timing_event() override {
     const auto reached = std::make_shared<std::optional<double>>();
     add([reached] { *reached = steady_seconds(); });
     return [reached] {
@@ -67,9 +69,9 @@ class LazyDevice::LazyQueue final : public Queue {
     hurries_ = device_.random_() % 3 == 0;
   }
 
-  std::function<void()> record(const std::vector<KernelCall>& calls) override {
+  std::function<void()> capture(const std::vector<KernelCall>& calls) override {
     return [this, calls] {
-      ++device_.replays;
+      ++device_.graph_launches;
       for (const KernelCall& call : calls) run(call);
     };
   }
@@ -87,7 +89,7 @@ class LazyDevice::LazyQueue final : public Queue {
 
  private:
   struct Point {
-    LazyQueue* queue;
+    LazyStream* stream;
     int64_t count;
   };
 
@@ -131,7 +133,7 @@ Allocation LazyDevice::allocate_host(int64_t bytes) {
   return {real.get(), [this, real](std::byte* start) { regions_.erase(start); }};
 }
 
-std::unique_ptr<Queue> LazyDevice::open_queue() { return std::make_unique<LazyQueue>(*this); }
+std::unique_ptr<Stream> LazyDevice::open_stream() { return std::make_unique<LazyStream>(*this); }
 
 const std::pair<const std::byte* const, LazyDevice::Region>* LazyDevice::find(
     const void* address) const {
@@ -157,9 +159,9 @@ void LazyDevice::copy(void* to, const void* from, int64_t bytes) {
 void LazyDevice::idle() {
   if (polled_.empty()) fail("the host waits for a queue that it has not asked");
   std::swap(polled_[random_() % polled_.size()], polled_.back());
-  auto* const queue = static_cast<LazyQueue*>(polled_.back());
+  auto* const stream = static_cast<LazyStream*>(polled_.back());
   polled_.pop_back();
-  queue->run_until(queue->added());
+  stream->run_until(stream->added());
 }
 
 }  // namespace isotrain

@@ -8,8 +8,8 @@
 
 namespace isotrain {
 
-/// Makes a backend of the host behave like a device at its worst. Work on a queue runs only when
-/// something waits for it. In each step a few queues hurry ahead of the rest instead, since a
+/// Makes a backend of the host behave like a device at its worst. Work on a stream runs only when
+/// something waits for it. In each step a few streams hurry ahead of the rest instead, since a
 /// missing wait shows when the one that should wait is early and the other is late. The host gets
 /// addresses that it cannot read, so touching device memory is a crash. All memory starts as NaN.
 class LazyDevice final : public WrappedBackend {
@@ -19,16 +19,16 @@ class LazyDevice final : public WrappedBackend {
   std::string identity() const override { return "lazy"; }
   Allocation allocate_device(int64_t bytes) override;
   Allocation allocate_host(int64_t bytes) override;
-  std::unique_ptr<Queue> open_queue() override;
+  std::unique_ptr<Stream> open_stream() override;
   void copy(void* to, const void* from, int64_t bytes) override;
   void idle() override;
 
-  /// How often the host has blocked on a queue, and how many recordings it has launched.
+  /// How often the host has blocked on a stream, and how many graphs it has launched.
   int synchronizations = 0;
-  int replays = 0;
+  int graph_launches = 0;
 
  private:
-  class LazyQueue;
+  class LazyStream;
 
   struct Region {
     int64_t bytes;
@@ -42,7 +42,7 @@ class LazyDevice final : public WrappedBackend {
   const std::pair<const std::byte* const, Region>* find(const void* address) const;
 
   std::map<const std::byte*, Region> regions_;
-  std::vector<Queue*> polled_;
+  std::vector<Stream*> polled_;
   std::mt19937 random_{1};
 };
 

@@ -33,7 +33,7 @@ class DelayingTransport final : public Transport {
   std::vector<std::string> gather(const std::string& own) override { return {own}; }
   void abort(int /*exit_status*/) override {}
 
-  void start(int rank, const Message& message) override {
+  void start(int rank, const Payload& message) override {
     if (random_() % 2 == 0) {
       real_->start(rank, message);
     } else {
@@ -41,7 +41,7 @@ class DelayingTransport final : public Transport {
     }
   }
 
-  bool finished(int rank, Stream stream) override {
+  bool finished(int rank, StreamId stream) override {
     return !held_.contains({rank, stream}) && real_->finished(rank, stream);
   }
 
@@ -55,7 +55,7 @@ class DelayingTransport final : public Transport {
 
  private:
   std::unique_ptr<Transport> real_;
-  std::map<std::pair<int, Stream>, Message> held_;
+  std::map<std::pair<int, StreamId>, Payload> held_;
   std::mt19937 random_{1};
 };
 
@@ -100,11 +100,11 @@ Job job_from(const std::string& flags, const std::vector<std::string>& paths) {
 LocalRun::LocalRun(const Job& job, const Layout& layout, Kernels kernels,
                    const std::function<void(Plan&)>& tamper)
     : backend(device_with(kernels)),
-      work(prepare_workload(job)),
+      work(resolve_job(job)),
       plan(verified(work.plan(layout, backend->kind()), tamper)),
       transport(std::make_unique<DelayingTransport>(plan.mesh())),
-      site(plan, *backend, *transport),
-      trainer(work, plan, site) {
+      context(plan, *backend, *transport),
+      trainer(work, plan, context) {
   trainer.agree_on_engines(progress_);
 }
 
@@ -134,7 +134,7 @@ int LocalRun::parameter_index(const std::string& name) const {
 testing::AssertionResult LocalRun::copies_agree() {
   std::map<std::pair<int, int>, std::vector<float>> first_copies;
   for (const Rank& rank : trainer.executor().ranks()) {
-    for (const Store* store : {&rank.state().weights, &rank.state().statistics}) {
+    for (const ParamStore* store : {&rank.state().weights, &rank.state().statistics}) {
       if (!store->values.whole) continue;
       for (const Slot& slot : store->slots) {
         const std::vector<float> copy = rank.read<float>(store->values.of(slot));

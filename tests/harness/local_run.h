@@ -38,10 +38,10 @@ class LocalRun {
   testing::AssertionResult copies_agree();
 
   std::unique_ptr<Backend> backend;
-  Workload work;
+  ResolvedJob work;
   Plan plan;
   std::unique_ptr<Transport> transport;
-  Site site;
+  DeviceContext context;
   Trainer trainer;
 
  private:

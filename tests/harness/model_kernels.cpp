@@ -4,8 +4,8 @@
 
 namespace isotrain {
 
-KernelSet product_kernels(const std::string& flags, std::initializer_list<int> grains) {
-  const Workload work = prepare_workload(job_from("--data synthetic " + flags));
+KernelSet gemm_kernels(const std::string& flags, std::initializer_list<int> grains) {
+  const ResolvedJob work = resolve_job(job_from("--data synthetic " + flags));
   const Graph& graph = work.network->training;
   KernelSet kernels;
   const auto add = [&](const Node& node) {

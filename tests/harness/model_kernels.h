@@ -12,6 +12,6 @@ using KernelSet = std::map<std::string, Kernel>;
 
 /// The convolutions, linear layers and attention with which the job of these flags trains on a
 /// grain of each size.
-KernelSet product_kernels(const std::string& flags, std::initializer_list<int> grains);
+KernelSet gemm_kernels(const std::string& flags, std::initializer_list<int> grains);
 
 }  // namespace isotrain

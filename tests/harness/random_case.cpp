@@ -88,8 +88,8 @@ std::string draw_memory_options(Dice& dice, int blocks) {
   return options + dice.pick({"", "", ",recompute=all", chosen.c_str()});
 }
 
-/// What the lanes do in each block. Where blocks share weights, all do the same.
-std::string draw_lane_uses(Dice& dice, int blocks, bool alike) {
+/// What the TP ranks do in each block. Where blocks share weights, all do the same.
+std::string draw_tp_modes(Dice& dice, int blocks, bool alike) {
   if (alike) return dice.pick({"", ",split-grains=all", ",replicate=all"});
   std::array<std::vector<int>, 3> drawn;
   for (int block = 0; block < blocks; ++block) drawn.at(dice.pick({0, 1, 1, 2})).push_back(block);
@@ -158,7 +158,7 @@ RandomCase random_case(int seed, int layouts, int most_ranks, const TempFolder& 
     drawn.layouts.push_back(draw_layout(dice, max_tp, model.blocks, most_ranks));
     if (dice.pick({false, true}))
       drawn.layouts.back() +=
-          draw_lane_uses(dice, model.blocks, model.flags.starts_with("--model tied"));
+          draw_tp_modes(dice, model.blocks, model.flags.starts_with("--model tied"));
     if ((seed + i) % 2 == 0) drawn.layouts.back() += ",overlap-p2p=true";
   }
   return drawn;

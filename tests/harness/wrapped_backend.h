@@ -21,7 +21,7 @@ class WrappedBackend : public Backend {
   int64_t memory_bytes() override { return inner_->memory_bytes(); }
   int64_t measured_peak_bytes() override { return inner_->measured_peak_bytes(); }
   Launch compile(const Kernel& kernel) override { return inner_->compile(kernel); }
-  std::unique_ptr<Queue> open_queue() override { return inner_->open_queue(); }
+  std::unique_ptr<Stream> open_stream() override { return inner_->open_stream(); }
   void copy(void* to, const void* from, int64_t bytes) override { inner_->copy(to, from, bytes); }
   void idle() override { inner_->idle(); }
 

@@ -30,17 +30,17 @@ bool survives(const std::string& layout, const std::function<void(Plan&)>& tampe
 }
 
 /// Takes away all waits of one stream for another.
-std::function<void(Plan&)> without_waits(Stream waiter, Stream awaited) {
+std::function<void(Plan&)> without_waits(StreamId waiter, StreamId awaited) {
   return [=](Plan& plan) {
-    for (Body& body : plan.bodies) {
-      for (Instruction& instruction : body.instructions) {
+    for (Function& function : plan.functions) {
+      for (Instruction& instruction : function.instructions) {
         if (instruction.route.stream != waiter) continue;
         std::erase_if(instruction.waits,
-                      [&](int i) { return body.instructions[i].route.stream == awaited; });
+                      [&](int i) { return function.instructions[i].route.stream == awaited; });
       }
     }
-    for (Script& script : plan.programs[0].scripts) {
-      for (BodyCall& call : script.calls) {
+    for (RankProgram& rank_program : plan.programs[0].rank_programs) {
+      for (FunctionCall& call : rank_program.calls) {
         std::erase_if(call.waits, [&](const CallWait& wait) {
           return wait.waiter == waiter && wait.stream == awaited;
         });
@@ -51,13 +51,13 @@ std::function<void(Plan&)> without_waits(Stream waiter, Stream awaited) {
 
 TEST(LazyDevice, ShowsAMissingWait) {
   EXPECT_TRUE(survives("dp=2,tp=2,pp=2,offload=all", [](Plan& /*plan*/) {}));
-  EXPECT_FALSE(survives("pp=2", without_waits(Stream::Compute, Stream::ActivationsIn)));
-  EXPECT_FALSE(survives("pp=2", without_waits(Stream::GradientsOut, Stream::Compute)));
-  EXPECT_FALSE(survives("tp=2", without_waits(Stream::Compute, Stream::Collective)));
-  EXPECT_FALSE(survives("dp=2", without_waits(Stream::Replicas, Stream::Compute)));
-  EXPECT_FALSE(survives("dp=1", without_waits(Stream::Download, Stream::Compute)));
-  EXPECT_FALSE(survives("offload=optimizer", without_waits(Stream::Host, Stream::Download)));
-  EXPECT_FALSE(survives("offload=optimizer", without_waits(Stream::Upload, Stream::Host)));
+  EXPECT_FALSE(survives("pp=2", without_waits(StreamId::Compute, StreamId::ActivationsIn)));
+  EXPECT_FALSE(survives("pp=2", without_waits(StreamId::GradientsOut, StreamId::Compute)));
+  EXPECT_FALSE(survives("tp=2", without_waits(StreamId::Compute, StreamId::Collective)));
+  EXPECT_FALSE(survives("dp=2", without_waits(StreamId::Replicas, StreamId::Compute)));
+  EXPECT_FALSE(survives("dp=1", without_waits(StreamId::Download, StreamId::Compute)));
+  EXPECT_FALSE(survives("offload=optimizer", without_waits(StreamId::Host, StreamId::Download)));
+  EXPECT_FALSE(survives("offload=optimizer", without_waits(StreamId::Upload, StreamId::Host)));
 }
 
 TEST(LazyDeviceDeathTest, HidesItsMemoryFromTheHost) {
@@ -66,16 +66,17 @@ TEST(LazyDeviceDeathTest, HidesItsMemoryFromTheHost) {
   EXPECT_DEATH(static_cast<void>(*rank.host<volatile char>(rank.state().clock)), "");
 }
 
-TEST(Step, BlocksOnlyAtItsEndAndReplaysItsBodies) {
+TEST(IssuedInstruction, BlocksOnlyAtItsEndAndLaunchesGraphs) {
   LocalRun run(kJob, "dp=1");
   const int before = device_of(run).synchronizations;
   run.step();
   // Once for each queue: compute, upload and download.
   EXPECT_EQ(device_of(run).synchronizations - before, 3);
-  EXPECT_GE(device_of(run).replays, 2 * 4) << "a forward and a backward body for each microbatch";
+  EXPECT_GE(device_of(run).graph_launches, 2 * 4)
+      << "a forward and a backward function for each microbatch";
 }
 
-TEST(Step, ReadsTheNextBatchWhileTheDeviceWorks) {
+TEST(IssuedInstruction, ReadsTheNextBatchWhileTheDeviceWorks) {
   LocalRun run(kJob, "dp=1");
   const std::vector samples{0, 1, 2, 3, 4, 5, 6, 7};
   const std::vector others{8, 9, 10, 11, 12, 13, 14, 15};
@@ -97,7 +98,7 @@ TEST(Step, ReadsTheNextBatchWhileTheDeviceWorks) {
 
 TEST(Groups, AreKnownToAllTheirMembers) {
   const Plan plan =
-      prepare_workload(job_from("--model tied_mlp --data synthetic --batch-size 5 --grain 2"))
+      resolve_job(job_from("--model tied_mlp --data synthetic --batch-size 5 --grain 2"))
           .plan(parse_layout("dp=4,tp=2,pp=3,chunks=2"));
   std::map<Group, std::set<int>> members;
   for (int rank = 0; rank < plan.mesh().ranks(); ++rank) {
@@ -127,12 +128,13 @@ TEST(Tracing, ChangesNothingAndFollowsEveryWait) {
   for (const Rank& rank : run.trainer.executor().ranks()) {
     const std::vector<Span> spans = rank.spans();
     size_t steps = 0;
-    for_each_step(run.plan, run.plan.programs[0].script(rank.at()), [&](const Step& step) {
-      const Span& span = spans.at(steps++);
-      EXPECT_EQ(&span.first.instruction(), &step.instruction());
-      for (const int index : step.instruction().waits)
-        EXPECT_GE(span.begin, (&span - step.index + index)->end);
-    });
+    for_each_instruction(run.plan, run.plan.programs[0].rank_program(rank.at()),
+                         [&](const IssuedInstruction& issued) {
+                           const Span& span = spans.at(steps++);
+                           EXPECT_EQ(&span.first.instruction(), &issued.instruction());
+                           for (const int index : issued.instruction().waits)
+                             EXPECT_GE(span.begin, (&span - issued.index + index)->end);
+                         });
     EXPECT_EQ(steps, spans.size());
   }
   EXPECT_EQ(run.finish().train.digest, LocalRun(flags, "dp=1").finish().train.digest);

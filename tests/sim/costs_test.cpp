@@ -19,7 +19,7 @@ Cluster wired() {
 
 double seconds(const Cluster& cluster, Action action, double bytes, const Mesh& mesh,
                Axis axis = Axis::Data) {
-  const Route route{action, Stream::Collective, axis, action == Action::Send ? 1 : 0};
+  const Route route{action, StreamId::Collective, axis, action == Action::Send ? 1 : 0};
   return message_cost(cluster, action, bytes, reach_of(cluster, mesh, 0, route, 4)).seconds();
 }
 
@@ -67,7 +67,7 @@ TEST(Simulator, SharesANicAmongTheGroupsOfANode) {
   cluster.device.fp32_tflops = 1e9;
   cluster.node.devices = 2;
   cluster.network.gbit_per_nic = 8;
-  // Each lane reduces all weights with the other node.
+  // Each TP rank reduces all weights with the other node.
   const auto step = [&](const char* layout) {
     return predict("--model vit_small_patch16_224", layout, cluster).step_seconds;
   };
@@ -75,7 +75,7 @@ TEST(Simulator, SharesANicAmongTheGroupsOfANode) {
 }
 
 Kernel linear_of(int64_t rows) {
-  return {make_op<Conv>(Window{}, Conv::Pass::Forward, false),
+  return {make_op<Conv>(ConvParams{}, Conv::Pass::Forward, false),
           {{{rows, 1, 1, 1024}, {1024, 1, 1, 1024}}, {{rows, 1, 1, 1024}}}};
 }
 

@@ -17,7 +17,7 @@ namespace {
 
 Problem problem_of(const std::string& flags, const Cluster& cluster, int ranks,
                    const std::string& given = "") {
-  const Workload work = synthetic(flags);
+  const ResolvedJob work = synthetic(flags);
   Problem problem{work.job, work.network, work.full_batch(), cluster, {}, ranks};
   if (given.empty()) return problem;
   problem.given = parse_layout(given);
@@ -89,21 +89,21 @@ TEST(Search, SplitsGrainsWhereActivationsAreLargeAndSlicesWhereWeightsAre) {
   const Problem problem = problem_of("--model resnet50 --image-size 64 --batch-size 32 --grain 8",
                                      load_cluster("cpu"), 2, "tp=2");
   const std::vector<Trial> found = search(problem);
-  EXPECT_EQ(found[0].placement.uses[1], LaneUse::Grains);
-  EXPECT_EQ(found[0].placement.uses[16], LaneUse::Slices);
+  EXPECT_EQ(found[0].placement.modes[1], TpMode::Grains);
+  EXPECT_EQ(found[0].placement.modes[16], TpMode::Slices);
 }
 
 TEST(Search, NamesAFasterJobApart) {
   const std::string flags = "--model vit_small_patch16_224 --batch-size 256 --grain 4";
   const Problem problem = problem_of(flags, load_cluster("dgx-h100"), 2);
-  const Workload work = synthetic(flags);
+  const ResolvedJob work = synthetic(flags);
   const std::vector<OtherJob> jobs = faster_jobs(
       problem, search(problem)[0], [&](const Job& job) { return recut_network(work, job); });
   ASSERT_FALSE(jobs.empty());
   EXPECT_EQ(std::pair(jobs[0].grain, jobs[0].max_tp), std::pair(16, 1));
 }
 
-TEST(LaneUses, AreTheCheapestOfAll) {
+TEST(TpModes, AreTheCheapestOfAll) {
   constexpr int kBlocks = 6;
   std::mt19937 random(1);
   for (int round = 0; round < 20; ++round) {
@@ -113,28 +113,27 @@ TEST(LaneUses, AreTheCheapestOfAll) {
         profile.push_back(
             {.seconds = 1.0 * (random() % 100), .handover_seconds = 1.0 * (random() % 60)});
     }
-    const auto cost = [&](const std::vector<LaneUse>& uses) {
+    const auto cost = [&](const std::vector<TpMode>& uses) {
       double sum = 0;
       for (int i = 0; i < kBlocks; ++i) {
         sum += profiles.at(static_cast<size_t>(uses[i]))[i].seconds;
-        if (i > 0 && (uses[i] == LaneUse::Grains) != (uses[i - 1] == LaneUse::Grains))
+        if (i > 0 && (uses[i] == TpMode::Grains) != (uses[i - 1] == TpMode::Grains))
           sum += profiles[0][i - 1].handover_seconds;
       }
       return sum;
     };
     double least = 1e9;
     for (int code = 0; code < 729; ++code) {
-      std::vector<LaneUse> uses;
-      for (int rest = code; uses.size() < kBlocks; rest /= 3)
-        uses.push_back(kLaneUses.at(rest % 3));
+      std::vector<TpMode> uses;
+      for (int rest = code; uses.size() < kBlocks; rest /= 3) uses.push_back(kTpModes.at(rest % 3));
       least = std::min(least, cost(uses));
     }
-    EXPECT_EQ(cost(cheapest_lane_uses(profiles, std::vector<bool>(kBlocks), {})), least);
+    EXPECT_EQ(cost(cheapest_tp_modes(profiles, std::vector<bool>(kBlocks), {})), least);
   }
 }
 
 TEST(Strategy, ReadsWhatItWritesAndYieldsToFlags) {
-  const Workload work = synthetic("--model resnet8");
+  const ResolvedJob work = synthetic("--model resnet8");
   const std::string text = "dp=2,tp=2,zero=3,recompute=1-2,split-grains=0-1,replicate=4";
   const TempFolder folder;
   const std::string file = folder.write("s.toml", to_strategy(work.plan(parse_layout(text))));
@@ -146,7 +145,7 @@ TEST(Strategy, ReadsWhatItWritesAndYieldsToFlags) {
 }
 
 TEST(Strategy, NamesMistakes) {
-  const Workload work = synthetic("--model resnet8");
+  const ResolvedJob work = synthetic("--model resnet8");
   const TempFolder folder;
   const auto reading = [&](const char* text) {
     return [&, text] { read_strategy(folder.write("s.toml", text), *work.network); };

@@ -62,17 +62,17 @@ TEST(Simulator, ShrinksTheBubbleAsTheSchedulesPromise) {
 }
 
 TEST(Simulator, FindsNoReceiveSpinningBesideAGpusKernels) {
-  const Workload work =
+  const ResolvedJob work =
       synthetic("--model vit_base_patch4_32 --num-classes 2 --grain 1 --batch-size 8");
   // The share of the kernels' time in which a receive of their rank waits for its peer.
   const auto beside_a_receive = [&](const std::string& layout) {
     const Plan plan = work.plan(parse_layout(layout), DeviceKind::Cuda, false);
     double all = 0;
     double beside = 0;
-    const Replay replayed = replay(plan, plan.programs[0], ideal_cluster(), {});
-    for (const std::vector<Task>& tasks : replayed.tasks) {
+    const StepSimulation simulated = simulate_step(plan, plan.programs[0], ideal_cluster(), {});
+    for (const std::vector<Task>& tasks : simulated.tasks) {
       for (const Task& run : tasks) {
-        if (run.span.first.instruction().route.stream != Stream::Compute) continue;
+        if (run.span.first.instruction().route.stream != StreamId::Compute) continue;
         double longest = 0;
         for (const Task& other : tasks) {
           if (other.span.first.instruction().route.action != Action::Receive) continue;
@@ -204,7 +204,7 @@ TEST(Simulator, HidesNothingOnACpuAndSharesItsCores) {
 
 TEST(Simulator, StandsInForAnotherFramework) {
   const Cluster cluster = load_cluster("dgx1-v100");
-  const Workload work = synthetic("--model resnet50");
+  const ResolvedJob work = synthetic("--model resnet50");
   const double factor =
       kernel_factor_for(123, work.network, work.job, work.full_batch().grains, cluster);
   EXPECT_NEAR(predict("--model resnet50", "dp=1", cluster, {factor}).images_per_second, 123, 0.01);
@@ -256,13 +256,13 @@ TEST(Folding, KeepsOneReplicaOfManyAndAStragglerApart) {
   const auto replicas = [](const std::vector<std::string>& settings) {
     return predict("--model resnet20 --batch-size 4096 --grain 1", "dp=2048,tp=2,pp=4",
                    load_cluster("dgx-h100", settings))
-        .replay.folding.mesh.dp;
+        .simulation.folding.mesh.dp;
   };
   EXPECT_EQ(replicas({}), 1);
   EXPECT_EQ(replicas({"node.speeds=0.9"}), 2);
 }
 
-TEST(Replay, TakesAsLongInstructionByInstruction) {
+TEST(StepSimulation, TakesAsLongInstructionByInstruction) {
   for (const char* name : {"dgx-a100", "cpu"}) {
     const auto seconds = [&](bool each) {
       return predict("--model resnet20 --grain 8", "dp=2,tp=2,pp=2,zero=3", load_cluster(name),

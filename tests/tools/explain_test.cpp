@@ -106,7 +106,7 @@ TEST(LoggedRun, GivesBackTheJobAndTheLayout) {
         "--val-fraction 0.25 --data fashion-mnist-sample --no-shuffle --train-samples 100"}) {
     LocalRun run(kTinyJob + ' ' + flags, "dp=2,pp=2,cuts=1,recompute=1-2");
     const LoggedRun logged = logged_run(run.trainer.log());
-    EXPECT_EQ(logged_workload(run.trainer.log()).json, run.work.json);
+    EXPECT_EQ(logged_job(run.trainer.log()).json, run.work.json);
     EXPECT_EQ(to_string(logged.layout), to_string(run.plan.layout));
   }
 }

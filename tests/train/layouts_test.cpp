@@ -170,7 +170,7 @@ TEST_P(Layouts, EveryPairOfOptionsWorks) {
   EXPECT_TRUE(same_as_one_rank(job("--batch-size 10 --grain 2 --steps 3 --momentum 0.9"), layouts));
 }
 
-TEST_P(Layouts, EachBlockMayUseTheLanesInItsOwnWay) {
+TEST_P(Layouts, EachBlockMayHaveItsOwnTpMode) {
   EXPECT_TRUE(
       same_as_one_rank(job("--batch-size 11 --grain 2 --steps 3 --max-tp 4 --dropout 0.2"),
                        {"tp=2,split-grains=all", "tp=4,split-grains=all,pp=2", "tp=2,replicate=all",

@@ -60,13 +60,13 @@ TEST(LongRun, KeepsItsMemoryFlatOverTenThousandSteps) {
 #endif
   const TempFolder folder;
   const auto backend = open_kernels(Kernels::Cpu);
-  const Workload work = prepare_workload(
+  const ResolvedJob work = resolve_job(
       job_from("--model tied_mlp --data synthetic --image-size 2 --batch-size 1 --lr 0.001 "
                "--train-samples 100 --eval-samples 4 --steps 10000"));
   const Plan plan = work.plan(parse_layout("pp=2"), backend->kind());
   const auto transport = open_local_transport(2);
-  const Site site(plan, *backend, *transport);
-  Trainer trainer(work, plan, site);
+  const DeviceContext context(plan, *backend, *transport);
+  Trainer trainer(work, plan, context);
   Progress silent(nullptr, 0, 0);
 
   // Only the log may grow.

@@ -41,7 +41,7 @@ TEST(LossScale, FallsUntilTheGradientFitsInEveryLayout) {
 TEST(LossScale, AnInfinityOnOneRankMakesAllSkip) {
   LocalRun run(kJob + "--initial-loss-scale 8 --steps 2", "dp=2,tp=2,pp=2");
   Rank& last = run.trainer.executor().ranks().back();
-  const Store& store = last.state().weights;
+  const ParamStore& store = last.state().weights;
   const Operand copy = store.values.of(store.slots.back());
   const std::vector<float> before = run.tensor(0);
   last.write<std::uint16_t>(copy, std::array<std::uint16_t, 1>{0x7C00});

@@ -39,10 +39,10 @@ TEST(Overflow, ANonFiniteValueStopsTheRun) {
   EXPECT_TRUE(throws<SharedFailure>([&] { run.step(); }, {"step 1", "not finite"}));
 }
 
-TEST(Workload, RefusesBatchNormOverTooFewValues) {
+TEST(ResolvedJob, RefusesBatchNormOverTooFewValues) {
   const auto prepare = [](const char* flags) {
     return [flags] {
-      prepare_workload(job_from(std::string("--data synthetic --image-size 32 ") + flags));
+      resolve_job(job_from(std::string("--data synthetic --image-size 32 ") + flags));
     };
   };
   EXPECT_TRUE(
@@ -53,9 +53,9 @@ TEST(Workload, RefusesBatchNormOverTooFewValues) {
   EXPECT_NO_THROW(prepare("--model resnet18 --batch-size 8 --train-samples 17 --steps 2")());
 }
 
-TEST(Workload, TakesItsShapeFromTheModelAndThenTheData) {
+TEST(ResolvedJob, TakesItsShapeFromTheModelAndThenTheData) {
   const auto shape = [](const std::string& flags) {
-    return prepare_workload(job_from("--data fashion-mnist-sample " + flags)).preprocessing.input;
+    return resolve_job(job_from("--data fashion-mnist-sample " + flags)).preprocessing.input;
   };
   EXPECT_EQ(shape("--model resnet8"), (Shape{1, 28, 28, 1, DType::U8}));
   EXPECT_EQ(shape("--model vit_tiny_patch4_32"), (Shape{1, 32, 32, 1, DType::U8}));

@@ -38,8 +38,8 @@ class Inputs : public testing::Test {
     return fmt::format("--model resnet8 --init {} --data {} {}", folder_ / "model",
                        folder_ / "data", more);
   }
-  Workload work(const std::string& more = "") const {
-    return prepare_workload(job_from(flags(more)));
+  ResolvedJob work(const std::string& more = "") const {
+    return resolve_job(job_from(flags(more)));
   }
 
   static std::vector<int> labels_of(const Dataset& split) {
@@ -47,8 +47,8 @@ class Inputs : public testing::Test {
     for (int i = 0; i < count_of(labels); ++i) labels[i] = split.label(i);
     return labels;
   }
-  static std::string notices_of(const Workload& work) { return join(work.all_notices(), "\n"); }
-  static std::string source_of(const Workload& work, const std::string& name) {
+  static std::string notices_of(const ResolvedJob& work) { return join(work.all_notices(), "\n"); }
+  static std::string source_of(const ResolvedJob& work, const std::string& name) {
     return std::ranges::find(work.settings, name, &InputSetting::name)->source;
   }
 
@@ -58,7 +58,7 @@ class Inputs : public testing::Test {
 TEST_F(Inputs, PreprocessingComesFromAFlagThenTheWeightsThenTheData) {
   publish(2, R"("label_names": ["a", "b"], )");
   add_classes({"a", "b"});
-  const Workload plain = work();
+  const ResolvedJob plain = work();
   EXPECT_EQ(plain.job.mean, std::vector(3, 0.3));
   EXPECT_EQ(plain.job.image_size, 16);
   EXPECT_EQ(plain.job.crop_pct, 0.9);
@@ -67,7 +67,7 @@ TEST_F(Inputs, PreprocessingComesFromAFlagThenTheWeightsThenTheData) {
     EXPECT_EQ(source_of(plain, name), folder_ / "model");
   EXPECT_EQ(notices_of(plain), "");
 
-  const Workload told = work("--mean 0.5");
+  const ResolvedJob told = work("--mean 0.5");
   EXPECT_EQ(told.job.mean, std::vector(3, 0.5));
   EXPECT_EQ(source_of(told, "mean"), "--mean");
   EXPECT_TRUE(mentions(notices_of(told), {"has mean 0.3,0.3,0.3", "0.5,0.5,0.5 from --mean"}));
@@ -116,16 +116,16 @@ TEST_F(Inputs, UnderAPretrainedClassifierANumberIsItsOutput) {
 }
 
 TEST_F(Inputs, WithoutDataAModelHasItsOwnMean) {
-  EXPECT_EQ(prepare_workload(job_from("--model resnet18 --steps 0")).job.mean,
+  EXPECT_EQ(resolve_job(job_from("--model resnet18 --steps 0")).job.mean,
             (std::vector{0.485, 0.456, 0.406}));
-  EXPECT_EQ(prepare_workload(job_from("--model vit_tiny_patch16_32 --steps 0")).job.stddev,
+  EXPECT_EQ(resolve_job(job_from("--model vit_tiny_patch16_32 --steps 0")).job.stddev,
             std::vector(3, 0.5));
 }
 
 TEST_F(Inputs, ATransformersModelTurnsPhotosAndHasOneLabelForEach) {
   folder_.write("data/a/1.png", read_text(fixture("data/images/turned_6.png")));
   const auto prepared = [&](const std::string& config, const std::string& more = "") {
-    return prepare_workload(job_from(fmt::format(
+    return resolve_job(job_from(fmt::format(
         "--model {} --data {} {}", folder_.write("config.json", config), folder_ / "data", more)));
   };
   const std::string resnet = R"({"model_type": "resnet", "depths": [1], "hidden_sizes": [16])";
@@ -142,10 +142,10 @@ TEST_F(Inputs, ATransformersModelTurnsPhotosAndHasOneLabelForEach) {
 TEST_F(Inputs, SmallImagesAreEnlargedWithANotice) {
   add_classes({"a", "b"});
   const std::string job = "--model resnet18 --data " + folder_ / "data";
-  const Workload enlarged = prepare_workload(job_from(job));
+  const ResolvedJob enlarged = resolve_job(job_from(job));
   EXPECT_EQ(enlarged.job.image_size, 224);
   EXPECT_TRUE(mentions(notices_of(enlarged), {"--image-size 27"}));
-  EXPECT_EQ(notices_of(prepare_workload(job_from(job + " --image-size 224"))), "");
+  EXPECT_EQ(notices_of(resolve_job(job_from(job + " --image-size 224"))), "");
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace isotrain {
 inline UpdateOperands update_operands(const Call& call) {
   return {call.in<StepControl>(1),
           call.in<OptimizerClock>(2),
-          call.in<BlockTag>(3),
+          call.in<PageTag>(3),
           call.inputs() > 4 ? call.in<LayerSums>(4) : nullptr,
           call.out(0),
           call.outputs() > 1 ? call.out(1) : nullptr,

@@ -10,9 +10,9 @@ namespace {
 
 /// A convolution as a matrix product. Patches are unfolded into the workspace, as many at a time as
 /// fit.
-class PatchProduct {
+class PatchGemm {
  public:
-  PatchProduct(const Conv& op, const Signature& tiles)
+  PatchGemm(const Conv& op, const Signature& tiles)
       : window_(op.window),
         pass_(op.pass),
         x_(op.shapes(tiles).x),
@@ -49,7 +49,7 @@ class PatchProduct {
   }
 
  private:
-  Window window_;
+  ConvParams window_;
   Conv::Pass pass_;
   Shape x_, y_;
   Patches patches_;
@@ -69,14 +69,14 @@ Launch conv(const Conv& op, const Signature& tiles) {
   const bool wide_gradient = op.pass == Conv::Pass::WeightGradient && shapes.y.c >= 128;
   if (overlapping && shapes.x.c >= 8 && shapes.y.w >= 6 && !wide_gradient) {
     if (Launch paired = paired_convolution(op, tiles)) return paired;
-    const Window& window = op.window;
+    const ConvParams& window = op.window;
     if (Launch direct =
             direct_convolution({op.pass, shapes, window.stride, window.stride, window.padding},
                                workspace_bytes(op, tiles, DeviceKind::Cpu)))
       return direct;
   }
   if (Launch taps = convolution_by_taps(op, tiles)) return taps;
-  return PatchProduct(op, tiles);
+  return PatchGemm(op, tiles);
 }
 
 }  // namespace

@@ -104,26 +104,26 @@ class InFp32 {
 };
 
 /// All work is done as it is added, so there is never anything to wait for.
-class ImmediateQueue final : public Queue {
+class ImmediateStream final : public Stream {
  public:
-  explicit ImmediateQueue(Crew& crew) : crew_(crew) {}
+  explicit ImmediateStream(ThreadPool& pool) : pool_(pool) {}
 
   void run(const KernelCall& call) override { call(); }
-  void run_together(const std::vector<ThreadedCall>& calls) override { crew_.run(calls); }
+  void run_together(const std::vector<ThreadedCall>& calls) override { pool_.run(calls); }
   void run_on_host(const KernelCall& call) override { call(); }
   void copy(void* to, const void* from, int64_t bytes) override { std::memcpy(to, from, bytes); }
-  Mark mark() override { return {}; }
-  void wait(const Mark& /*mark*/) override {}
-  Stamp stamp() override {
+  Event record_event() override { return {}; }
+  void wait(const Event& /*event*/) override {}
+  TimingEvent record_timing_event() override {
     return [now = steady_seconds()] { return now; };
   }
   bool drained() override { return true; }
   void drain() override {}
-  std::function<void()> record(const std::vector<KernelCall>& /*calls*/) override { return {}; }
+  std::function<void()> capture(const std::vector<KernelCall>& /*calls*/) override { return {}; }
   void* handle() override { return nullptr; }
 
  private:
-  Crew& crew_;
+  ThreadPool& pool_;
 };
 
 class CpuBackend final : public Backend {
@@ -148,13 +148,15 @@ class CpuBackend final : public Backend {
   int64_t memory_bytes() override { return machine_memory_bytes(); }
   int64_t measured_peak_bytes() override { return peak_resident_bytes(); }
   Launch compile(const Kernel& kernel) override { return cpu::compile(kernel); }
-  std::unique_ptr<Queue> open_queue() override { return std::make_unique<ImmediateQueue>(crew_); }
+  std::unique_ptr<Stream> open_stream() override {
+    return std::make_unique<ImmediateStream>(pool_);
+  }
   void idle() override {}
 
   void copy(void* to, const void* from, int64_t bytes) override { std::memcpy(to, from, bytes); }
 
  private:
-  Crew crew_;
+  ThreadPool pool_;
 };
 
 }  // namespace

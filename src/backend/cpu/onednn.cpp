@@ -141,7 +141,7 @@ std::string onednn_instruction_set() {
   return fmt::format("oneDNN {:#x}", static_cast<unsigned>(isa));
 }
 
-void multiply(const ProductSize& size, const Matrix& a, const Matrix& b, float* c, int64_t c_stride,
+void multiply(const GemmSize& size, const Matrix& a, const Matrix& b, float* c, int64_t c_stride,
               float scale, bool accumulate) {
   const dnnl_status_t status = dnnl_sgemm(
       a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', size.rows, size.columns, size.depth,

@@ -24,12 +24,12 @@ struct Matrix {
   Matrix transpose() const { return {data, stride, !transposed}; }
 };
 
-struct ProductSize {
+struct GemmSize {
   int64_t rows, columns, depth;
 };
 
 /// c = scale x a x b, added to c if `accumulate`.
-void multiply(const ProductSize& size, const Matrix& a, const Matrix& b, float* c, int64_t c_stride,
+void multiply(const GemmSize& size, const Matrix& a, const Matrix& b, float* c, int64_t c_stride,
               float scale = 1, bool accumulate = false);
 
 /// The floats in one of the vectors that oneDNN uses.

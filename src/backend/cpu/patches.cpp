@@ -43,8 +43,8 @@ void Patches::fold(const float* patches, int64_t begin, int64_t rows, float* dx)
   });
 }
 
-int64_t Patches::rows_at_once(int64_t room_bytes) const {
-  const int64_t most = window_.pointwise() ? y_.rows() : room_bytes / flat(depth_).bytes();
+int64_t Patches::rows_at_once(int64_t available_bytes) const {
+  const int64_t most = window_.pointwise() ? y_.rows() : available_bytes / flat(depth_).bytes();
   return std::min(most, round_up(ceil_div(y_.rows(), ceil_div(y_.rows(), most)), 16));
 }
 

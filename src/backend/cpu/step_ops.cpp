@@ -13,22 +13,22 @@
 namespace isotrain::cpu {
 namespace {
 
-using BlockValues = std::array<float, kBlockElements>;
+using PageValues = std::array<float, kPageElements>;
 
-/// The gradient of one block, from the sums in input 0.
-BlockValues gradient_block(const Call& call, int64_t block) {
-  BlockValues gradient;
-  const int64_t first = block * kBlockElements;
+/// The gradient of one page, from the sums in input 0.
+PageValues gradient_page(const Call& call, int64_t page) {
+  PageValues gradient;
+  const int64_t first = page * kPageElements;
   if (call.tiles.inputs[0].type == DType::F32) {
-    std::copy_n(call.in(0) + first, kBlockElements, gradient.begin());
+    std::copy_n(call.in(0) + first, kPageElements, gradient.begin());
   } else {
-    std::transform(call.in<int64_t>(0) + first, call.in<int64_t>(0) + first + kBlockElements,
+    std::transform(call.in<int64_t>(0) + first, call.in<int64_t>(0) + first + kPageElements,
                    gradient.begin(), from_fixed);
   }
   return gradient;
 }
 
-int64_t blocks_in(const Call& call) { return call.tiles.inputs[0].elements() / kBlockElements; }
+int64_t pages_in(const Call& call) { return call.tiles.inputs[0].elements() / kPageElements; }
 
 /// Magnitudes order as their bits do, with NaN above infinity.
 uint32_t magnitude_bits(float value) { return std::bit_cast<uint32_t>(value) & 0x7FFFFFFFU; }
@@ -38,7 +38,7 @@ void clear(const Clear& /*op*/, const Call& call) {
 }
 
 template <class Sum>
-uint32_t deposit_into(const Call& call, float unscale) {
+uint32_t accumulate_into(const Call& call, float unscale) {
   const float* tile = call.in(0);
   Sum* sums = call.out<Sum>(0);
   const int64_t elements = call.tiles.inputs[0].elements();
@@ -51,14 +51,15 @@ uint32_t deposit_into(const Call& call, float unscale) {
   return largest_bits;
 }
 
-ISOTRAIN_WIDEST_VECTORS void deposit(const Deposit& op, const Call& call) {
+ISOTRAIN_WIDEST_VECTORS void accumulate_grad(const AccumulateGrad& op, const Call& call) {
   const StepControl& control = *call.in<StepControl>(1);
   const float unscale = 1 / control.loss_scale;
   // A tile beyond the limit leaves nonsense in the sums, which the skipped step never applies.
   const uint32_t largest_bits = call.tiles.outputs[0].type == DType::F32
-                                    ? deposit_into<float>(call, unscale)
-                                    : deposit_into<uint64_t>(call, unscale);
-  call.out<Faults>(1)->judge(std::bit_cast<float>(largest_bits), Deposit::limit(control, op.uses));
+                                    ? accumulate_into<float>(call, unscale)
+                                    : accumulate_into<uint64_t>(call, unscale);
+  call.out<Faults>(1)->check(std::bit_cast<float>(largest_bits),
+                             AccumulateGrad::limit(control, op.uses));
 }
 
 template <class Sum>
@@ -72,17 +73,17 @@ void accumulate(const Accumulate& /*op*/, const Call& call) {
   call.tiles.inputs[0].type == DType::F32 ? add_sums<float>(call) : add_sums<uint64_t>(call);
 }
 
-void observe(const Observe& op, const Call& call) {
+void accumulate_stats(const AccumulateStats& op, const Call& call) {
   const auto weight = static_cast<double>(op.samples);
   uint32_t largest_bits = 0;
   for (int64_t i = 0; i < call.tiles.inputs[0].elements(); ++i) {
     largest_bits = std::max(largest_bits, magnitude_bits(call.in(0)[i]));
     call.out<WideSum>(0)[i].add(weight * call.in(0)[i]);
   }
-  call.out<Faults>(1)->judge(std::bit_cast<float>(largest_bits), op.limit());
+  call.out<Faults>(1)->check(std::bit_cast<float>(largest_bits), op.limit());
 }
 
-void tally(const Tally& /*op*/, const Call& call) {
+void accumulate_metrics(const AccumulateMetrics& /*op*/, const Call& call) {
   StepTotals& totals = *call.out<StepTotals>(0);
   for (int64_t sample = 0; sample < call.tiles.inputs[0].n; ++sample) {
     totals.loss.add(call.in(0)[2 * sample]);
@@ -94,27 +95,27 @@ void tally(const Tally& /*op*/, const Call& call) {
 
 ISOTRAIN_WIDEST_VECTORS void measure_gradient(const MeasureGradient& /*op*/, const Call& call) {
   StepTotals& totals = *call.out<StepTotals>(0);
-  for (int64_t block = 0; block < blocks_in(call); ++block) {
-    const BlockTag tag = call.in<BlockTag>(1)[block];
+  for (int64_t page = 0; page < pages_in(call); ++page) {
+    const PageTag tag = call.in<PageTag>(1)[page];
     if (tag.counted == 0) continue;
-    const BlockValues gradient = gradient_block(call, block);
-    totals.squared_norm.add(block_squared_norm(gradient.data()));
-    totals.gradient_digest += block_digest(gradient.data(), tag.id);
+    const PageValues gradient = gradient_page(call, page);
+    totals.squared_norm.add(page_squared_norm(gradient.data()));
+    totals.gradient_digest += page_digest(gradient.data(), tag.id);
   }
 }
 
-void judge(const Judge& op, const Call& call) {
+void check_step(const CheckOverflowAndClip& op, const Call& call) {
   const std::span faults(call.in<Faults>(0), call.tiles.inputs[0].n);
-  judge_step(op.rule, std::ranges::any_of(faults, &Faults::any), *call.in<StepTotals>(1),
-             *call.out<OptimizerClock>(0));
+  check_overflow_and_clip(op.rule, std::ranges::any_of(faults, &Faults::any),
+                          *call.in<StepTotals>(1), *call.out<OptimizerClock>(0));
 }
 
 void measure_layers(const MeasureLayers& op, const Call& call) {
-  for (int64_t block = 0; block < blocks_in(call); ++block) {
-    const BlockTag tag = call.in<BlockTag>(1)[block];
+  for (int64_t page = 0; page < pages_in(call); ++page) {
+    const PageTag tag = call.in<PageTag>(1)[page];
     if (tag.counted == 0) continue;
     call.out<LayerSums>(0)[tag.parameter].pick(op.which).add(
-        block_squared_norm(gradient_block(call, block).data()));
+        page_squared_norm(gradient_page(call, page).data()));
   }
 }
 
@@ -122,12 +123,12 @@ ISOTRAIN_WIDEST_VECTORS void update(const Update& op, const Call& call) {
   const UpdateOperands operands = update_operands(call);
   if (operands.clock->skip != 0) return;
   const auto clip = static_cast<float>(operands.clock->clip_factor);
-  for (int64_t block = 0; block < blocks_in(call); ++block) {
-    const BlockValues gradient = gradient_block(call, block);
-    with_step(op.rule, operands, block,
-              [&gradient, clip, first = block * kBlockElements](const auto step, auto*... state) {
+  for (int64_t page = 0; page < pages_in(call); ++page) {
+    const PageValues gradient = gradient_page(call, page);
+    with_step(op.rule, operands, page,
+              [&gradient, clip, first = page * kPageElements](const auto step, auto*... state) {
 #pragma omp simd
-                for (int64_t i = 0; i < kBlockElements; ++i)
+                for (int64_t i = 0; i < kPageElements; ++i)
                   step(gradient[i] * clip, state[first + i]...);
               });
   }
@@ -143,10 +144,10 @@ void move_statistics(const MoveStatistics& /*op*/, const Call& call) {
 }
 
 ISOTRAIN_WIDEST_VECTORS void digest(const Digest& /*op*/, const Call& call) {
-  for (int64_t block = 0; block < blocks_in(call); ++block) {
-    const BlockTag tag = call.in<BlockTag>(1)[block];
+  for (int64_t page = 0; page < pages_in(call); ++page) {
+    const PageTag tag = call.in<PageTag>(1)[page];
     if (tag.counted == 0) continue;
-    *call.out<uint64_t>(0) += block_digest(call.in(0) + block * kBlockElements, tag.id);
+    *call.out<uint64_t>(0) += page_digest(call.in(0) + page * kPageElements, tag.id);
   }
 }
 
@@ -154,12 +155,12 @@ ISOTRAIN_WIDEST_VECTORS void digest(const Digest& /*op*/, const Call& call) {
 
 void add_step_ops(KernelTable& table) {
   table.add(clear);
-  table.add(deposit);
+  table.add(accumulate_grad);
   table.add(accumulate);
-  table.add(observe);
-  table.add(tally);
+  table.add(accumulate_stats);
+  table.add(accumulate_metrics);
   table.add(measure_gradient);
-  table.add(judge);
+  table.add(check_step);
   table.add(measure_layers);
   table.add(update);
   table.add(move_statistics);

@@ -10,7 +10,7 @@ namespace {
 using Pairs = std::vector<std::pair<int64_t, int64_t>>;
 
 /// For each tap of the window, the pixels that it joins.
-std::vector<Pairs> pairs_by_tap(const Window& window, const Shape& x, const Shape& y) {
+std::vector<Pairs> pairs_by_tap(const ConvParams& window, const Shape& x, const Shape& y) {
   std::vector<Pairs> taps(window.size * window.size);
   for (int64_t tap = 0; tap < std::ssize(taps); ++tap) {
     for (int64_t out = 0; out < y.h * y.w; ++out) {
@@ -23,9 +23,9 @@ std::vector<Pairs> pairs_by_tap(const Window& window, const Shape& x, const Shap
 }
 
 /// A matrix product for each tap, over the rows that it joins, gathered into the workspace.
-class TapProducts {
+class TapGemms {
  public:
-  TapProducts(const Conv& op, const Signature& tiles, std::vector<Pairs> taps)
+  TapGemms(const Conv& op, const Signature& tiles, std::vector<Pairs> taps)
       : pass_(op.pass),
         x_(op.shapes(tiles).x),
         y_(op.shapes(tiles).y),
@@ -98,7 +98,7 @@ Launch convolution_by_taps(const Conv& op, const Signature& tiles) {
   int64_t useful = 0;
   for (const Pairs& pairs : taps) useful += std::ssize(pairs);
   if (4 * useful > 3 * std::ssize(taps) * y.h * y.w) return {};
-  return TapProducts(op, tiles, std::move(taps));
+  return TapGemms(op, tiles, std::move(taps));
 }
 
 }  // namespace isotrain::cpu

@@ -54,17 +54,17 @@ int64_t matrices_in(const Call& call) { return call.tiles.inputs[0].elements() /
 
 void measure_traces(const MeasureTraces& /*op*/, const Call& call) {
   for (int64_t matrix = 0; matrix < matrices_in(call); ++matrix) {
-    const BlockTag tag = call.in<BlockTag>(1)[matrix * kBlocksPerFactor];
+    const PageTag tag = call.in<PageTag>(1)[matrix * kPagesPerFactor];
     WideSum& trace = call.out<LayerSums>(0)[tag.parameter].pick(tag.id);
     for (int64_t i = 0; tag.counted != 0 && i < kFactorWidth; ++i)
       trace.add(entry(call, matrix * kFactorElements + i * (kFactorWidth + 1)));
   }
 }
 
-void judge_layers(const JudgeLayers& op, const Call& call) {
+void select_refreshes(const SelectRefreshes& op, const Call& call) {
   if (call.in<OptimizerClock>(2)->skip != 0) return;
   for (int64_t i = 0; i < call.tiles.inputs[0].n; ++i) {
-    call.out<LayerCurvature>(0)[i].judge(call.in<LayerSums>(0)[i], call.in<StepControl>(1)->damping,
+    call.out<LayerCurvature>(0)[i].check(call.in<LayerSums>(0)[i], call.in<StepControl>(1)->damping,
                                          op.may_stop);
   }
 }
@@ -80,7 +80,7 @@ void invert(const Invert& op, const Call& call) {
                                       kFactorWidth);
   for (int64_t matrix = 0; matrix < matrices_in(call); ++matrix) {
     const LayerCurvature& layer =
-        call.in<LayerCurvature>(2)[call.in<BlockTag>(1)[matrix * kBlocksPerFactor].parameter];
+        call.in<LayerCurvature>(2)[call.in<PageTag>(1)[matrix * kPagesPerFactor].parameter];
     if (layer.refreshes == 0) continue;
     // Rounding can leave a large, singular factor further below zero than the damping lifts it.
     for (double lift = std::sqrt(call.in<StepControl>(3)->damping / layer.positions);;
@@ -98,7 +98,7 @@ void invert(const Invert& op, const Call& call) {
   }
 }
 
-void settle(const Settle& /*op*/, const Call& call) {
+void sums_to_float(const SumsToFloat& /*op*/, const Call& call) {
   for (int64_t i = 0; i < call.tiles.outputs[0].elements(); ++i) call.out(0)[i] = entry(call, i);
 }
 
@@ -126,9 +126,9 @@ void precondition(const Precondition& op, const Call& call) {
 void add_thor(KernelTable& table) {
   table.add(factors);
   table.add(measure_traces);
-  table.add(judge_layers);
+  table.add(select_refreshes);
   table.add(invert);
-  table.add(settle);
+  table.add(sums_to_float);
   table.add(precondition);
 }
 

@@ -22,7 +22,7 @@ void prepare_thread() {
   use_one_thread();
 }
 
-Crew::~Crew() {
+ThreadPool::~ThreadPool() {
   for (Member& member : members_) {
     member.round = -1;
     member.round.notify_one();
@@ -30,12 +30,13 @@ Crew::~Crew() {
   }
 }
 
-void Crew::run(const std::vector<ThreadedCall>& calls) {
+void ThreadPool::run(const std::vector<ThreadedCall>& calls) {
   const int threads = std::ranges::max_element(calls, {}, &ThreadedCall::thread)->thread + 1;
   while (count_of(members_) < threads) {
     Member& member = members_.emplace_back();
     if (members_.size() > 1)
-      member.thread = std::thread(&Crew::serve, this, count_of(members_) - 1, std::ref(member));
+      member.thread =
+          std::thread(&ThreadPool::serve, this, count_of(members_) - 1, std::ref(member));
   }
   calls_ = &calls;
   for (int number = 0; number < threads; ++number) members_[number].passed = 0;
@@ -50,7 +51,7 @@ void Crew::run(const std::vector<ThreadedCall>& calls) {
   }
 }
 
-void Crew::serve(int number, Member& own) {
+void ThreadPool::serve(int number, Member& own) {
   prepare_thread();
   for (int round = 0;;) {
     for (int i = 0; i < kYieldsBeforeSleep && own.round == round; ++i) std::this_thread::yield();
@@ -61,7 +62,7 @@ void Crew::serve(int number, Member& own) {
   }
 }
 
-void Crew::work(int number) {
+void ThreadPool::work(int number) {
   const std::vector<ThreadedCall>& calls = *calls_;
   Member& own = members_[number];
   try {
@@ -77,7 +78,7 @@ void Crew::work(int number) {
   own.passed = kAll;
 }
 
-void Crew::await(int number, int passed) const {
+void ThreadPool::await(int number, int passed) const {
   while (members_[number].passed < passed) std::this_thread::yield();
 }
 

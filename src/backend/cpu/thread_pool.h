@@ -14,12 +14,12 @@ namespace isotrain::cpu {
 void prepare_thread();
 
 /// The threads that help the calling one with a run of kernels. They are started when first needed.
-class Crew {
+class ThreadPool {
  public:
-  Crew() = default;
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
-  ~Crew();
+  ThreadPool() = default;
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
 
   /// Returns when all have run. Throws what a kernel threw.
   void run(const std::vector<ThreadedCall>& calls);

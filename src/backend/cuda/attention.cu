@@ -163,7 +163,7 @@ class UnfusedAttention {
   Head first_head_;
   int64_t head_bytes_;
   int64_t part_bytes_;  ///< from a token's queries to its keys, and from those to its values
-  Product score_, mix_, dweights_, dvalues_, dqueries_, dkeys_;
+  Gemm score_, mix_, dweights_, dvalues_, dqueries_, dkeys_;
 };
 
 }  // namespace

@@ -50,12 +50,12 @@ struct Fold {
 
 /// A pass as a product of matrices, in which each of `rows` output pixels is a row that holds its
 /// input patch.
-ProductShape product_shape(const Conv& op, const Signature& tiles, int64_t rows, DType result) {
+GemmShape gemm_shape(const Conv& op, const Signature& tiles, int64_t rows, DType result) {
   const Shape weight = op.shapes(tiles).weight;
   const int64_t depth = weight.h * weight.w * weight.c;
   const Matrix wide{weight.type, depth};  // the patches, and the weight too
   const Matrix y{weight.type, weight.n};
-  ProductShape shape{rows, weight.n, depth, wide, wide.transpose(), {result, weight.n}};
+  GemmShape shape{rows, weight.n, depth, wide, wide.transpose(), {result, weight.n}};
   if (op.pass == Conv::Pass::InputGradient)
     shape = {rows, depth, weight.n, y, wide, {result, depth}};
   if (op.pass == Conv::Pass::WeightGradient)
@@ -67,9 +67,9 @@ ProductShape product_shape(const Conv& op, const Signature& tiles, int64_t rows,
 
 /// Unfolds the patches of as many samples at a time as the workspace holds, after the library's
 /// share of it and an fp32 sum for the weight's gradient.
-class PatchProduct {
+class PatchGemm {
  public:
-  PatchProduct(const Conv& op, const Signature& tiles, Libraries& libraries)
+  PatchGemm(const Conv& op, const Signature& tiles, Libraries& libraries)
       : pass_(op.pass),
         weight_(op.shapes(tiles).weight),
         sum_offset_(library_workspace(tiles.bytes())),
@@ -84,7 +84,7 @@ class PatchProduct {
     for (int64_t first = 0; first < x.n; first += at_once) {
       Round round{{op.window, x, y}, first * (x.bytes() / x.n), first * (y.bytes() / y.n), {}};
       round.sliding.x.n = round.sliding.y.n = std::min(at_once, x.n - first);
-      ProductShape shape = product_shape(op, tiles, round.sliding.y.rows(), result);
+      GemmShape shape = gemm_shape(op, tiles, round.sliding.y.rows(), result);
       shape.accumulate = pass_ == Conv::Pass::WeightGradient && first > 0;
       shape.alignment_bytes = std::gcd(round.y_offset, 256);
       round.product = libraries.product(shape);
@@ -117,7 +117,7 @@ class PatchProduct {
   struct Round {
     Sliding sliding;
     int64_t x_offset, y_offset;  ///< in bytes
-    Product product;
+    Gemm product;
   };
 
   Conv::Pass pass_;
@@ -129,8 +129,7 @@ class PatchProduct {
 Launch conv(const Conv& op, const Signature& tiles, Libraries& libraries) {
   const Conv::Shapes shapes = op.shapes(tiles);
   if (op.window.pointwise()) {
-    const Product product =
-        libraries.product(product_shape(op, tiles, shapes.y.rows(), shapes.y.type));
+    const Gemm product = libraries.product(gemm_shape(op, tiles, shapes.y.rows(), shapes.y.type));
     return [product](const Addresses& at) {
       product(at.inputs[0], at.inputs[1], at.outputs[0], at.workspace, at.stream);
     };
@@ -140,7 +139,7 @@ Launch conv(const Conv& op, const Signature& tiles, Libraries& libraries) {
   if (!is_patch_embedding) {
     if (Launch fused = libraries.convolution(op, tiles)) return fused;
   }
-  return PatchProduct(op, tiles, libraries);
+  return PatchGemm(op, tiles, libraries);
 }
 
 }  // namespace

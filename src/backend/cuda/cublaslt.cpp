@@ -36,7 +36,7 @@ Owned<cublasLtMatrixLayout_t> layout_of(const Matrix& matrix, int64_t rows, int6
   return layout;
 }
 
-Owned<cublasLtMatmulDesc_t> operation_of(const ProductShape& shape) {
+Owned<cublasLtMatmulDesc_t> operation_of(const GemmShape& shape) {
   cublasLtMatmulDesc_t made = nullptr;
   check(cublasLtMatmulDescCreate(
             &made, shape.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F),
@@ -52,7 +52,7 @@ Owned<cublasLtMatmulDesc_t> operation_of(const ProductShape& shape) {
   return operation;
 }
 
-Owned<cublasLtMatmulPreference_t> preference_of(const ProductShape& shape) {
+Owned<cublasLtMatmulPreference_t> preference_of(const GemmShape& shape) {
   cublasLtMatmulPreference_t made = nullptr;
   check(cublasLtMatmulPreferenceCreate(&made), "cublasLtMatmulPreferenceCreate");
   Owned<cublasLtMatmulPreference_t> preference(made, cublasLtMatmulPreferenceDestroy);
@@ -101,7 +101,7 @@ CublasLt::CublasLt() {
   handle_ = {made, cublasLtDestroy};
 }
 
-Product CublasLt::product(const ProductShape& shape, EngineChoice& choice) const {
+Gemm CublasLt::product(const GemmShape& shape, EngineChoice& choice) const {
   const auto operation = operation_of(shape);
   const auto left = layout_of(shape.a, shape.rows, shape.depth, shape.batch);
   const auto right = layout_of(shape.b, shape.depth, shape.columns, shape.batch);

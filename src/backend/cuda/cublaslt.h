@@ -11,8 +11,8 @@ class CublasLt {
  public:
   CublasLt();
 
-  /// See `Libraries::column_major_product`. Notes its algorithm in `choice`.
-  Product product(const ProductShape& shape, EngineChoice& choice) const;
+  /// See `Libraries::column_major_gemm`. Notes its algorithm in `choice`.
+  Gemm product(const GemmShape& shape, EngineChoice& choice) const;
 
  private:
   Owned<cublasLtHandle_t> handle_;

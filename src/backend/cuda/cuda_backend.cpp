@@ -27,7 +27,7 @@ constexpr std::array kArithmeticVariables{"NVIDIA_TF32_OVERRIDE",
 /// A launcher may show a rank all of a node's GPUs or only its own. Ranks beyond their number
 /// share.
 cudaDeviceProp choose_device(int local_rank) {
-  // With fewer hardware queues than streams, one stream that waits would hold up another.
+  // With fewer hardware streams than streams, one stream that waits would hold up another.
   ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", 0);
   int devices = 0;
   const cudaError_t status = cudaGetDeviceCount(&devices);
@@ -52,7 +52,7 @@ class NvidiaLibraries final : public Libraries {
  public:
   explicit NvidiaLibraries(int architecture) : cudnn_(architecture) {}
 
-  Product column_major_product(const ProductShape& shape) override {
+  Gemm column_major_gemm(const GemmShape& shape) override {
     return cublaslt_.product(shape, choice_);
   }
   Launch convolution(const Conv& op, const Signature& tiles) override {
@@ -157,7 +157,7 @@ class CudaBackend final : public Backend {
     return found == choices_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  std::unique_ptr<Queue> open_queue() override { return open_stream(); }
+  std::unique_ptr<Stream> open_stream() override { return cuda::open_stream(); }
 
   /// cudaMemcpy could return before a copy from pageable memory has reached the device.
   void copy(void* to, const void* from, int64_t bytes) override {
@@ -193,7 +193,7 @@ class CudaBackend final : public Backend {
   NvidiaLibraries libraries_;
   KernelTable kernels_;
   std::map<std::string, EngineChoice> choices_;
-  std::unique_ptr<Queue> between_steps_ = open_stream();
+  std::unique_ptr<Stream> between_steps_ = open_stream();
 };
 
 }  // namespace

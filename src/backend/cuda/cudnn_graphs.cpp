@@ -119,7 +119,7 @@ class Operation {
 };
 
 template <class Attributes>
-Attributes sliding(const Window& window) {
+Attributes sliding(const ConvParams& window) {
   Attributes attributes;
   attributes.set_padding({window.padding, window.padding})
       .set_stride({window.stride, window.stride})

@@ -20,7 +20,7 @@ struct Matrix {
 
 /// c = scale x a x b, for each of a batch, summed in fp32 and added to c if `accumulate`. c has
 /// `rows` and `columns`; `a` and `b` have the shapes that fit once they are transposed as they say.
-struct ProductShape {
+struct GemmShape {
   int64_t rows, columns, depth;
   Matrix a, b, c;
   int64_t batch = 1;
@@ -31,7 +31,7 @@ struct ProductShape {
   int64_t workspace_bytes = 0;
 };
 
-using Product =
+using Gemm =
     std::function<void(const void* a, const void* b, void* c, void* workspace, void* stream)>;
 
 /// All that the kernels ask of cuBLASLt and cuDNN. Each algorithm is the first that a heuristic
@@ -41,7 +41,7 @@ class Libraries {
   virtual ~Libraries() = default;
 
   /// As in BLAS, `Matrix::stride` leads from one column to the next.
-  virtual Product column_major_product(const ProductShape& shape) = 0;
+  virtual Gemm column_major_gemm(const GemmShape& shape) = 0;
 
   /// These return nothing where cuDNN does not support the graph. Any other failure is thrown.
   virtual Launch convolution(const Conv& op, const Signature& tiles) = 0;
@@ -49,13 +49,12 @@ class Libraries {
 
   /// With `Matrix::stride` from one row to the next. Read by columns each matrix is its transpose,
   /// so this is the product of b and a.
-  Product product(ProductShape shape) {
+  Gemm product(GemmShape shape) {
     std::swap(shape.rows, shape.columns);
     std::swap(shape.a, shape.b);
-    return [swapped = column_major_product(shape)](const void* a, const void* b, void* c,
-                                                   void* workspace, void* stream) {
-      swapped(b, a, c, workspace, stream);
-    };
+    return
+        [swapped = column_major_gemm(shape)](const void* a, const void* b, void* c, void* workspace,
+                                             void* stream) { swapped(b, a, c, workspace, stream); };
   }
 };
 

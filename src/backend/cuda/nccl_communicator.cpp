@@ -42,12 +42,14 @@ using Uses = std::set<std::pair<Action, DType>>;
 std::map<Group, Uses> uses_of(const Plan& plan, int rank) {
   std::map<Route, Uses> by_route;
   for (const Program& program : plan.programs) {
-    for_each_step(plan, program.script(plan.mesh().coordinates(rank)), [&](const Step& step) {
-      const Route& route = step.instruction().route;
-      if (route.communicates())
-        by_route[route].emplace(route.action,
-                                route.reduces() ? step.instruction().type : DType::U8);
-    });
+    for_each_instruction(plan, program.rank_program(plan.mesh().coordinates(rank)),
+                         [&](const IssuedInstruction& issued) {
+                           const Route& route = issued.instruction().route;
+                           if (route.communicates())
+                             by_route[route].emplace(route.action, route.reduces()
+                                                                       ? issued.instruction().type
+                                                                       : DType::U8);
+                         });
   }
   std::map<Group, Uses> by_group;
   for (auto& [route, uses] : by_route) by_group[group_of(plan.mesh(), rank, route)].merge(uses);
@@ -84,9 +86,9 @@ std::vector<ncclUniqueId> share_ids(const std::vector<Group>& groups, int rank,
 }
 
 /// Each message is a kernel on its stream, so it is delivered as soon as it is posted.
-class NcclCourier final : public Courier {
+class NcclCommunicator final : public Communicator {
  public:
-  NcclCourier(const Plan& plan, int rank, const ExchangeBytes& exchange)
+  NcclCommunicator(const Plan& plan, int rank, const ExchangeBytes& exchange)
       : mesh_(plan.mesh()), rank_(rank) {
     configure_nccl();
     const std::vector<Group> groups = groups_of(plan, rank_);
@@ -108,16 +110,16 @@ class NcclCourier final : public Courier {
     }
   }
 
-  void post(Parcel parcel) override {
-    const Route& route = parcel.message.route;
+  void post(Message message) override {
+    const Route& route = message.payload.route;
     ncclComm_t& communicator = by_route_[route];
     if (communicator == nullptr)
       communicator = communicators_.at(group_of(mesh_, rank_, route)).get();
-    for (const Mark& mark : parcel.after) parcel.queue->wait(mark);
-    enqueue(parcel.message, communicator, mesh_.size(route.axis), *parcel.queue);
+    for (const Event& event : message.after) message.stream->wait(event);
+    enqueue(message.payload, communicator, mesh_.size(route.axis), *message.stream);
   }
 
-  bool delivered(Stream /*stream*/) override { return true; }
+  bool delivered(StreamId /*stream*/) override { return true; }
   bool waits_for_device() const override { return false; }
 
  private:
@@ -129,7 +131,7 @@ class NcclCourier final : public Courier {
     cuda::check(cudaMalloc(&memory, 2 * bytes), "cudaMalloc");
     const std::unique_ptr<std::byte, decltype(&cudaFree)> buffer(static_cast<std::byte*>(memory),
                                                                  cudaFree);
-    const std::unique_ptr<Queue> queue = cuda::open_stream();
+    const std::unique_ptr<Stream> stream = cuda::open_stream();
     const auto length = [&](Action with_a_share) {
       return action == with_a_share ? kTileAlignment : bytes;
     };
@@ -137,41 +139,41 @@ class NcclCourier final : public Courier {
              type,
              {buffer.get(), length(Action::AllGather)},
              {buffer.get() + bytes, length(Action::ReduceScatter)}},
-            communicator, size, *queue);
-    queue->drain();
+            communicator, size, *stream);
+    stream->drain();
   }
 
   /// NCCL sees by the addresses that a collective is in place.
-  static void enqueue(const Message& message, ncclComm_t communicator, int size, Queue& queue) {
-    auto* const stream = static_cast<cudaStream_t>(queue.handle());
-    const std::span<std::byte> input = message.input;
-    const std::span<std::byte> output = message.output;
+  static void enqueue(const Payload& payload, ncclComm_t communicator, int size, Stream& stream) {
+    auto* const native = static_cast<cudaStream_t>(stream.handle());
+    const std::span<std::byte> input = payload.input;
+    const std::span<std::byte> output = payload.output;
     // Unsigned, because digests wrap around.
-    const ncclDataType_t summed = message.type == DType::F32 ? ncclFloat32 : ncclUint64;
-    const size_t sums = output.size() / bytes_of(message.type);
-    const Action action = message.route.action;
+    const ncclDataType_t summed = payload.type == DType::F32 ? ncclFloat32 : ncclUint64;
+    const size_t sums = output.size() / bytes_of(payload.type);
+    const Action action = payload.route.action;
     if (action == Action::Send) {
-      check(ncclSend(input.data(), input.size(), ncclUint8, 1, communicator, stream), "ncclSend");
+      check(ncclSend(input.data(), input.size(), ncclUint8, 1, communicator, native), "ncclSend");
     } else if (action == Action::Receive) {
-      check(ncclRecv(output.data(), output.size(), ncclUint8, 0, communicator, stream), "ncclRecv");
+      check(ncclRecv(output.data(), output.size(), ncclUint8, 0, communicator, native), "ncclRecv");
     } else if (action == Action::AllReduce) {
-      check(ncclAllReduce(input.data(), output.data(), sums, summed, ncclSum, communicator, stream),
+      check(ncclAllReduce(input.data(), output.data(), sums, summed, ncclSum, communicator, native),
             "ncclAllReduce");
     } else if (action == Action::ReduceScatter) {
       check(ncclReduceScatter(input.data(), output.data(), sums, summed, ncclSum, communicator,
-                              stream),
+                              native),
             "ncclReduceScatter");
     } else if (action == Action::AllGather) {
       check(
-          ncclAllGather(input.data(), output.data(), input.size(), ncclUint8, communicator, stream),
+          ncclAllGather(input.data(), output.data(), input.size(), ncclUint8, communicator, native),
           "ncclAllGather");
     } else {
       const size_t part = input.size() / size;
       check(ncclGroupStart(), "ncclGroupStart");
       for (int peer = 0; peer < size; ++peer) {
-        check(ncclSend(&input[peer * part], part, ncclUint8, peer, communicator, stream),
+        check(ncclSend(&input[peer * part], part, ncclUint8, peer, communicator, native),
               "ncclSend");
-        check(ncclRecv(&output[peer * part], part, ncclUint8, peer, communicator, stream),
+        check(ncclRecv(&output[peer * part], part, ncclUint8, peer, communicator, native),
               "ncclRecv");
       }
       check(ncclGroupEnd(), "ncclGroupEnd");
@@ -188,8 +190,8 @@ class NcclCourier final : public Courier {
 
 extern "C" OpenNccl isotrain_open_nccl;
 void isotrain_open_nccl(const Plan& plan, int rank, const ExchangeBytes& exchange,
-                        std::unique_ptr<Courier>& courier) {
-  courier = std::make_unique<NcclCourier>(plan, rank, exchange);
+                        std::unique_ptr<Communicator>& communicator) {
+  communicator = std::make_unique<NcclCommunicator>(plan, rank, exchange);
 }
 
 }  // namespace isotrain

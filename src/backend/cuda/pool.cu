@@ -16,7 +16,7 @@ struct MaxForward {
     T* y = call.out<T>(0);
     auto* positions = call.out<uint8_t>(1);
     for_each_pack<N>(call.at.stream, pooled, [=] __device__(int64_t out, int64_t column) {
-      constexpr Window kWindow = kPoolWindow;  // a constant, so that the loop unrolls
+      constexpr ConvParams kWindow = kPoolWindow;  // a constant, so that the loop unrolls
       const Sliding sliding{kWindow, images, pooled};
       Floats<N> best{};
       Pack<uint8_t, N> winners{};
@@ -47,7 +47,7 @@ struct MaxGradient {
     const auto* positions = call.in<uint8_t>(1);
     T* dx = call.out<T>(0);
     for_each_pack<N>(call.at.stream, images, [=] __device__(int64_t pixel, int64_t column) {
-      constexpr Window kWindow = kPoolWindow;
+      constexpr ConvParams kWindow = kPoolWindow;
       Floats<N> sum{};
       Sliding{kWindow, images, pooled}.for_each_cover(pixel, [&](int64_t out, int64_t tap) {
         const Floats<N> above = load<N>(dy + out * pooled.c + column);

@@ -15,37 +15,37 @@ void clear(const Clear& /*op*/, const Call& call) {
 }
 
 template <class T, int N>
-struct DepositKernel {
-  static void run(const Deposit& op, const Call& call) {
+struct AccumulateGradKernel {
+  static void run(const AccumulateGrad& op, const Call& call) {
     call.tiles.outputs[0].type == DType::F32 ? into(op, call, call.out<float>(0))
                                              : into(op, call, call.out<uint64_t>(0));
   }
 
   template <class Sum>
-  static void into(const Deposit& op, const Call& call, Sum* sums) {
+  static void into(const AccumulateGrad& op, const Call& call, Sum* sums) {
     const int uses = op.uses;
     const T* tile = call.in<T>(0);
     const auto* control = call.in<StepControl>(1);
     auto* faults = call.out<Faults>(1);
     for_each(call.at.stream, call.tiles.inputs[0].elements() / N, [=] __device__(int64_t pack) {
       const float unscale = 1 / control->loss_scale;
-      const double limit = Deposit::limit(*control, uses);
+      const double limit = AccumulateGrad::limit(*control, uses);
       const Floats<N> scaled = load<N>(tile + pack * N);
       Pack<Sum, N> sum = reinterpret_cast<Pack<Sum, N>*>(sums)[pack];
       for (int i = 0; i < N; ++i) {
         add_to_sum(sum.values[i], scaled[i] * unscale);
-        faults->judge(scaled[i] * unscale, limit);  // all threads that write, write the same
+        faults->check(scaled[i] * unscale, limit);  // all threads that write, write the same
       }
       reinterpret_cast<Pack<Sum, N>*>(sums)[pack] = sum;
     });
   }
 };
 
-void deposit(const Deposit& op, const Call& call) {
-  dispatch<DepositKernel>(as_one_row(call.tiles.inputs[0]), op, call);
+void accumulate_grad(const AccumulateGrad& op, const Call& call) {
+  dispatch<AccumulateGradKernel>(as_one_row(call.tiles.inputs[0]), op, call);
 }
 
-void observe(const Observe& op, const Call& call) {
+void accumulate_stats(const AccumulateStats& op, const Call& call) {
   const auto weight = static_cast<double>(op.samples);
   const double limit = op.limit();
   const float* observed = call.in(0);
@@ -53,11 +53,11 @@ void observe(const Observe& op, const Call& call) {
   auto* faults = call.out<Faults>(1);
   for_each(call.at.stream, call.tiles.inputs[0].elements(), [=] __device__(int64_t i) {
     sums[i].add(weight * observed[i]);
-    faults->judge(observed[i], limit);
+    faults->check(observed[i], limit);
   });
 }
 
-void tally(const Tally& /*op*/, const Call& call) {
+void accumulate_metrics(const AccumulateMetrics& /*op*/, const Call& call) {
   const int64_t samples = call.tiles.inputs[0].n;
   const float* scores = call.in(0);
   auto* totals = call.out<StepTotals>(0);
@@ -77,28 +77,28 @@ void tally(const Tally& /*op*/, const Call& call) {
   });
 }
 
-/// Adds the counted blocks of `values` to a digest, to a squared norm, and to their layers'
+/// Adds the counted pages of `values` to a digest, to a squared norm, and to their layers'
 /// sums, where those are given. Eight
-/// threads share a block, as its norm's lanes do on the host, so that offload changes no bit.
+/// threads share a page, as its norm's lanes do on the host, so that offload changes no bit.
 template <class Sum>
-void measure_blocks(const Call& call, const Sum* values, uint64_t* digest, WideSum* squared_norm,
-                    LayerSums* layers = nullptr, uint32_t which = 0) {
-  constexpr int kBlocksPerWarp = 32;
-  const int64_t blocks = call.tiles.inputs[0].elements() / kBlockElements;
-  const auto* tags = call.in<BlockTag>(1);
-  for_each_row(call.at.stream, ceil_div(blocks, kBlocksPerWarp),
+void measure_pages(const Call& call, const Sum* values, uint64_t* digest, WideSum* squared_norm,
+                   LayerSums* layers = nullptr, uint32_t which = 0) {
+  constexpr int kPagesPerWarp = 32;
+  const int64_t pages = call.tiles.inputs[0].elements() / kPageElements;
+  const auto* tags = call.in<PageTag>(1);
+  for_each_row(call.at.stream, ceil_div(pages, kPagesPerWarp),
                [=] __device__(int64_t row, Warp warp) {
                  const int lane = warp.lane % kNormLanes;
                  WideSum norms;
                  uint64_t digests = 0;
-                 for (int turn = warp.lane / kNormLanes; turn < kBlocksPerWarp;
+                 for (int turn = warp.lane / kNormLanes; turn < kPagesPerWarp;
                       turn += kWarpSize / kNormLanes) {
-                   const int64_t block = row * kBlocksPerWarp + turn;
-                   const bool counted = block < blocks && tags[block].counted != 0;
+                   const int64_t page = row * kPagesPerWarp + turn;
+                   const bool counted = page < pages && tags[page].counted != 0;
                    double squares = 0;
                    Word terms = 0;
-                   for (int i = lane; counted && i < kBlockElements; i += kNormLanes) {
-                     const float value = gradient_of(values[block * kBlockElements + i]);
+                   for (int i = lane; counted && i < kPageElements; i += kNormLanes) {
+                     const float value = gradient_of(values[page * kPageElements + i]);
                      squares += static_cast<double>(value) * value;
                      terms += digest_term(value, i);
                    }
@@ -110,10 +110,10 @@ void measure_blocks(const Call& call, const Sum* values, uint64_t* digest, WideS
                    if (layers != nullptr) {
                      WideSum own;
                      own.add(squares);
-                     add_atomically(&layers[tags[block].parameter].pick(which), own);
+                     add_atomically(&layers[tags[page].parameter].pick(which), own);
                    }
                    norms.add(squares);
-                   digests += finish_digest(terms, tags[block].id);
+                   digests += finish_digest(terms, tags[page].id);
                  }
                  if (digest != nullptr) add_atomically(warp, digest, digests);
                  if (squared_norm != nullptr) add_atomically(warp, squared_norm, norms);
@@ -121,7 +121,7 @@ void measure_blocks(const Call& call, const Sum* values, uint64_t* digest, WideS
 }
 
 void digest(const Digest& /*op*/, const Call& call) {
-  measure_blocks(call, call.in(0), call.out<uint64_t>(0), nullptr);
+  measure_pages(call, call.in(0), call.out<uint64_t>(0), nullptr);
 }
 
 /// The ops whose input 0 is gradient sums.
@@ -136,24 +136,24 @@ struct OverSums {
 
   static void run(const MeasureGradient& /*op*/, const Call& call) {
     auto* totals = call.out<StepTotals>(0);
-    measure_blocks(call, call.in<Sum>(0), &totals->gradient_digest, &totals->squared_norm);
+    measure_pages(call, call.in<Sum>(0), &totals->gradient_digest, &totals->squared_norm);
   }
 
   static void run(const MeasureLayers& op, const Call& call) {
-    measure_blocks(call, call.in<Sum>(0), nullptr, nullptr, call.out<LayerSums>(0), op.which);
+    measure_pages(call, call.in<Sum>(0), nullptr, nullptr, call.out<LayerSums>(0), op.which);
   }
 
   static void run(const Update& op, const Call& call) {
     const UpdateRule rule = op.rule;
     const Sum* sums = call.in<Sum>(0);
     const UpdateOperands operands = update_operands(call);
-    for_each_row(call.at.stream, call.tiles.inputs[0].elements() / kBlockElements,
-                 [=] __device__(int64_t block, Warp warp) {
+    for_each_row(call.at.stream, call.tiles.inputs[0].elements() / kPageElements,
+                 [=] __device__(int64_t page, Warp warp) {
                    if (operands.clock->skip != 0) return;
                    const auto clip = static_cast<float>(operands.clock->clip_factor);
-                   with_step(rule, operands, block, [&](const auto step, auto*... state) {
-                     for (int64_t i = block * kBlockElements + warp.lane;
-                          i < (block + 1) * kBlockElements; i += kWarpSize) {
+                   with_step(rule, operands, page, [&](const auto step, auto*... state) {
+                     for (int64_t i = page * kPageElements + warp.lane;
+                          i < (page + 1) * kPageElements; i += kWarpSize) {
                        step(gradient_of(sums[i]) * clip, state[i]...);
                      }
                    });
@@ -161,7 +161,7 @@ struct OverSums {
   }
 };
 
-void judge(const Judge& op, const Call& call) {
+void check_step(const CheckOverflowAndClip& op, const Call& call) {
   const UpdateRule rule = op.rule;
   const int64_t parameters = call.tiles.inputs[0].n;
   const auto* faults = call.in<Faults>(0);
@@ -171,7 +171,7 @@ void judge(const Judge& op, const Call& call) {
     int faulty = 0;
     for (int64_t i = warp.lane; i < parameters; i += kWarpSize) faulty += faults[i].any() ? 1 : 0;
     faulty = Warp::sum(faulty);
-    if (warp.lane == 0) judge_step(rule, faulty > 0, *totals, *clock);
+    if (warp.lane == 0) check_overflow_and_clip(rule, faulty > 0, *totals, *clock);
   });
 }
 
@@ -191,12 +191,12 @@ void move_statistics(const MoveStatistics& /*op*/, const Call& call) {
 
 void add_step_ops(KernelTable& table) {
   table.add(clear);
-  table.add(deposit);
+  table.add(accumulate_grad);
   table.add(by_sum_type<Accumulate, OverSums>);
-  table.add(observe);
-  table.add(tally);
+  table.add(accumulate_stats);
+  table.add(accumulate_metrics);
   table.add(by_sum_type<MeasureGradient, OverSums>);
-  table.add(judge);
+  table.add(check_step);
   table.add(by_sum_type<MeasureLayers, OverSums>);
   table.add(by_sum_type<Update, OverSums>);
   table.add(move_statistics);

@@ -10,17 +10,17 @@ namespace isotrain::cuda {
 
 namespace {
 
-class CudaStream final : public Queue {
+class CudaStream final : public Stream {
  public:
   CudaStream() {
     cudaStream_t made = nullptr;
     check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
-    stream_ = {made, cudaStreamDestroy};
+    native_ = {made, cudaStreamDestroy};
   }
   CudaStream(const CudaStream&) = delete;
   CudaStream& operator=(const CudaStream&) = delete;
 
-  void run(const KernelCall& call) override { call(stream_.get()); }
+  void run(const KernelCall& call) override { call(native_.get()); }
 
   /// The driver calls it on a thread of its own.
   void run_on_host(const KernelCall& call) override {
@@ -29,18 +29,18 @@ class CudaStream final : public Queue {
       std::fesetenv(FE_DFL_ENV);
       (*own)();
     };
-    check(cudaLaunchHostFunc(stream_.get(), run_and_free,
+    check(cudaLaunchHostFunc(native_.get(), run_and_free,
                              std::make_unique<KernelCall>(call).release()),
           "cudaLaunchHostFunc");
   }
 
   void copy(void* to, const void* from, int64_t bytes) override {
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()), "cudaMemcpyAsync");
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, native_.get()), "cudaMemcpyAsync");
   }
 
-  /// A wait refers to the recording that was the event's last when it was issued. So an event can
-  /// be used again as soon as nobody holds its mark.
-  Mark mark() override {
+  /// A wait refers to the graph that was the event's last when it was issued. So an event can
+  /// be used again as soon as nobody holds its event.
+  Event record_event() override {
     for (size_t tried = 0; tried < events_.size(); ++tried) {
       next_event_ = (next_event_ + 1) % events_.size();
       if (events_[next_event_].use_count() == 1) return recorded(events_[next_event_]);
@@ -50,15 +50,15 @@ class CudaStream final : public Queue {
     return recorded(events_.emplace_back(made, cudaEventDestroy));
   }
 
-  void wait(const Mark& mark) override {
-    check(cudaStreamWaitEvent(stream_.get(), static_cast<cudaEvent_t>(mark.get()), 0),
+  void wait(const Event& event) override {
+    check(cudaStreamWaitEvent(native_.get(), static_cast<cudaEvent_t>(event.get()), 0),
           "cudaStreamWaitEvent");
   }
 
-  Stamp stamp() override { return stamp_of(timed_event(stream_.get())); }
+  TimingEvent record_timing_event() override { return timing_event_of(timed_event(native_.get())); }
 
   bool drained() override {
-    const cudaError_t status = cudaStreamQuery(stream_.get());
+    const cudaError_t status = cudaStreamQuery(native_.get());
     if (status == cudaErrorNotReady) {
       cudaGetLastError();  // or the next launch could take it for its own
       return false;
@@ -67,34 +67,35 @@ class CudaStream final : public Queue {
     return true;
   }
 
-  void drain() override { check(cudaStreamSynchronize(stream_.get()), "the work of a stream"); }
+  void drain() override { check(cudaStreamSynchronize(native_.get()), "the work of a stream"); }
 
-  std::function<void()> record(const std::vector<KernelCall>& calls) override {
+  std::function<void()> capture(const std::vector<KernelCall>& calls) override {
     return capture([&] {
       for (const KernelCall& call : calls) run(call);
     });
   }
 
-  TimedReplay record_timed(int pieces, const std::function<void(int)>& add) override {
+  TimedGraph capture_timed(int pieces, const std::function<void(int)>& add) override {
     std::vector<Owned<cudaEvent_t>> events;
-    const std::function<void()> replay = capture([&] {
+    const std::function<void()> launch_graph = capture([&] {
       // Without the flag, a captured event only orders nodes and keeps no time.
-      events.push_back(timed_event(stream_.get(), cudaEventRecordExternal));
+      events.push_back(timed_event(native_.get(), cudaEventRecordExternal));
       for (int piece = 0; piece < pieces; ++piece) {
         add(piece);
-        events.push_back(timed_event(stream_.get(), cudaEventRecordExternal));
+        events.push_back(timed_event(native_.get(), cudaEventRecordExternal));
       }
     });
-    return [this, replay, events] {
-      replay();
-      std::vector<Stamp> stamps;
-      stamps.reserve(events.size());
-      for (const Owned<cudaEvent_t>& event : events) stamps.push_back(stamp_of(event));
-      return stamps;
+    return [this, launch_graph, events] {
+      launch_graph();
+      std::vector<TimingEvent> timing_events;
+      timing_events.reserve(events.size());
+      for (const Owned<cudaEvent_t>& event : events)
+        timing_events.push_back(timing_event_of(event));
+      return timing_events;
     };
   }
 
-  void* handle() override { return stream_.get(); }
+  void* handle() override { return native_.get(); }
 
  private:
   struct Anchor {
@@ -102,22 +103,22 @@ class CudaStream final : public Queue {
     double seconds = 0;
   };
 
-  static Owned<cudaEvent_t> timed_event(cudaStream_t stream,
+  static Owned<cudaEvent_t> timed_event(cudaStream_t native,
                                         unsigned flags = cudaEventRecordDefault) {
     cudaEvent_t made = nullptr;
     check(cudaEventCreateWithFlags(&made, cudaEventDefault), "cudaEventCreateWithFlags");
     Owned<cudaEvent_t> event(made, cudaEventDestroy);
-    check(cudaEventRecordWithFlags(made, stream, flags), "cudaEventRecordWithFlags");
+    check(cudaEventRecordWithFlags(made, native, flags), "cudaEventRecordWithFlags");
     return event;
   }
 
-  /// Events give only differences, so the first stamp that is read ties one more to the host's
-  /// clock.
-  Stamp stamp_of(Owned<cudaEvent_t> timed) {
+  /// Events give only differences, so the first timing event that is read ties one more to the
+  /// host's clock.
+  TimingEvent timing_event_of(Owned<cudaEvent_t> timed) {
     if (!anchor_ || anchor_->event) anchor_ = std::make_shared<Anchor>();
-    return [event = std::move(timed), anchor = anchor_, stream = stream_] {
+    return [event = std::move(timed), anchor = anchor_, native = native_] {
       if (!anchor->event) {
-        anchor->event = timed_event(stream.get());
+        anchor->event = timed_event(native.get());
         check(cudaEventSynchronize(anchor->event.get()), "cudaEventSynchronize");
         anchor->seconds = steady_seconds();
       }
@@ -130,33 +131,33 @@ class CudaStream final : public Queue {
 
   /// Returns what launches the graph of all that `add` adds.
   std::function<void()> capture(const std::function<void()>& add) {
-    check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeRelaxed),
+    check(cudaStreamBeginCapture(native_.get(), cudaStreamCaptureModeRelaxed),
           "cudaStreamBeginCapture");
     cudaGraph_t captured = nullptr;
     try {
       add();
     } catch (...) {
-      if (cudaStreamEndCapture(stream_.get(), &captured) == cudaSuccess) cudaGraphDestroy(captured);
+      if (cudaStreamEndCapture(native_.get(), &captured) == cudaSuccess) cudaGraphDestroy(captured);
       throw;
     }
-    check(cudaStreamEndCapture(stream_.get(), &captured), "cudaStreamEndCapture");
+    check(cudaStreamEndCapture(native_.get(), &captured), "cudaStreamEndCapture");
     const Owned<cudaGraph_t> graph(captured, cudaGraphDestroy);
 
     cudaGraphExec_t made = nullptr;
     check(cudaGraphInstantiateWithFlags(&made, captured, 0), "cudaGraphInstantiateWithFlags");
     const Owned<cudaGraphExec_t> ready(made, cudaGraphExecDestroy);
-    check(cudaGraphUpload(made, stream_.get()), "cudaGraphUpload");  // now, and not within a step
-    return [ready, stream = stream_] {
-      check(cudaGraphLaunch(ready.get(), stream.get()), "cudaGraphLaunch");
+    check(cudaGraphUpload(made, native_.get()), "cudaGraphUpload");  // now, and not within a step
+    return [ready, native = native_] {
+      check(cudaGraphLaunch(ready.get(), native.get()), "cudaGraphLaunch");
     };
   }
 
-  Mark recorded(const Owned<cudaEvent_t>& event) {
-    check(cudaEventRecord(event.get(), stream_.get()), "cudaEventRecord");
+  Event recorded(const Owned<cudaEvent_t>& event) {
+    check(cudaEventRecord(event.get(), native_.get()), "cudaEventRecord");
     return event;
   }
 
-  Owned<cudaStream_t> stream_;
+  Owned<cudaStream_t> native_;
   std::vector<Owned<cudaEvent_t>> events_;
   size_t next_event_ = 0;
   std::shared_ptr<Anchor> anchor_;
@@ -164,6 +165,6 @@ class CudaStream final : public Queue {
 
 }  // namespace
 
-std::unique_ptr<Queue> open_stream() { return std::make_unique<CudaStream>(); }
+std::unique_ptr<Stream> open_stream() { return std::make_unique<CudaStream>(); }
 
 }  // namespace isotrain::cuda

@@ -7,6 +7,6 @@
 namespace isotrain::cuda {
 
 /// A stream of the current device that does not synchronize with any other.
-std::unique_ptr<Queue> open_stream();
+std::unique_ptr<Stream> open_stream();
 
 }  // namespace isotrain::cuda

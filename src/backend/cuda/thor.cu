@@ -15,18 +15,18 @@ namespace {
 
 /// The products for the diagonal blocks along an axis: a batch of the full ones, and the rest.
 /// `shape_for(width)` describes one block, with the distances from each block to the next.
-class BlockProducts {
+class BlockGemms {
  public:
-  BlockProducts(Libraries& libraries, int64_t length,
-                const std::function<ProductShape(int64_t)>& shape_for) {
+  BlockGemms(Libraries& libraries, int64_t length,
+             const std::function<GemmShape(int64_t)>& shape_for) {
     const int64_t full = length / kFactorWidth;
     if (full > 0) {
-      ProductShape shape = shape_for(kFactorWidth);
+      GemmShape shape = shape_for(kFactorWidth);
       shape.batch = full;
       full_ = libraries.product(shape);
     }
     if (length % kFactorWidth == 0) return;
-    const ProductShape shape = shape_for(length % kFactorWidth);
+    const GemmShape shape = shape_for(length % kFactorWidth);
     rest_ = libraries.product(shape);
     const auto past_full = [&](const Matrix& matrix) {
       return full * matrix.batch_stride * bytes_of(matrix.type);
@@ -40,7 +40,7 @@ class BlockProducts {
   }
 
  private:
-  Product full_, rest_;
+  Gemm full_, rest_;
   std::array<int64_t, 3> offsets_{};
 };
 
@@ -64,9 +64,9 @@ Launch factors(const Factors& op, const Signature& tiles, Libraries& libraries) 
   const int64_t patches_offset = library_workspace(tiles.bytes());
   const auto squares = [&](int64_t rows, int64_t length) {
     const Matrix columns{y.type, length, kFactorWidth};
-    return BlockProducts(libraries, length, [&](int64_t width) {
-      return ProductShape{width, width, rows, columns.transpose(), columns, kFactors, 1, 1,
-                          true,  false, 256,  patches_offset};
+    return BlockGemms(libraries, length, [&](int64_t width) {
+      return GemmShape{width, width, rows, columns.transpose(), columns, kFactors, 1, 1,
+                       true,  false, 256,  patches_offset};
     });
   };
   const int64_t sample_bytes = flat(y.h * y.w * layout.depth, y.type).bytes();
@@ -74,7 +74,7 @@ Launch factors(const Factors& op, const Signature& tiles, Libraries& libraries) 
       op.window.pointwise()
           ? y.n
           : (workspace_bytes(op, tiles, DeviceKind::Cuda) - patches_offset) / sample_bytes;
-  std::vector<std::pair<Sliding, BlockProducts>> rounds;
+  std::vector<std::pair<Sliding, BlockGemms>> rounds;
   for (int64_t first = 0; first < y.n; first += at_once) {
     Sliding sliding{op.window, x, y};
     sliding.x.n = sliding.y.n = std::min(at_once, y.n - first);
@@ -101,14 +101,14 @@ Launch precondition(const Precondition& op, const Signature& tiles, Libraries& l
   const int64_t half_offset = library_workspace(tiles.bytes());
   const Matrix columns{DType::F32, depth, kFactorWidth};
   const Matrix rows{DType::F32, depth, kFactorWidth * depth};
-  const BlockProducts from_right(libraries, depth, [&](int64_t width) {
-    return ProductShape{layout.outputs, width, width, columns,    kFactors, columns, 1, 1,
-                        false,          false, 256,   half_offset};
+  const BlockGemms from_right(libraries, depth, [&](int64_t width) {
+    return GemmShape{layout.outputs, width, width, columns,    kFactors, columns, 1, 1,
+                     false,          false, 256,   half_offset};
   });
-  const BlockProducts from_left(libraries, layout.outputs, [&](int64_t width) {
-    return ProductShape{width, depth, width, kFactors,
-                        rows,  rows,  1,     1 / static_cast<float>(op.positions),
-                        false, false, 256,   half_offset};
+  const BlockGemms from_left(libraries, layout.outputs, [&](int64_t width) {
+    return GemmShape{width, depth, width, kFactors,
+                     rows,  rows,  1,     1 / static_cast<float>(op.positions),
+                     false, false, 256,   half_offset};
   });
   return [=](const Addresses& at) {
     std::byte* half_done = at.workspace + half_offset;
@@ -153,7 +153,7 @@ __device__ void solve(const double* lower, int unit, double* x) {
 
 template <class Sum>
 struct OverSums {
-  static void run(const Settle& /*op*/, const Call& call) {
+  static void run(const SumsToFloat& /*op*/, const Call& call) {
     const Sum* sums = call.in<Sum>(0);
     float* gradient = call.out(0);
     for_each(call.at.stream, call.tiles.outputs[0].elements(),
@@ -162,12 +162,12 @@ struct OverSums {
 
   static void run(const MeasureTraces& /*op*/, const Call& call) {
     const Sum* sums = call.in<Sum>(0);
-    const auto* tags = call.in<BlockTag>(1);
+    const auto* tags = call.in<PageTag>(1);
     auto* layers = call.out<LayerSums>(0);
     for_each_row(
         call.at.stream, call.tiles.inputs[0].elements() / kFactorElements,
         [=] __device__(int64_t matrix, Warp warp) {
-          const BlockTag tag = tags[matrix * kBlocksPerFactor];
+          const PageTag tag = tags[matrix * kPagesPerFactor];
           WideSum trace;
           for (int i = warp.lane; tag.counted != 0 && i < kFactorWidth; i += kWarpSize)
             trace.add(gradient_of(sums[matrix * kFactorElements + i * (kFactorWidth + 1)]));
@@ -177,7 +177,7 @@ struct OverSums {
 
   static void run(const Invert& /*op*/, const Call& call) {
     const Sum* sums = call.in<Sum>(0);
-    const auto* tags = call.in<BlockTag>(1);
+    const auto* tags = call.in<PageTag>(1);
     const auto* layers = call.in<LayerCurvature>(2);
     const auto* control = call.in<StepControl>(3);
     const auto* clock = call.in<OptimizerClock>(4);
@@ -185,7 +185,7 @@ struct OverSums {
     auto* room = reinterpret_cast<double*>(call.at.workspace);
     for_each_row(call.at.stream, call.tiles.inputs[0].elements() / kFactorElements,
                  [=] __device__(int64_t matrix, Warp warp) {
-                   const LayerCurvature& layer = layers[tags[matrix * kBlocksPerFactor].parameter];
+                   const LayerCurvature& layer = layers[tags[matrix * kPagesPerFactor].parameter];
                    if (clock->skip != 0 || layer.refreshes == 0) return;
                    const double lift = std::sqrt(control->damping / layer.positions);
                    const int64_t first = matrix * kFactorElements;
@@ -205,14 +205,14 @@ struct OverSums {
   }
 };
 
-void judge_layers(const JudgeLayers& op, const Call& call) {
+void select_refreshes(const SelectRefreshes& op, const Call& call) {
   const bool may_stop = op.may_stop;
   const auto* traces = call.in<LayerSums>(0);
   const auto* control = call.in<StepControl>(1);
   const auto* clock = call.in<OptimizerClock>(2);
   auto* layers = call.out<LayerCurvature>(0);
   for_each(call.at.stream, call.tiles.inputs[0].n, [=] __device__(int64_t i) {
-    if (clock->skip == 0) layers[i].judge(traces[i], control->damping, may_stop);
+    if (clock->skip == 0) layers[i].check(traces[i], control->damping, may_stop);
   });
 }
 
@@ -223,9 +223,9 @@ void add_thor(KernelTable& table, Libraries& libraries) {
     return factors(op, tiles, libraries);
   });
   table.add(by_sum_type<MeasureTraces, OverSums>);
-  table.add(judge_layers);
+  table.add(select_refreshes);
   table.add(by_sum_type<Invert, OverSums>);
-  table.add(by_sum_type<Settle, OverSums>);
+  table.add(by_sum_type<SumsToFloat, OverSums>);
   table.add_prepared<Precondition>([&libraries](const Precondition& op, const Signature& tiles) {
     return precondition(op, tiles, libraries);
   });

@@ -10,7 +10,7 @@ namespace isotrain::cuda {
 /// A window that slides over the images `x` and gives `y`. Pixels are counted through all samples,
 /// and taps row by row within the window.
 struct Sliding {
-  Window window;
+  ConvParams window;
   Shape x, y;
 
   /// The pixel of x under a tap of the window at a pixel of y, or -1 in the padding.

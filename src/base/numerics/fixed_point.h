@@ -30,7 +30,7 @@ constexpr uint64_t to_fixed(float value) {
 constexpr float from_fixed(int64_t sum) { return static_cast<float>(sum) * 0x1p-44F; }
 
 /// The magnitude below which `terms` values cannot overflow their sum.
-inline float deposit_limit(int64_t terms) {
+inline float gradient_limit(int64_t terms) {
   const double exact = kFixedPointRange / static_cast<double>(terms);
   const auto limit = static_cast<float>(exact);
   return limit > exact ? std::nextafter(limit, 0.0F) : limit;

@@ -7,22 +7,21 @@
 
 namespace isotrain {
 
-// Parameters are stored in blocks that the job alone fixes. Whatever is summed over all
-// parameters is summed in a fixed order inside a block and exactly across blocks.
+// Parameters are stored in pages that the job alone fixes. Whatever is summed over all
+// parameters is summed in a fixed order inside a page and exactly across pages.
 
-inline constexpr int64_t kBlockElements = 128;
+inline constexpr int64_t kPageElements = 128;
 
-/// Tells a kernel what one of the blocks in front of it is.
-struct BlockTag {
-  uint32_t id =
-      0;  ///< its place among all the model's blocks; in THOR's factors, 0 in A and 1 in G
+/// Tells a kernel what one of the pages in front of it is.
+struct PageTag {
+  uint32_t id = 0;  ///< its place among all the model's pages; in THOR's factors, 0 in A and 1 in G
   uint32_t counted : 1 =
       0;  ///< 1 on exactly one of the ranks that hold it, 0 elsewhere and on padding
   uint32_t norm_or_bias : 1 = 0;
   uint32_t parameter : 30 = 0;
 };
 
-/// A block's squares are summed in this many lanes, each of which takes every eighth element.
+/// A page's squares are summed in this many lanes, each of which takes every eighth element.
 inline constexpr int kNormLanes = 8;
 
 constexpr double join_lanes(const std::array<double, kNormLanes>& lanes) {
@@ -30,9 +29,9 @@ constexpr double join_lanes(const std::array<double, kNormLanes>& lanes) {
          ((lanes[2] + lanes[6]) + (lanes[3] + lanes[7]));
 }
 
-constexpr double block_squared_norm(const float* values) {
+constexpr double page_squared_norm(const float* values) {
   std::array<double, kNormLanes> lanes{};
-  for (int64_t i = 0; i < kBlockElements; i += kNormLanes) {
+  for (int64_t i = 0; i < kPageElements; i += kNormLanes) {
     for (int lane = 0; lane < kNormLanes; ++lane) {
       const double value = values[i + lane];
       lanes[lane] += value * value;
@@ -41,7 +40,7 @@ constexpr double block_squared_norm(const float* values) {
   return join_lanes(lanes);
 }
 
-/// What element `index` adds to its block's digest, modulo 2^64.
+/// What element `index` adds to its page's digest, modulo 2^64.
 constexpr uint64_t digest_term(float value, uint32_t index) {
   const uint32_t key = (2 * index + 1) * 0x9E3779B1U;
   uint32_t word = (std::bit_cast<uint32_t>(value) ^ key) * 0x85EBCA6BU;
@@ -57,11 +56,11 @@ constexpr uint64_t finish_digest(uint64_t terms, uint32_t id) {
   return sum ^ (sum >> 31U);
 }
 
-/// A hash of a block's bits and identity. The digest of a model is the sum of its blocks' digests
+/// A hash of a page's bits and identity. The digest of a model is the sum of its pages' digests
 /// modulo 2^64. Every step is invertible in one element, so changing one always shows.
-constexpr uint64_t block_digest(const float* values, uint32_t id) {
+constexpr uint64_t page_digest(const float* values, uint32_t id) {
   uint64_t terms = 0;
-  for (uint32_t i = 0; i < kBlockElements; ++i) terms += digest_term(values[i], i);
+  for (uint32_t i = 0; i < kPageElements; ++i) terms += digest_term(values[i], i);
   return finish_digest(terms, id);
 }
 

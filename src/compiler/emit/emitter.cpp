@@ -28,30 +28,30 @@ Operand Emitter::append(Buffer buffer, int64_t& used_bytes) {
 
 Instruction& Emitter::add(Instruction instruction) {
   instruction.block = block_;
-  return body_.instructions.emplace_back(std::move(instruction));
+  return function_.instructions.emplace_back(std::move(instruction));
 }
 
-Instruction& Emitter::kernel(OpPtr op, const std::vector<Tile>& inputs,
-                             const std::vector<Tile>& outputs) {
+Instruction& Emitter::kernel(OpPtr op, const std::vector<TensorView>& inputs,
+                             const std::vector<TensorView>& outputs) {
   Instruction instruction;
   Kernel kernel{std::move(op), {}};
-  for (const Tile& input : inputs) {
+  for (const TensorView& input : inputs) {
     instruction.inputs.push_back(input.operand);
     kernel.tiles.inputs.push_back(input.shape);
   }
-  for (const Tile& output : outputs) {
+  for (const TensorView& output : outputs) {
     instruction.outputs.push_back(output.operand);
     kernel.tiles.outputs.push_back(output.shape);
   }
   if (in_host_memory(outputs[0].operand)) {
-    instruction.route.stream = Stream::Host;
+    instruction.route.stream = StreamId::Host;
   } else if (const int64_t bytes = workspace_bytes(kernel, plan_.device); bytes > 0) {
     instruction.workspace = temporary("workspace", bytes);
   }
   const auto [entry, is_new] = kernel_numbers_.emplace(kernel.describe(), count_of(plan_.kernels));
   if (is_new) plan_.kernels.push_back(std::move(kernel));
   instruction.kernel = entry->second;
-  if (instruction.route.stream == Stream::Compute) instruction.thread = thread_;
+  if (instruction.route.stream == StreamId::Compute) instruction.thread = thread_;
   return add(std::move(instruction));
 }
 
@@ -60,14 +60,14 @@ void Emitter::clear(const Operand& buffer) {
 }
 
 void Emitter::copy(const Operand& from, const Operand& to) {
-  Stream stream = Stream::Compute;
-  if (in_host_memory(from)) stream = Stream::Upload;
-  if (in_host_memory(to)) stream = Stream::Download;
+  StreamId stream = StreamId::Compute;
+  if (in_host_memory(from)) stream = StreamId::Upload;
+  if (in_host_memory(to)) stream = StreamId::Download;
   add({{Action::Copy, stream}, {from}, {to}});
 }
 
-Tile Emitter::copy_into(const Tile& tile, const Operand& room) {
-  const Tile result{room.part(0, tile.operand.bytes), tile.shape};
+TensorView Emitter::copy_into(const TensorView& tile, const Operand& room) {
+  const TensorView result{room.part(0, tile.operand.bytes), tile.shape};
   copy(tile.operand, result.operand);
   return result;
 }
@@ -75,25 +75,25 @@ Tile Emitter::copy_into(const Tile& tile, const Operand& room) {
 void Emitter::collective(Action action, Axis axis, const Operand& input, const Operand& output,
                          DType type) {
   if (plan_.mesh().size(axis) == 1) return;  // in place, and so nothing to do
-  const Stream stream = axis == Axis::Data ? Stream::Replicas : Stream::Collective;
+  const StreamId stream = axis == Axis::Data ? StreamId::Replicas : StreamId::Collective;
   add({{action, stream, axis}, {input}, {output}, -1, type});
 }
 
-void Emitter::send(Stream stream, int hop, const Operand& message) {
+void Emitter::send(StreamId stream, int hop, const Operand& message) {
   add({{Action::Send, stream, Axis::Pipeline, hop}, {message}, {}});
 }
 
-void Emitter::receive(Stream stream, int hop, const Operand& message) {
+void Emitter::receive(StreamId stream, int hop, const Operand& message) {
   add({{Action::Receive, stream, Axis::Pipeline, hop}, {}, {message}});
 }
 
 int Emitter::finish(std::string name) {
   release_temporaries();
   thread_ = 0;
-  if (body_.instructions.empty()) return -1;
-  body_.name = std::move(name);
-  plan_.bodies.push_back(std::exchange(body_, {}));
-  return count_of(plan_.bodies) - 1;
+  if (function_.instructions.empty()) return -1;
+  function_.name = std::move(name);
+  plan_.functions.push_back(std::exchange(function_, {}));
+  return count_of(plan_.functions) - 1;
 }
 
 }  // namespace isotrain

@@ -8,19 +8,19 @@
 
 namespace isotrain {
 
-/// Appends buffers, kernels and bodies to a plan.
+/// Appends buffers, kernels and functions to a plan.
 class Emitter {
  public:
   explicit Emitter(Plan& plan) : plan_(plan) {}
 
   const Plan& plan() const { return plan_; }
 
-  /// The stage and lane whose bodies are being written, and its state once that is laid out.
+  /// The stage and TP rank whose functions are being written, and its state once that is laid out.
   void move_to(const Coordinates& at) { at_ = at; }
   const Coordinates& at() const { return at_; }
   const RankState& state() const { return plan_.state(at_); }
 
-  /// A buffer that lives from its first use in a body to its last.
+  /// A buffer that lives from its first use in a function to its last.
   Operand scratch(std::string name, int64_t bytes);
 
   /// Scratch whose content is dead after each tile, so that the grains of one node can share it:
@@ -38,19 +38,21 @@ class Emitter {
   /// in turn.
   void take_tile(int tile) { thread_ = tile % plan_.threads(); }
 
-  /// These add to the current body. A kernel or a copy takes the stream that suits its operands.
-  Instruction& kernel(OpPtr op, const std::vector<Tile>& inputs, const std::vector<Tile>& outputs);
+  /// These add to the current function. A kernel or a copy takes the stream that suits its
+  /// operands.
+  Instruction& kernel(OpPtr op, const std::vector<TensorView>& inputs,
+                      const std::vector<TensorView>& outputs);
   void clear(const Operand& buffer);
   void copy(const Operand& from, const Operand& to);
   /// Copies a tile to the start of `room`, and returns the copy.
-  Tile copy_into(const Tile& tile, const Operand& room);
+  TensorView copy_into(const TensorView& tile, const Operand& room);
   void collective(Action action, Axis axis, const Operand& input, const Operand& output,
                   DType type = DType::F32);
-  void send(Stream stream, int hop, const Operand& message);
-  void receive(Stream stream, int hop, const Operand& message);
-  void port(const Port& port) { body_.ports.push_back(port); }
+  void send(StreamId stream, int hop, const Operand& message);
+  void receive(StreamId stream, int hop, const Operand& message);
+  void port(const Port& port) { function_.ports.push_back(port); }
 
-  /// Closes the current body and returns its number, or -1 if it is empty.
+  /// Closes the current function and returns its number, or -1 if it is empty.
   int finish(std::string name);
 
  private:
@@ -63,7 +65,7 @@ class Emitter {
   Coordinates at_;
   int block_ = -1;
   int thread_ = 0;
-  Body body_;
+  Function function_;
   std::map<std::pair<std::string, int64_t>, Operand> temporaries_;
   std::unordered_map<std::string, int> kernel_numbers_;
 };

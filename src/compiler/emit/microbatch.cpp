@@ -2,20 +2,23 @@
 
 namespace isotrain {
 
-std::vector<NodeRun> nodes_of(const Graph& graph, std::span<const Block> blocks, Turn::Pass pass) {
+std::vector<NodeRun> nodes_of(const Graph& graph, std::span<const Block> blocks,
+                              PipelineAction::Pass pass) {
   const auto is_gradient = [&](ValueId id) {
     return graph.values[id].role == Role::Gradient || graph.values[id].role == Role::Factor;
   };
   std::vector<NodeRun> runs;
   for (const Block& block : blocks) {
     NodeRun& run = runs.emplace_back();
-    for (const Node& node : pass == Turn::Pass::Forward ? block.forward : block.backward) {
+    for (const Node& node :
+         pass == PipelineAction::Pass::Forward ? block.forward : block.backward) {
       const bool can_wait = std::ranges::all_of(node.outputs, is_gradient);
-      if (pass != (can_wait ? Turn::Pass::InputGradient : Turn::Pass::WeightGradient))
+      if (pass !=
+          (can_wait ? PipelineAction::Pass::InputGradient : PipelineAction::Pass::WeightGradient))
         run.push_back(&node);
     }
   }
-  if (pass != Turn::Pass::Forward) std::ranges::reverse(runs);
+  if (pass != PipelineAction::Pass::Forward) std::ranges::reverse(runs);
   return runs;
 }
 
@@ -26,42 +29,43 @@ Microbatch::Microbatch(Emitter& emitter, const Graph& graph, int chunk, std::vec
       chunk_(chunk),
       grains_(std::move(grains)),
       blocks_(emitter.plan().placement.blocks_of(graph, chunk)) {
-  follow_lane_uses();
+  follow_tp_modes();
   choose_segments(halved);
 }
 
-void Microbatch::follow_lane_uses() {
+void Microbatch::follow_tp_modes() {
   const Range own = placement().blocks(chunk_);
   for (int i = own.begin; i < own.end; ++i) {
     const Block& block = graph_.blocks[i];
-    const LaneUse use = placement().uses[i];
-    if (use == LaneUse::Slices) continue;
+    const TpMode mode = placement().modes[i];
+    if (mode == TpMode::Slices) continue;
     for (const auto* nodes : {&block.forward, &block.backward}) {
       for (const Node& node : *nodes) {
-        for (const ValueId id : node.outputs) uses_[id] = use;
+        for (const ValueId id : node.outputs) modes_[id] = mode;
       }
     }
-    if (use != LaneUse::Grains) continue;
+    if (mode != TpMode::Grains) continue;
     for (const auto& [neighbour, taken, given] :
          {std::tuple(i - 1, block.input, block.input_gradient),
           std::tuple(i + 1, block.output_gradient, block.output)}) {
       const bool arrives = neighbour >= 0 && !own.contains(neighbour);
-      if (arrives) uses_[taken] = use;  // a lane is sent only its own grains
+      if (arrives) modes_[taken] = mode;  // a TP rank is sent only its own grains
       if (given != kNoValue && !placement().splits_grains(neighbour)) handed_over_.insert(given);
     }
   }
 }
 
-LaneUse Microbatch::use(ValueId id) const {
-  const auto found = uses_.find(id);
-  return found == uses_.end() ? LaneUse::Slices : found->second;
+TpMode Microbatch::mode(ValueId id) const {
+  const auto found = modes_.find(id);
+  return found == modes_.end() ? TpMode::Slices : found->second;
 }
 
 Range Microbatch::held_grains(ValueId id) const {
   return is_handed_over(id) ? Range{0, grains()} : own_grains(id);
 }
 
-void Microbatch::keep_between(Turn::Pass earlier, Turn::Pass later, Segment segment) {
+void Microbatch::keep_between(PipelineAction::Pass earlier, PipelineAction::Pass later,
+                              Segment segment) {
   std::unordered_set<ValueId> made;
   for (const NodeRun& run : nodes_of(graph_, blocks_, earlier)) {
     for (const Node* node : run) {
@@ -81,13 +85,14 @@ void Microbatch::choose_segments(bool halved) {
   for (const Block& block : blocks_) {
     for (const auto* nodes : {&block.forward, &block.backward}) {
       for (const Node& node : *nodes) {
-        if (node.kind == NodeKind::JoinSlices) gathered_.insert(node.inputs[0]);
+        if (node.kind == NodeKind::AllGather) gathered_.insert(node.inputs[0]);
       }
     }
   }
-  keep_between(Turn::Pass::Forward, Turn::Pass::Backward, Segment::Stash);
+  keep_between(PipelineAction::Pass::Forward, PipelineAction::Pass::Backward, Segment::Stash);
   if (halved)
-    keep_between(Turn::Pass::InputGradient, Turn::Pass::WeightGradient, Segment::Deferred);
+    keep_between(PipelineAction::Pass::InputGradient, PipelineAction::Pass::WeightGradient,
+                 Segment::Deferred);
   if (graph_.blocks.back().backward.empty())
     segments_[graph_.logits] = Segment::Stash;  // for the host
   segments_[graph_.positions] = Segment::Arrival;
@@ -99,20 +104,20 @@ void Microbatch::choose_segments(bool halved) {
 }
 
 Range Microbatch::slices(ValueId id) const {
-  return placement().slices(use(id), at().lane, count_of(graph_.values[id].tiles));
+  return placement().slices(mode(id), at().tp_rank, count_of(graph_.values[id].tiles));
 }
 
 int64_t Microbatch::stride_bytes(ValueId id, int slice, int grain) const {
   const Value& value = graph_.values[id];
   if (placement().splits_grains())
-    grain = 0;  // the largest: all lanes' shares must be equally long
+    grain = 0;  // the largest: all TP ranks' shares must be equally long
   int64_t bytes = value.tile(slice, grains_[grain]).bytes();
-  if (gathered_.contains(id)) {  // an all-gather wants the same length from every lane
+  if (gathered_.contains(id)) {  // an all-gather wants the same length from every TP rank
     for (int other = 0; other < count_of(value.tiles); ++other) {
       bytes = std::max(bytes, value.tile(other, grains_[grain]).bytes());
     }
   }
-  // A multiple of tp, so that a run can be dealt out to the lanes in aligned, equal parts.
+  // A multiple of tp, so that a run can be dealt out to the TP ranks in aligned, equal parts.
   return round_up(bytes, kTileAlignment * mesh().tp);
 }
 
@@ -146,15 +151,15 @@ const Microbatch::Storage& Microbatch::storage(ValueId id) {
 Operand Microbatch::all(ValueId id) { return padded(id).part(0, storage(id).tile_starts.back()); }
 
 Operand Microbatch::for_block(ValueId id, int block) {
-  if (!placement().splits_grains(block) || use(id) == LaneUse::Grains) return all(id);
-  const Range wanted = placement().lane_grains(LaneUse::Grains, at().lane, grains());
+  if (!placement().splits_grains(block) || mode(id) == TpMode::Grains) return all(id);
+  const Range wanted = placement().tp_grains(TpMode::Grains, at().tp_rank, grains());
   return all(id).part(wanted.begin * stride_bytes(id, 0, 0),
                       wanted.size() * stride_bytes(id, 0, 0));
 }
 
-Tile Microbatch::tile(ValueId id, int slice, int grain) {
+TensorView Microbatch::tile(ValueId id, int slice, int grain) {
   const Value& value = graph_.values[id];
-  if (value.spread == Spread::Whole) slice = 0;
+  if (value.sharding == Sharding::Replicated) slice = 0;
   const Shape shape = value.tile(slice, grains_[grain]);
   const Range held = held_grains(id);
   const int64_t start =

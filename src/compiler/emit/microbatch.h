@@ -10,7 +10,8 @@ namespace isotrain {
 
 /// What a pass runs of each of `blocks`, in its order. The second half of a backward pass has the
 /// nodes that compute nothing but weight gradients.
-std::vector<NodeRun> nodes_of(const Graph& graph, std::span<const Block> blocks, Turn::Pass pass);
+std::vector<NodeRun> nodes_of(const Graph& graph, std::span<const Block> blocks,
+                              PipelineAction::Pass pass);
 
 /// One rank's view of one shape of microbatch in one chunk: which tiles it has, and where they lie.
 ///
@@ -33,28 +34,29 @@ class Microbatch {
   int samples(int grain) const { return grains_[grain]; }
 
   /// That of the block which makes a value.
-  LaneUse use(ValueId id) const;
+  TpMode mode(ValueId id) const;
   /// The slices of a value that this rank holds, and the grains of it that it computes.
   Range slices(ValueId id) const;
   Range own_grains(ValueId id) const {
-    return placement().lane_grains(use(id), at().lane, grains());
+    return placement().tp_grains(mode(id), at().tp_rank, grains());
   }
-  /// Whether a value passes from a block whose lanes split the grains to one that needs them all.
+  /// Whether a value passes from a block whose TP ranks split the grains to one that needs them
+  /// all.
   bool is_handed_over(ValueId id) const { return handed_over_.contains(id); }
 
   /// Of an activation.
-  Tile tile(ValueId id, int slice, int grain);
+  TensorView tile(ValueId id, int slice, int grain);
   /// All that this rank holds of a value.
   Operand all(ValueId id);
-  /// What of that a block of another chunk needs on this lane.
+  /// What of that a block of another chunk needs on this TP rank.
   Operand for_block(ValueId id, int block);
-  /// All of it with room after it, if it is handed over, so that every lane has an equal share.
+  /// All of it with room after it, if it is handed over, so that every TP rank has an equal share.
   Operand padded(ValueId id) { return storage(id).buffer; }
 
   /// A buffer in this microbatch's frame of a segment.
   Operand in_frame(std::string name, Segment segment, int64_t bytes);
 
-  /// Ends a pass. Each body has scratch buffers of its own.
+  /// Ends a pass. Each function has scratch buffers of its own.
   void forget_scratch();
 
  private:
@@ -63,10 +65,10 @@ class Microbatch {
     std::vector<int64_t> tile_starts;  ///< and then the end
   };
 
-  void follow_lane_uses();
+  void follow_tp_modes();
   void choose_segments(bool halved);
   Range held_grains(ValueId id) const;
-  void keep_between(Turn::Pass earlier, Turn::Pass later, Segment segment);
+  void keep_between(PipelineAction::Pass earlier, PipelineAction::Pass later, Segment segment);
   int64_t stride_bytes(ValueId id, int slice, int grain) const;
   const Storage& storage(ValueId id);
 
@@ -75,8 +77,8 @@ class Microbatch {
   int chunk_;
   std::vector<int> grains_;
   std::span<const Block> blocks_;
-  std::unordered_map<ValueId, Segment> segments_;  ///< of the values that outlive a body
-  std::unordered_map<ValueId, LaneUse> uses_;      ///< of the values that are not split by slices
+  std::unordered_map<ValueId, Segment> segments_;  ///< of the values that outlive a function
+  std::unordered_map<ValueId, TpMode> modes_;      ///< of the values that are not split by slices
   std::unordered_set<ValueId> gathered_, handed_over_;
   std::unordered_map<ValueId, Storage> storage_;
   BySegment<int64_t> frame_bytes_{};

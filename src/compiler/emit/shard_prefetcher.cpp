@@ -6,7 +6,7 @@
 
 namespace isotrain {
 
-std::set<int> buckets_touched(const Graph& graph, const NodeRun& nodes, const Store& store,
+std::set<int> buckets_touched(const Graph& graph, const NodeRun& nodes, const ParamStore& store,
                               Role role) {
   std::set<int> buckets;
   for (const Node* node : nodes) {
@@ -22,40 +22,40 @@ std::set<int> buckets_touched(const Graph& graph, const NodeRun& nodes, const St
   return buckets;
 }
 
-BlockArray window_of(Emitter& emit, const Store& store, int unit, const Shape& entry,
-                     const char* name) {
-  BlockArray array{emit.scratch(name, store.units[unit].blocks * entry.bytes()), entry, true};
-  array.operand.offset = -store.units[unit].first_block * entry.bytes();
+PageArray window_of(Emitter& emit, const ParamStore& store, int unit, const Shape& entry,
+                    const char* name) {
+  PageArray array{emit.scratch(name, store.units[unit].pages * entry.bytes()), entry, true};
+  array.operand.offset = -store.units[unit].first_page * entry.bytes();
   return array;
 }
 
-void reduce_bucket(Emitter& emit, const Store& store, const BlockArray& sums,
+void reduce_bucket(Emitter& emit, const ParamStore& store, const PageArray& sums,
                    const Bucket& bucket) {
   emit.collective(store.shards > 1 ? Action::ReduceScatter : Action::AllReduce, Axis::Data,
                   store.all(sums, bucket), store.own(sums, bucket).operand, sums.entry.type);
 }
 
-void reduce_over_lanes(Emitter& emit, const Store& store) {
+void reduce_over_tp_ranks(Emitter& emit, const ParamStore& store) {
   const auto end = store.slots.end();
   for (auto first = store.slots.begin();
        (first = std::ranges::find(first, end, true, &Slot::by_grains)) != end;) {
     const auto after = std::ranges::find(first, end, false, &Slot::by_grains);
     const Slot& last = *std::prev(after);
     const Operand run =
-        store.sums.blocks(first->first_block, last.first_block + last.blocks - first->first_block);
+        store.sums.pages(first->first_page, last.first_page + last.pages - first->first_page);
     emit.collective(Action::AllReduce, Axis::Tensor, run, run, store.sums.entry.type);
     first = after;
   }
 }
 
-Residency::Residency(Emitter& emit, const Graph& graph, const Store& store,
-                     const std::vector<NodeRun>& runs, const std::set<int>& closing)
+ShardPrefetcher::ShardPrefetcher(Emitter& emit, const Graph& graph, const ParamStore& store,
+                                 const std::vector<NodeRun>& runs, const std::set<int>& closing)
     : emit_(emit), store_(store) {
   for (const int bucket : closing) last_run_[bucket] = -1;
   for (int run = 0; run < count_of(runs); ++run) {
     read_.push_back(buckets_touched(graph, runs[run], store, Role::Parameter));
-    deposited_.push_back(buckets_touched(graph, runs[run], store, Role::Gradient));
-    for (const int bucket : deposited_.back()) {
+    accumulated_.push_back(buckets_touched(graph, runs[run], store, Role::Gradient));
+    for (const int bucket : accumulated_.back()) {
       if (closing.contains(bucket)) last_run_[bucket] = run;
     }
   }
@@ -63,49 +63,49 @@ Residency::Residency(Emitter& emit, const Graph& graph, const Store& store,
   next_values_ = fetch(0);
 }
 
-void Residency::enter(int run) {
+void ShardPrefetcher::enter(int run) {
   values_ = std::exchange(next_values_, fetch(run + 1));  // a block ahead
   if (store_.sums.whole) return;
-  for (const int index : deposited_[run]) {
+  for (const int index : accumulated_[run]) {
     const Bucket& bucket = store_.buckets[index];
     emit_.clear(store_.all(window(sums_, "unit_sums", store_.sums, bucket.unit), bucket));
   }
 }
 
-void Residency::leave(int run) {
+void ShardPrefetcher::leave(int run) {
   reduce_closed(run);
   if (store_.sums.whole) return;
   // A block behind, so that the messages had this block's time to finish.
   if (run > 0) collect(run - 1, previous_sums_);
-  for (const int index : deposited_[run]) {
+  for (const int index : accumulated_[run]) {
     const Bucket& bucket = store_.buckets[index];
     reduce_bucket(emit_, store_, sums_.at(bucket.unit), bucket);
   }
   previous_sums_ = std::exchange(sums_, {});
-  if (run + 1 == count_of(deposited_)) collect(run, previous_sums_);
+  if (run + 1 == count_of(accumulated_)) collect(run, previous_sums_);
 }
 
-Operand Residency::values_of(const Slot& slot) const {
+Operand ShardPrefetcher::values_of(const Slot& slot) const {
   return (store_.values.whole ? store_.values : values_.at(slot.unit)).of(slot);
 }
 
-Operand Residency::sums_of(const Slot& slot) const {
+Operand ShardPrefetcher::sums_of(const Slot& slot) const {
   return (store_.sums.whole ? store_.sums : sums_.at(slot.unit)).of(slot);
 }
 
-const BlockArray& Residency::window(Windows& windows, const char* name, const BlockArray& like,
-                                    int unit) {
-  BlockArray& array = windows[unit];
+const PageArray& ShardPrefetcher::window(Windows& windows, const char* name, const PageArray& like,
+                                         int unit) {
+  PageArray& array = windows[unit];
   if (!array.exists()) array = window_of(emit_, store_, unit, like.entry, name);
   return array;
 }
 
-Residency::Windows Residency::fetch(int run) {
+ShardPrefetcher::Windows ShardPrefetcher::fetch(int run) {
   Windows windows;
   if (store_.values.whole || run == count_of(read_)) return windows;
   for (const int index : read_[run]) {
     const Bucket& bucket = store_.buckets[index];
-    const BlockArray& values = window(windows, "unit_weights", store_.values, bucket.unit);
+    const PageArray& values = window(windows, "unit_weights", store_.values, bucket.unit);
     Operand shard = store_.own(store_.values, bucket).operand;
     if (store_.values.on_host) {
       const Operand kept = std::exchange(shard, store_.own(values, bucket).operand);
@@ -117,16 +117,16 @@ Residency::Windows Residency::fetch(int run) {
   return windows;
 }
 
-void Residency::collect(int run, const Windows& sums) {
-  for (const int index : deposited_[run]) {
+void ShardPrefetcher::collect(int run, const Windows& sums) {
+  for (const int index : accumulated_[run]) {
     const Bucket& bucket = store_.buckets[index];
-    Tile share = store_.own(sums.at(bucket.unit), bucket);
+    TensorView share = store_.own(sums.at(bucket.unit), bucket);
     if (store_.sums.on_host) share = emit_.copy_into(share, emit_.state().staged_sums[index % 2]);
     emit_.kernel(make_op<Accumulate>(), {share}, {store_.own(store_.sums, bucket).accumulated()});
   }
 }
 
-void Residency::reduce_closed(int run) {
+void ShardPrefetcher::reduce_closed(int run) {
   for (const auto& [bucket, last] : last_run_) {
     if (last == run) reduce_bucket(emit_, store_, store_.sums, store_.buckets[bucket]);
   }

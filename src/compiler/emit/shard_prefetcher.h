@@ -11,30 +11,31 @@ namespace isotrain {
 /// The nodes of one block that one pass runs.
 using NodeRun = std::vector<const Node*>;
 
-/// The buckets of weights on a rank that some nodes read (`Role::Parameter`) or deposit into
+/// The buckets of weights on a rank that some nodes read (`Role::Parameter`) or accumulate into
 /// (`Role::Gradient`).
-std::set<int> buckets_touched(const Graph& graph, const NodeRun& nodes, const Store& store,
+std::set<int> buckets_touched(const Graph& graph, const NodeRun& nodes, const ParamStore& store,
                               Role role);
 
 /// Scratch with an entry for each block of a unit, which is addressed like a whole array.
-BlockArray window_of(Emitter& emit, const Store& store, int unit, const Shape& entry,
-                     const char* name);
+PageArray window_of(Emitter& emit, const ParamStore& store, int unit, const Shape& entry,
+                    const char* name);
 
 /// Sums a bucket of a whole array over the replicas, in place, into the shard of each.
-void reduce_bucket(Emitter& emit, const Store& store, const BlockArray& sums, const Bucket& bucket);
+void reduce_bucket(Emitter& emit, const ParamStore& store, const PageArray& sums,
+                   const Bucket& bucket);
 
-/// Sums the slots of a store's whole sums over the lanes, where those have different grains.
-void reduce_over_lanes(Emitter& emit, const Store& store);
+/// Sums the slots of a store's whole sums over the TP ranks, where those have different grains.
+void reduce_over_tp_ranks(Emitter& emit, const ParamStore& store);
 
 /// Keeps the weights and the gradient sums that a pass needs on the device, block by block: this is
 /// ZeRO 2 and 3, `--offload all`, and the overlap of reductions with the backward pass.
 ///
 /// It emits the same messages for any grains, even for none, so that all replicas meet in them.
-class Residency {
+class ShardPrefetcher {
  public:
-  /// `closing` names the buckets of whole sums that get their last deposits in this pass.
-  Residency(Emitter& emit, const Graph& graph, const Store& store, const std::vector<NodeRun>& runs,
-            const std::set<int>& closing);
+  /// `closing` names the buckets of whole sums that get their last accumulations in this pass.
+  ShardPrefetcher(Emitter& emit, const Graph& graph, const ParamStore& store,
+                  const std::vector<NodeRun>& runs, const std::set<int>& closing);
 
   /// These surround each run's kernels.
   void enter(int run);
@@ -45,17 +46,17 @@ class Residency {
   Operand sums_of(const Slot& slot) const;
 
  private:
-  using Windows = std::map<int, BlockArray>;
+  using Windows = std::map<int, PageArray>;
 
-  const BlockArray& window(Windows& windows, const char* name, const BlockArray& like, int unit);
+  const PageArray& window(Windows& windows, const char* name, const PageArray& like, int unit);
   Windows fetch(int run);
   void collect(int run, const Windows& sums);
   void reduce_closed(int run);
 
   Emitter& emit_;
-  const Store& store_;
-  std::vector<std::set<int>> read_, deposited_;  ///< the buckets of each run
-  std::map<int, int> last_run_;                  ///< of each closing bucket; -1 if it has none here
+  const ParamStore& store_;
+  std::vector<std::set<int>> read_, accumulated_;  ///< the buckets of each run
+  std::map<int, int> last_run_;  ///< of each closing bucket; -1 if it has none here
   Windows values_, next_values_, sums_, previous_sums_;
 };
 

@@ -9,7 +9,7 @@ namespace isotrain {
 namespace {
 
 struct Access {
-  Stream stream;
+  StreamId stream;
   int64_t begin, end;
   bool writes;
 };
@@ -18,7 +18,7 @@ struct Access {
 class HazardTracker {
  public:
   std::vector<CallWait> issue(int item, const std::vector<Access>& accesses) {
-    std::map<Stream, Latest> needed;
+    std::map<StreamId, Latest> needed;
     for (const Access& access : accesses) {
       Latest& latest = needed[access.stream];
       memory_.for_each(access.begin, access.end, [&](const Users& users) {
@@ -38,7 +38,7 @@ class HazardTracker {
     std::vector<CallWait> waits;
     for (const auto& [waiter, latest] : needed) {
       for (int number = 0; number < kStreams; ++number) {
-        const auto stream = static_cast<Stream>(number);
+        const auto stream = static_cast<StreamId>(number);
         int& awaited = awaited_[waiter][stream];
         if (stream == waiter || latest[stream] <= awaited) continue;
         awaited = latest[stream];
@@ -65,19 +65,19 @@ class HazardTracker {
   ByStream<Latest> awaited_;
 };
 
-Access access_of(const Plan& plan, Stream stream, const Operand& operand, bool writes) {
+Access access_of(const Plan& plan, StreamId stream, const Operand& operand, bool writes) {
   const auto [begin, end] = plan.reach(operand);
   return {stream, begin, end, writes};
 }
 
-void order_instructions(const Plan& plan, Body& body) {
+void order_instructions(const Plan& plan, Function& function) {
   const auto stream_of = [](const Instruction& instruction) { return instruction.route.stream; };
-  if (std::ranges::adjacent_find(body.instructions, std::not_equal_to(), stream_of) ==
-      body.instructions.end())
+  if (std::ranges::adjacent_find(function.instructions, std::not_equal_to(), stream_of) ==
+      function.instructions.end())
     return;
   HazardTracker tracker;
-  for (int i = 0; i < count_of(body.instructions); ++i) {
-    Instruction& instruction = body.instructions[i];
+  for (int i = 0; i < count_of(function.instructions); ++i) {
+    Instruction& instruction = function.instructions[i];
     std::vector<Access> accesses;
     instruction.for_each_operand([&](const Operand& operand, bool /*reads*/, bool writes) {
       const int64_t space = in_space(static_cast<int>(plan.buffers[operand.buffer].segment), 0);
@@ -90,13 +90,13 @@ void order_instructions(const Plan& plan, Body& body) {
   }
 }
 
-/// What each stream of a body reads and writes: a span of each buffer of the state, and a span of
-/// each other segment.
+/// What each stream of a function reads and writes: a span of each buffer of the state, and a span
+/// of each other segment.
 using Footprint = std::vector<std::pair<Segment, Access>>;
 
-Footprint footprint_of(const Plan& plan, const Body& body) {
-  std::map<std::tuple<Segment, int, Stream, bool>, Access> spans;
-  for (const Instruction& instruction : body.instructions) {
+Footprint footprint_of(const Plan& plan, const Function& function) {
+  std::map<std::tuple<Segment, int, StreamId, bool>, Access> spans;
+  for (const Instruction& instruction : function.instructions) {
     instruction.for_each_operand([&](const Operand& operand, bool /*reads*/, bool writes) {
       const Segment segment = plan.buffers[operand.buffer].segment;
       const bool by_itself = segment == Segment::State || segment == Segment::HostState;
@@ -115,12 +115,12 @@ Footprint footprint_of(const Plan& plan, const Body& body) {
   return footprint;
 }
 
-void order_calls(const std::vector<Footprint>& footprints, Script& script) {
+void order_calls(const std::vector<Footprint>& footprints, RankProgram& rank_program) {
   HazardTracker tracker;
-  for (int i = 0; i < count_of(script.calls); ++i) {
-    BodyCall& call = script.calls[i];
+  for (int i = 0; i < count_of(rank_program.calls); ++i) {
+    FunctionCall& call = rank_program.calls[i];
     std::vector<Access> accesses;
-    for (const auto& [segment, span] : footprints[call.body]) {
+    for (const auto& [segment, span] : footprints[call.function]) {
       const int64_t base = in_space(on_host(segment) ? 1 : 0, call.base[segment]);
       accesses.push_back({span.stream, base + span.begin, base + span.end, span.writes});
     }
@@ -130,23 +130,23 @@ void order_calls(const std::vector<Footprint>& footprints, Script& script) {
 
 /// The host runs ahead of a GPU, so only a wait keeps a receive from spinning beside the kernels
 /// that were issued before it.
-void hold_back_receives(const Plan& plan, Script& script) {
+void hold_back_receives(const Plan& plan, RankProgram& rank_program) {
   int last_compute = -1;
-  for (int i = 0; i < count_of(script.calls); ++i) {
-    BodyCall& call = script.calls[i];
-    const std::vector<Instruction>& instructions = plan.bodies[call.body].instructions;
+  for (int i = 0; i < count_of(rank_program.calls); ++i) {
+    FunctionCall& call = rank_program.calls[i];
+    const std::vector<Instruction>& instructions = plan.functions[call.function].instructions;
     const auto action_of = [](const Instruction& each) { return each.route.action; };
     const auto stream_of = [](const Instruction& each) { return each.route.stream; };
-    if (std::ranges::find(instructions, Stream::Compute, stream_of) != instructions.end()) {
+    if (std::ranges::find(instructions, StreamId::Compute, stream_of) != instructions.end()) {
       last_compute = i;
       continue;
     }
     const auto receive = std::ranges::find(instructions, Action::Receive, action_of);
     if (receive == instructions.end() || last_compute < 0) continue;
     std::erase_if(call.waits, [&](const CallWait& wait) {
-      return wait.waiter == receive->route.stream && wait.stream == Stream::Compute;
+      return wait.waiter == receive->route.stream && wait.stream == StreamId::Compute;
     });
-    call.waits.push_back({receive->route.stream, last_compute, Stream::Compute});
+    call.waits.push_back({receive->route.stream, last_compute, StreamId::Compute});
   }
 }
 
@@ -154,14 +154,14 @@ void hold_back_receives(const Plan& plan, Script& script) {
 
 void add_dependencies(Plan& plan) {
   std::vector<Footprint> footprints;
-  for (Body& body : plan.bodies) {
-    footprints.push_back(footprint_of(plan, body));
-    order_instructions(plan, body);
+  for (Function& function : plan.functions) {
+    footprints.push_back(footprint_of(plan, function));
+    order_instructions(plan, function);
   }
   for (Program& program : plan.programs) {
-    for (Script& script : program.scripts) {
-      order_calls(footprints, script);
-      if (!plan.receives_early()) hold_back_receives(plan, script);
+    for (RankProgram& rank_program : program.rank_programs) {
+      order_calls(footprints, rank_program);
+      if (!plan.receives_early()) hold_back_receives(plan, rank_program);
     }
   }
 }

@@ -11,12 +11,12 @@ namespace {
 
 constexpr int kMostGrainsPerReplica = 1 << 14;
 
-/// One for each grain, which needs the least memory, or for a grain on each thread and on each lane
-/// that splits them. But streamed state moves for every microbatch, so there each takes grains
+/// One for each grain, which needs the least memory, or for a grain on each thread and on each TP
+/// rank that splits them. But streamed state moves for every microbatch, so there each takes grains
 /// until its activations are a quarter of the gradient sums' size.
 int usual_microbatches(const Plan& plan, const Batch& batch, int grains) {
-  const int lanes = plan.placement.splits_grains() ? plan.mesh().tp : 1;
-  const auto most = static_cast<int>(ceil_div(grains, lanes * plan.threads()));
+  const int tp_ranks = plan.placement.splits_grains() ? plan.mesh().tp : 1;
+  const auto most = static_cast<int>(ceil_div(grains, tp_ranks * plan.threads()));
   if (!streams_sums(plan.layout, plan.mesh())) return most;
   int64_t grain_bytes = 1;
   for (const Value& value : plan.network->evaluation.values) {
@@ -45,17 +45,17 @@ Schedule choose_schedule(const Plan& plan, const Batch& batch,
 }
 
 Program fold_replicas(const Plan& plan, const Batch& batch, const Schedule& schedule) {
-  Program program{batch,       schedule, order_moves(schedule, plan.receives_early()), {}, {},
+  Program program{batch,       schedule, order_transfers(schedule, plan.receives_early()), {}, {},
                   plan.mesh(), {}};
-  for (int replica = 0; replica < plan.mesh().dp; ++replica) {
-    if (replica == 0 ||
-        !std::ranges::equal(plan.grains(batch, replica), plan.grains(batch, replica - 1))) {
-      program.first_replica_of_class.push_back(replica);
+  for (int dp_rank = 0; dp_rank < plan.mesh().dp; ++dp_rank) {
+    if (dp_rank == 0 ||
+        !std::ranges::equal(plan.grains(batch, dp_rank), plan.grains(batch, dp_rank - 1))) {
+      program.first_replica_of_class.push_back(dp_rank);
     }
     program.class_of_replica.push_back(count_of(program.first_replica_of_class) - 1);
   }
   program.folded.dp = count_of(program.first_replica_of_class);
-  program.scripts.resize(program.folded.ranks());
+  program.rank_programs.resize(program.folded.ranks());
   return program;
 }
 
@@ -85,10 +85,10 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
 
   Emitter emit(plan);
   for (int stage = 0; stage < layout.pp; ++stage) {
-    for (int lane = 0; lane < layout.tp; ++lane) {
-      emit.move_to({0, lane, stage});
+    for (int tp_rank = 0; tp_rank < layout.tp; ++tp_rank) {
+      emit.move_to({0, tp_rank, stage});
       plan.states.push_back(shard_state(emit, job, emit.at()));
-      write_scripts(plan, emit, UpdateRule::of(job), emit.at());
+      write_rank_programs(plan, emit, UpdateRule::of(job), emit.at());
     }
   }
   assign_memory(plan);

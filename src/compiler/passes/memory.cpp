@@ -28,21 +28,21 @@ class Lifetimes {
   std::vector<Lifetime> items_;
 };
 
-void assign_scratch(Plan& plan, Body& body) {
+void assign_scratch(Plan& plan, Function& function) {
   Lifetimes<int> scratch;
-  for (int i = 0; i < count_of(body.instructions); ++i) {
-    body.instructions[i].for_each_operand([&](const Operand& operand, bool, bool) {
+  for (int i = 0; i < count_of(function.instructions); ++i) {
+    function.instructions[i].for_each_operand([&](const Operand& operand, bool, bool) {
       const Buffer& buffer = plan.buffers[operand.buffer];
       if (buffer.segment == Segment::Scratch) scratch.use(operand.buffer, buffer.bytes, i, i);
     });
   }
   scratch.pack_all();
-  for (const Instruction& instruction : body.instructions) {
+  for (const Instruction& instruction : function.instructions) {
     instruction.for_each_operand([&](const Operand& operand, bool, bool) {
       Buffer& buffer = plan.buffers[operand.buffer];
       if (buffer.segment == Segment::Scratch) buffer.offset = scratch.offset(operand.buffer);
-      body.chunk[buffer.segment] = buffer.chunk;
-      int64_t& extent = body.extent_bytes[buffer.segment];
+      function.chunk[buffer.segment] = buffer.chunk;
+      int64_t& extent = function.extent_bytes[buffer.segment];
       extent = std::max(extent, buffer.offset + round_up(buffer.bytes, kTileAlignment));
     });
   }
@@ -50,12 +50,12 @@ void assign_scratch(Plan& plan, Body& body) {
 
 /// The last call during which each call may still be running. A send is known to have left only
 /// when the next on its stream starts; to reuse its memory sooner would make compute wait for it.
-std::vector<int> running_until(const Plan& plan, const Script& script) {
-  std::vector<int> until(script.calls.size());
+std::vector<int> running_until(const Plan& plan, const RankProgram& rank_program) {
+  std::vector<int> until(rank_program.calls.size());
   ByStream<int> next_send{};
-  next_send.fill(count_of(script.calls));
-  for (int i = count_of(script.calls) - 1; i >= 0; --i) {
-    const Route& route = plan.bodies[script.calls[i].body].instructions.back().route;
+  next_send.fill(count_of(rank_program.calls));
+  for (int i = count_of(rank_program.calls) - 1; i >= 0; --i) {
+    const Route& route = plan.functions[rank_program.calls[i].function].instructions.back().route;
     until[i] = route.action == Action::Send ? std::exchange(next_send[route.stream], i) : i;
   }
   return until;
@@ -66,54 +66,54 @@ using Frame = std::tuple<int, int, Segment>;
 
 /// Calls `visit(call number, frame, bytes)` for each use of a microbatch's frame.
 template <class Visit>
-void for_each_frame_use(const Plan& plan, const Script& script, Visit visit) {
-  for (int i = 0; i < count_of(script.calls); ++i) {
+void for_each_frame_use(const Plan& plan, const RankProgram& rank_program, Visit visit) {
+  for (int i = 0; i < count_of(rank_program.calls); ++i) {
     for (const Segment segment :
          {Segment::Arrival, Segment::Stash, Segment::Deferred, Segment::Departure,
           Segment::GradientArrival, Segment::GradientDeparture, Segment::HostFrame}) {
-      const Body& body = plan.bodies[script.calls[i].body];
-      const int64_t bytes = body.extent_bytes[segment];
+      const Function& function = plan.functions[rank_program.calls[i].function];
+      const int64_t bytes = function.extent_bytes[segment];
       if (bytes > 0)
-        visit(i, Frame{script.calls[i].microbatch, body.chunk[segment], segment}, bytes);
+        visit(i, Frame{rank_program.calls[i].microbatch, function.chunk[segment], segment}, bytes);
     }
   }
 }
 
 /// The device's arena holds the state, then the scratch, then the frames.
-void assign_frames(const Plan& plan, const RankState& state, Script& script) {
-  const std::vector<int> until = running_until(plan, script);
+void assign_frames(const Plan& plan, const RankState& state, RankProgram& rank_program) {
+  const std::vector<int> until = running_until(plan, rank_program);
   Lifetimes<Frame> device;
   Lifetimes<Frame> host;
-  for_each_frame_use(plan, script, [&](int i, const Frame& frame, int64_t bytes) {
+  for_each_frame_use(plan, rank_program, [&](int i, const Frame& frame, int64_t bytes) {
     if (on_host(std::get<Segment>(frame))) {
       host.use(frame, bytes, 0, 0);  // the host fills them all before the step
     } else {
       device.use(frame, bytes, i, until[i]);
     }
   });
-  script.frame_bytes = device.pack_all();
-  script.host_frame_bytes = host.pack_all();
+  rank_program.frame_bytes = device.pack_all();
+  rank_program.host_frame_bytes = host.pack_all();
 
-  for (BodyCall& call : script.calls) {
+  for (FunctionCall& call : rank_program.calls) {
     call.base[Segment::Scratch] = state.device_bytes;
-    script.scratch_bytes =
-        std::max(script.scratch_bytes, plan.bodies[call.body].extent_bytes[Segment::Scratch]);
+    rank_program.scratch_bytes = std::max(
+        rank_program.scratch_bytes, plan.functions[call.function].extent_bytes[Segment::Scratch]);
   }
-  for_each_frame_use(plan, script, [&](int i, const Frame& frame, int64_t /*bytes*/) {
+  for_each_frame_use(plan, rank_program, [&](int i, const Frame& frame, int64_t /*bytes*/) {
     const Segment segment = std::get<Segment>(frame);
-    script.calls[i].base[segment] =
+    rank_program.calls[i].base[segment] =
         on_host(segment) ? state.host_bytes + host.offset(frame)
-                         : state.device_bytes + script.scratch_bytes + device.offset(frame);
+                         : state.device_bytes + rank_program.scratch_bytes + device.offset(frame);
   });
 }
 
 }  // namespace
 
 void assign_memory(Plan& plan) {
-  for (Body& body : plan.bodies) assign_scratch(plan, body);
+  for (Function& function : plan.functions) assign_scratch(plan, function);
   for (Program& program : plan.programs) {
     for (int rank = 0; rank < program.folded.ranks(); ++rank) {
-      assign_frames(plan, plan.state(program.representative(rank)), program.scripts[rank]);
+      assign_frames(plan, plan.state(program.representative(rank)), program.rank_programs[rank]);
     }
   }
 }

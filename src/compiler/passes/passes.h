@@ -17,25 +17,26 @@ namespace isotrain {
 std::shared_ptr<const Network> with_recomputation(std::shared_ptr<const Network> network,
                                                   const BlockSet& recompute);
 
-/// shard_state.cpp: lays out the weights, sums and optimizer state of a stage and lane. What is
+/// shard_state.cpp: lays out the weights, sums and optimizer state of a stage and TP rank. What is
 /// streamed is never whole on the device.
 RankState shard_state(Emitter& emit, const Job& job, const Coordinates& at);
 bool streams_sums(const Layout& layout, const Mesh& mesh);
 bool streams_weights(const Layout& layout, const Mesh& mesh);
 
-/// scripts.cpp: the scripts of a stage and lane, in all programs, from the bodies below.
-void write_scripts(Plan& plan, Emitter& emit, const UpdateRule& rule, const Coordinates& at);
+/// rank programs.cpp: the rank programs of a stage and TP rank, in all programs, from the functions
+/// below.
+void write_rank_programs(Plan& plan, Emitter& emit, const UpdateRule& rule, const Coordinates& at);
 
-/// compute.cpp: a kernel call for each tile of each node, and a deposit for each tile of a sum.
-/// The buckets in `closing` are reduced as soon as they have their last deposit.
-void emit_pass(Microbatch& microbatch, Turn::Pass pass, const std::set<int>& closing);
+/// compute.cpp: a kernel call for each tile of each node, and an accumulation for each tile of a
+/// sum. The buckets in `closing` are reduced as soon as they have their last accumulation.
+void emit_pass(Microbatch& microbatch, PipelineAction::Pass pass, const std::set<int>& closing);
 
-/// slices.cpp: the nodes that change how a value is spread, with their tensor-parallel messages.
-void emit_respread(Microbatch& microbatch, const Node& node);
+/// slices.cpp: the nodes that change how a value is sharded, with their tensor-parallel messages.
+void emit_reshard(Microbatch& microbatch, const Node& node);
 
-/// The same file: after a block whose lanes share out the grains, gives all lanes all grains of
-/// what it passes on, if the next block needs that.
-void emit_handover(Microbatch& microbatch, int block, Turn::Pass pass);
+/// The same file: after a block whose TP ranks share out the grains, gives all TP ranks all grains
+/// of what it passes on, if the next block needs that.
+void emit_handover(Microbatch& microbatch, int block, PipelineAction::Pass pass);
 
 /// transfers.cpp: what enters and leaves a chunk, from its neighbours or from the host. `source` is
 /// the neighbour, if that is on the same rank.
@@ -54,7 +55,7 @@ void emit_evaluation_end(Emitter& emit);
 /// weight.
 void emit_traces(Emitter& emit);
 void emit_inversion(Emitter& emit, const UpdateRule& rule);
-BlockArray emit_directions(Emitter& emit, int unit);
+PageArray emit_directions(Emitter& emit, int unit);
 
 /// memory.cpp: offsets for scratch buffers and for frames, from their lifetimes.
 void assign_memory(Plan& plan);

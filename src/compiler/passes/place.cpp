@@ -30,11 +30,11 @@ std::vector<int> given_cuts(const Layout& layout, int chunks, int blocks) {
 }
 
 /// A weight is laid out in one way, for all blocks that use it.
-void require_shared_alike(const Network& network, const std::vector<LaneUse>& uses) {
+void require_shared_alike(const Network& network, const std::vector<TpMode>& modes) {
   const std::vector<std::set<int>> users = users_of(network);
   for (size_t i = 0; i < users.size(); ++i) {
     for (const int block : users[i]) {
-      if (uses[block] == uses[*users[i].begin()]) continue;
+      if (modes[block] == modes[*users[i].begin()]) continue;
       refuse(
           "blocks {} and {} share {}, so --split-grains and --replicate must name both or neither",
           *users[i].begin(), block, network.parameters[i].name);
@@ -59,40 +59,40 @@ std::vector<std::set<int>> users_of(const Network& network) {
   return users;
 }
 
-std::vector<LaneUse> lane_uses(const Layout& layout, int blocks) {
+std::vector<TpMode> tp_modes(const Layout& layout, int blocks) {
   layout.split_grains.require_within(blocks, "--split-grains");
   layout.replicate.require_within(blocks, "--replicate");
-  std::vector uses(blocks, LaneUse::Slices);
+  std::vector modes(blocks, TpMode::Slices);
   for (int block = 0; block < blocks; ++block) {
     const bool by_grains = layout.split_grains.contains(block);
     const bool whole = layout.replicate.contains(block);
     if (by_grains && whole)
       refuse("--split-grains and --replicate both name block {}; keep one", block);
     if (layout.tp > 1 && (by_grains || whole))
-      uses[block] = by_grains ? LaneUse::Grains : LaneUse::Replicate;
+      modes[block] = by_grains ? TpMode::Grains : TpMode::Replicate;
   }
-  return uses;
+  return modes;
 }
 
 std::vector<double> block_costs(const Network& network, const Layout& layout, int grain_samples) {
   const Graph& graph = network.training;
-  const Placement lanes{{.tp = layout.tp}, {}};
-  const std::vector<LaneUse> uses = lane_uses(layout, count_of(graph.blocks));
+  const Placement tp_ranks{{.tp = layout.tp}, {}};
+  const std::vector<TpMode> modes = tp_modes(layout, count_of(graph.blocks));
   std::vector<double> costs;
   for (const Block& block : graph.blocks) {
-    const LaneUse use = uses[costs.size()];
+    const TpMode mode = modes[costs.size()];
     double cost = 0;
     for (const auto* nodes : {&block.forward, &block.backward}) {
       for (const Node& node : *nodes) {
         if (node.kind != NodeKind::Compute) continue;
-        for (int slice = 0; slice < lanes.slices(use, 0, graph.slices(node)).end; ++slice) {
+        for (int slice = 0; slice < tp_ranks.slices(mode, 0, graph.slices(node)).end; ++slice) {
           const Kernel kernel = graph.kernel(node, slice, grain_samples);
           cost += std::max(kernel.op->flops(kernel.tiles),
                            kFlopsPerByte * static_cast<double>(kernel.tiles.bytes()));
         }
       }
     }
-    costs.push_back(use == LaneUse::Grains ? cost / layout.tp : cost);
+    costs.push_back(mode == TpMode::Grains ? cost / layout.tp : cost);
   }
   return costs;
 }
@@ -144,13 +144,13 @@ Placement place(const Network& network, const Layout& layout, std::vector<int> s
         "--chunks or --pp",
         chunks, blocks);
   }
-  std::vector<LaneUse> uses = lane_uses(layout, blocks);
-  require_shared_alike(network, uses);
+  std::vector<TpMode> modes = tp_modes(layout, blocks);
+  require_shared_alike(network, modes);
   return {{layout.ranks() / (layout.tp * layout.pp), layout.tp, layout.pp},
           layout.cuts.empty() ? balanced_cuts(block_costs(network, layout, grain_samples), chunks)
                               : given_cuts(layout, chunks, blocks),
           std::move(stage_of_chunk),
-          std::move(uses)};
+          std::move(modes)};
 }
 
 }  // namespace isotrain

@@ -6,8 +6,8 @@
 namespace isotrain {
 
 void emit_traces(Emitter& emit) {
-  const Store& store = emit.state().factors;
-  reduce_over_lanes(emit, store);
+  const ParamStore& store = emit.state().factors;
+  reduce_over_tp_ranks(emit, store);
   for (const Bucket& bucket : store.buckets) reduce_bucket(emit, store, store.sums, bucket);
   for (const Bucket& bucket : store.buckets) {
     emit.kernel(make_op<MeasureTraces>(),
@@ -18,14 +18,14 @@ void emit_traces(Emitter& emit) {
 
 void emit_inversion(Emitter& emit, const UpdateRule& rule) {
   const RankState& state = emit.state();
-  const Store& store = state.factors;
-  const Tile control{state.control, records<StepControl>()};
-  const Tile clock{state.clock, records<OptimizerClock>()};
-  emit.kernel(make_op<JudgeLayers>(rule.thor_may_stop), {state.layer_sums, control, clock},
+  const ParamStore& store = state.factors;
+  const TensorView control{state.control, records<StepControl>()};
+  const TensorView clock{state.clock, records<OptimizerClock>()};
+  emit.kernel(make_op<SelectRefreshes>(rule.thor_may_stop), {state.layer_sums, control, clock},
               {state.curvature.accumulated()});
   for (int index = 0; index < count_of(store.buckets); ++index) {
     const Bucket& bucket = store.buckets[index];
-    const Tile inverses = store.own(store.values, bucket);
+    const TensorView inverses = store.own(store.values, bucket);
     emit.kernel(make_op<Invert>(),
                 {store.own(store.sums, bucket), store.own(store.tags, bucket), state.curvature,
                  control, clock},
@@ -37,18 +37,18 @@ void emit_inversion(Emitter& emit, const UpdateRule& rule) {
   emit.release_temporaries();
 }
 
-BlockArray emit_directions(Emitter& emit, int unit) {
+PageArray emit_directions(Emitter& emit, int unit) {
   const RankState& state = emit.state();
-  const Store& store = state.weights;
-  const BlockArray directions = window_of(emit, store, unit, flat(kBlockElements), "directions");
+  const ParamStore& store = state.weights;
+  const PageArray directions = window_of(emit, store, unit, flat(kPageElements), "directions");
   for (int index = 0; index < count_of(store.buckets); ++index) {
     const Bucket& bucket = store.buckets[index];
     if (bucket.unit != unit) continue;
-    Tile sums = store.own(store.sums, bucket);
+    TensorView sums = store.own(store.sums, bucket);
     if (store.sums.on_host)
       sums = emit.copy_into(sums, emit.scratch("uploaded_sums", sums.operand.bytes));
-    const Tile own = store.own(directions, bucket);
-    emit.kernel(make_op<Settle>(), {sums}, {own}).applies = index;
+    const TensorView own = store.own(directions, bucket);
+    emit.kernel(make_op<SumsToFloat>(), {sums}, {own}).applies = index;
     if (store.shards > 1)
       emit.collective(Action::AllGather, Axis::Data, own.operand, store.all(directions, bucket));
   }

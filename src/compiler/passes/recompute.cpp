@@ -25,7 +25,7 @@ std::vector<Node> needed_nodes(const Block& block) {
   return nodes;
 }
 
-/// Starts the block's backward pass with copies of those nodes. The copies deposit nothing, so
+/// Starts the block's backward pass with copies of those nodes. The copies accumulate nothing, so
 /// statistics and scores count once.
 void recompute_block(Graph& graph, Block& block) {
   std::vector<Node> nodes = needed_nodes(block);
@@ -33,7 +33,7 @@ void recompute_block(Graph& graph, Block& block) {
   for (Node& node : nodes) {
     for (ValueId& id : node.outputs) {
       Value copy = graph.values[id];
-      if (copy.deposited()) copy.role = Role::Discarded;
+      if (copy.accumulated()) copy.role = Role::Discarded;
       id = copies.emplace(id, graph.add(std::move(copy))).first->second;
     }
   }

@@ -13,14 +13,14 @@ namespace isotrain {
 
 namespace {
 
-using Pass = Turn::Pass;
+using Pass = PipelineAction::Pass;
 
 constexpr size_t kLongestCell = 64;
 constexpr int64_t kMostCells = 1 << 22;
 
 /// Nothing for one of PyTorch's transfers, which the passes derive themselves, or for the word
 /// after a pair such as (0F7;7B3)OVERLAP_F_B, whose two actions are cells of their own.
-std::optional<Turn> parse_cell(std::string_view text, int stage) {
+std::optional<PipelineAction> parse_cell(std::string_view text, int stage) {
   static const std::regex kTurn(R"((\d{1,6})([fbiw])(\d{1,6}))");
   static const std::regex kTransfer(
       R"(\d+((send|recv)_[fb]\d+|unshard|reshard|reduce_grad)|overlap_f_b)");
@@ -28,7 +28,7 @@ std::optional<Turn> parse_cell(std::string_view text, int stage) {
   std::smatch parts;
   if (std::regex_match(cell, parts, kTurn)) {
     const size_t pass = to_lower(kPassLetters).find(parts.str(2));
-    return Turn{static_cast<Pass>(pass), std::stoi(parts[1]), std::stoi(parts[3])};
+    return PipelineAction{static_cast<Pass>(pass), std::stoi(parts[1]), std::stoi(parts[3])};
   }
   if (std::regex_match(cell, kTransfer)) return std::nullopt;
   refuse(
@@ -64,18 +64,18 @@ Schedule parse_rows(const std::string& text) {
   Schedule schedule;
   for (const std::vector<std::string>& row : cells_of(text)) {
     const int stage = count_of(schedule.orders);
-    std::vector<Turn>& order = schedule.orders.emplace_back();
+    std::vector<PipelineAction>& order = schedule.orders.emplace_back();
     for (const std::string& cell : row) {
-      const std::optional<Turn> turn = parse_cell(cell, stage);
-      if (!turn) continue;
-      order.push_back(*turn);
-      schedule.microbatches = std::max(schedule.microbatches, turn->microbatch + 1);
-      if (turn->chunk >= count_of(schedule.stage_of_chunk))
-        schedule.stage_of_chunk.resize(turn->chunk + 1, -1);
-      int& holder = schedule.stage_of_chunk[turn->chunk];
+      const std::optional<PipelineAction> action = parse_cell(cell, stage);
+      if (!action) continue;
+      order.push_back(*action);
+      schedule.microbatches = std::max(schedule.microbatches, action->microbatch + 1);
+      if (action->chunk >= count_of(schedule.stage_of_chunk))
+        schedule.stage_of_chunk.resize(action->chunk + 1, -1);
+      int& holder = schedule.stage_of_chunk[action->chunk];
       if (holder >= 0 && holder != stage) {
         refuse("rank {} has {}, but chunk {} is on rank {}; keep a chunk on one rank", stage,
-               to_string(*turn), turn->chunk, holder);
+               to_string(*action), action->chunk, holder);
       }
       holder = stage;
     }
@@ -85,34 +85,34 @@ Schedule parse_rows(const std::string& text) {
 }
 
 /// Each action at most once, and either B or its two halves.
-std::set<Turn> distinct_turns(const Schedule& schedule) {
-  std::set<Turn> turns;
+std::set<PipelineAction> distinct_actions(const Schedule& schedule) {
+  std::set<PipelineAction> actions;
   for (int stage = 0; stage < count_of(schedule.orders); ++stage) {
-    for (const Turn& turn : schedule.orders[stage]) {
+    for (const PipelineAction& action : schedule.orders[stage]) {
       const auto has = [&](Pass pass) {
-        return turns.contains({pass, turn.chunk, turn.microbatch});
+        return actions.contains({pass, action.chunk, action.microbatch});
       };
-      const bool repeats = !turns.insert(turn).second;
+      const bool repeats = !actions.insert(action).second;
       if (repeats ||
           (has(Pass::Backward) && (has(Pass::InputGradient) || has(Pass::WeightGradient)))) {
         refuse(
             "rank {} would compute twice at {}; give each chunk and microbatch one F, and one B or "
             "else one I and one W",
-            stage, to_string(turn));
+            stage, to_string(action));
       }
     }
   }
-  return turns;
+  return actions;
 }
 
-void require_complete(const Schedule& schedule, const std::set<Turn>& turns) {
+void require_complete(const Schedule& schedule, const std::set<PipelineAction>& actions) {
   for (int chunk = 0; chunk < count_of(schedule.stage_of_chunk); ++chunk) {
     for (int microbatch = 0; microbatch < schedule.microbatches; ++microbatch) {
-      const bool halved = turns.contains({Pass::InputGradient, chunk, microbatch});
+      const bool halved = actions.contains({Pass::InputGradient, chunk, microbatch});
       for (const Pass pass : {Pass::Forward, halved ? Pass::WeightGradient : Pass::Backward}) {
-        if (turns.contains({pass, chunk, microbatch})) continue;
+        if (actions.contains({pass, chunk, microbatch})) continue;
         refuse("rank {} lacks {}; add it", schedule.stage_of_chunk[chunk],
-               to_string(Turn{pass, chunk, microbatch}));
+               to_string(PipelineAction{pass, chunk, microbatch}));
       }
     }
   }
@@ -136,13 +136,13 @@ void require_fit(const Schedule& schedule, const Layout& layout) {
 }  // namespace
 
 Schedule read_schedule(const Layout& layout) {
-  const std::string text = read_typed_text(layout.schedule.file);
+  const std::string text = read_text_file(layout.schedule.file);
   try {
     Schedule schedule = parse_rows(text);
     require_fit(schedule, layout);
-    const std::set<Turn> turns = distinct_turns(schedule);
-    order_moves(schedule);  // refuses one that gets stuck
-    require_complete(schedule, turns);
+    const std::set<PipelineAction> actions = distinct_actions(schedule);
+    order_transfers(schedule);  // refuses one that gets stuck
+    require_complete(schedule, actions);
     return schedule;
   } catch (const InputError& error) {
     refuse("the schedule {}: {}", layout.schedule.file, error.what());

@@ -20,10 +20,10 @@ constexpr double kCpuBucketMib = 4;
 constexpr double kGpuBucketMib = 32;
 
 /// With many shards the usual bucket grows, so that each shard is still worth a message.
-constexpr int64_t kFewestShardBlocks = 256;
+constexpr int64_t kFewestShardPages = 256;
 constexpr int64_t kMostBuckets = 1 << 15;
 
-/// Lays out the state of one stage and lane.
+/// Lays out the state of one stage and TP rank.
 class StateBuilder {
  public:
   StateBuilder(Emitter& emit, const Job& job, const Coordinates& at)
@@ -51,7 +51,7 @@ class StateBuilder {
     std::set<int> users = {};
     bool by_grains = false;
     std::vector<Slot> slots = {};
-    int64_t blocks = 0;
+    int64_t pages = 0;
   };
 
   void assign_slots() {
@@ -64,19 +64,19 @@ class StateBuilder {
     for (int index = 0; index < count_of(parameters); ++index) {
       std::set<int> stages;
       for (const int block : users[index]) stages.insert(plan_.placement.stage_of_block(block));
-      const LaneUse use = plan_.placement.uses[*users[index].begin()];
+      const TpMode mode = plan_.placement.modes[*users[index].begin()];
       if (parameters[index].statistic) {
         OpenUnit elsewhere;
-        add_slots(index, use, true, stages.contains(at_.stage) ? statistics : elsewhere);
+        add_slots(index, mode, true, stages.contains(at_.stage) ? statistics : elsewhere);
         continue;
       }
       const bool split = std::ranges::count(layout_.bucket_splits, weights++) > 0;
-      const bool by_grains = use == LaneUse::Grains;
+      const bool by_grains = mode == TpMode::Grains;
       if (split || stages != unit.stages || by_grains != unit.by_grains ||
           (by_block && users[index] != unit.users)) {
         close(std::exchange(unit, {stages, users[index], by_grains}), state_.weights);
       }
-      add_slots(index, use, *stages.begin() == at_.stage, unit);
+      add_slots(index, mode, *stages.begin() == at_.stage, unit);
     }
     close(unit, state_.weights);
     close(statistics, state_.statistics);
@@ -86,54 +86,54 @@ class StateBuilder {
     }
   }
 
-  void add_slots(int index, LaneUse use, bool first_stage, OpenUnit& unit) {
+  void add_slots(int index, TpMode mode, bool first_stage, OpenUnit& unit) {
     const Parameter& parameter = plan_.network->parameters[index];
-    const Range held = plan_.placement.slices(use, at_.lane, parameter.slices());
+    const Range held = plan_.placement.slices(mode, at_.tp_rank, parameter.slices());
     for (int slice = 0; slice < parameter.slices(); ++slice) {
-      const int64_t blocks = ceil_div(parameter.tile(slice).elements(), kBlockElements);
+      const int64_t pages = ceil_div(parameter.tile(slice).elements(), kPageElements);
       if (held.contains(slice)) {
-        unit.slots.push_back({index, slice, unit.blocks, blocks, next_id_,
-                              first_stage && (held.size() < parameter.slices() || at_.lane == 0), 0,
-                              use == LaneUse::Grains});
-        unit.blocks += blocks;
+        unit.slots.push_back({index, slice, unit.pages, pages, next_id_,
+                              first_stage && (held.size() < parameter.slices() || at_.tp_rank == 0),
+                              0, mode == TpMode::Grains});
+        unit.pages += pages;
       }
-      next_id_ += blocks;
+      next_id_ += pages;
     }
   }
 
-  int64_t most_shard_blocks(int shards) const {
+  int64_t most_shard_pages(int shards) const {
     if (!layout_.bucket_mb && !layout_.bucket_splits.empty())
       return std::numeric_limits<int>::max();
     const double mib =
         layout_.bucket_mb.value_or(plan_.device == DeviceKind::Cpu ? kCpuBucketMib : kGpuBucketMib);
-    const int64_t blocks =
-        static_cast<int64_t>(mib * 0x1p20) / flat(kBlockElements, sum_type_).bytes();
-    return std::max(blocks / shards, layout_.bucket_mb ? 1 : kFewestShardBlocks);
+    const int64_t pages =
+        static_cast<int64_t>(mib * 0x1p20) / flat(kPageElements, sum_type_).bytes();
+    return std::max(pages / shards, layout_.bucket_mb ? 1 : kFewestShardPages);
   }
 
-  void close(const OpenUnit& unit, Store& store) {
+  void close(const OpenUnit& unit, ParamStore& store) {
     const bool held = unit.stages.contains(at_.stage);
-    const int64_t owned = ceil_div(unit.blocks, store.shards);
-    const int64_t most = most_shard_blocks(store.shards);
+    const int64_t owned = ceil_div(unit.pages, store.shards);
+    const int64_t most = most_shard_pages(store.shards);
     if (count_of(store.buckets) + owned / most > kMostBuckets) {
       refuse("a rank would have over {} buckets; raise --bucket-mb", kMostBuckets);
     }
     for (int64_t first = 0; first < owned; first += most) {
-      const int64_t blocks = std::min(most, owned - first);
+      const int64_t pages = std::min(most, owned - first);
       if (unit.stages.size() > 1)
-        state_.shared_buckets.push_back({held ? count_of(store.buckets) : -1, blocks});
+        state_.shared_buckets.push_back({held ? count_of(store.buckets) : -1, pages});
       if (!held) continue;
-      store.buckets.push_back({store.blocks() + first * store.shards, blocks,
-                               store.owned_blocks + first, count_of(store.units)});
+      store.buckets.push_back({store.pages() + first * store.shards, pages,
+                               store.owned_pages + first, count_of(store.units)});
     }
     if (!held) return;
     for (Slot slot : unit.slots) {
-      slot.first_block += store.blocks();
+      slot.first_page += store.pages();
       slot.unit = count_of(store.units);
       store.slots.push_back(slot);
     }
-    store.units.push_back({store.blocks(), owned * store.shards, unit.by_grains});
-    store.owned_blocks += owned;
+    store.units.push_back({store.pages(), owned * store.shards, unit.by_grains});
+    store.owned_pages += owned;
   }
 
   Operand buffer(const std::string& name, int64_t bytes, bool on_host, bool kept) {
@@ -141,36 +141,36 @@ class StateBuilder {
                         on_host ? state_.host_bytes : state_.device_bytes);
   }
 
-  BlockArray allocate(const std::string& name, const Store& store, BlockArray array,
-                      bool kept = true) {
-    const int64_t blocks = array.whole ? store.blocks() : store.owned_blocks;
-    array.operand = buffer(name, blocks * array.entry.bytes(), array.on_host, kept);
+  PageArray allocate(const std::string& name, const ParamStore& store, PageArray array,
+                     bool kept = true) {
+    const int64_t pages = array.whole ? store.pages() : store.owned_pages;
+    array.operand = buffer(name, pages * array.entry.bytes(), array.on_host, kept);
     return array;
   }
 
   void place_weights() {
-    Store& store = state_.weights;
+    ParamStore& store = state_.weights;
     const DType type = plan_.network->type;
     const bool host_update = layout_.offload != Offload::None;
     const bool host_all = layout_.offload == Offload::All;
-    const BlockArray owned_floats{{}, flat(kBlockElements), false, host_update};
+    const PageArray owned_floats{{}, flat(kPageElements), false, host_update};
 
     store.values = allocate(
         "weights", store,
-        {{}, flat(kBlockElements, type), !streams_weights(layout_, plan_.mesh()), host_all});
+        {{}, flat(kPageElements, type), !streams_weights(layout_, plan_.mesh()), host_all});
     const bool serve_as_masters = type == DType::F32 && host_update == host_all;
     store.masters = serve_as_masters ? store.values : allocate("masters", store, owned_floats);
     store.sums = allocate(
         "weights_sums", store,
-        {{}, flat(kBlockElements, sum_type_), !streams_sums(layout_, plan_.mesh()), host_all},
+        {{}, flat(kPageElements, sum_type_), !streams_sums(layout_, plan_.mesh()), host_all},
         false);
     for (int i = 0; i < UpdateRule::of(job_).moments(); ++i) {
       store.moments.push_back(allocate("moment" + std::to_string(i + 1), store, owned_floats));
     }
-    if (!host_all) store.tags = allocate("weights_tags", store, {{}, records<BlockTag>()});
+    if (!host_all) store.tags = allocate("weights_tags", store, {{}, records<PageTag>()});
     if (!host_update) return;
 
-    store.host_tags = allocate("weights_tags", store, {{}, records<BlockTag>(), false, true});
+    store.host_tags = allocate("weights_tags", store, {{}, records<PageTag>(), false, true});
     state_.host_clock = buffer("clock", records<OptimizerClock>().bytes(), true, false);
     const int64_t layer_bytes =
         job_.opt == Optimizer::Lars
@@ -180,7 +180,7 @@ class StateBuilder {
     state_.host_record =
         buffer("record", std::max(records<StepTotals>().bytes(), layer_bytes), true, false);
     int64_t longest = 0;
-    for (const Bucket& bucket : store.buckets) longest = std::max(longest, bucket.shard_blocks);
+    for (const Bucket& bucket : store.buckets) longest = std::max(longest, bucket.shard_pages);
     for (int i = 0; i < 2; ++i) {
       state_.staged_sums[i] =
           buffer("staged_sums", longest * store.sums.entry.bytes(), true, false);
@@ -191,11 +191,11 @@ class StateBuilder {
   }
 
   void place_statistics() {
-    Store& store = state_.statistics;
-    store.masters = store.values = allocate("statistics", store, {{}, flat(kBlockElements), true});
+    ParamStore& store = state_.statistics;
+    store.masters = store.values = allocate("statistics", store, {{}, flat(kPageElements), true});
     store.sums = allocate("statistics_sums", store,
-                          {{}, flat(kBlockElements * WideSum::kWords, DType::I64), true}, false);
-    store.tags = allocate("statistics_tags", store, {{}, records<BlockTag>()});
+                          {{}, flat(kPageElements * WideSum::kWords, DType::I64), true}, false);
+    store.tags = allocate("statistics_tags", store, {{}, records<PageTag>()});
   }
 
   void place_records() {
@@ -216,26 +216,26 @@ class StateBuilder {
 
   /// The replicas share out the inversions, so each shard is whole matrices.
   void place_factors() {
-    Store& store = state_.factors;
+    ParamStore& store = state_.factors;
     store.shards = plan_.mesh().dp;
-    int64_t blocks = 0;
+    int64_t pages = 0;
     for (Slot slot : state_.weights.slots) {
       const Parameter& parameter = plan_.network->parameters[slot.parameter];
       if (!is_preconditioned(parameter)) continue;
-      slot.first_block = blocks;
-      slot.blocks = FactorLayout(parameter.tile(slot.slice)).shape().n * kBlocksPerFactor;
+      slot.first_page = pages;
+      slot.pages = FactorLayout(parameter.tile(slot.slice)).shape().n * kPagesPerFactor;
       store.slots.push_back(slot);
-      blocks += slot.blocks;
+      pages += slot.pages;
     }
-    store.owned_blocks = round_up(ceil_div(blocks, store.shards), kBlocksPerFactor);
-    const int64_t most = round_up(most_shard_blocks(store.shards), kBlocksPerFactor);
-    for (int64_t first = 0; first < store.owned_blocks; first += most) {
+    store.owned_pages = round_up(ceil_div(pages, store.shards), kPagesPerFactor);
+    const int64_t most = round_up(most_shard_pages(store.shards), kPagesPerFactor);
+    for (int64_t first = 0; first < store.owned_pages; first += most) {
       store.buckets.push_back(
-          {first * store.shards, std::min(most, store.owned_blocks - first), first});
+          {first * store.shards, std::min(most, store.owned_pages - first), first});
     }
-    store.masters = store.values = allocate("inverses", store, {{}, flat(kBlockElements), true});
-    store.sums = allocate("factor_sums", store, {{}, flat(kBlockElements, sum_type_), true}, false);
-    store.tags = allocate("factor_tags", store, {{}, records<BlockTag>()});
+    store.masters = store.values = allocate("inverses", store, {{}, flat(kPageElements), true});
+    store.sums = allocate("factor_sums", store, {{}, flat(kPageElements, sum_type_), true}, false);
+    store.tags = allocate("factor_tags", store, {{}, records<PageTag>()});
     const Shape layers = records<LayerCurvature>(count_of(plan_.network->parameters));
     state_.curvature = {buffer("curvature", layers.bytes(), false, true), layers};
   }

@@ -5,9 +5,9 @@
 namespace isotrain {
 namespace {
 
-/// The lanes among which the slices of a value are shared out.
-int lanes_of(const Microbatch& microbatch, ValueId id) {
-  return microbatch.use(id) == LaneUse::Slices ? microbatch.mesh().tp : 1;
+/// The TP ranks among which the slices of a value are shared out.
+int tp_ranks_of(const Microbatch& microbatch, ValueId id) {
+  return microbatch.mode(id) == TpMode::Slices ? microbatch.mesh().tp : 1;
 }
 
 /// Adds up the slices that this rank holds, into `whole`, or into a buffer laid out like it.
@@ -16,7 +16,7 @@ void sum_own_slices(Microbatch& microbatch, ValueId partial, ValueId whole, cons
   const Range grains = microbatch.own_grains(partial);
   for (int grain = grains.begin; grain < grains.end; ++grain) {
     microbatch.emit().take_tile(grain - grains.begin);
-    std::vector<Tile> terms;
+    std::vector<TensorView> terms;
     for (int slice = held.begin; slice < held.end; ++slice) {
       terms.push_back(microbatch.tile(partial, slice, grain));
     }
@@ -26,14 +26,14 @@ void sum_own_slices(Microbatch& microbatch, ValueId partial, ValueId whole, cons
   }
 }
 
-/// Each rank sums its own subtree. Then each lane climbs the rest of the tree for its share of the
-/// elements. The transport only moves floats, so every addition is the one that a single rank
+/// Each rank sums its own subtree. Then each TP rank climbs the rest of the tree for its share of
+/// the elements. The transport only moves floats, so every addition is the one that a single rank
 /// makes.
-void sum_slices(Microbatch& microbatch, ValueId partial, ValueId whole) {
+void all_reduce_slices(Microbatch& microbatch, ValueId partial, ValueId whole) {
   Emitter& emit = microbatch.emit();
-  const int lanes = lanes_of(microbatch, partial);
+  const int tp_ranks = tp_ranks_of(microbatch, partial);
   const Operand result = microbatch.all(whole);
-  if (lanes == 1) {
+  if (tp_ranks == 1) {
     sum_own_slices(microbatch, partial, whole, result);
     return;
   }
@@ -45,23 +45,23 @@ void sum_slices(Microbatch& microbatch, ValueId partial, ValueId whole) {
   const Operand dealt = emit.scratch("dealt", result.bytes);
   emit.collective(Action::AllToAll, Axis::Tensor, subtree, dealt);
 
-  const int64_t share_bytes = result.bytes / lanes;
+  const int64_t share_bytes = result.bytes / tp_ranks;
   const DType type = microbatch.graph().values[whole].tiles[0].type;
   const Shape share = flat(share_bytes / bytes_of(type), type);
-  std::vector<Tile> terms(lanes);
-  for (int lane = 0; lane < lanes; ++lane) {
-    terms[lane] = {dealt.part(lane * share_bytes, share_bytes), share};
+  std::vector<TensorView> terms(tp_ranks);
+  for (int tp_rank = 0; tp_rank < tp_ranks; ++tp_rank) {
+    terms[tp_rank] = {dealt.part(tp_rank * share_bytes, share_bytes), share};
   }
-  const Operand own = result.part(microbatch.at().lane * share_bytes, share_bytes);
+  const Operand own = result.part(microbatch.at().tp_rank * share_bytes, share_bytes);
   emit.kernel(make_op<Add>(), terms, {{own, share}});
   emit.collective(Action::AllGather, Axis::Tensor, own, result);
 }
 
-void join_slices(Microbatch& microbatch, ValueId split, ValueId whole) {
+void all_gather_slices(Microbatch& microbatch, ValueId split, ValueId whole) {
   Emitter& emit = microbatch.emit();
   const Value& value = microbatch.graph().values[split];
   Operand slices = microbatch.all(split);
-  if (lanes_of(microbatch, split) > 1) {
+  if (tp_ranks_of(microbatch, split) > 1) {
     slices = emit.scratch("gathered", slices.bytes * microbatch.mesh().tp);
     emit.collective(Action::AllGather, Axis::Tensor, microbatch.all(split), slices);
   }
@@ -70,7 +70,7 @@ void join_slices(Microbatch& microbatch, ValueId split, ValueId whole) {
   for (int grain = grains.begin; grain < grains.end; ++grain) {
     emit.take_tile(grain - grains.begin);
     const Operand in_run = microbatch.tile(split, microbatch.slices(split).begin, grain).operand;
-    std::vector<Tile> parts(value.tiles.size());
+    std::vector<TensorView> parts(value.tiles.size());
     for (int slice = 0; slice < count_of(parts); ++slice) {
       parts[slice] = {slices.part(slice * run_bytes + in_run.offset, in_run.bytes),
                       value.tile(slice, microbatch.samples(grain))};
@@ -79,7 +79,7 @@ void join_slices(Microbatch& microbatch, ValueId split, ValueId whole) {
   }
 }
 
-void take_slices(Microbatch& microbatch, ValueId whole, ValueId split) {
+void split_slices(Microbatch& microbatch, ValueId whole, ValueId split) {
   const Range held = microbatch.slices(split);
   const Range grains = microbatch.own_grains(split);
   int64_t first_channel = 0;
@@ -96,21 +96,23 @@ void take_slices(Microbatch& microbatch, ValueId whole, ValueId split) {
 
 }  // namespace
 
-void emit_respread(Microbatch& microbatch, const Node& node) {
-  if (node.kind == NodeKind::SumSlices) sum_slices(microbatch, node.inputs[0], node.outputs[0]);
-  if (node.kind == NodeKind::JoinSlices) join_slices(microbatch, node.inputs[0], node.outputs[0]);
-  if (node.kind == NodeKind::TakeSlices) take_slices(microbatch, node.inputs[0], node.outputs[0]);
+void emit_reshard(Microbatch& microbatch, const Node& node) {
+  if (node.kind == NodeKind::AllReduce)
+    all_reduce_slices(microbatch, node.inputs[0], node.outputs[0]);
+  if (node.kind == NodeKind::AllGather)
+    all_gather_slices(microbatch, node.inputs[0], node.outputs[0]);
+  if (node.kind == NodeKind::Split) split_slices(microbatch, node.inputs[0], node.outputs[0]);
 }
 
-void emit_handover(Microbatch& microbatch, int block, Turn::Pass pass) {
+void emit_handover(Microbatch& microbatch, int block, PipelineAction::Pass pass) {
   const Block& maker = microbatch.graph().blocks[block];
-  const ValueId id = pass == Turn::Pass::Forward ? maker.output : maker.input_gradient;
-  if (pass == Turn::Pass::WeightGradient || microbatch.grains() == 0 ||
+  const ValueId id = pass == PipelineAction::Pass::Forward ? maker.output : maker.input_gradient;
+  if (pass == PipelineAction::Pass::WeightGradient || microbatch.grains() == 0 ||
       !microbatch.is_handed_over(id))
     return;
   const Operand all = microbatch.padded(id);
   const int64_t share_bytes = all.bytes / microbatch.mesh().tp;
-  const Operand share = all.part(microbatch.at().lane * share_bytes, share_bytes);
+  const Operand share = all.part(microbatch.at().tp_rank * share_bytes, share_bytes);
   const int64_t filled = microbatch.own_grains(id).size() * microbatch.tile(id, 0, 0).operand.bytes;
   microbatch.emit().clear(share.part(filled, share_bytes - filled));
   microbatch.emit().collective(Action::AllGather, Axis::Tensor, share, all);

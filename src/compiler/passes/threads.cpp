@@ -16,11 +16,11 @@ void include(Latest& into, const Latest& from) {
   for (const auto& [thread, index] : from) into[thread] = std::max(into[thread], index);
 }
 
-void order_kernels(const Plan& plan, Body& body) {
+void order_kernels(const Plan& plan, Function& function) {
   IntervalMap<Users> memory;
   std::vector awaited(plan.threads(), std::vector(plan.threads(), -1));
-  for (int i = 0; i < count_of(body.instructions); ++i) {
-    Instruction& instruction = body.instructions[i];
+  for (int i = 0; i < count_of(function.instructions); ++i) {
+    Instruction& instruction = function.instructions[i];
     if (instruction.route != Route{}) continue;
     Latest needed;
     instruction.for_each_operand([&](const Operand& operand, bool /*reads*/, bool writes) {
@@ -48,7 +48,7 @@ void order_kernels(const Plan& plan, Body& body) {
 
 void order_threads(Plan& plan) {
   if (plan.threads() == 1) return;
-  for (Body& body : plan.bodies) order_kernels(plan, body);
+  for (Function& function : plan.functions) order_kernels(plan, function);
 }
 
 }  // namespace isotrain

@@ -11,7 +11,7 @@ Operand stage_on_host(Microbatch& microbatch, ValueId id, Port::Kind kind, const
   const Operand staged = microbatch.in_frame(name, Segment::HostFrame, microbatch.all(id).bytes);
   const Range grains = microbatch.own_grains(id);
   for (int grain = grains.begin; grain < grains.end; ++grain) {
-    const Tile tile = microbatch.tile(id, 0, grain);
+    const TensorView tile = microbatch.tile(id, 0, grain);
     microbatch.emit().port({kind, grain, staged.part(tile.operand.offset, tile.operand.bytes),
                             tile.shape.bytes() / tile.shape.n});
   }
@@ -49,7 +49,7 @@ void emit_arrival(Microbatch& microbatch, bool forward, Microbatch* source) {
   if (source != nullptr)
     return microbatch.emit().copy(source->for_block(id, forward ? blocks.begin : blocks.end - 1),
                                   microbatch.all(id));
-  microbatch.emit().receive(forward ? Stream::ActivationsIn : Stream::GradientsIn,
+  microbatch.emit().receive(forward ? StreamId::ActivationsIn : StreamId::GradientsIn,
                             hop(microbatch, forward ? -1 : 1), microbatch.all(id));
 }
 
@@ -60,7 +60,7 @@ void emit_departure(Microbatch& microbatch, bool forward) {
   const Range blocks = microbatch.placement().blocks(microbatch.chunk());
   const Operand message = microbatch.for_block(id, forward ? blocks.end : blocks.begin - 1);
   if (const int distance = hop(microbatch, forward ? 1 : -1); distance != 0 && message.bytes > 0) {
-    microbatch.emit().send(forward ? Stream::ActivationsOut : Stream::GradientsOut, distance,
+    microbatch.emit().send(forward ? StreamId::ActivationsOut : StreamId::GradientsOut, distance,
                            message);
   }
 }
@@ -68,9 +68,9 @@ void emit_departure(Microbatch& microbatch, bool forward) {
 void emit_logit_download(Microbatch& microbatch) {
   if (microbatch.blocks().back().output != kNoValue) return;
   const ValueId logits = microbatch.graph().logits;
-  const bool has_its_own = microbatch.use(logits) == LaneUse::Grains
+  const bool has_its_own = microbatch.mode(logits) == TpMode::Grains
                                ? microbatch.own_grains(logits).size() > 0
-                               : microbatch.at().lane == 0;
+                               : microbatch.at().tp_rank == 0;
   if (!has_its_own) return;
   microbatch.emit().copy(microbatch.all(logits),
                          stage_on_host(microbatch, logits, Port::Kind::Logits, "logits"));

@@ -15,49 +15,50 @@ void sum_over_world(Emitter& emit, const Operand& record) {
 /// Has `fill` accumulate into a record on the device, or into a fresh one on the host that is then
 /// added to it.
 template <class Fill>
-void accumulate_into(Emitter& emit, const Tile& record, bool on_host, Fill fill) {
+void accumulate_into(Emitter& emit, const TensorView& record, bool on_host, Fill fill) {
   if (!on_host) return fill(record.accumulated());
-  const Tile share{emit.state().host_record.part(0, record.operand.bytes), record.shape};
+  const TensorView share{emit.state().host_record.part(0, record.operand.bytes), record.shape};
   emit.clear(share.operand);
   fill(share.accumulated());
-  const Tile uploaded = emit.copy_into(share, emit.scratch("host_share", share.operand.bytes));
+  const TensorView uploaded =
+      emit.copy_into(share, emit.scratch("host_share", share.operand.bytes));
   emit.kernel(make_op<Accumulate>(), {uploaded}, {record.accumulated()});
 }
 
 /// Sums the rank's shard of a bucket along an axis. Without the bucket, it adds zeros.
 void sum_along(Emitter& emit, Axis axis, const SharedBucket& shared) {
-  const Store& store = emit.state().weights;
+  const ParamStore& store = emit.state().weights;
   const bool held = shared.bucket >= 0;
   const Operand own =
       held ? store.own(store.sums, store.buckets[shared.bucket]).operand : Operand{};
   const bool in_place = held && !store.sums.on_host;
   const Operand sums =
-      in_place ? own : emit.scratch("shared_sums", shared.shard_blocks * store.sums.entry.bytes());
+      in_place ? own : emit.scratch("shared_sums", shared.shard_pages * store.sums.entry.bytes());
   if (!held) emit.clear(sums);
   if (held && !in_place) emit.copy(own, sums);
   emit.collective(Action::AllReduce, axis, sums, sums, store.sums.entry.type);
   if (held && !in_place) emit.copy(sums, own);
 }
 
-/// The reductions that the backward pass has left: of statistics, of gradients whose lanes had
+/// The reductions that the backward pass has left: of statistics, of gradients whose TP ranks had
 /// different grains, and of weights that several stages use.
 void finish_sums(Emitter& emit) {
   const RankState& state = emit.state();
-  reduce_over_lanes(emit, state.statistics);
+  reduce_over_tp_ranks(emit, state.statistics);
   for (const Bucket& bucket : state.statistics.buckets)
     reduce_bucket(emit, state.statistics, state.statistics.sums, bucket);
   for (int index = 0; index < count_of(state.weights.buckets); ++index) {
     const Bucket& bucket = state.weights.buckets[index];
     if (state.weights.units[bucket.unit].by_grains)
-      sum_along(emit, Axis::Tensor, {index, bucket.shard_blocks});
+      sum_along(emit, Axis::Tensor, {index, bucket.shard_pages});
   }
   for (const SharedBucket& shared : state.shared_buckets) sum_along(emit, Axis::Pipeline, shared);
 }
 
-/// Adds something of each of the rank's own blocks to a record, where the blocks are.
-void measure(Emitter& emit, const OpPtr& op, const BlockArray& array, const Tile& record) {
-  const Store& store = emit.state().weights;
-  accumulate_into(emit, record, array.on_host, [&](const Tile& sums) {
+/// Adds something of each of the rank's own pages to a record, where the pages are.
+void measure(Emitter& emit, const OpPtr& op, const PageArray& array, const TensorView& record) {
+  const ParamStore& store = emit.state().weights;
+  accumulate_into(emit, record, array.on_host, [&](const TensorView& sums) {
     // Each thread after the first has a record of its own.
     const int threads =
         array.on_host ? 1 : std::min(emit.plan().threads(), count_of(store.buckets));
@@ -82,14 +83,14 @@ void measure(Emitter& emit, const OpPtr& op, const BlockArray& array, const Tile
 
 /// Brings a bucket's values up to date with its masters, on every replica that keeps them whole.
 void publish(Emitter& emit, int index) {
-  const Store& store = emit.state().weights;
+  const ParamStore& store = emit.state().weights;
   const Bucket& bucket = store.buckets[index];
-  const Tile values = store.own(store.values, bucket);
-  Tile masters = store.own(store.masters, bucket);
+  const TensorView values = store.own(store.values, bucket);
+  TensorView masters = store.own(store.masters, bucket);
   if (store.masters.on_host != store.values.on_host) {
     if (values.shape.type != DType::F32) {
-      const Tile rounded{emit.state().staged_values[index % 2].part(0, values.operand.bytes),
-                         values.shape};
+      const TensorView rounded{emit.state().staged_values[index % 2].part(0, values.operand.bytes),
+                               values.shape};
       emit.kernel(make_op<Convert>(), {masters}, {rounded});
       masters = rounded;
     }
@@ -105,45 +106,47 @@ void publish(Emitter& emit, int index) {
 /// The update runs where the masters are.
 void update_weights(Emitter& emit, const UpdateRule& rule) {
   const RankState& state = emit.state();
-  const Store& store = state.weights;
+  const ParamStore& store = state.weights;
   const bool on_host = store.masters.on_host;
-  const Tile control{on_host ? state.host_control : state.control, records<StepControl>()};
-  Tile clock{state.clock, records<OptimizerClock>()};
+  const TensorView control{on_host ? state.host_control : state.control, records<StepControl>()};
+  TensorView clock{state.clock, records<OptimizerClock>()};
   if (on_host) clock = emit.copy_into(clock, state.host_clock);
   const bool lars = rule.optimizer == Optimizer::Lars;
-  const Tile layer_norms =
+  const TensorView layer_norms =
       lars && on_host ? emit.copy_into(state.layer_sums, state.host_layer_sums) : state.layer_sums;
-  BlockArray gradient = store.sums;
+  PageArray gradient = store.sums;
 
-  accumulate_into(emit, {state.digest, records<uint64_t>()}, on_host, [&](const Tile& digest) {
-    for (int index = 0; index < count_of(store.buckets); ++index) {
-      const Bucket& bucket = store.buckets[index];
-      if (state.preconditions() && (index == 0 || bucket.unit != store.buckets[index - 1].unit))
-        gradient = emit_directions(emit, bucket.unit);
-      emit.take_tile(index);
-      Tile sums = store.own(gradient, bucket);
-      if (on_host != gradient.on_host) sums = emit.copy_into(sums, state.staged_sums[index % 2]);
-      const Tile masters = store.own(store.masters, bucket);
-      std::vector updated{masters.accumulated()};
-      for (const BlockArray& moment : store.moments)
-        updated.push_back(store.own(moment, bucket).accumulated());
-      const Tile tags = store.own(on_host ? store.host_tags : store.tags, bucket);
-      std::vector inputs{sums, control, clock, tags};
-      if (lars) inputs.push_back(layer_norms);
-      Instruction& update = emit.kernel(make_op<Update>(rule), inputs, updated);
-      if (!state.preconditions()) update.applies = index;
-      emit.kernel(make_op<Digest>(), {masters, tags}, {digest});
-      publish(emit, index);
-    }
-  });
+  accumulate_into(
+      emit, {state.digest, records<uint64_t>()}, on_host, [&](const TensorView& digest) {
+        for (int index = 0; index < count_of(store.buckets); ++index) {
+          const Bucket& bucket = store.buckets[index];
+          if (state.preconditions() && (index == 0 || bucket.unit != store.buckets[index - 1].unit))
+            gradient = emit_directions(emit, bucket.unit);
+          emit.take_tile(index);
+          TensorView sums = store.own(gradient, bucket);
+          if (on_host != gradient.on_host)
+            sums = emit.copy_into(sums, state.staged_sums[index % 2]);
+          const TensorView masters = store.own(store.masters, bucket);
+          std::vector updated{masters.accumulated()};
+          for (const PageArray& moment : store.moments)
+            updated.push_back(store.own(moment, bucket).accumulated());
+          const TensorView tags = store.own(on_host ? store.host_tags : store.tags, bucket);
+          std::vector inputs{sums, control, clock, tags};
+          if (lars) inputs.push_back(layer_norms);
+          Instruction& update = emit.kernel(make_op<Update>(rule), inputs, updated);
+          if (!state.preconditions()) update.applies = index;
+          emit.kernel(make_op<Digest>(), {masters, tags}, {digest});
+          publish(emit, index);
+        }
+      });
 }
 
 void move_statistics(Emitter& emit) {
   const RankState& state = emit.state();
-  const Store& store = state.statistics;
+  const ParamStore& store = state.statistics;
   for (int index = 0; index < count_of(store.buckets); ++index) {
     const Bucket& bucket = store.buckets[index];
-    const Tile values = store.own(store.values, bucket);
+    const TensorView values = store.own(store.values, bucket);
     emit.kernel(make_op<MoveStatistics>(),
                 {store.own(store.sums, bucket),
                  {state.control, records<StepControl>()},
@@ -164,12 +167,12 @@ void emit_step_start(Emitter& emit, const Batch& batch) {
   if (!batch.training) return;
   if (batch.refresh) emit.clear(state.factors.sums.operand);
   emit.clear(state.layer_sums.operand);
-  const BlockArray& sums = state.weights.sums;
-  const auto blocks = static_cast<int>(sums.operand.bytes / sums.entry.bytes());
+  const PageArray& sums = state.weights.sums;
+  const auto pages = static_cast<int>(sums.operand.bytes / sums.entry.bytes());
   for (int thread = 0; thread < emit.plan().threads(); ++thread) {
-    const Range share = even_share(blocks, emit.plan().threads(), thread);
+    const Range share = even_share(pages, emit.plan().threads(), thread);
     emit.take_tile(thread);
-    emit.clear(sums.blocks(share.begin, share.size()));
+    emit.clear(sums.pages(share.begin, share.size()));
   }
   emit.clear(state.statistics.sums.operand);
   emit.clear(state.digest);
@@ -191,7 +194,7 @@ void emit_update(Emitter& emit, const UpdateRule& rule, bool refresh) {
   // From here on all ranks know the norm and every fault, so they clip alike, and skip the step
   // together or not at all.
   sum_over_world(emit, state.sums);
-  emit.kernel(make_op<Judge>(rule),
+  emit.kernel(make_op<CheckOverflowAndClip>(rule),
               {{state.faults({0, parameters}), records<Faults>(parameters)},
                {state.totals(), records<StepTotals>()}},
               {{state.clock.accumulated(), records<OptimizerClock>()}});

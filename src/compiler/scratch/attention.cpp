@@ -29,7 +29,7 @@ int64_t attention_workspace(const Attention& op, const Signature& tiles, DeviceK
   const Shape& qkv = op.qkv(tiles);
   const int64_t matrices = op.pass == Attention::Pass::Forward ? 1 : 2;
   if (device == DeviceKind::Cpu) {
-    const HeadRoom room(qkv.w, op.head_width);
+    const HeadScratch room(qkv.w, op.head_width);
     const int64_t copies = op.pass == Attention::Pass::Forward ? 4 : 7;
     return flat((copies * room.tokens + room.queries) * room.width +
                 matrices * qkv.w * room.queries)

@@ -6,8 +6,8 @@
 namespace isotrain {
 
 /// The sizes of the CPU's copies of one head, in whole vectors of any width.
-struct HeadRoom {
-  HeadRoom(int64_t real_tokens, int64_t head_width)
+struct HeadScratch {
+  HeadScratch(int64_t real_tokens, int64_t head_width)
       : tokens(round_up(real_tokens, 16)),
         width(round_up(head_width, 16)),
         queries(tokens <= 96 ? tokens : 64) {}

@@ -20,10 +20,10 @@ int64_t squares_at_once(int64_t channels, int64_t squares, bool in_cache) {
 
 }  // namespace
 
-bool WinogradTiling::suits(const Window& window, const Shape& x, const Shape& y, int lanes) {
+bool WinogradTiling::suits(const ConvParams& window, const Shape& x, const Shape& y, int tp_ranks) {
   if (window.size != 3 || window.stride != 1 || window.padding != 1) return false;
   if (x.c % 8 != 0 || y.c % 8 != 0 || x.c * y.c > kMostChannelPairs) return false;
-  if (std::min(x.c, y.c) < lanes) return false;  // the transforms would cost all that is saved
+  if (std::min(x.c, y.c) < tp_ranks) return false;  // the transforms would cost all that is saved
   const int64_t squares = WinogradTiling(x, y).squares;
   return squares >= 24 && 10 * squares <= y.rows();  // a square must not lie mostly outside
 }

@@ -9,8 +9,8 @@ namespace isotrain {
 struct WinogradTiling {
   static constexpr int64_t kOutputsTurned = 32;
 
-  /// Whether the algorithm applies, and pays for its transforms, with vectors of `lanes` floats.
-  static bool suits(const Window& window, const Shape& x, const Shape& y, int lanes);
+  /// Whether the algorithm applies, and pays for its transforms, with vectors of `tp_ranks` floats.
+  static bool suits(const ConvParams& window, const Shape& x, const Shape& y, int tp_ranks);
 
   /// From one point's matrix to the next. The odd line keeps the 36 in different cache sets.
   static int64_t stride(int64_t floats) { return round_up(floats, 32) + 16; }

@@ -106,7 +106,7 @@ int64_t workspace_bytes(const Op& op, const Signature& tiles, DeviceKind device)
   return found == sizers.end() ? 0 : found->second(op, tiles, device);
 }
 
-int64_t workspace_bytes(const Kernel& kernel, DeviceKind device) const {
+int64_t workspace_bytes(const Kernel& kernel, DeviceKind device) {
   const Signature& tiles = kernel.tiles;
   int64_t bytes = workspace_bytes(*kernel.op, tiles, device);
   if (device != DeviceKind::Cpu) return bytes;

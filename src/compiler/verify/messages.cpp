@@ -16,7 +16,7 @@ bool lengths_agree(const Instruction& instruction, int ranks) {
          instruction.outputs[0].bytes * (action == Action::ReduceScatter ? ranks : 1);
 }
 
-bool match(const Step& first, const Step& second) {
+bool match(const IssuedInstruction& first, const IssuedInstruction& second) {
   const Instruction& a = first.instruction();
   const Instruction& b = second.instruction();
   const bool actions_fit =
@@ -26,19 +26,20 @@ bool match(const Step& first, const Step& second) {
          first.call->microbatch == second.call->microbatch;
 }
 
-class MessageChecker final : public Walker::Reader {
+class MessageChecker final : public InstructionCursor::Reader {
  public:
-  MessageChecker(const Plan& plan, const Program& program, Rendezvous<Step>& rendezvous, int rank)
+  MessageChecker(const Plan& plan, const Program& program,
+                 Rendezvous<IssuedInstruction>& rendezvous, int rank)
       : plan_(&plan), program_(&program), rendezvous_(&rendezvous), rank_(rank) {}
 
-  void start(const Step& step) override {
-    const Route& route = step.instruction().route;
+  void start(const IssuedInstruction& issued) override {
+    const Route& route = issued.instruction().route;
     if (!route.communicates()) return;
     const Coordinates at = program_->representative(rank_);
-    if (!lengths_agree(step.instruction(), plan_->mesh().size(route.axis))) {
-      reject(at, describe(*plan_, step) + " has an input and an output of unfitting lengths");
+    if (!lengths_agree(issued.instruction(), plan_->mesh().size(route.axis))) {
+      reject(at, describe(*plan_, issued) + " has an input and an output of unfitting lengths");
     }
-    const auto members = rendezvous_->arrive(rank_, route, step);
+    const auto members = rendezvous_->arrive(rank_, route, issued);
     for (size_t i = 1; i < members.size(); ++i) {
       if (match(members[0].payload, members[i].payload)) continue;
       reject(program_->representative(members[0].rank),
@@ -48,34 +49,34 @@ class MessageChecker final : public Walker::Reader {
     }
   }
 
-  bool finished(const Step& message) override {
+  bool finished(const IssuedInstruction& message) override {
     return rendezvous_->finished(rank_, message.instruction().route.stream);
   }
 
  private:
   const Plan* plan_;
   const Program* program_;
-  Rendezvous<Step>* rendezvous_;
+  Rendezvous<IssuedInstruction>* rendezvous_;
   int rank_;
 };
 
 }  // namespace
 
 void check_messages(const Plan& plan, const Program& program) {
-  Rendezvous<Step> rendezvous(program.folded);
-  std::vector<Walker> walkers;
+  Rendezvous<IssuedInstruction> rendezvous(program.folded);
+  std::vector<InstructionCursor> cursors;
   std::vector<MessageChecker> checkers;
   for (int rank = 0; rank < program.folded.ranks(); ++rank) {
-    walkers.emplace_back(plan, program.scripts[rank]);
+    cursors.emplace_back(plan, program.rank_programs[rank]);
     checkers.emplace_back(plan, program, rendezvous, rank);
   }
-  advance_all(walkers, checkers);
+  advance_all(cursors, checkers);
 
   std::vector<std::string> stuck;
-  for (int rank = 0; rank < count_of(walkers); ++rank) {
-    if (const std::optional<Step> step = walkers[rank].awaited()) {
+  for (int rank = 0; rank < count_of(cursors); ++rank) {
+    if (const std::optional<IssuedInstruction> issued = cursors[rank].awaited()) {
       stuck.push_back(fmt::format("{} waits for {}", to_string(program.representative(rank)),
-                                  describe(plan, *step)));
+                                  describe(plan, *issued)));
     }
   }
   if (!stuck.empty()) fail("the plan would deadlock: {}", join(stuck, "; "));

@@ -15,13 +15,13 @@ struct Sum {
   bool known = false;  ///< it started from zeros
   const Slot* slot = nullptr;
   int64_t shift = 0;  ///< from an address to the byte's place in the slot
-  int deposits = 0;
+  int accumulations = 0;
   int over_replicas = 0;  ///< how often it has been reduced
-  int over_lanes = 0;
+  int over_tp_ranks = 0;
   int over_stages = 0;
 };
 
-/// Follows each sum from its zeros, through deposits, messages and copies, to the kernel that
+/// Follows each sum from its zeros, through accumulations, messages and copies, to the kernel that
 /// applies it.
 class SumTracker {
  public:
@@ -31,23 +31,24 @@ class SumTracker {
       const Value& value = graph_.values[tile.value];
       ++owed_[state_.store_for(value.role).find(value.parameter, tile.slice)];
     });
-    for (const Store* store : {&state_.weights, &state_.statistics, &state_.factors}) {
+    for (const ParamStore* store : {&state_.weights, &state_.statistics, &state_.factors}) {
       if (store == &state_.factors && !program.batch.refresh) continue;
-      for (const OwnedRun& run : store->owned_runs(at.replica)) {
+      for (const OwnedRun& run : store->owned_runs(at.dp_rank)) {
         const Operand masters = store->masters.of(run);
         unapplied_[{masters.buffer, masters.offset}] = run;
       }
     }
   }
 
-  void follow(const Step& step) {
-    step_ = &step;
-    const Instruction& instruction = step.instruction();
+  void follow(const IssuedInstruction& issued) {
+    issued_ = &issued;
+    const Instruction& instruction = issued.instruction();
     const Op* op = instruction.kernel < 0 ? nullptr : plan_.kernels[instruction.kernel].op.get();
-    if (instruction.deposits) return deposit(*instruction.deposits, instruction.outputs[0]);
+    if (instruction.accumulation)
+      return accumulate(*instruction.accumulation, instruction.outputs[0]);
     if (instruction.route.reduces()) return reduce(instruction);
-    if (instruction.route.action == Action::Copy) return move(instruction, false);
-    if (dynamic_cast<const Accumulate*>(op) != nullptr) return move(instruction, true);
+    if (instruction.route.action == Action::Copy) return entry(instruction, false);
+    if (dynamic_cast<const Accumulate*>(op) != nullptr) return entry(instruction, true);
     if (instruction.applies) apply(instruction, store_applied_by(op), *instruction.applies);
     for (const Operand& output : instruction.outputs) {
       sums_.assign(begin(output), begin(output) + output.bytes,
@@ -62,7 +63,7 @@ class SumTracker {
 
  private:
   [[noreturn]] void complain(const std::string& what) const {
-    reject(at_, describe(plan_, *step_) + ' ' + what);
+    reject(at_, describe(plan_, *issued_) + ' ' + what);
   }
   const std::string& name(const Slot& slot) const {
     return plan_.network->parameters[slot.parameter].name;
@@ -70,7 +71,7 @@ class SumTracker {
 
   int64_t begin(const Operand& operand) const {
     return in_space(on_host(plan_.buffers[operand.buffer].segment) ? 1 : 0,
-                    plan_.address(*step_->call, operand, at_.replica));
+                    plan_.address(*issued_->call, operand, at_.dp_rank));
   }
 
   void merge(Sum& into, const Sum& from) const {
@@ -79,18 +80,18 @@ class SumTracker {
       complain("adds into the wrong sum");
     into.slot = from.slot;
     into.shift = from.shift;
-    into.deposits += from.deposits;
+    into.accumulations += from.accumulations;
   }
 
-  void deposit(const TileId& tile, const Operand& into) {
+  void accumulate(const TileId& tile, const Operand& into) {
     const Value& value = graph_.values[tile.value];
-    if (value.role == Role::Score) {
+    if (value.role == Role::Metric) {
       if (begin(into) != begin(state_.totals())) complain("adds into the wrong sum");
       return;
     }
     const Slot* slot = state_.store_for(value.role).find(value.parameter, tile.slice);
     sums_.for_each(begin(into), begin(into) + into.bytes, [&](Sum& sum) {
-      if (sum.over_replicas + sum.over_lanes + sum.over_stages > 0)
+      if (sum.over_replicas + sum.over_tp_ranks + sum.over_stages > 0)
         complain("adds to a sum that has been reduced");
       merge(sum, {true, slot, -begin(into), 1});
     });
@@ -101,19 +102,19 @@ class SumTracker {
     const Operand& result = instruction.outputs[0];
     sums_.for_each(begin(result), begin(result) + result.bytes, [&](Sum& sum) {
       sum.over_replicas += instruction.route.axis == Axis::Data ? 1 : 0;
-      sum.over_lanes += instruction.route.axis == Axis::Tensor ? 1 : 0;
+      sum.over_tp_ranks += instruction.route.axis == Axis::Tensor ? 1 : 0;
       sum.over_stages += instruction.route.axis == Axis::Pipeline ? 1 : 0;
     });
   }
 
-  void move(const Instruction& instruction, bool adds) {
+  void entry(const Instruction& instruction, bool adds) {
     const int64_t from = begin(instruction.inputs[0]);
     const int64_t distance = begin(instruction.outputs[0]) - from;
     for (const auto& run : sums_.runs(from, from + instruction.inputs[0].bytes)) {
       Sum moved = run.value;
       moved.shift -= distance;
       sums_.for_each(run.begin + distance, run.end + distance, [&](Sum& sum) {
-        if (!adds || (sum.known && sum.deposits + sum.over_replicas == 0)) {
+        if (!adds || (sum.known && sum.accumulations + sum.over_replicas == 0)) {
           sum = moved;
           return;
         }
@@ -124,14 +125,14 @@ class SumTracker {
     }
   }
 
-  const Store& store_applied_by(const Op* op) const {
+  const ParamStore& store_applied_by(const Op* op) const {
     if (dynamic_cast<const Invert*>(op) != nullptr) return state_.factors;
     return dynamic_cast<const MoveStatistics*>(op) != nullptr ? state_.statistics : state_.weights;
   }
 
-  void apply(const Instruction& instruction, const Store& store, int bucket) {
+  void apply(const Instruction& instruction, const ParamStore& store, int bucket) {
     const Operand masters = store.own(store.masters, store.buckets.at(bucket)).operand;
-    const int64_t first = masters.offset + at_.replica * masters.replica_stride;
+    const int64_t first = masters.offset + at_.dp_rank * masters.dp_stride;
     const int64_t entry_bytes = store.sums.entry.bytes();
     auto next = unapplied_.lower_bound({masters.buffer, first});
     for (;
@@ -140,7 +141,7 @@ class SumTracker {
       const OwnedRun& run = next->second;
       const int64_t at = begin(instruction.inputs[0]) +
                          (next->first.second - first) / store.masters.entry.bytes() * entry_bytes;
-      sums_.for_each(at, at + run.blocks * entry_bytes, [&](const Sum& sum) {
+      sums_.for_each(at, at + run.pages * entry_bytes, [&](const Sum& sum) {
         check(sum, *run.slot, run.first_in_slot * entry_bytes - at);
       });
     }
@@ -151,15 +152,16 @@ class SumTracker {
       complain("finds the wrong sum for " + name(slot));
     }
     const int owed = owed_[&slot];
-    if (sum.deposits != owed)
-      complain(fmt::format("finds {} of the {} deposits of {}", sum.deposits, owed, name(slot)));
-    // Streamed sums that no pass deposits into stay zero, and are never sent.
+    if (sum.accumulations != owed)
+      complain(fmt::format("finds {} of the {} terms of {}", sum.accumulations, owed, name(slot)));
+    // Streamed sums that no pass accumulates into stay zero, and are never sent.
     if (sum.over_replicas != (plan_.mesh().dp > 1 ? 1 : 0) && owed > 0) {
       complain(fmt::format("finds a sum reduced {} times", sum.over_replicas));
     }
-    if (sum.over_lanes !=
+    if (sum.over_tp_ranks !=
         (plan_.placement.splits_grains(*users_[slot.parameter].begin()) ? 1 : 0)) {
-      complain(fmt::format("finds {} summed over the lanes {} times", name(slot), sum.over_lanes));
+      complain(
+          fmt::format("finds {} summed over the TP ranks {} times", name(slot), sum.over_tp_ranks));
     }
     if (sum.over_stages != (spans_stages(slot.parameter) ? 1 : 0)) {
       complain(
@@ -180,9 +182,9 @@ class SumTracker {
   const Graph& graph_;
   const RankState& state_;
   Coordinates at_;
-  const Step* step_ = nullptr;
+  const IssuedInstruction* issued_ = nullptr;
   std::vector<std::set<int>> users_ = users_of(*plan_.network);
-  std::map<const Slot*, int> owed_;                        ///< deposits
+  std::map<const Slot*, int> owed_;                        ///< accumulations
   std::map<std::pair<int, int64_t>, OwnedRun> unapplied_;  ///< by where their masters lie
   IntervalMap<Sum> sums_;
 };
@@ -192,7 +194,8 @@ class SumTracker {
 void check_sums(const Plan& plan, const Program& program, const Coordinates& at) {
   if (!program.batch.training) return;
   SumTracker tracker(plan, program, at);
-  for_each_step(plan, program.script(at), [&](const Step& step) { tracker.follow(step); });
+  for_each_instruction(plan, program.rank_program(at),
+                       [&](const IssuedInstruction& issued) { tracker.follow(issued); });
   tracker.finish();
 }
 

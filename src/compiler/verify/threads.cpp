@@ -19,29 +19,29 @@ bool follows(const Clock& later, const Clock& earlier) {
 }
 
 /// Within one call. All threads meet before the next.
-void check_call(const Plan& plan, Step step, const Coordinates& at) {
-  const auto complain = [&](const char* what) { reject(at, describe(plan, step) + what); };
+void check_call(const Plan& plan, IssuedInstruction issued, const Coordinates& at) {
+  const auto complain = [&](const char* what) { reject(at, describe(plan, issued) + what); };
   IntervalMap<Uses> memory;
   std::vector threads(plan.threads(), Clock(plan.threads()));
-  std::vector clocks(step.body->instructions.size(), Clock(plan.threads()));
-  for (; step.index < count_of(clocks); ++step.index) {
-    const Instruction& instruction = step.instruction();
+  std::vector clocks(issued.function->instructions.size(), Clock(plan.threads()));
+  for (; issued.index < count_of(clocks); ++issued.index) {
+    const Instruction& instruction = issued.instruction();
     if (instruction.route != Route{}) continue;
     Clock& now = threads.at(instruction.thread);
     for (const int index : instruction.follows) {
-      if (index >= step.index) complain(" follows a kernel that is issued after it");
+      if (index >= issued.index) complain(" follows a kernel that is issued after it");
       std::ranges::transform(now, clocks[index], now.begin(),
                              [](int a, int b) { return std::max(a, b); });
     }
-    now[instruction.thread] = step.index + 1;
-    clocks[step.index] = now;
+    now[instruction.thread] = issued.index + 1;
+    clocks[issued.index] = now;
     instruction.for_each_operand([&](const Operand& operand, bool /*reads*/, bool writes) {
-      const int64_t begin = plan.address(*step.call, operand, at.replica);
+      const int64_t begin = plan.address(*issued.call, operand, at.dp_rank);
       memory.for_each(begin, begin + operand.bytes, [&](Uses& uses) {
         if (!follows(now, uses.written) || (writes && !follows(now, uses.read)))
           complain(" uses bytes that another thread may be using");
         uses.read.resize(now.size());
-        uses.read[instruction.thread] = step.index + 1;
+        uses.read[instruction.thread] = issued.index + 1;
       });
       if (writes) memory.assign(begin, begin + operand.bytes, {now, {}});
     });
@@ -50,12 +50,12 @@ void check_call(const Plan& plan, Step step, const Coordinates& at) {
 
 }  // namespace
 
-void check_threads(const Plan& plan, const Script& script, const Coordinates& at) {
+void check_threads(const Plan& plan, const RankProgram& rank_program, const Coordinates& at) {
   std::set<int> checked;
-  for (int i = 0; plan.threads() > 1 && i < count_of(script.calls); ++i) {
-    const BodyCall& call = script.calls[i];
-    if (checked.insert(call.body).second)
-      check_call(plan, {i, 0, &call, &plan.bodies[call.body]}, at);
+  for (int i = 0; plan.threads() > 1 && i < count_of(rank_program.calls); ++i) {
+    const FunctionCall& call = rank_program.calls[i];
+    if (checked.insert(call.function).second)
+      check_call(plan, {i, 0, &call, &plan.functions[call.function]}, at);
   }
 }
 

@@ -9,13 +9,13 @@ namespace {
 void check_classes(const Plan& plan, const Program& program) {
   const std::vector<int>& sizes = program.batch.grains;
   int covered = 0;
-  for (int replica = 0; replica < plan.mesh().dp; ++replica) {
-    const int model = program.first_replica_of_class[program.class_of_replica[replica]];
-    const Range own = plan.placement.grains(replica, count_of(sizes));
+  for (int dp_rank = 0; dp_rank < plan.mesh().dp; ++dp_rank) {
+    const int model = program.first_replica_of_class[program.class_of_replica[dp_rank]];
+    const Range own = plan.placement.grains(dp_rank, count_of(sizes));
     const Range like = plan.placement.grains(model, count_of(sizes));
     if (own.begin != covered || !std::equal(sizes.begin() + own.begin, sizes.begin() + own.end,
                                             sizes.begin() + like.begin, sizes.begin() + like.end)) {
-      reject({replica}, "its script was written for other grains than it has");
+      reject({dp_rank}, "its program was written for other grains than it has");
     }
     covered = own.end;
   }
@@ -29,9 +29,9 @@ void verify(const Plan& plan) {
     check_classes(plan, program);
     check_messages(plan, program);
     for (int rank = 0; rank < program.folded.ranks(); ++rank) {
-      check_buffers(plan, program.scripts[rank], program.representative(rank));
-      check_threads(plan, program.scripts[rank], program.representative(rank));
-      check_deposits(plan, program, program.representative(rank));
+      check_buffers(plan, program.rank_programs[rank], program.representative(rank));
+      check_threads(plan, program.rank_programs[rank], program.representative(rank));
+      check_accumulations(plan, program, program.representative(rank));
       check_sums(plan, program, program.representative(rank));
     }
   }

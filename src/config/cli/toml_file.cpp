@@ -100,7 +100,7 @@ void flatten(const toml::table& table, const std::string& prefix, std::string_vi
 }  // namespace
 
 std::vector<TomlSetting> read_toml(const Path& path, Pipes pipes) {
-  const std::string text = read_typed_text(path, pipes);
+  const std::string text = read_text_file(path, pipes);
   require_within_limits(text, path.string());
   std::vector<TomlSetting> settings;
   try {

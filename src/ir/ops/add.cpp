@@ -6,12 +6,12 @@
 namespace isotrain {
 
 void Add::differentiate(Backward& backward) const {
-  for (int i = 0; i < backward.inputs(); ++i) backward.pass_seed_to(i);
+  for (int i = 0; i < backward.inputs(); ++i) backward.pass_gradient_to(i);
 }
 
 ValueId add(Builder& b, ValueId x, ValueId y) {
-  x = b.whole(x);
-  y = b.whole(y);
+  x = b.replicated(x);
+  y = b.replicated(y);
   const Shape left = b.value(x).tiles[0];
   const Shape right = b.value(y).tiles[0];
   if (left != right)

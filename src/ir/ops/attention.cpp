@@ -18,8 +18,9 @@ double Attention::flops(const Signature& tiles) const {
 }
 
 void Attention::differentiate(Backward& backward) const {
-  backward.emit(make_op<Attention>(Pass::Gradient, head_width, tf32),
-                {backward.seed(), backward.input(0), backward.output(0), backward.output(1)}, {0});
+  backward.emit(
+      make_op<Attention>(Pass::Gradient, head_width, tf32),
+      {backward.output_gradient(), backward.input(0), backward.output(0), backward.output(1)}, {0});
 }
 
 ValueId attention(Builder& b, ValueId qkv, int64_t head_width) {

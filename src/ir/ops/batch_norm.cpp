@@ -24,8 +24,8 @@ ValueId statistic(Builder& b, std::string name, ValueId like, double start) {
   return b.parameter(std::move(parameter));
 }
 
-Value observation_of(Value running) {
-  running.role = Role::Observation;
+Value batch_statistic_of(Value running) {
+  running.role = Role::BatchStatistic;
   return running;
 }
 
@@ -38,7 +38,8 @@ std::string BatchNorm::describe() const {
 }
 
 void BatchNorm::differentiate(Backward& backward) const {
-  std::vector operands{backward.seed(), backward.input(0), backward.input(1), backward.output(1)};
+  std::vector operands{backward.output_gradient(), backward.input(0), backward.input(1),
+                       backward.output(1)};
   if (relu) operands.push_back(backward.output(0));
   std::vector gradients{0, 1, 2};
   if (backward.inputs() == 4) gradients.push_back(3);
@@ -47,7 +48,7 @@ void BatchNorm::differentiate(Backward& backward) const {
 
 ValueId batch_norm(Builder& b, const std::string& name, ValueId x,
                    const BatchNormOptions& options) {
-  if (options.residual != kNoValue) x = b.whole(x);
+  if (options.residual != kNoValue) x = b.replicated(x);
   const ValueId scale = b.channel_parameter(name + ".weight", x, Initializer::constant(1));
   const ValueId shift = b.channel_parameter(name + ".bias", x, Initializer::constant(0));
   const ValueId mean = statistic(b, name + ".running_mean", scale, 0);
@@ -59,12 +60,12 @@ ValueId batch_norm(Builder& b, const std::string& name, ValueId x,
   if (training) {
     Value saved = b.like(x, [](Shape& tile) { tile = {.w = 2, .c = tile.c}; });
     saved.per_sample = false;
-    outputs.insert(outputs.end(),
-                   {saved, observation_of(b.value(mean)), observation_of(b.value(variance))});
+    outputs.insert(outputs.end(), {saved, batch_statistic_of(b.value(mean)),
+                                   batch_statistic_of(b.value(variance))});
   } else {
     inputs.insert(inputs.end(), {mean, variance});
   }
-  if (options.residual != kNoValue) inputs.push_back(b.whole(options.residual));
+  if (options.residual != kNoValue) inputs.push_back(b.replicated(options.residual));
   const auto pass = training ? BatchNorm::Pass::Training : BatchNorm::Pass::Evaluation;
   return b.apply(make_op<BatchNorm>(pass, options.relu), inputs, outputs);
 }

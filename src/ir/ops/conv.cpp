@@ -10,7 +10,7 @@ namespace isotrain {
 namespace {
 
 ValueId multiply(Builder& b, Parameter weight, ValueId x, const Outputs& outputs,
-                 const Window& window) {
+                 const ConvParams& window) {
   const Value input = b.value(x);
   const Shape& image = input.tiles[0];
   if (std::min(image.h, image.w) + 2 * window.padding < window.size) {
@@ -20,14 +20,14 @@ ValueId multiply(Builder& b, Parameter weight, ValueId x, const Outputs& outputs
   weight.shape = {outputs.channels, window.size, window.size, input.channels()};
   weight.positions = window.positions(image.h) * window.positions(image.w);
   Value y{.tiles = {}};
-  if (input.spread == Spread::Split) {
-    y.spread = Spread::Partial;
+  if (input.sharding == Sharding::Sharded) {
+    y.sharding = Sharding::Partial;
     weight.cut.axis = CutAxis::Columns;
     for (const Shape& tile : input.tiles) weight.cut.widths.push_back(tile.c);
   } else if (outputs.unit > 0) {
     auto widths = b.slice_widths(outputs.channels / outputs.groups, outputs.unit);
     if (!widths.empty()) {
-      y.spread = Spread::Split;
+      y.sharding = Sharding::Sharded;
       weight.cut = {CutAxis::Rows, std::move(widths), outputs.groups};
     }
   }
@@ -37,7 +37,7 @@ ValueId multiply(Builder& b, Parameter weight, ValueId x, const Outputs& outputs
   }
   const ValueId product = b.apply(make_op<Conv>(window, Conv::Pass::Forward, b.options().tf32),
                                   {x, b.parameter(std::move(weight))}, {y});
-  return y.spread == Spread::Partial ? b.whole(product) : product;
+  return y.sharding == Sharding::Partial ? b.replicated(product) : product;
 }
 
 }  // namespace
@@ -63,13 +63,13 @@ double Conv::flops(const Signature& tiles) const {
 
 void Conv::differentiate(Backward& backward) const {
   backward.emit(make_op<Conv>(window, Pass::InputGradient, tf32),
-                {backward.seed(), backward.input(1)}, {0});
+                {backward.output_gradient(), backward.input(1)}, {0});
   backward.emit(make_op<Conv>(window, Pass::WeightGradient, tf32),
-                {backward.seed(), backward.input(0)}, {1});
+                {backward.output_gradient(), backward.input(0)}, {1});
 }
 
 ValueId conv(Builder& b, const std::string& name, ValueId x, const Outputs& outputs,
-             const Window& window, const Initializer& initializer) {
+             const ConvParams& window, const Initializer& initializer) {
   const std::vector dims{outputs.channels, b.value(x).channels(), window.size, window.size};
   return multiply(b, {name + ".weight", dims, {}, {}, initializer}, x, outputs, window);
 }
@@ -77,7 +77,7 @@ ValueId conv(Builder& b, const std::string& name, ValueId x, const Outputs& outp
 ValueId linear(Builder& b, const std::string& name, ValueId x, const Outputs& outputs,
                const Initializer& initializer) {
   const std::vector dims{outputs.channels, b.value(x).channels()};
-  return multiply(b, {name + ".weight", dims, {}, {}, initializer}, x, outputs, Window{});
+  return multiply(b, {name + ".weight", dims, {}, {}, initializer}, x, outputs, ConvParams{});
 }
 
 }  // namespace isotrain

@@ -5,7 +5,7 @@
 namespace isotrain {
 
 /// A square window that slides over a zero-padded image.
-struct Window {
+struct ConvParams {
   int64_t size = 1;
   int64_t stride = 1;
   int64_t padding = 0;
@@ -25,14 +25,14 @@ struct Conv final : Op {
     Shape x, weight, y;
   };
 
-  Conv(Window over, Pass which, bool in_tf32) : window(over), pass(which), tf32(in_tf32) {}
+  Conv(ConvParams over, Pass which, bool in_tf32) : window(over), pass(which), tf32(in_tf32) {}
   Shapes shapes(const Signature& tiles) const;
   std::string describe() const override;
   double flops(const Signature& tiles) const override;
   bool multiplies_in_tf32() const override { return tf32; }
   void differentiate(Backward& backward) const override;
 
-  Window window;
+  ConvParams window;
   Pass pass;
   bool tf32;
 };
@@ -43,15 +43,15 @@ struct Outputs {
   int64_t unit = 0;  ///< slices take multiples of this; 0 keeps the output whole
   int groups = 1;    ///< see `Cut::groups`
 
-  static Outputs whole(int64_t channels) { return {channels}; }
-  static Outputs split(int64_t channels) { return {channels, 8}; }
+  static Outputs replicated(int64_t channels) { return {channels}; }
+  static Outputs sharded(int64_t channels) { return {channels, 8}; }
 };
 
 /// Creates "NAME.weight". If `x` is split, each slice multiplies its own input channels and the
 /// result is their whole sum; otherwise the result is split as `outputs` asks, if it is wide
 /// enough.
 ValueId conv(Builder& b, const std::string& name, ValueId x, const Outputs& outputs,
-             const Window& window, const Initializer& initializer);
+             const ConvParams& window, const Initializer& initializer);
 
 /// The same with a matrix for a weight.
 ValueId linear(Builder& b, const std::string& name, ValueId x, const Outputs& outputs,

@@ -5,7 +5,7 @@
 namespace isotrain {
 
 void Convert::differentiate(Backward& backward) const {
-  backward.emit(make_op<Convert>(), {backward.seed()}, {0});
+  backward.emit(make_op<Convert>(), {backward.output_gradient()}, {0});
 }
 
 ValueId convert(Builder& b, ValueId x) {

@@ -12,9 +12,9 @@ std::string Dropout::describe() const {
 }
 
 void Dropout::differentiate(Backward& backward) const {
-  backward.emit(make_op<Dropout>(*this), {backward.seed(), backward.input(1), backward.input(2)},
-                {0});
-  if (backward.inputs() == 4) backward.pass_seed_to(3);
+  backward.emit(make_op<Dropout>(*this),
+                {backward.output_gradient(), backward.input(1), backward.input(2)}, {0});
+  if (backward.inputs() == 4) backward.pass_gradient_to(3);
 }
 
 bool drops(const Builder& b, const DropRates& rates) {
@@ -23,9 +23,9 @@ bool drops(const Builder& b, const DropRates& rates) {
 
 ValueId dropout(Builder& b, ValueId x, const DropRates& rates, ValueId residual) {
   if (!drops(b, rates)) return residual == kNoValue ? x : add(b, x, residual);
-  x = b.whole(x);  // so that an element's place in its tile is its logical one
+  x = b.replicated(x);  // so that an element's place in its tile is its logical one
   std::vector inputs{x, b.positions(), b.control()};
-  if (residual != kNoValue) inputs.push_back(b.whole(residual));
+  if (residual != kNoValue) inputs.push_back(b.replicated(residual));
   return b.apply(make_op<Dropout>(rates, b.next_random_layer()), inputs, {b.like(x)});
 }
 

@@ -6,7 +6,7 @@ namespace isotrain {
 
 void BiasGelu::differentiate(Backward& backward) const {
   backward.emit(make_op<BiasGeluGradient>(),
-                {backward.seed(), backward.input(0), backward.input(1)}, {0, 1});
+                {backward.output_gradient(), backward.input(0), backward.input(1)}, {0, 1});
 }
 
 ValueId bias_gelu(Builder& b, const std::string& name, ValueId x) {

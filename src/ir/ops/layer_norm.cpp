@@ -9,13 +9,14 @@ namespace isotrain {
 std::string LayerNorm::describe() const { return fmt::format("layer_norm {}", epsilon); }
 
 void LayerNorm::differentiate(Backward& backward) const {
-  backward.emit(make_op<LayerNormGradient>(),
-                {backward.seed(), backward.input(0), backward.input(1), backward.output(1)},
-                {0, 1, 2});
+  backward.emit(
+      make_op<LayerNormGradient>(),
+      {backward.output_gradient(), backward.input(0), backward.input(1), backward.output(1)},
+      {0, 1, 2});
 }
 
 ValueId layer_norm(Builder& b, const std::string& name, ValueId x, double epsilon) {
-  x = b.whole(x);
+  x = b.replicated(x);
   const ValueId scale = b.channel_parameter(name + ".weight", x, Initializer::constant(1));
   const ValueId shift = b.channel_parameter(name + ".bias", x, Initializer::constant(0));
   return b.apply(make_op<LayerNorm>(epsilon), {x, scale, shift},

@@ -23,7 +23,7 @@ ValueId add_loss(Builder& b, Loss loss) {
     graph.labels = b.input(loss == Loss::CrossEntropy ? flat(1, DType::I32) : outputs);
     inputs.push_back(graph.labels);
   }
-  std::vector<Value> results{{.tiles = {flat(2)}, .role = Role::Score}};
+  std::vector<Value> results{{.tiles = {flat(2)}, .role = Role::Metric}};
   if (b.mode() == Mode::Training) results.push_back(b.like(graph.logits));
   const double smoothing = b.mode() == Mode::Training ? b.options().smoothing : 0;
   b.apply(loss == Loss::CrossEntropy ? make_op<CrossEntropy>(smoothing) : make_op<OutputLoss>(),

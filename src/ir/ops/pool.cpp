@@ -5,11 +5,11 @@
 namespace isotrain {
 
 void MaxPool::differentiate(Backward& backward) const {
-  backward.emit(make_op<MaxPoolGradient>(), {backward.seed(), backward.output(1)}, {0});
+  backward.emit(make_op<MaxPoolGradient>(), {backward.output_gradient(), backward.output(1)}, {0});
 }
 
 void MeanPool::differentiate(Backward& backward) const {
-  backward.emit(make_op<MeanPoolGradient>(), {backward.seed()}, {0});
+  backward.emit(make_op<MeanPoolGradient>(), {backward.output_gradient()}, {0});
 }
 
 ValueId max_pool(Builder& b, ValueId x) {

@@ -5,7 +5,7 @@
 namespace isotrain {
 
 /// ResNet's only pooling window.
-inline constexpr Window kPoolWindow{3, 2, 1};
+inline constexpr ConvParams kPoolWindow{3, 2, 1};
 
 /// x -> y, u8 position in the window of its first largest value.
 struct MaxPool final : Op {

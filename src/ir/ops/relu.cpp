@@ -5,7 +5,7 @@
 namespace isotrain {
 
 void Relu::differentiate(Backward& backward) const {
-  backward.emit(make_op<ReluGradient>(), {backward.seed(), backward.output(0)}, {0});
+  backward.emit(make_op<ReluGradient>(), {backward.output_gradient(), backward.output(0)}, {0});
 }
 
 ValueId relu(Builder& b, ValueId x) { return b.apply(make_op<Relu>(), {x}, {b.like(x)}); }

@@ -5,15 +5,15 @@
 namespace isotrain {
 
 void Embed::differentiate(Backward& backward) const {
-  backward.emit(make_op<EmbedGradient>(), {backward.seed()}, {0, 1, 2});
+  backward.emit(make_op<EmbedGradient>(), {backward.output_gradient()}, {0, 1, 2});
 }
 
 void FirstToken::differentiate(Backward& backward) const {
-  backward.emit(make_op<FirstTokenGradient>(), {backward.seed()}, {0});
+  backward.emit(make_op<FirstTokenGradient>(), {backward.output_gradient()}, {0});
 }
 
 ValueId embed(Builder& b, ValueId patches, const Initializer& initializer) {
-  patches = b.whole(patches);
+  patches = b.replicated(patches);
   const Shape grid = b.value(patches).tiles[0];
   const int64_t tokens = grid.h * grid.w + 1;
   const ValueId first = b.parameter({"cls_token", {1, 1, grid.c}, flat(grid.c), {}, initializer});

@@ -15,14 +15,14 @@ struct Clear final : Op {
 };
 
 /// gradient tile, StepControl -> +sums, +Faults. The tile is divided by the loss scale first.
-struct Deposit final : Op {
-  explicit Deposit(int uses_of_weight) : uses(uses_of_weight) {}
+struct AccumulateGrad final : Op {
+  explicit AccumulateGrad(int uses_of_weight) : uses(uses_of_weight) {}
   std::string describe() const override {
     return uses == 1 ? "deposit" : "deposit 1/" + std::to_string(uses);
   }
 
   static constexpr double limit(const StepControl& control, int uses) {
-    return static_cast<double>(control.deposit_limit) / uses;
+    return static_cast<double>(control.gradient_limit) / uses;
   }
 
   int uses;
@@ -34,8 +34,8 @@ struct Accumulate final : Op {
 };
 
 /// a grain's statistic -> +WideSum for each element, weighted by `samples`; +Faults.
-struct Observe final : Op {
-  explicit Observe(int64_t grain_samples) : samples(grain_samples) {}
+struct AccumulateStats final : Op {
+  explicit AccumulateStats(int64_t grain_samples) : samples(grain_samples) {}
   std::string describe() const override { return "observe x" + std::to_string(samples); }
 
   /// Half the range, so that rounding the limit cannot admit what the sum rejects.
@@ -45,16 +45,16 @@ struct Observe final : Op {
 };
 
 /// scores -> +StepTotals (loss, correct, samples).
-struct Tally final : Op {
+struct AccumulateMetrics final : Op {
   std::string describe() const override { return "tally"; }
 };
 
-/// gradient sums, BlockTags -> +StepTotals (squared norm, gradient digest).
+/// gradient sums, PageTags -> +StepTotals (squared norm, gradient digest).
 struct MeasureGradient final : Op {
   std::string describe() const override { return "measure_gradient"; }
 };
 
-/// weights or gradient sums, BlockTags -> +LayerSums of every parameter: their first or second.
+/// weights or gradient sums, PageTags -> +LayerSums of every parameter: their first or second.
 struct MeasureLayers final : Op {
   explicit MeasureLayers(uint32_t first_or_second) : which(first_or_second) {}
   std::string describe() const override { return "measure_layers " + std::to_string(which); }
@@ -71,13 +71,13 @@ struct RuleOp : Op {
   std::string describe_as(const char* name) const;
 };
 
-/// every parameter's Faults, StepTotals -> +OptimizerClock: see `judge_step`.
-struct Judge final : RuleOp {
+/// every parameter's Faults, StepTotals -> +OptimizerClock: see `check_overflow_and_clip`.
+struct CheckOverflowAndClip final : RuleOp {
   using RuleOp::RuleOp;
   std::string describe() const override { return describe_as("judge"); }
 };
 
-/// gradient sums, StepControl, OptimizerClock, BlockTags [, LayerSums] -> +weights, +each moment.
+/// gradient sums, StepControl, OptimizerClock, PageTags [, LayerSums] -> +weights, +each moment.
 struct Update final : RuleOp {
   using RuleOp::RuleOp;
   std::string describe() const override { return describe_as("update"); }
@@ -88,7 +88,7 @@ struct MoveStatistics final : Op {
   std::string describe() const override { return "move_statistics"; }
 };
 
-/// values, BlockTags -> +digest.
+/// values, PageTags -> +digest.
 struct Digest final : Op {
   std::string describe() const override { return "digest"; }
 };

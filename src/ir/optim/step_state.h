@@ -39,7 +39,7 @@ struct Faults {
   constexpr bool any() const { return too_large != 0 || not_finite != 0; }
 
   /// Notes a value that is not finite, or whose magnitude reaches `limit`.
-  constexpr void judge(float value, double limit) {
+  constexpr void check(float value, double limit) {
     const float magnitude = value < 0 ? -value : value;
     if (!(magnitude <= std::numeric_limits<float>::max())) {
       not_finite = 1;

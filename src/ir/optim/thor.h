@@ -13,7 +13,7 @@ namespace isotrain {
 
 inline constexpr int64_t kFactorWidth = 128;
 inline constexpr int64_t kFactorElements = kFactorWidth * kFactorWidth;
-inline constexpr int64_t kBlocksPerFactor = kFactorElements / kBlockElements;
+inline constexpr int64_t kPagesPerFactor = kFactorElements / kPageElements;
 
 /// The weights of linear layers and convolutions, unless they are shared.
 inline bool is_preconditioned(const Parameter& parameter) {
@@ -50,7 +50,7 @@ struct LayerCurvature {
   int64_t stopped = 0;
 
   /// The trace rule. One of the two factors is repeated in each slice.
-  ISOTRAIN_HOST_DEVICE void judge(const LayerSums& traces, double damping, bool may_stop) {
+  ISOTRAIN_HOST_DEVICE void check(const LayerSums& traces, double damping, bool may_stop) {
     if (positions == 0) return;
     const double now = traces.first.value() * traces.second.value() / slices + damping * elements;
     const double change = trace > 0 ? (now > trace ? now - trace : trace - now) / trace : 1;
@@ -62,7 +62,7 @@ struct LayerCurvature {
 
 /// dy, x, StepControl -> one grain's share of A and G, times the loss scale.
 struct Factors final : Op {
-  Factors(const Window& over, bool of_mean_loss) : window(over), mean_loss(of_mean_loss) {}
+  Factors(const ConvParams& over, bool of_mean_loss) : window(over), mean_loss(of_mean_loss) {}
 
   std::string describe() const override;
   double flops(const Signature& tiles) const override;
@@ -77,25 +77,25 @@ struct Factors final : Op {
     return static_cast<float>(undone * undone / (samples * positions) * control.loss_scale);
   }
 
-  Window window;
+  ConvParams window;
   bool mean_loss;
 };
 
-/// factor sums, BlockTags -> +LayerSums of every parameter: the traces of A and of G.
+/// factor sums, PageTags -> +LayerSums of every parameter: the traces of A and of G.
 struct MeasureTraces final : Op {
   std::string describe() const override { return "measure_traces"; }
 };
 
 /// LayerSums, StepControl, OptimizerClock -> +LayerCurvatures.
-struct JudgeLayers final : Op {
-  explicit JudgeLayers(bool stops_for_good) : may_stop(stops_for_good) {}
+struct SelectRefreshes final : Op {
+  explicit SelectRefreshes(bool stops_for_good) : may_stop(stops_for_good) {}
   std::string describe() const override {
     return may_stop ? "judge_layers or stop" : "judge_layers";
   }
   bool may_stop;
 };
 
-/// factor sums, BlockTags, LayerCurvatures, StepControl, OptimizerClock -> +inverses of the damped
+/// factor sums, PageTags, LayerCurvatures, StepControl, OptimizerClock -> +inverses of the damped
 /// matrices, by Cholesky in double precision, for the layers that refresh.
 struct Invert final : Op {
   std::string describe() const override { return "invert"; }
@@ -103,7 +103,7 @@ struct Invert final : Op {
 };
 
 /// gradient sums -> the gradient in fp32.
-struct Settle final : Op {
+struct SumsToFloat final : Op {
   std::string describe() const override { return "settle"; }
 };
 

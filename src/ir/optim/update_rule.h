@@ -47,7 +47,7 @@ struct UpdateRule {
     return momentum != 0 ? 1 : 0;
   }
 
-  constexpr double decay_of(BlockTag tag) const {
+  constexpr double decay_of(PageTag tag) const {
     return spares_norms_and_biases && tag.norm_or_bias != 0 ? 0 : weight_decay;
   }
 };
@@ -117,18 +117,18 @@ class AdamStep {
 struct UpdateOperands {
   const StepControl* control;
   const OptimizerClock* clock;
-  const BlockTag* tags;
+  const PageTag* tags;
   const LayerSums* layer_norms;
   float* weights;
   float* first_moments;
   float* second_moments;
 };
 
-/// Calls `apply(step, weights, moments...)` with the step that one block takes.
+/// Calls `apply(step, weights, moments...)` with the step that one page takes.
 template <class Apply>
-ISOTRAIN_HOST_DEVICE void with_step(const UpdateRule& rule, const UpdateOperands& on, int64_t block,
+ISOTRAIN_HOST_DEVICE void with_step(const UpdateRule& rule, const UpdateOperands& on, int64_t page,
                                     Apply apply) {
-  const BlockTag tag = on.tags[block];
+  const PageTag tag = on.tags[page];
   const double rate = on.control->rate;
   if (on.second_moments != nullptr) {
     return apply(AdamStep(rule, rate, rule.decay_of(tag), *on.clock), on.weights, on.first_moments,
@@ -143,8 +143,9 @@ ISOTRAIN_HOST_DEVICE void with_step(const UpdateRule& rule, const UpdateOperands
 
 /// Records the verdict on a step, and unless it is skipped, advances the clock and sets the factor
 /// that clips the gradient.
-ISOTRAIN_HOST_DEVICE inline void judge_step(const UpdateRule& rule, bool any_fault,
-                                            const StepTotals& totals, OptimizerClock& clock) {
+ISOTRAIN_HOST_DEVICE inline void check_overflow_and_clip(const UpdateRule& rule, bool any_fault,
+                                                         const StepTotals& totals,
+                                                         OptimizerClock& clock) {
   clock.skip = any_fault ? 1 : 0;
   if (any_fault) return;
   ++clock.updates;

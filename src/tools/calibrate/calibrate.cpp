@@ -47,7 +47,7 @@ std::vector<double> from_all(Transport& transport, double own) {
 
 double rounded(double value) { return std::stod(fmt::format("{:.4g}", value)); }
 
-Calibration calibrate(const Workload& work, Backend& backend, Transport& transport,
+Calibration calibrate(const ResolvedJob& work, Backend& backend, Transport& transport,
                       const CalibrationSettings& settings) {
   Cluster cluster;
   cluster.device.name = backend.kind() == DeviceKind::Cpu ? "a core of this CPU" : backend.name();

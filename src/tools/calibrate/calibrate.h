@@ -20,7 +20,7 @@ struct Calibration {
 };
 
 /// Collective: the cluster that the ranks are on, as a job finds it. Only the root's is whole.
-Calibration calibrate(const Workload& work, Backend& backend, Transport& transport,
+Calibration calibrate(const ResolvedJob& work, Backend& backend, Transport& transport,
                       const CalibrationSettings& settings);
 
 }  // namespace isotrain

@@ -33,7 +33,8 @@ struct Timing {
 
 /// A grain of each size that the job's batch has, and about `count` in all. It is never the job's
 /// own number, so that no probe is a layout of the job.
-Plan probe_plan(const Workload& work, Layout layout, DeviceKind device, int count, bool together) {
+Plan probe_plan(const ResolvedJob& work, Layout layout, DeviceKind device, int count,
+                bool together) {
   Batch batch = work.full_batch();
   count += count == count_of(batch.grains) ? 1 : 0;
   const int last = batch.grains.back();
@@ -51,11 +52,11 @@ int64_t planned_bytes(const Plan& plan) {
 /// The job's kernels on one rank, with no messages.
 class Probe {
  public:
-  Probe(const Workload& work, Plan plan, Backend& backend)
+  Probe(const ResolvedJob& work, Plan plan, Backend& backend)
       : work_(work),
         plan_(std::move(plan)),
-        site_(plan_, backend, *transport_),
-        trainer_(work, plan_, site_) {
+        context_(plan_, backend, *transport_),
+        trainer_(work, plan_, context_) {
     std::vector<int> samples(batch().samples());
     for (int i = 0; i < count_of(samples); ++i)
       samples[i] = static_cast<int>(i % work.data.train->size());
@@ -97,10 +98,10 @@ class Probe {
     trainer_.executor().run({.damping = damping(work_.job, 0), .refresh = refresh});
   }
 
-  const Workload& work_;
+  const ResolvedJob& work_;
   Plan plan_;
   std::unique_ptr<Transport> transport_ = open_local_transport(1);
-  Site site_;
+  DeviceContext context_;
   Trainer trainer_;
   std::map<const Instruction*, std::string> keys_;
 };
@@ -108,14 +109,14 @@ class Probe {
 /// Times a probe on all busy ranks in step with each other, as training does.
 class Rounds {
  public:
-  Rounds(const Workload& work, const Layout& layout, Backend& backend, Transport& transport,
+  Rounds(const ResolvedJob& work, const Layout& layout, Backend& backend, Transport& transport,
          const Machines& machines)
       : transport_(transport), machines_(machines) {
     Plan plan;
     together(transport, [&] {
       if (machines.is_busy) plan = probe_plan(work, layout, backend.kind(), 2, false);
     });
-    require_room_together(plan, {0, machines.is_busy ? 1 : 0}, transport);
+    check_memory_together(plan, {0, machines.is_busy ? 1 : 0}, transport);
     together(transport, [&] {
       if (machines.is_busy) probe_ = std::make_unique<Probe>(work, std::move(plan), backend);
     });
@@ -135,7 +136,7 @@ class Rounds {
   }
 
   /// Adds a probe with several grains in one microbatch, if there is plenty of room for it.
-  void add_larger_microbatch(const Workload& work, const Layout& layout, Backend& backend) {
+  void add_larger_microbatch(const ResolvedJob& work, const Layout& layout, Backend& backend) {
     together(transport_, [&] {
       if (!probe_) return;
       Plan larger = probe_plan(work, layout, backend.kind(), 3, true);
@@ -239,14 +240,14 @@ class Recorder {
                    .try_emplace(key, Cluster::MeasuredKernel{std::max(seconds * 1e6, 1e-3), bytes})
                    .second)
             return;
-          const Stream stream = instruction.route.stream;
-          const bool elsewhere = plan.device == DeviceKind::Cuda && stream != Stream::Compute;
+          const StreamId stream = instruction.route.stream;
+          const bool elsewhere = plan.device == DeviceKind::Cuda && stream != StreamId::Compute;
           if (instruction.route.action == Action::Copy)
             return elsewhere ? uploads_.add(calls * bytes, calls * seconds) : void();
           const Kernel& kernel = plan.kernels[instruction.kernel];
           const double flops = kernel.op->flops(kernel.tiles);
           if (flops == 0) return (elsewhere ? host_ : memory_).add(calls * bytes, calls * seconds);
-          products_.add(calls * flops, calls * seconds);
+          gemms_.add(calls * flops, calls * seconds);
           double& peak = cluster_.device.*peak_for(kernel).first;
           peak = std::max(peak, rounded(flops / seconds / 1e12));
           fastest_ = std::max(fastest_, peak);
@@ -255,7 +256,7 @@ class Recorder {
 
   void finish() const {
     cluster_.device.flop_efficiency =
-        fastest_ > 0 ? std::min(products_.per_second(1e12 * fastest_), 1.0) : 1;
+        fastest_ > 0 ? std::min(gemms_.per_second(1e12 * fastest_), 1.0) : 1;
     cluster_.device.memory_gb_per_s = memory_.per_second(1e9);
     cluster_.device.host_gb_per_s = uploads_.per_second(1e9);
     cluster_.host.memory_gb_per_s = host_.per_second(1e9);
@@ -263,12 +264,12 @@ class Recorder {
 
  private:
   Cluster& cluster_;
-  Rate products_, memory_, uploads_, host_;
+  Rate gemms_, memory_, uploads_, host_;
   double fastest_ = 0;
 };
 
 /// What a loader thread spends on a sample.
-double sample_seconds(const Workload& work) {
+double sample_seconds(const ResolvedJob& work) {
   constexpr int64_t kSamples = 64;
   std::vector<int> samples(std::min(kSamples, work.data.train->size()));
   for (int i = 0; i < count_of(samples); ++i)
@@ -285,7 +286,7 @@ double sample_seconds(const Workload& work) {
 
 }  // namespace
 
-void probe_kernels(const Workload& work, Backend& backend, Transport& transport,
+void probe_kernels(const ResolvedJob& work, Backend& backend, Transport& transport,
                    const Machines& machines, const CalibrationSettings& settings,
                    Cluster& cluster) {
   together(transport, [&] { cluster.host.sample_us = rounded(sample_seconds(work) * 1e6); });

@@ -16,29 +16,30 @@ constexpr std::array kActions{Action::Send, Action::AllReduce, Action::ReduceSca
 /// Messages take turns in a buffer of this many of the longest, as buckets do.
 constexpr int kTurns = 4;
 
-/// The lanes are the ranks of a node, and the stages are the nodes. Lanes send in pairs.
+/// The TP ranks are the ranks of a node, and the stages are the nodes. TP ranks send in pairs.
 std::optional<Route> route_of(Action action, Axis axis, const Mesh& mesh, int rank) {
   const int index = mesh.index_in_group(rank, axis);
   if (mesh.size(axis) == 1) return std::nullopt;
-  if (action != Action::Send) return Route{action, Stream::Collective, axis};
-  if (index % 2 == 1) return Route{Action::Receive, Stream::ActivationsIn, axis, -1};
+  if (action != Action::Send) return Route{action, StreamId::Collective, axis};
+  if (index % 2 == 1) return Route{Action::Receive, StreamId::ActivationsIn, axis, -1};
   if (index + 1 == mesh.size(axis)) return std::nullopt;
-  return Route{Action::Send, Stream::ActivationsOut, axis, 1};
+  return Route{Action::Send, StreamId::ActivationsOut, axis, 1};
 }
 
-/// It is never run. A courier learns from it whom it will talk to, and how much.
+/// It is never run. A communicator learns from it whom it will talk to, and how much.
 Plan plan_of_messages(const Mesh& mesh, DeviceKind device, int64_t longest) {
   Plan plan{nullptr, {}, device, {mesh, {}}};
   Program& program = plan.programs.emplace_back(Program{{}, {}, {}, {0}, {0}, mesh, {}});
   for (int rank = 0; rank < mesh.ranks(); ++rank) {
-    Body& body = plan.bodies.emplace_back();
+    Function& function = plan.functions.emplace_back();
     const auto add = [&](Action action, Axis axis) {
       if (const auto route = route_of(action, axis, mesh, rank))
-        body.instructions.push_back({*route, {{0, 0, longest}}, {{0, 0, longest}}, -1, DType::I64});
+        function.instructions.push_back(
+            {*route, {{0, 0, longest}}, {{0, 0, longest}}, -1, DType::I64});
     };
     for (const Action action : kActions) add(action, Axis::Tensor);
     add(Action::AllGather, Axis::Pipeline);
-    program.scripts.push_back({{BodyCall{rank}}});
+    program.rank_programs.push_back({{FunctionCall{rank}}});
   }
   return plan;
 }
@@ -50,8 +51,8 @@ class Links {
       : mesh_(plan.mesh()),
         rank_(transport.local_ranks().begin),
         transport_(transport),
-        site_(plan, backend, transport, choice),
-        queue_(backend.open_queue()),
+        context_(plan, backend, transport, choice),
+        stream_(backend.open_stream()),
         bytes_(kTurns * longest) {
     together(transport, [&] { buffer_ = backend.allocate_device(bytes_); });
     clear(next(bytes_));
@@ -77,9 +78,9 @@ class Links {
 
   void clear(std::span<std::byte> memory) {
     const Launch launch =
-        site_.backend().compile({make_op<Clear>(), {{}, {flat(std::ssize(memory), DType::U8)}}});
-    queue_->run({&launch, {}, {memory.data()}});
-    queue_->drain();
+        context_.backend().compile({make_op<Clear>(), {{}, {flat(std::ssize(memory), DType::U8)}}});
+    stream_->run({&launch, {}, {memory.data()}});
+    stream_->drain();
   }
 
   /// As in a plan, the input has just been written, and the message is in place if it can be.
@@ -89,7 +90,7 @@ class Links {
     const size_t share = all.size() / mesh_.size(route.axis);
     const std::span<std::byte> own =
         all.subspan(share * mesh_.index_in_group(rank_, route.axis), share);
-    Message message{route, DType::I64, all, all};
+    Payload message{route, DType::I64, all, all};
     if (route.action == Action::Send) message.output = {};
     if (route.action == Action::Receive) message.input = {};
     if (route.action == Action::ReduceScatter) message.output = own;
@@ -98,18 +99,18 @@ class Links {
     clear(route.action == Action::Receive ? all : message.input);
     const Watchdog::Wait wait(transport_.watchdog(), [] { return "for a message that it times"; });
     const Stopwatch stopwatch;
-    Courier& courier = site_.courier(rank_);
-    courier.post({message, queue_.get(), {}});
-    while (!courier.delivered(route.stream)) transport_.idle();
-    queue_->drain();
+    Communicator& communicator = context_.communicator(rank_);
+    communicator.post({message, stream_.get(), {}});
+    while (!communicator.delivered(route.stream)) transport_.idle();
+    stream_->drain();
     return stopwatch.seconds();
   }
 
   Mesh mesh_;
   int rank_;
   Transport& transport_;
-  Site site_;
-  std::unique_ptr<Queue> queue_;
+  DeviceContext context_;
+  std::unique_ptr<Stream> stream_;
   int64_t bytes_;
   Allocation buffer_;
   int64_t used_ = 0;
@@ -156,7 +157,7 @@ void probe_links(Backend& backend, Transport& transport, const Machines& machine
 
   Cluster::Calibration& table = cluster.calibration;
   table.message_ranks = mesh.tp;
-  // Where ranks share devices, a replay slows their messages for that by itself.
+  // Where ranks share devices, a simulation slows their messages for that by itself.
   const double own_share = 1.0 * machines.busy_per_node / mesh.tp;
   for (int64_t bytes = unit; bytes <= longest; bytes *= bytes < (128 << 10) ? 4 : 2) {
     table.message_bytes.push_back(static_cast<double>(bytes));

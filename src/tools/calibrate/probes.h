@@ -15,7 +15,7 @@ struct Machines {
 /// kernels.cpp: every rank by itself runs the job's kernels for two grains, in the order of
 /// training and all at the same time, and notes how long each takes. It also finds the runtime's
 /// memory.
-void probe_kernels(const Workload& work, Backend& backend, Transport& transport,
+void probe_kernels(const ResolvedJob& work, Backend& backend, Transport& transport,
                    const Machines& machines, const CalibrationSettings& settings, Cluster& cluster);
 
 /// links.cpp: times each kind of message at a range of sizes.

@@ -39,9 +39,9 @@ std::string show(int64_t value) { return std::to_string(value); }
 std::string show(uint64_t value) { return format_digest(value); }
 
 /// Holds two logs of one job against each other, entry by entry.
-class Judge {
+class CheckOverflowAndClip {
  public:
-  Judge(const Log& reference, const Log& other, std::optional<double> rtol)
+  CheckOverflowAndClip(const Log& reference, const Log& other, std::optional<double> rtol)
       : reference_(reference), other_(other), rtol_(rtol) {}
 
   Comparison compare() {
@@ -158,7 +158,7 @@ Comparison compare_logs(const Log& reference, const Log& other, std::optional<do
   if (const auto fields = job_difference(reference.job, other.job)) {
     return {false, "the jobs differ in " + *fields};
   }
-  Comparison comparison = Judge(reference, other, rtol).compare();
+  Comparison comparison = CheckOverflowAndClip(reference, other, rtol).compare();
   if (const auto fields = environment_difference(reference.environment, other.environment)) {
     comparison.account += "; the environments differ in " + *fields;
   }

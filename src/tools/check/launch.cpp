@@ -4,10 +4,12 @@
 #include <fstream>
 #include <thread>
 
+#include "base/errors.h"
 #include "base/numerics/hash.h"
 #include "base/process.h"
 #include "base/shell_words.h"
 #include "base/subprocess.h"
+#include "base/text.h"
 
 namespace isotrain {
 

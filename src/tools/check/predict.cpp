@@ -25,7 +25,7 @@ std::optional<std::string> calibrate_here(const Launcher& launcher, int most_ran
                      output.string());
 }
 
-Expectation expectation_for(const Workload& work, const Layout& layout, const Cluster& cluster,
+Expectation expectation_for(const ResolvedJob& work, const Layout& layout, const Cluster& cluster,
                             bool evaluates, const Path& file) {
   const Plan plan = work.plan(layout, cluster.kind(), evaluates);
   const Prediction prediction = simulate(plan, work.job, cluster);

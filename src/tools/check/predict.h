@@ -12,7 +12,7 @@ std::optional<std::string> calibrate_here(const Launcher& launcher, int most_ran
                                           DeviceKind device, const Path& file);
 
 /// What the simulator expects of a layout. All of it is kept in `file`.
-Expectation expectation_for(const Workload& work, const Layout& layout, const Cluster& cluster,
+Expectation expectation_for(const ResolvedJob& work, const Layout& layout, const Cluster& cluster,
                             bool evaluates, const Path& file);
 
 }  // namespace isotrain

@@ -2,7 +2,9 @@
 
 #include <set>
 
+#include "base/errors.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "tools/check/dump_file.h"
 #include "workload/logged_run.h"
 

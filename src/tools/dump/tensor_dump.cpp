@@ -2,6 +2,8 @@
 
 #include <exception>
 
+#include "base/errors.h"
+#include "base/text.h"
 #include "comm/agreement.h"
 #include "io/hdf5_file.h"
 #include "runtime/tensors.h"
@@ -23,8 +25,8 @@ int64_t first_departure(const Log& rerun, const Log& original) {
 
 }  // namespace
 
-void write_dump(const Path& path, Learner& learner, const Log& original) {
-  const Executor& executor = learner.executor();
+void write_dump(const Path& path, TrainEngine& engine, const Log& original) {
+  const Executor& executor = engine.executor();
   const std::vector<Parameter>& parameters = executor.plan().network->parameters;
   int taken = 0;
   const auto tensor = [&](int piece) {
@@ -45,8 +47,8 @@ void write_dump(const Path& path, Learner& learner, const Log& original) {
     }
     file.set_attribute("format_version", kDumpFormatVersion);
     file.set_attribute("names", join(names, "\n"));
-    file.set_attribute("step", learner.log().steps());
-    file.set_attribute("departs_at_step", first_departure(learner.log(), original));
+    file.set_attribute("step", engine.log().steps());
+    file.set_attribute("departs_at_step", first_departure(engine.log(), original));
     file.close();
   };
   std::exception_ptr failure;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/errors.h"
+#include "base/text.h"
 #include "config/cli/json_text.h"
 #include "config/difference.h"
 #include "io/hdf5_file.h"
@@ -12,17 +14,17 @@
 namespace isotrain {
 namespace {
 
-Outlook read_outlook(const Path& path) {
+PredictionSummary read_summary(const Path& path) {
   const ForecastRecord record = read_forecast(path);
   if (!is_json_object(record.job))
     refuse("{} is damaged: its job is not JSON; predict it again", path.string());
-  return outlook_of(record, path.string());
+  return summary_of(record, path.string());
 }
 
-Entry prediction_entry(const Path& path, Outlook outlook) {
-  return {.name = outlook.chosen.layout + " on " + outlook.cluster,
+Entry prediction_entry(const Path& path, PredictionSummary prediction) {
+  return {.name = prediction.chosen.layout + " on " + prediction.cluster,
           .source = path,
-          .outlook = std::move(outlook)};
+          .prediction = std::move(prediction)};
 }
 
 /// Nobody has asked for this file, so the run is shown even if it is of no use.
@@ -50,12 +52,12 @@ std::optional<Entry> add_run(const Path& path, std::vector<Entry>& entries) {
   if (!complete && is_file(output) && !error_line(output).empty())
     entry.failure = "it has not ended" + error_line(output);
   if (const Path trace = path.parent_path() / kTraceFile; is_file(trace)) add_trace(trace, entry);
-  const Path prediction = path.parent_path() / kPredictionFile;
-  if (!is_file(prediction)) return std::nullopt;
-  Outlook outlook = read_outlook(prediction);
-  if (outlook.chosen.layout != layout || job_difference(outlook.job, job))
-    return prediction_entry(prediction, std::move(outlook));
-  entry.outlook = std::move(outlook);
+  const Path file = path.parent_path() / kPredictionFile;
+  if (!is_file(file)) return std::nullopt;
+  PredictionSummary prediction = read_summary(file);
+  if (prediction.chosen.layout != layout || job_difference(prediction.job, job))
+    return prediction_entry(file, std::move(prediction));
+  entry.prediction = std::move(prediction);
   return std::nullopt;
 }
 
@@ -65,7 +67,7 @@ void add_file(const Path& path, std::vector<Entry>& entries) {
     entries.push_back(
         {.name = path.string(), .source = path, .measured = read_trace(path).timeline});
   } else if (is_forecast(path)) {
-    entries.push_back(prediction_entry(path, read_outlook(path)));
+    entries.push_back(prediction_entry(path, read_summary(path)));
   } else {
     add_run(path, entries);
   }

@@ -11,9 +11,9 @@ struct Entry {
   Path source;
   std::optional<Log> log = {};
   std::string failure = {};  ///< of a launched run that has left no complete log
-  std::optional<Outlook> outlook = {};
+  std::optional<PredictionSummary> prediction = {};
   /// The outlook is for a usual preset, so it shows the plan and says nothing of the run's speed.
-  bool outlook_is_generic = false;
+  bool prediction_is_generic = false;
   std::optional<Timeline> measured = {};
   std::string notice = {};  ///< of a file beside its log that was left out
 

@@ -27,7 +27,7 @@ std::string listing(const std::vector<Entry>& entries, std::string (*describe)(c
 
 std::string job_field(const Entry& entry, std::string_view flag) {
   if (entry.log) return field_of(entry.log->job, flag);
-  return entry.outlook ? field_of(entry.outlook->job, flag) : "";
+  return entry.prediction ? field_of(entry.prediction->job, flag) : "";
 }
 
 Html facts(const std::vector<Entry>& entries) {

@@ -9,8 +9,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-Outlook::Candidate candidate_of(const Json& json) {
-  Outlook::Candidate candidate{
+PredictionSummary::Candidate candidate_of(const Json& json) {
+  PredictionSummary::Candidate candidate{
       json.at("layout").get<std::string>(), json.value("why_it_lost", ""),
       json.at("fits").get<bool>(),          json.value("step_seconds", 0.0),
       json.value("images_per_second", 0.0), json.value("peak_bytes", int64_t{0})};
@@ -29,7 +29,7 @@ Timeline timeline_of(const ForecastRecord& record, int64_t ranks_in_stage) {
   for (size_t i = 0; i < record.rank.size(); ++i) {
     if (record.rank[i] % ranks_in_stage != 0) continue;
     timeline.add(record.rank[i] / ranks_in_stage, name("streams", record.stream[i]),
-                 name("bodies", record.body[i]), record.microbatch[i], record.begin_seconds[i],
+                 name("bodies", record.function[i]), record.microbatch[i], record.begin_seconds[i],
                  record.end_seconds[i]);
   }
   return timeline;
@@ -37,28 +37,28 @@ Timeline timeline_of(const ForecastRecord& record, int64_t ranks_in_stage) {
 
 }  // namespace
 
-Outlook outlook_of(const ForecastRecord& record, const std::string& source) {
-  Outlook outlook;
+PredictionSummary summary_of(const ForecastRecord& record, const std::string& source) {
+  PredictionSummary prediction;
   try {
     const Json json = Json::parse(record.prediction);
-    outlook.job = record.job;
-    outlook.cluster = json.at("cluster").get<std::string>();
-    outlook.ranks = json.at("ranks").get<int64_t>();
-    outlook.memory_bytes = json.at("memory_bytes").get<int64_t>();
-    outlook.chosen = candidate_of(json);
+    prediction.job = record.job;
+    prediction.cluster = json.at("cluster").get<std::string>();
+    prediction.ranks = json.at("ranks").get<int64_t>();
+    prediction.memory_bytes = json.at("memory_bytes").get<int64_t>();
+    prediction.chosen = candidate_of(json);
     for (const Json& each : json.at("stages")) {
-      Outlook::Stage& stage = outlook.stages.emplace_back();
+      PredictionSummary::Stage& stage = prediction.stages.emplace_back();
       stage.peak_bytes = each.at("peak_bytes").get<int64_t>();
       for (size_t i = 0; i < kMemoryKinds.size(); ++i)
         stage.bytes.at(i) = each.at(std::string(kMemoryKinds.at(i)) + "_bytes").get<int64_t>();
     }
-    if (outlook.stages.empty() || outlook.ranks < std::ssize(outlook.stages))
+    if (prediction.stages.empty() || prediction.ranks < std::ssize(prediction.stages))
       refuse("{} is damaged: its stages have no ranks; predict it again", source);
-    outlook.timeline = timeline_of(record, outlook.ranks / std::ssize(outlook.stages));
-    if (!json.contains("search")) return outlook;
-    for (const Json& trial : json.at("search")) outlook.search.push_back(candidate_of(trial));
+    prediction.timeline = timeline_of(record, prediction.ranks / std::ssize(prediction.stages));
+    if (!json.contains("search")) return prediction;
+    for (const Json& trial : json.at("search")) prediction.search.push_back(candidate_of(trial));
     for (const Json& job : json.at("faster_jobs")) {
-      outlook.faster_jobs.push_back(
+      prediction.faster_jobs.push_back(
           fmt::format("{:.2f}x with --grain {} --max-tp {} --layout {}",
                       job.at("speedup").get<double>(), job.at("grain").get<int>(),
                       job.at("max_tp").get<int>(), job.at("with_layout").get<std::string>()));
@@ -66,7 +66,7 @@ Outlook outlook_of(const ForecastRecord& record, const std::string& source) {
   } catch (const Json::exception& error) {
     refuse("{} is damaged ({}); predict it again", source, error.what());
   }
-  return outlook;
+  return prediction;
 }
 
 }  // namespace isotrain

@@ -14,7 +14,7 @@ inline constexpr std::array kMemoryKinds{"weight",    "gradient", "optimizer", "
                                          "workspace", "overhead", "host"};
 
 /// What the page shows of a prediction.
-struct Outlook {
+struct PredictionSummary {
   struct Stage {
     std::array<int64_t, kMemoryKinds.size()> bytes{};
     int64_t peak_bytes = 0;
@@ -43,6 +43,6 @@ struct Outlook {
 };
 
 /// `source` names the record in a refusal.
-Outlook outlook_of(const ForecastRecord& record, const std::string& source);
+PredictionSummary summary_of(const ForecastRecord& record, const std::string& source);
 
 }  // namespace isotrain

@@ -28,45 +28,46 @@ double measured_seconds(const Entry& entry) {
 
 /// The width of the bars of one job: the largest `size` among its entries.
 double largest_in_job(const std::vector<Entry>& entries, const std::string& job,
-                      double (*size)(const Entry&, const Outlook&)) {
+                      double (*size)(const Entry&, const PredictionSummary&)) {
   double largest = 0;
   for (const Entry& entry : entries) {
-    if (entry.outlook && entry.outlook->job == job)
-      largest = std::max(largest, size(entry, *entry.outlook));
+    if (entry.prediction && entry.prediction->job == job)
+      largest = std::max(largest, size(entry, *entry.prediction));
   }
   return largest;
 }
 
-double longer_step(const Entry& entry, const Outlook& outlook) {
-  return entry.outlook_is_generic ? 0
-                                  : std::max(outlook.chosen.step_seconds, measured_seconds(entry));
+double longer_step(const Entry& entry, const PredictionSummary& prediction) {
+  return entry.prediction_is_generic
+             ? 0
+             : std::max(prediction.chosen.step_seconds, measured_seconds(entry));
 }
 
-double predicted_peak(const Entry& /*entry*/, const Outlook& outlook) {
-  return real(outlook.chosen.peak_bytes);
+double predicted_peak(const Entry& /*entry*/, const PredictionSummary& prediction) {
+  return real(prediction.chosen.peak_bytes);
 }
 
 Html timelines_of(const Entry& entry) {
-  const bool generic = entry.outlook_is_generic;
+  const bool generic = entry.prediction_is_generic;
   const double seconds =
       std::max(entry.measured ? entry.measured->seconds() : 0,
-               entry.outlook && !generic ? entry.outlook->timeline.seconds() : 0);
+               entry.prediction && !generic ? entry.prediction->timeline.seconds() : 0);
   Html drawn;
   if (entry.measured) {
     drawn += markup("<h4>Measured: {}</h4>{}", format_seconds(entry.measured->seconds()),
                     entry.measured->draw(seconds));
   }
-  if (entry.outlook) {
-    const Timeline& timeline = entry.outlook->timeline;
+  if (entry.prediction) {
+    const Timeline& timeline = entry.prediction->timeline;
     drawn += markup("<h4>{} {}: {}</h4>{}",
                     generic ? "Not measured, but simulated on the preset" : "Predicted for",
-                    entry.outlook->cluster, format_seconds(timeline.seconds()),
+                    entry.prediction->cluster, format_seconds(timeline.seconds()),
                     timeline.draw(generic ? timeline.seconds() : seconds));
   }
   return drawn;
 }
 
-std::vector<Html> memory_cells(const Outlook::Stage& stage, double fullest) {
+std::vector<Html> memory_cells(const PredictionSummary::Stage& stage, double fullest) {
   // The host's bytes come last, and are part of the peak only on a CPU.
   std::vector<BarPart> parts;
   std::vector<Html> cells;
@@ -91,7 +92,7 @@ Html time_legend() {
   return legend(keys);
 }
 
-Html time_bar(const Outlook::Candidate& step, double seconds) {
+Html time_bar(const PredictionSummary::Candidate& step, double seconds) {
   std::vector<BarPart> parts;
   parts.reserve(kPartNames.size());
   for (size_t i = 0; i < kPartNames.size(); ++i) {
@@ -107,12 +108,12 @@ Html predictions_section(const std::vector<Entry>& entries) {
              "predicted memory", "measured", "error"}};
   bool any_measured = false;
   for (const Entry& entry : entries) {
-    if (!entry.outlook || entry.outlook_is_generic) continue;
-    const Outlook::Candidate& step = entry.outlook->chosen;
+    if (!entry.prediction || entry.prediction_is_generic) continue;
+    const PredictionSummary::Candidate& step = entry.prediction->chosen;
     const double seconds = measured_seconds(entry);
     const int64_t bytes = entry.log ? peak_bytes(*entry.log) : 0;
     any_measured |= seconds > 0;
-    const double slowest = largest_in_job(entries, entry.outlook->job, longer_step);
+    const double slowest = largest_in_job(entries, entry.prediction->job, longer_step);
     Html bars = time_bar(step, slowest);
     if (seconds > 0) bars += bar({{"measured", seconds / slowest}});
     rows.push_back({label_of(entry), bars, format_seconds(step.step_seconds),
@@ -135,7 +136,7 @@ Html predictions_section(const std::vector<Entry>& entries) {
 Html timelines_section(const std::vector<Entry>& entries) {
   const auto stages = [](const Entry* entry) {
     return std::max(entry->measured ? entry->measured->stages() : 0,
-                    entry->outlook ? entry->outlook->timeline.stages() : 0);
+                    entry->prediction ? entry->prediction->timeline.stages() : 0);
   };
   std::vector<const Entry*> shown;
   for (const Entry& entry : entries) {
@@ -163,10 +164,11 @@ Html memory_section(const std::vector<Entry>& entries) {
   for (size_t i = 0; i < kMemoryKinds.size(); ++i)
     rows[0].push_back(markup("{}{}", swatch(kMemoryKinds.at(i)), kMemoryLabels.at(i)));
   for (const Entry& entry : entries) {
-    if (!entry.outlook) continue;
-    const std::vector<Outlook::Stage>& stages = entry.outlook->stages;
-    const double fullest = largest_in_job(entries, entry.outlook->job, predicted_peak);
-    const auto largest = std::ranges::max_element(stages, {}, &Outlook::Stage::peak_bytes);
+    if (!entry.prediction) continue;
+    const std::vector<PredictionSummary::Stage>& stages = entry.prediction->stages;
+    const double fullest = largest_in_job(entries, entry.prediction->job, predicted_peak);
+    const auto largest =
+        std::ranges::max_element(stages, {}, &PredictionSummary::Stage::peak_bytes);
     for (auto stage = stages.begin(); stage != stages.end(); ++stage) {
       const bool each = stages.size() <= kMostStages;
       if (!each && stage != largest) continue;

@@ -18,18 +18,18 @@ Job without_files(Job job) {
   return job;
 }
 
-Outlook predict(const Log& log, const std::optional<Cluster>& named) {
+PredictionSummary predict(const Log& log, const std::optional<Cluster>& named) {
   const LoggedRun run = logged_run(log);
   const DeviceKind device = run.device == DeviceChoice::Cpu ? DeviceKind::Cpu : DeviceKind::Cuda;
   Cluster cluster = named ? *named : load_cluster(usual_preset(device));
   if (!named) cluster.nodes.reset();
   if (cluster.kind() != device) refuse("{} has another kind of device", cluster.name);
-  const Workload work = prepare_workload(without_files(run.job));
+  const ResolvedJob work = resolve_job(without_files(run.job));
   if (field_of(work.json, "model-fingerprint") != field_of(log.job, "model-fingerprint"))
     refuse("{} has changed since the run", run.job.model);
   const Plan plan = work.plan(run.layout, device, log.planned_evaluations > 0);
   const Prediction prediction = simulate(plan, work.job, cluster);
-  return outlook_of(record_of({plan, cluster, prediction, work.data.train->size()}, log.job),
+  return summary_of(record_of({plan, cluster, prediction, work.data.train->size()}, log.job),
                     "the prediction");
 }
 
@@ -40,10 +40,10 @@ std::vector<std::string> predict_entries(std::vector<Entry>& entries, const std:
   if (!cluster.empty()) named = load_cluster(cluster);
   std::vector<std::string> notices;
   for (Entry& entry : entries) {
-    if (!entry.log || entry.log->planned_steps == 0 || (entry.outlook && !named)) continue;
+    if (!entry.log || entry.log->planned_steps == 0 || (entry.prediction && !named)) continue;
     try {
-      entry.outlook = predict(*entry.log, named);
-      entry.outlook_is_generic = !named;
+      entry.prediction = predict(*entry.log, named);
+      entry.prediction_is_generic = !named;
     } catch (const InputError& error) {
       notices.push_back(fmt::format("{} cannot be simulated: {}", entry.name, error.what()));
     }

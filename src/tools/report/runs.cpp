@@ -46,7 +46,7 @@ std::string finding_of(const Entry& run, const std::vector<Entry>& entries) {
                      run.comparison.identical ? "identical in " : "", account);
 }
 
-class Tally {
+class AccumulateMetrics {
  public:
   void add(const Entry& run) {
     ++counts_.at(static_cast<size_t>(standing_of(run)));
@@ -99,14 +99,14 @@ class Tally {
 Html prediction_banner(const std::vector<Entry>& entries) {
   Html banners;
   for (const Entry& entry : entries) {
-    if (!entry.outlook) continue;
-    const Outlook::Candidate& chosen = entry.outlook->chosen;
+    if (!entry.prediction) continue;
+    const PredictionSummary::Candidate& chosen = entry.prediction->chosen;
     banners += markup(
         "<div class=\"verdict {}\"><h2>{}: {:.0f} images/s, predicted</h2><p>A step takes {} on "
         "{}. It needs {} of a device's {}, and {}.</p></div>\n",
         chosen.fits ? "plain" : "bad", entry.name, chosen.images_per_second,
-        format_seconds(chosen.step_seconds), counted(entry.outlook->ranks, "rank"),
-        format_bytes(chosen.peak_bytes), format_bytes(entry.outlook->memory_bytes),
+        format_seconds(chosen.step_seconds), counted(entry.prediction->ranks, "rank"),
+        format_bytes(chosen.peak_bytes), format_bytes(entry.prediction->memory_bytes),
         chosen.fits ? "fits" : "does not fit");
   }
   return banners;
@@ -158,21 +158,21 @@ Html label_of(const Entry& entry) {
 }
 
 Html verdict_banner(const std::vector<Entry>& entries) {
-  Tally tally;
+  AccumulateMetrics accumulate_metrics;
   std::vector<std::pair<Standing, Html>> findings;
   for (const Entry& run : entries) {
     if (!run.is_run()) continue;
-    tally.add(run);
+    accumulate_metrics.add(run);
     if (const std::string finding = finding_of(run, entries); !finding.empty())
       findings.emplace_back(standing_of(run), markup("<p><b>{}</b>: {}.</p>", run.name, finding));
   }
-  if (tally.runs() == 0) return prediction_banner(entries);
+  if (accumulate_metrics.runs() == 0) return prediction_banner(entries);
   std::ranges::stable_sort(findings, {}, &std::pair<Standing, Html>::first);
-  Html lines = tally.extent();
+  Html lines = accumulate_metrics.extent();
   for (int i = 0; i < std::min(count_of(findings), kMostFindings); ++i) lines += findings[i].second;
   if (count_of(findings) > kMostFindings)
     lines += markup("<p>And {} more.</p>", count_of(findings) - kMostFindings);
-  const auto [tone, words] = tally.headline();
+  const auto [tone, words] = accumulate_metrics.headline();
   return markup("<div class=\"verdict {}\"><h2>{}</h2>{}</div>\n", tone, words, lines);
 }
 
@@ -211,8 +211,8 @@ Html settings_section(const std::vector<Entry>& entries) {
     if (entry.log) {
       jobs.emplace_back(entry.name, entry.log->job);
       environments.emplace_back(entry.name, entry.log->environment);
-    } else if (entry.outlook) {
-      jobs.emplace_back(entry.name, entry.outlook->job);
+    } else if (entry.prediction) {
+      jobs.emplace_back(entry.name, entry.prediction->job);
     }
   }
   Html body = settings_of("job", jobs);

@@ -26,7 +26,7 @@ Html search_section(const std::vector<Entry>& entries);
 Html label_of(const Entry& entry);
 
 /// A step by its parts, where the full width stands for `seconds`.
-Html time_bar(const Outlook::Candidate& step, double seconds);
+Html time_bar(const PredictionSummary::Candidate& step, double seconds);
 Html time_legend();
 
 Html style_sheet();

@@ -106,7 +106,7 @@ svg text { fill: var(--soft); font-size: 11px; }
 .reading { fill: var(--ink); opacity: 0; }
 .reading:hover { opacity: .07; }
 .timeline { min-width: 760px; }
-.lane { fill: var(--wash); }
+.track { fill: var(--wash); }
 .task { fill: var(--c); stroke: var(--card); stroke-width: .6; }
 .transfers { stroke: var(--c); stroke-width: 3; }
 svg .on-task { fill: #fff; text-anchor: middle; pointer-events: none; }

@@ -13,8 +13,8 @@ namespace {
 
 constexpr int kColumns = 1020;
 constexpr int kLeft = 62;
-constexpr int kLaneHeight = 34;
-constexpr int64_t kMostLanes = 16;
+constexpr int kTrackHeight = 34;
+constexpr int64_t kMostTracks = 16;
 constexpr size_t kMostBars = 128;
 
 struct Kind {
@@ -97,33 +97,33 @@ void Timeline::add(int64_t stage, std::string_view stream, std::string_view body
       end_seconds <= begin_seconds)
     return;
   seconds_ = std::max(seconds_, end_seconds);
-  Lane& lane = lanes_[stage];
+  Track& track = lanes_[stage];
   if (!stream.starts_with("compute") && stream != "host") {
-    lane.transfers.push_back({kTransfer, -1, begin_seconds, end_seconds});
+    track.transfers.push_back({kTransfer, -1, begin_seconds, end_seconds});
     return;
   }
   const auto* const named =
       std::find_if(kKinds.begin(), kKinds.begin() + kOptimizer,
                    [&](const Kind& kind) { return body.starts_with(kind.body); });
   const size_t kind = microbatch < 0 || stream == "host" ? kOptimizer : named - kKinds.begin();
-  lane.work.push_back({kind, kind == kOptimizer ? -1 : microbatch, begin_seconds, end_seconds});
+  track.work.push_back({kind, kind == kOptimizer ? -1 : microbatch, begin_seconds, end_seconds});
 }
 
 Html Timeline::draw(double seconds) const {
-  const int64_t stride = std::max<int64_t>(ceil_div(stages(), kMostLanes), 1);
+  const int64_t stride = std::max<int64_t>(ceil_div(stages(), kMostTracks), 1);
   Html drawn;
   int top = 0;
-  for (int64_t index = 0; const auto& [stage, lane] : lanes_) {
+  for (int64_t index = 0; const auto& [stage, track] : lanes_) {
     if (index++ % stride != 0) continue;
     drawn += markup(R"(<text x="0" y="{}">stage {}</text>)"
-                    R"(<rect class="lane" x="{}" y="{}" width="{}" height="22"/>)",
+                    R"(<rect class="track" x="{}" y="{}" width="{}" height="22"/>)",
                     top + 15, stage, kLeft, top, kColumns);
-    for (const Bar& bar : bars_of(lane.work, seconds)) drawn += draw_work(bar, top, seconds);
+    for (const Bar& bar : bars_of(track.work, seconds)) drawn += draw_work(bar, top, seconds);
     std::string path;
-    for (const Bar& bar : bars_of(lane.transfers, seconds))
+    for (const Bar& bar : bars_of(track.transfers, seconds))
       path += fmt::format("M{} {}h{}", kLeft + bar.first, top + 26, bar.count);
     drawn += markup("<path class=\"transfers communication\" d=\"{}\"/>\n", Html::trusted(path));
-    top += kLaneHeight;
+    top += kTrackHeight;
   }
   const auto [unit, in_seconds] = seconds < 2 ? std::pair("ms", 1e-3) : std::pair("s", 1.0);
   for (const double time : round_values(0, seconds, 8)) {

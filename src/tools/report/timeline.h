@@ -28,11 +28,11 @@ class Timeline {
   };
 
  private:
-  struct Lane {
+  struct Track {
     std::vector<Task> work, transfers;
   };
 
-  std::map<int64_t, Lane> lanes_;
+  std::map<int64_t, Track> lanes_;
   double seconds_ = 0;
 };
 

@@ -42,7 +42,7 @@ class CudnnPlans : public testing::TestWithParam<std::tuple<const char*, const c
     isotrain_open_cuda(0, backend_);
     if (!backend_->name().ends_with(std::get<0>(GetParam())))
       GTEST_SKIP() << "the stand-in is one GPU in a process; ctest gives each test its own";
-    queue_ = backend_->open_queue();
+    stream_ = backend_->open_stream();
     stand_in::sample_graphs(&launched_);
     std::mt19937 random(1);
     std::ranges::generate(period_, [&] { return std::normal_distribution<float>()(random); });
@@ -63,7 +63,7 @@ class CudnnPlans : public testing::TestWithParam<std::tuple<const char*, const c
     KernelSet kernels;
     for (const char* model : models) {
       for (const int slices : {1, 2, 4}) {
-        kernels.merge(product_kernels(
+        kernels.merge(gemm_kernels(
             fmt::format("--model {} --precision {} --max-tp {}", model, precision_, slices),
             {8, 16, 32, 64, 128, 256}));
       }
@@ -80,8 +80,8 @@ class CudnnPlans : public testing::TestWithParam<std::tuple<const char*, const c
     const EngineChoice choice = backend_->engine_choice(kernel).value_or(EngineChoice{});
     ASSERT_EQ(choice.fallback, "");
     launched_.clear();
-    queue_->run({&launch, std::move(inputs), std::move(outputs), workspace_.get()});
-    queue_->drain();
+    stream_->run({&launch, std::move(inputs), std::move(outputs), workspace_.get()});
+    stream_->drain();
     ASSERT_FALSE(launched_.empty());
     for (const stand_in::LaunchedPlan& plan : launched_) {
       EXPECT_TRUE(plan.deterministic) << choice.engines;
@@ -117,7 +117,7 @@ class CudnnPlans : public testing::TestWithParam<std::tuple<const char*, const c
   DType type_ = precision_ == "bf16" ? DType::BF16 : precision_ == "fp16" ? DType::F16 : DType::F32;
   std::vector<float> period_ = std::vector<float>(kPeriod);
   std::unique_ptr<Backend> backend_;
-  std::unique_ptr<Queue> queue_;
+  std::unique_ptr<Stream> stream_;
   Allocation inputs_, workspace_;
   std::vector<stand_in::LaunchedPlan> launched_;
   int plans_ = 0;
@@ -135,7 +135,7 @@ class ConvolutionPlans : public CudnnPlans {
   std::pair<double, double> expected(const Conv& op, const Signature& tiles,
                                      const Index& at) const {
     const Conv::Shapes shapes = op.shapes(tiles);
-    const Window& window = op.window;
+    const ConvParams& window = op.window;
     double sum = 0;
     double squares = 0;
     // y[n, p, q, k] has the term x[n, h, w, c] weight[k, r, s, c].

@@ -36,7 +36,7 @@ class StandInDeathTest : public testing::Test {
   /// Of 8 x 8 x 8 in fp32, with 4096 bytes of workspace.
   void multiply(const char* a, char* workspace) const {
     const cuda::Matrix matrix{DType::F32, 8};
-    cuda::ProductShape shape{8, 8, 8, matrix, matrix, matrix};
+    cuda::GemmShape shape{8, 8, 8, matrix, matrix, matrix};
     shape.workspace_bytes = 4096;
     EngineChoice choice;
     cuda::CublasLt().product(shape, choice)(a, device_, device_ + 256, workspace, stream_);

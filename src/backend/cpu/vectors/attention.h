@@ -13,7 +13,7 @@ class Heads {
       : tokens_(qkv.w),
         head_width_(op.head_width),
         channels_(qkv.c / 3),
-        room_(tokens_, head_width_),
+        scratch_(tokens_, head_width_),
         scale_(1 / std::sqrt(static_cast<float>(head_width_))),
         workspace_(op, call) {}
 
@@ -22,11 +22,11 @@ class Heads {
     float* keys = take_rows();
     float* values = take_rows();
     float* y = take_rows();
-    float* turned = workspace_.take<float>(room_.width * room_.queries);
+    float* turned = workspace_.take<float>(scratch_.width * scratch_.queries);
     float* weights = take_scores();
     for (int64_t head = 0; head < heads(call); ++head) {
       gather_qkv(call.in(0), head, queries, keys, values);
-      for (int64_t first = 0; first < tokens_; first += room_.queries) {
+      for (int64_t first = 0; first < tokens_; first += scratch_.queries) {
         const int64_t count = block_at(first);
         score(keys, queries, first, turned, weights);
         for (int64_t i = 0; i < count; i += kLanes)
@@ -46,13 +46,13 @@ class Heads {
     float* dqueries = take_rows();
     float* dkeys = take_rows();
     float* dvalues = take_rows();
-    float* turned = workspace_.take<float>(room_.width * room_.queries);
+    float* turned = workspace_.take<float>(scratch_.width * scratch_.queries);
     float* weights = take_scores();
     float* dscores = take_scores();
     for (int64_t head = 0; head < heads(call); ++head) {
       gather_qkv(call.in(1), head, queries, keys, values);
       gather(call.in(0) + start(head, 1), channels_, 1, dy);
-      for (int64_t first = 0; first < tokens_; first += room_.queries) {
+      for (int64_t first = 0; first < tokens_; first += scratch_.queries) {
         const int64_t count = block_at(first);
         score(keys, queries, first, turned, weights);
         score(values, dy, first, turned, dscores);
@@ -73,10 +73,10 @@ class Heads {
 
  private:
   int64_t heads(const Call& call) const { return call.tiles.inputs[0].n * channels_ / head_width_; }
-  int64_t block_at(int64_t first) const { return std::min(room_.queries, tokens_ - first); }
+  int64_t block_at(int64_t first) const { return std::min(scratch_.queries, tokens_ - first); }
   int64_t lanes_at(int64_t first) const { return round_up(block_at(first), kLanes); }
-  float* take_rows() { return workspace_.take<float>(room_.tokens * room_.width); }
-  float* take_scores() { return workspace_.take<float>(tokens_ * room_.queries); }
+  float* take_rows() { return workspace_.take<float>(scratch_.tokens * scratch_.width); }
+  float* take_scores() { return workspace_.take<float>(tokens_ * scratch_.queries); }
 
   /// Where a head begins in a tile whose tokens have `parts` runs of all heads.
   int64_t start(int64_t head, int64_t parts) const {
@@ -85,13 +85,13 @@ class Heads {
   }
 
   void gather(const float* from, int64_t stride, float factor, float* rows) const {
-    for (int64_t token = 0; token < tokens_; ++token, from += stride, rows += room_.width) {
-      for (int64_t i = 0; i < room_.width; i += kLanes) {
+    for (int64_t token = 0; token < tokens_; ++token, from += stride, rows += scratch_.width) {
+      for (int64_t i = 0; i < scratch_.width; i += kLanes) {
         prefetch(from + i + kTokensAhead * stride);
         store(rows + i, load_some(from + i, head_width_ - i) * factor);
       }
     }
-    std::fill_n(rows, (room_.tokens - tokens_) * room_.width, 0.0F);
+    std::fill_n(rows, (scratch_.tokens - tokens_) * scratch_.width, 0.0F);
   }
 
   void gather_qkv(const float* qkv, int64_t head, float* queries, float* keys,
@@ -102,7 +102,7 @@ class Heads {
   }
 
   void scatter(const float* rows, float factor, float* to, int64_t stride) const {
-    for (int64_t token = 0; token < tokens_; ++token, to += stride, rows += room_.width) {
+    for (int64_t token = 0; token < tokens_; ++token, to += stride, rows += scratch_.width) {
       for (int64_t i = 0; i < head_width_; i += kLanes) {
         prefetch(to + i + kTokensAhead * stride);
         store_some(to + i, load(rows + i) * factor, head_width_ - i);
@@ -114,21 +114,23 @@ class Heads {
   void score(const float* by_key, const float* by_query, int64_t first, float* turned,
              float* scores) const {
     const int64_t lanes = lanes_at(first);
-    transpose(by_query + first * room_.width, lanes, room_.width, turned);
-    multiply({tokens_, lanes, head_width_, by_key, room_.width, 1, turned, lanes, scores, lanes});
+    transpose(by_query + first * scratch_.width, lanes, scratch_.width, turned);
+    multiply(
+        {tokens_, lanes, head_width_, by_key, scratch_.width, 1, turned, lanes, scores, lanes});
   }
 
   /// For each query of the block, the weighted sum of the rows `by_key`.
   void mix_keys(const float* weights, const float* by_key, int64_t first, float* result) const {
-    multiply({block_at(first), room_.width, tokens_, weights, 1, lanes_at(first), by_key,
-              room_.width, result + first * room_.width, room_.width});
+    multiply({block_at(first), scratch_.width, tokens_, weights, 1, lanes_at(first), by_key,
+              scratch_.width, result + first * scratch_.width, scratch_.width});
   }
 
   /// For each key, the weighted sum of the rows `by_query`, over this block and those before it.
   void mix_queries(const float* weights, const float* by_query, int64_t first,
                    float* result) const {
-    multiply({tokens_, room_.width, block_at(first), weights, lanes_at(first), 1,
-              by_query + first * room_.width, room_.width, result, room_.width, first > 0});
+    multiply({tokens_, scratch_.width, block_at(first), weights, lanes_at(first), 1,
+              by_query + first * scratch_.width, scratch_.width, result, scratch_.width,
+              first > 0});
   }
 
   /// Turns a vector's queries' scores into weights, and saves the logs of their denominators.
@@ -164,7 +166,7 @@ class Heads {
   static constexpr int64_t kTokensAhead = 8;
 
   int64_t tokens_, head_width_, channels_;
-  HeadRoom room_;
+  HeadScratch scratch_;
   float scale_;
   Workspace workspace_;
 };

@@ -14,7 +14,7 @@ struct Ahead {
 };
 
 /// c = a x b, or c += a x b. The columns are a multiple of 8.
-struct SmallProduct {
+struct SmallGemm {
   int64_t rows, columns, depth;
   const float* a;
   int64_t a_row_stride, a_depth_stride;
@@ -28,7 +28,7 @@ struct SmallProduct {
 
 class Multiplier {
  public:
-  explicit Multiplier(const SmallProduct& product) : p_(product) {}
+  explicit Multiplier(const SmallGemm& product) : p_(product) {}
 
   void run() {
     const auto vectors = static_cast<int>(p_.columns) / kLanes;
@@ -122,12 +122,12 @@ class Multiplier {
     }
   }
 
-  const SmallProduct& p_;
+  const SmallGemm& p_;
   std::array<const char*, 3> next_;
   std::array<int64_t, 3> step_;
 };
 
-inline void multiply(const SmallProduct& product) { Multiplier(product).run(); }
+inline void multiply(const SmallGemm& product) { Multiplier(product).run(); }
 
 /// The lanes of one half of `x` and of `y`, by turns.
 template <int Half, size_t... Lane>
