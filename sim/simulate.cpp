@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "ir/optim/update_rule.h"
 
 namespace isotrain {
 
@@ -149,8 +150,9 @@ Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
                     const Assumptions& assumptions) {
   Prediction prediction = predict_memory(plan, cluster);
   const Program& program = plan.programs.at(0);
+  const UpdateRule rule = UpdateRule::of(job);
   const double refreshes =
-      job.opt == Optimizer::Thor ? 1.0 / static_cast<double>(job.thor_frequency.value_or(1)) : 0;
+      rule.preconditions() ? 1.0 / static_cast<double>(rule.refresh_period) : 0;
   prediction.simulation = simulate_step(plan, program, cluster, assumptions);
   add_step(prediction, plan, cluster, prediction.simulation, 1 - refreshes);
   if (refreshes > 0) {

@@ -6,6 +6,7 @@
 #include "config/cli/command_line.h"
 #include "config/cli/option.h"
 #include "ir/ops/batch_norm.h"
+#include "workload/parameter_groups.h"
 #include "workload/resolved_job.h"
 
 namespace isotrain {
@@ -77,11 +78,15 @@ Definition::Definition(const ModelDefinition& model, const Settings& settings)
            input.channels);
   }
   if (!model.forward) refuse("the model has no forward function; give it one");
-  network = std::make_shared<Network>(build_network(
-      [&](Builder& b, ValueId x) { return Net::record(b, x, model.forward); },
-      {1, input.height, input.width, input.channels}, graph_options(job), model.loss));
-  if (network->parameters.empty())
-    refuse("the model has no weights to train; give it a layer that has");
+  const auto build = [&](const GraphOptions& options) {
+    Network built =
+        build_network([&](Builder& b, ValueId x) { return Net::record(b, x, model.forward); },
+                      {1, input.height, input.width, input.channels}, options, model.loss);
+    if (built.parameters.empty())
+      refuse("the model has no weights to train; give it a layer that has");
+    return built;
+  };
+  network = std::make_shared<Network>(build_with_groups(job, build));
 
   for (const int size : settings.other_batch_sizes) {
     if (size < 1) refuse("Settings::other_batch_sizes has {}; give positive sizes", size);

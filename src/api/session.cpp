@@ -46,7 +46,12 @@ Feed feed_of(std::span<const std::byte> inputs, std::span<const std::byte> label
   return feed;
 }
 
-Facet moment_number(int index) { return index == 0 ? Facet::FirstMoment : Facet::SecondMoment; }
+/// The map of a TrainingState that holds a tensor.
+template <class State>
+auto& map_for(State& state, const TensorId& id) {
+  if (id.kind == TensorId::Kind::OptimizerState) return state.moments[id.state];
+  return id.kind == TensorId::Kind::Inverses ? state.inverses : state.weights;
+}
 
 }  // namespace
 
@@ -107,12 +112,9 @@ struct Session::Implementation {
     return static_cast<int>(found - parameters().begin());
   }
 
-  void require_length(int index, size_t length, Facet facet = Facet::Value) const {
-    const Parameter& parameter = parameters()[index];
-    if (std::cmp_not_equal(length, logical_elements(parameter, facet))) {
-      refuse("{} has {} elements, and {} were given", parameter.name,
-             logical_elements(parameter, facet), length);
-    }
+  void require_length(int index, size_t given, int64_t elements) const {
+    if (std::cmp_not_equal(given, elements))
+      refuse("{} has {} elements, and {} were given", parameters()[index].name, elements, given);
   }
 
   Batch prediction_batch() const { return Batch::for_evaluation(job.batch_size, job.grain); }
@@ -138,8 +140,8 @@ struct Session::Implementation {
     return values;
   }
 
-  std::vector<float> read(int index, Facet facet) const {
-    return everywhere(read_tensor(engine->executor(), index, facet));
+  std::vector<float> read(const TensorId& id) const {
+    return everywhere(read_tensor(engine->executor(), id));
   }
 
   /// Labels and targets both have four bytes.
@@ -171,18 +173,6 @@ struct Session::Implementation {
     const Log::Train& train = engine->log().train;
     return {train.loss.back(),       train.correct.back(),      train.grad_norm.back(),
             train.loss_scale.back(), train.skipped.back() != 0, train.digest.back()};
-  }
-
-  /// Calls `visit(parameter, facet, the map of a state that holds it)`.
-  template <class State, class Visit>
-  void for_each_tensor(State& state, Visit visit) const {
-    for (int index = 0; index < count_of(parameters()); ++index) {
-      visit(index, Facet::Value, state.weights);
-      if (job.opt == Optimizer::Thor && is_preconditioned(parameters()[index]))
-        visit(index, Facet::Inverses, state.inverses);
-      for (int i = 0; !parameters()[index].statistic && i < count_of(state.moments); ++i)
-        visit(index, moment_number(i), state.moments[i]);
-    }
   }
 
   // Each refers to those before it.
@@ -251,14 +241,15 @@ std::vector<std::int64_t> Session::shape(const std::string& name) const {
 
 std::vector<float> Session::weight(const std::string& name) const {
   const auto thread = implementation_->enter();
-  return implementation_->read(implementation_->index_of(name), Facet::Value);
+  return implementation_->read({implementation_->index_of(name)});
 }
 
 void Session::set_weight(const std::string& name, std::span<const float> values) {
   const auto thread = implementation_->enter();
   const int index = implementation_->index_of(name);
-  implementation_->require_length(index, values.size());
-  write_tensor(implementation_->engine->executor(), index, Facet::Value,
+  implementation_->require_length(index, values.size(),
+                                  implementation_->parameters()[index].shape.elements());
+  write_tensor(implementation_->engine->executor(), {index},
                [&] { return std::vector(values.begin(), values.end()); });
 }
 
@@ -270,7 +261,7 @@ std::vector<float> Session::gradient(const std::string& name) const {
   const std::vector<int64_t>& skipped = implementation_->engine->log().train.skipped;
   if (skipped.empty() || skipped.back() != 0)
     refuse("there is no gradient before the first step, or after one that was skipped");
-  return implementation_->read(index, Facet::Gradient);
+  return implementation_->read({index, TensorId::Kind::Gradient});
 }
 
 TrainingState Session::state() const {
@@ -278,7 +269,7 @@ TrainingState Session::state() const {
   const Implementation& self = *implementation_;
   const TrainEngineState learned = self.engine->state();
   TrainingState state;
-  state.moments.resize(UpdateRule::of(self.job).moments());
+  state.moments.resize(UpdateRule::of(self.job).state_tensors);
   state.steps = learned.steps;
   state.updates = learned.clock.updates;
   state.beta1_power = learned.clock.beta1_power;
@@ -287,9 +278,8 @@ TrainingState Session::state() const {
   state.steps_since_overflow = learned.loss_scale.clean_steps;
   for (const LayerCurvature& layer : read_curvature(self.engine->executor()))
     state.traces.push_back(layer.stopped != 0 ? -layer.trace : layer.trace);
-  self.for_each_tensor(state, [&](int index, Facet facet, TrainingState::Tensors& tensors) {
-    tensors[self.parameters()[index].name] = self.read(index, facet);
-  });
+  for (const StateTensor& tensor : state_tensors(self.plan))
+    map_for(state, tensor.id)[self.parameters()[tensor.id.parameter].name] = self.read(tensor.id);
   return state;
 }
 
@@ -297,7 +287,7 @@ void Session::load_state(const TrainingState& state) {
   const auto thread = implementation_->enter();
   const Implementation& self = *implementation_;
   std::vector<LayerCurvature> layers = read_curvature(self.engine->executor());
-  if (count_of(state.moments) != UpdateRule::of(self.job).moments() ||
+  if (count_of(state.moments) != UpdateRule::of(self.job).state_tensors ||
       state.traces.size() != layers.size()) {
     refuse("the state is of another optimizer; use the same one");
   }
@@ -311,16 +301,17 @@ void Session::load_state(const TrainingState& state) {
         "the state has a negative count, or a loss scale that is no power of two up to 2^40; give "
         "one from state()");
   }
-  self.for_each_tensor(state, [&](int index, Facet facet, const TrainingState::Tensors& tensors) {
-    const auto found = tensors.find(self.parameters()[index].name);
-    if (found == tensors.end())
-      refuse("the state lacks {}; give one of the same model", self.parameters()[index].name);
-    self.require_length(index, found->second.size(), facet);
-  });
-  self.for_each_tensor(state, [&](int index, Facet facet, const TrainingState::Tensors& tensors) {
-    write_tensor(self.engine->executor(), index, facet,
-                 [&] { return tensors.at(self.parameters()[index].name); });
-  });
+  const auto values_of = [&](const StateTensor& tensor) -> const std::vector<float>& {
+    const std::string& name = self.parameters()[tensor.id.parameter].name;
+    const TrainingState::Tensors& given = map_for(state, tensor.id);
+    if (!given.contains(name)) refuse("the state lacks {}; give one of the same model", name);
+    return given.at(name);
+  };
+  const std::vector<StateTensor> tensors = state_tensors(self.plan);
+  for (const StateTensor& tensor : tensors)
+    self.require_length(tensor.id.parameter, values_of(tensor).size(), tensor.elements);
+  for (const StateTensor& tensor : tensors)
+    write_tensor(self.engine->executor(), tensor.id, [&] { return values_of(tensor); });
   for (size_t i = 0; i < layers.size(); ++i) {
     layers[i].trace = std::abs(state.traces[i]);
     layers[i].stopped = state.traces[i] < 0 ? 1 : 0;

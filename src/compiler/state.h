@@ -61,6 +61,12 @@ struct PageArray {
   }
 };
 
+/// A tensor that the optimizer has declared for each weight.
+struct OptimizerState {
+  std::string name;
+  PageArray array;
+};
+
 /// The weights, the running statistics or THOR's factors of one rank.
 struct ParamStore {
   std::vector<Slot> slots;  ///< ordered by parameter and slice
@@ -76,7 +82,7 @@ struct ParamStore {
   /// Of this step's gradients or batch statistics. Unless they are whole, each pass reduces its own
   /// and adds its share here.
   PageArray sums;
-  std::vector<PageArray> moments;
+  std::vector<OptimizerState> optimizer_state;
   PageArray tags;  ///< PageTags, on the device and on the host, where a kernel needs them
   PageArray host_tags;
 
@@ -108,8 +114,8 @@ struct RankState {
   Operand clock;          ///< OptimizerClock
   Operand sums;           ///< StepTotals, then Faults for each parameter
   Operand digest;         ///< of the parameters after the step
-  TensorView layer_sums;  ///< under LARS and THOR
-  TensorView curvature;   ///< under THOR
+  TensorView layer_sums;  ///< for a norm phase or a refresh
+  TensorView curvature;   ///< for a whole-matrix phase
 
   Operand host_control;
   Operand host_sums_start;  ///< what `sums` starts from

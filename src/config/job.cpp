@@ -28,8 +28,9 @@ void validate(const Job& job) {
         "dynamic, or use --loss-scale N");
   }
   if (job.betas.size() != 2) refuse("--betas takes two numbers, such as --betas 0.9,0.999");
-  if (is_adam(job.opt) && job.base_momentum() != 0) {
-    refuse("--momentum does not apply to Adam, whose own is the first of --betas");
+  if (!spec_of(job.opt).momentum && job.base_momentum() != 0) {
+    refuse("--momentum does not apply to {}, whose own is the first of --betas",
+           spec_of(job.opt).name);
   }
   if (job.nesterov && job.base_momentum() == 0) {
     refuse("--nesterov needs a momentum; add --momentum 0.9, with --opt sgd, lars or thor");
@@ -46,11 +47,12 @@ void validate(const Job& job) {
 void settle_defaults(Job& job) {
   job.lr = job.base_rate();
   job.momentum = job.base_momentum();
+  job.eps = job.base_eps();
   job.sched_power = job.sched_power.value_or(job.sched == RateSchedule::Thor ? 6 : 2);
   job.warmup_steps = job.warmup_steps.value_or(
       std::llround(job.warmup_epochs.value_or(0) * static_cast<double>(job.epoch_steps)));
   job.warmup_epochs.reset();
-  if (job.opt == Optimizer::Thor)
+  if (spec_of(job.opt).name == "thor")
     job.thor_frequency = job.thor_frequency.value_or(std::max<int64_t>(job.epoch_steps / 6, 1));
   job.dropout = job.dropout.value_or(0);
   job.loss_scale = job.scales_dynamically() ? kDynamicLossScale : job.loss_scale.value_or(1);

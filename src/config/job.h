@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "config/optimizers.h"
 #include "config/resizing.h"
 
 namespace isotrain {
@@ -16,18 +17,11 @@ inline constexpr int kUsualLoaderThreads = 8;
 struct Option;
 
 enum class Precision : std::uint8_t { Fp32, Tf32, Bf16, Fp16 };
-enum class Optimizer : std::uint8_t { Sgd, Adam, AdamW, Lars, Thor };
 enum class RateSchedule : std::uint8_t { Constant, Cosine, Linear, Poly, Step, Thor };
 enum class Augmentation : std::uint8_t { None, CropFlip, ImageNet };
 enum class SubsetChoice : std::uint8_t { First, Spread };
 enum class Orientation : std::uint8_t { Ignore, Apply };
 enum class Sums : std::uint8_t { Exact, Float };
-
-constexpr bool is_adam(Optimizer optimizer) {
-  return optimizer == Optimizer::Adam || optimizer == Optimizer::AdamW;
-}
-
-inline constexpr std::array kOptimizerNames{"sgd", "adam", "adamw", "lars", "thor"};
 
 /// The built-in models, as a shell would expand them.
 inline constexpr const char* kModelPatterns =
@@ -86,14 +80,14 @@ struct Job {
   std::optional<double> initial_loss_scale;
   Sums sums = Sums::Exact;
 
-  Optimizer opt = Optimizer::Sgd;
+  Optimizer opt = {};
   std::optional<double> lr;
   std::optional<double> momentum;
   bool nesterov = false;
   double weight_decay = 0;
   bool no_decay_norm_bias = false;
   std::vector<double> betas = {0.9, 0.999};
-  double eps = 1e-8;
+  std::optional<double> eps;
   double lars_trust = 1e-3;
   double lars_eps = 1e-8;
   double thor_damping = 0.03;
@@ -123,8 +117,9 @@ struct Job {
   bool scales_dynamically() const {
     return loss_scale ? *loss_scale == kDynamicLossScale : precision == Precision::Fp16;
   }
-  double base_rate() const { return lr.value_or(is_adam(opt) ? 1e-3 : 0.1); }
-  double base_momentum() const { return momentum.value_or(opt == Optimizer::Thor ? 0.9 : 0); }
+  double base_rate() const { return lr.value_or(spec_of(opt).lr); }
+  double base_momentum() const { return momentum.value_or(spec_of(opt).momentum.value_or(0)); }
+  double base_eps() const { return eps.value_or(spec_of(opt).eps); }
 };
 
 /// The table of a job's fields.

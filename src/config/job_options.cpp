@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -129,9 +130,10 @@ Options arithmetic_options(Job& job) {
 }
 
 Options optimizer_options(Job& job) {
+  std::vector<std::string> names(kOptimizerSpecs.size());
+  std::ranges::transform(kOptimizerSpecs, names.begin(), &OptimizerSpec::name);
   return {
-      option("opt", job.opt, one_of<Optimizer>({kOptimizerNames.begin(), kOptimizerNames.end()}),
-             "the update rule (sgd)"),
+      option("opt", job.opt, one_of<Optimizer>(names), "the update rule (sgd)"),
       option("lr", job.lr, real(kNotNegative), "the learning rate (0.1; 1e-3 for adam and adamw)"),
       option("momentum", job.momentum, real(kBelowOne), "for sgd, lars and thor (0; 0.9 for thor)"),
       option("nesterov", job.nesterov, on_off(), "use Nesterov's momentum"),

@@ -35,6 +35,11 @@ struct Initializer {
   static Initializer normal(double deviation) { return {Kind::Normal, deviation}; }
 };
 
+/// How the optimizer treats a parameter.
+struct ParameterGroup {
+  bool decays = true;
+};
+
 /// A weight, or a running statistic. Its logical form is PyTorch's, with the axes `dims`. It is
 /// stored as slices, channels last.
 struct Parameter {
@@ -47,6 +52,9 @@ struct Parameter {
   int uses = 1;           ///< above 1 for a shared weight
   int64_t positions = 0;  ///< of a matrix: the pixels or tokens of a sample at which it is applied
 
+  ParameterGroup group = {};
+
+  bool trains() const { return !statistic; }
   int slices() const { return cut.axis == CutAxis::None ? 1 : count_of(cut.widths); }
   Shape tile(int slice) const;
 

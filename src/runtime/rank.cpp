@@ -27,7 +27,7 @@ std::vector<PageTag> page_tags(const Network& network, const ParamStore& store,
       tag.id = of_factors ? static_cast<uint32_t>(page >= pages_of_inputs)
                           : static_cast<uint32_t>(run.slot->first_id + page);
       tag.counted = run.counted ? 1 : 0;
-      tag.norm_or_bias = parameter.dims.size() == 1 ? 1 : 0;
+      tag.no_decay = parameter.group.decays ? 0 : 1;
       tag.parameter = run.slot->parameter;
     }
   }
@@ -144,7 +144,7 @@ void Rank::initialize_state() {
     owned_runs_[store] = store->owned_runs(at_.dp_rank);
     clear(store->values);  // the padding in a page must be zero
     if (store->has_own_masters()) clear(store->masters);
-    std::ranges::for_each(store->moments, clear);
+    for (const OptimizerState& each : store->optimizer_state) clear(each.array);
     const std::vector<PageTag> tags =
         page_tags(*plan_->network, *store, owned_runs(*store), store == &state().factors);
     for (const PageArray* array : {&store->tags, &store->host_tags}) {

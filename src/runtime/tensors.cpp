@@ -10,14 +10,15 @@ namespace isotrain {
 
 namespace {
 
-const PageArray& array_of(const ParamStore& store, Facet facet) {
-  if (facet == Facet::Value || facet == Facet::Inverses) return store.masters;
-  return facet == Facet::Gradient ? store.sums
-                                  : store.moments.at(facet == Facet::FirstMoment ? 0 : 1);
+using Kind = TensorId::Kind;
+
+const PageArray& array_of(const ParamStore& store, const TensorId& id) {
+  if (id.kind == Kind::OptimizerState) return store.optimizer_state.at(id.state).array;
+  return id.kind == Kind::Gradient ? store.sums : store.masters;
 }
 
-const ParamStore& store_of(const Rank& rank, const Parameter& parameter, Facet facet) {
-  return facet == Facet::Inverses ? rank.state().factors : rank.state().store_of(parameter);
+const ParamStore& store_of(const Rank& rank, const Parameter& parameter, Kind kind) {
+  return kind == Kind::Inverses ? rank.state().factors : rank.state().store_of(parameter);
 }
 
 std::span<const OwnedRun> runs_of(const Rank& rank, const ParamStore& store, int parameter) {
@@ -43,13 +44,13 @@ void write_floats(Rank& rank, const Operand& operand, DType type, std::span<cons
 }
 
 /// Where each slice starts if all lie one after another as they are stored, and then their end.
-std::vector<int64_t> slice_starts(const Parameter& parameter, Facet facet) {
+std::vector<int64_t> slice_starts(const Parameter& parameter, Kind kind) {
   std::vector<int64_t> starts{0};
   for (int slice = 0; slice < parameter.slices(); ++slice) {
     const Shape tile = parameter.tile(slice);
     starts.push_back(
         starts.back() +
-        round_up((facet == Facet::Inverses ? FactorLayout(tile).shape() : tile).elements(),
+        round_up((kind == Kind::Inverses ? FactorLayout(tile).shape() : tile).elements(),
                  kPageElements));
   }
   return starts;
@@ -57,43 +58,62 @@ std::vector<int64_t> slice_starts(const Parameter& parameter, Facet facet) {
 
 }  // namespace
 
-int64_t logical_elements(const Parameter& parameter, Facet facet) {
-  return facet == Facet::Inverses ? slice_starts(parameter, facet).back()
-                                  : parameter.shape.elements();
+std::vector<StateTensor> state_tensors(const Plan& plan) {
+  const RankState& any = plan.states[0];
+  std::vector<StateTensor> tensors;
+  for (int index = 0; index < count_of(plan.network->parameters); ++index) {
+    const Parameter& parameter = plan.network->parameters[index];
+    const auto add = [&](Kind kind, int state, const std::string& group) {
+      tensors.push_back({{index, kind, state},
+                         '/' + group + '/' + parameter.name,
+                         parameter.dims,
+                         parameter.shape.elements()});
+    };
+    add(Kind::Value, 0, "weights");
+    if (!parameter.trains()) continue;
+    for (int i = 0; i < count_of(any.weights.optimizer_state); ++i)
+      add(Kind::OptimizerState, i, any.weights.optimizer_state[i].name);
+    if (!any.preconditions() || !is_preconditioned(parameter)) continue;
+    add(Kind::Inverses, 0, "thor/inverses");
+    StateTensor& inverses = tensors.back();
+    inverses.elements = slice_starts(parameter, Kind::Inverses).back();
+    inverses.dims = {inverses.elements / kFactorElements, kFactorWidth, kFactorWidth};
+  }
+  return tensors;
 }
 
-std::vector<float> read_tensor(const Executor& executor, int parameter, Facet facet) {
-  const Parameter& of = executor.plan().network->parameters[parameter];
-  const std::vector<int64_t> starts = slice_starts(of, facet);
+std::vector<float> read_tensor(const Executor& executor, const TensorId& id) {
+  const Parameter& of = executor.plan().network->parameters[id.parameter];
+  const std::vector<int64_t> starts = slice_starts(of, id.kind);
 
   GatherBuffer pieces;
   for (const Rank& rank : executor.ranks()) {
-    const ParamStore& store = store_of(rank, of, facet);
-    for (const OwnedRun& run : runs_of(rank, store, parameter)) {
+    const ParamStore& store = store_of(rank, of, id.kind);
+    for (const OwnedRun& run : runs_of(rank, store, id.parameter)) {
       if (!run.counted) continue;
       pieces.add(starts[run.slot->slice] + run.first_in_slot * kPageElements,
-                 read_floats(rank, array_of(store, facet), run));
+                 read_floats(rank, array_of(store, id), run));
     }
   }
   std::vector<float> stored = pieces.gather(executor.transport(), starts.back());
-  if (!executor.transport().is_root() || facet == Facet::Inverses) return stored;
+  if (!executor.transport().is_root() || id.kind == Kind::Inverses) return stored;
   std::vector<float> logical(of.shape.elements());
   for (int slice = 0; slice < of.slices(); ++slice)
     of.insert(slice, std::span(stored).subspan(starts[slice]), logical);
   return logical;
 }
 
-void write_tensor(Executor& executor, int parameter, Facet facet,
+void write_tensor(Executor& executor, const TensorId& id,
                   const std::function<std::vector<float>()>& logical) {
-  const Parameter& of = executor.plan().network->parameters[parameter];
-  const std::vector<int64_t> starts = slice_starts(of, facet);
+  const Parameter& of = executor.plan().network->parameters[id.parameter];
+  const std::vector<int64_t> starts = slice_starts(of, id.kind);
   std::vector<float> whole;
   for (int slice = 0; slice < of.slices(); ++slice) {
     std::vector<float> extracted;
     const auto stored = [&]() -> std::span<const float> {
       if (whole.empty()) whole = logical();
       const int64_t length = starts[slice + 1] - starts[slice];
-      if (facet == Facet::Inverses) return std::span(whole).subspan(starts[slice], length);
+      if (id.kind == Kind::Inverses) return std::span(whole).subspan(starts[slice], length);
       if (extracted.empty()) {
         extracted.resize(length);
         of.extract(slice, whole, extracted);
@@ -102,7 +122,7 @@ void write_tensor(Executor& executor, int parameter, Facet facet,
     };
     const auto write = [&](Rank& rank, const PageArray& array, const Slot& slot) {
       if (array.whole) return write_floats(rank, array.of(slot), array.entry.type, stored());
-      for (const OwnedRun& run : runs_of(rank, store_of(rank, of, facet), parameter)) {
+      for (const OwnedRun& run : runs_of(rank, store_of(rank, of, id.kind), id.parameter)) {
         if (run.slot != &slot) continue;
         write_floats(
             rank, array.of(run), array.entry.type,
@@ -110,18 +130,18 @@ void write_tensor(Executor& executor, int parameter, Facet facet,
       }
     };
     for (Rank& rank : executor.ranks()) {
-      const ParamStore& store = store_of(rank, of, facet);
-      const Slot* slot = store.find(parameter, slice);
+      const ParamStore& store = store_of(rank, of, id.kind);
+      const Slot* slot = store.find(id.parameter, slice);
       if (slot == nullptr) continue;
-      write(rank, array_of(store, facet), *slot);
-      if (facet == Facet::Value && store.has_own_masters()) write(rank, store.values, *slot);
+      write(rank, array_of(store, id), *slot);
+      if (id.kind == Kind::Value && store.has_own_masters()) write(rank, store.values, *slot);
     }
   }
 }
 
 void load_parameters(Executor& executor, const std::function<std::vector<float>(int)>& value_of) {
   for (int index = 0; index < count_of(executor.plan().network->parameters); ++index) {
-    write_tensor(executor, index, Facet::Value, [&] { return value_of(index); });
+    write_tensor(executor, {index}, [&] { return value_of(index); });
   }
 }
 

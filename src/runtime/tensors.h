@@ -11,23 +11,36 @@ namespace isotrain {
 // The logical tensors of a run, as PyTorch would hold them, whatever the layout has made of them.
 // One passes through a process at a time.
 
-/// What is kept for each weight. A running statistic has only its value.
-enum class Facet : uint8_t {
-  Value,
-  FirstMoment,
-  SecondMoment,
-  Gradient,
-  Inverses,  ///< THOR's matrices, slice after slice
+/// One of the tensors that are kept for a parameter.
+struct TensorId {
+  enum class Kind : uint8_t {
+    Value,     ///< the fp32 master
+    Gradient,  ///< of the last training step, before clipping
+    OptimizerState,
+    Inverses,  ///< a whole-matrix phase's, slice after slice
+  };
+
+  int parameter = 0;
+  Kind kind = Kind::Value;
+  int state = 0;  ///< which of those that the optimizer declares
 };
 
-int64_t logical_elements(const Parameter& parameter, Facet facet);
+/// A tensor that a later step depends on.
+struct StateTensor {
+  TensorId id;
+  std::string path;  ///< in a checkpoint
+  std::vector<int64_t> dims;
+  int64_t elements;
+};
 
-/// Collective: the tensor on the root, and nothing elsewhere. A value is the fp32 master. A
-/// gradient is that of the last training step, before clipping.
-std::vector<float> read_tensor(const Executor& executor, int parameter, Facet facet = Facet::Value);
+/// All that a plan has declared.
+std::vector<StateTensor> state_tensors(const Plan& plan);
+
+/// Collective: the tensor on the root, and nothing elsewhere.
+std::vector<float> read_tensor(const Executor& executor, const TensorId& id);
 
 /// Sets anything but a gradient. `logical` is called only if some local rank holds part of it.
-void write_tensor(Executor& executor, int parameter, Facet facet,
+void write_tensor(Executor& executor, const TensorId& id,
                   const std::function<std::vector<float>()>& logical);
 
 /// Sets the value of every parameter.

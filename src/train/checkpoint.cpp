@@ -12,23 +12,6 @@ namespace isotrain {
 
 namespace {
 
-/// Calls `visit(parameter, facet, its path in the file)` for each tensor of the state.
-template <class Visit>
-void for_each_tensor(const Plan& plan, Visit visit) {
-  const RankState& any = plan.states[0];
-  for (int index = 0; index < count_of(plan.network->parameters); ++index) {
-    const Parameter& parameter = plan.network->parameters[index];
-    visit(index, Facet::Value, "/weights/" + parameter.name);
-    if (parameter.statistic) continue;
-    if (!any.weights.moments.empty())
-      visit(index, Facet::FirstMoment, "/moment1/" + parameter.name);
-    if (any.weights.moments.size() > 1)
-      visit(index, Facet::SecondMoment, "/moment2/" + parameter.name);
-    if (any.preconditions() && is_preconditioned(parameter))
-      visit(index, Facet::Inverses, "/thor/inverses/" + parameter.name);
-  }
-}
-
 /// Calls `visit(path, number)` for each of the state's scalars.
 template <class State, class Visit>
 void for_each_scalar(State& state, Visit visit) {
@@ -89,16 +72,10 @@ void write_checkpoint(const Path& path, TrainEngine& engine) {
     file.reset(new Hdf5File(Hdf5File::create(path, kChecksumBytes)));
     write_small_state(*file, engine);
   });
-  for_each_tensor(executor.plan(), [&](int index, Facet facet, const std::string& name) {
-    const std::vector<float> values = read_tensor(executor, index, facet);
-    const std::vector<int64_t> matrices{std::ssize(values) / kFactorElements, kFactorWidth,
-                                        kFactorWidth};
-    on_root([&] {
-      file->write(
-          name, values,
-          facet == Facet::Inverses ? matrices : executor.plan().network->parameters[index].dims);
-    });
-  });
+  for (const StateTensor& tensor : state_tensors(executor.plan())) {
+    const std::vector<float> values = read_tensor(executor, tensor.id);
+    on_root([&] { file->write(tensor.path, values, tensor.dims); });
+  }
   on_root([&] {
     file->close();
     write_checksum(path);
@@ -112,13 +89,10 @@ void load_checkpoint(const Path& path, TrainEngine& engine) {
   Log log = read_checkpoint_log(path);
   const Hdf5File file = Hdf5File::open(path, kCheckpointRemedy);
   Executor& executor = engine.executor();
-  for_each_tensor(executor.plan(), [&](int index, Facet facet, const std::string& name) {
-    write_tensor(executor, index, facet, [&] {
-      return read_exactly<float>(
-          file, name, logical_elements(executor.plan().network->parameters[index], facet));
-    });
-  });
-
+  for (const StateTensor& tensor : state_tensors(executor.plan())) {
+    write_tensor(executor, tensor.id,
+                 [&] { return read_exactly<float>(file, tensor.path, tensor.elements); });
+  }
   TrainEngineState state = engine.state();
   for_each_scalar(state, [&]<class T>(const char* name, T& value) {
     value = read_exactly<T>(file, name, 1)[0];

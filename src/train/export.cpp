@@ -17,7 +17,7 @@ std::vector<const char*> exported_files(const ResolvedJob& work) {
 }
 
 void export_model(const Path& folder, const ResolvedJob& work, Trainer& trainer, bool is_root) {
-  const auto value_of = [&](int index) { return read_tensor(trainer.executor(), index); };
+  const auto value_of = [&](int index) { return read_tensor(trainer.executor(), {index}); };
   if (!is_root) {
     for (int index = 0; index < count_of(work.network->parameters); ++index) value_of(index);
     return;

@@ -11,8 +11,9 @@ namespace isotrain {
 
 int64_t least_state_bytes(const ResolvedJob& work) {
   const Job& job = work.job;
-  const int moments = UpdateRule::of(job).moments();
-  const int for_training = (job.sums == Sums::Exact ? 8 : 4) + 4 * moments;
+
+  const int for_training =
+      (job.sums == Sums::Exact ? 8 : 4) + 4 * UpdateRule::of(job).state_tensors;
   return work.network->weights() * (4 + (work.steps > 0 ? for_training : 0));
 }
 

@@ -8,6 +8,7 @@
 #include "comm/agreement.h"
 #include "config/cli/option.h"
 #include "ir/optim/learning_rate.h"
+#include "ir/optim/update_rule.h"
 #include "runtime/engines.h"
 #include "runtime/tensors.h"
 
@@ -68,8 +69,8 @@ void TrainEngine::learn(Progress& progress, const Stopwatch& since_start, const 
                         const std::function<void()>& stage_next) {
   const double rate = learning_rate(job_, steps_);
   // By updates, so that a refresh which is skipped is tried again.
-  const bool refresh =
-      job_.opt == Optimizer::Thor && updates_ % job_.thor_frequency.value_or(1) == 0;
+  const UpdateRule rule = UpdateRule::of(job_);
+  const bool refresh = rule.preconditions() && updates_ % rule.refresh_period == 0;
   const StepResult result = executor_.run(
       {rate, loss_scale_.value, steps_, job_.seed, damping(job_, steps_), refresh, requests},
       stage_next);

@@ -5,6 +5,7 @@
 #include "config/cli/option.h"
 #include "ir/ops/batch_norm.h"
 #include "workload/inputs.h"
+#include "workload/parameter_groups.h"
 
 namespace isotrain {
 namespace {
@@ -12,9 +13,11 @@ namespace {
 constexpr int64_t kMostPixelsInGrain = int64_t{1} << 32;
 
 std::shared_ptr<const Network> network_of(const ResolvedJob& work, const Job& job) {
-  return std::make_shared<Network>(build_classifier(
-      work.model.architecture, work.preprocessing.input, Normalize(job.mean, job.stddev),
-      job.num_classes.value_or(1), graph_options(job)));
+  const auto build = [&](const GraphOptions& options) {
+    return build_classifier(work.model.architecture, work.preprocessing.input,
+                            Normalize(job.mean, job.stddev), job.num_classes.value_or(1), options);
+  };
+  return std::make_shared<Network>(build_with_groups(job, build));
 }
 
 /// Of an image folder, whose files --repaired lets change: how many each class has.

@@ -226,30 +226,30 @@ TEST_P(StepOps, DropoutMasksFollowFromStepSampleAndLayer) {
 }
 
 TEST_P(StepOps, TheUpdateHasTheBitsOfTheHost) {
-  constexpr int64_t kBlocks = 77;
-  const Shape floats = flat(kBlocks * kPageElements);
+  constexpr int64_t kPages = 77;
+  const Shape floats = flat(kPages * kPageElements);
   const Shape sums = flat(floats.c, DType::I64);
   std::vector<uint64_t> fixed;
   for (const float gradient : random_floats(floats.c))
     fixed.push_back(to_fixed(gradient) + random_() % 1000);
-  std::vector<PageTag> tags(kBlocks);
-  for (uint32_t i = 0; i < kBlocks; ++i)
+  std::vector<PageTag> tags(kPages);
+  for (uint32_t i = 0; i < kPages; ++i)
     tags[i] = {3 * i, i % 5 != 0 ? 1U : 0U, i / 30 == 1 ? 1U : 0U, i / 30};
   const Bytes weights = to_bytes(random_floats(floats.c));
 
   expect_bits_of_the_host({make_op<Accumulate>(), {{sums}, {sums}}}, {to_bytes(fixed)},
                           {to_bytes(fixed)});
   expect_bits_of_the_host(
-      {make_op<MeasureGradient>(), {{sums, records<PageTag>(kBlocks)}, {records<StepTotals>()}}},
+      {make_op<MeasureGradient>(), {{sums, records<PageTag>(kPages)}, {records<StepTotals>()}}},
       {to_bytes(fixed), to_bytes(tags)}, {record(StepTotals{})});
   expect_bits_of_the_host(
-      {make_op<Digest>(), {{floats, records<PageTag>(kBlocks)}, {records<uint64_t>()}}},
+      {make_op<Digest>(), {{floats, records<PageTag>(kPages)}, {records<uint64_t>()}}},
       {weights, to_bytes(tags)}, {record(uint64_t{1})});
   std::vector<Bytes> norms{to_bytes(std::vector<LayerSums>(3))};
   for (const uint32_t which : {0, 1}) {
     const Kernel measure{
         make_op<MeasureLayers>(which),
-        {{which == 0 ? floats : sums, records<PageTag>(kBlocks)}, {records<LayerSums>(3)}}};
+        {{which == 0 ? floats : sums, records<PageTag>(kPages)}, {records<LayerSums>(3)}}};
     const std::vector<Bytes> inputs{which == 0 ? weights : to_bytes(fixed), to_bytes(tags)};
     expect_bits_of_the_host(measure, inputs, norms);
     norms = call(measure, inputs, norms);
@@ -257,15 +257,15 @@ TEST_P(StepOps, TheUpdateHasTheBitsOfTheHost) {
   for (const char* flags : {"", "--momentum 0.9 --no-decay-norm-bias", "--opt adam", "--opt adamw",
                             "--opt lars --momentum 0.9 --nesterov"}) {
     const UpdateRule rule = UpdateRule::of(job_from(std::string("--weight-decay 0.01 ") + flags));
-    std::vector<Bytes> state(1 + rule.moments(), weights);
-    if (rule.moments() == 2) state[2] = to_bytes(Floats(floats.c, 0.003F));
+    std::vector<Bytes> state(1 + rule.state_tensors, weights);
+    if (rule.state_tensors == 2) state[2] = to_bytes(Floats(floats.c, 0.003F));
     Kernel update{
         make_op<Update>(rule),
-        {{sums, records<StepControl>(), records<OptimizerClock>(), records<PageTag>(kBlocks)},
+        {{sums, records<StepControl>(), records<OptimizerClock>(), records<PageTag>(kPages)},
          std::vector(state.size(), floats)}};
     std::vector inputs{to_bytes(fixed), record(StepControl{.rate = 0.03}),
                        record(OptimizerClock{0, 3, 0.729, 0.997, 0.7}), to_bytes(tags)};
-    if (rule.optimizer == Optimizer::Lars) {
+    if (rule.norms != NormPhase::None) {
       update.tiles.inputs.push_back(records<LayerSums>(3));
       inputs.push_back(norms[0]);
     }
@@ -298,7 +298,7 @@ TEST_P(StepOps, TotalsAndStatisticsHaveTheBitsOfTheHost) {
     std::vector<Faults> faults(70);
     faults[67].too_large = fault;
     expect_bits_of_the_host(
-        {make_op<CheckOverflowAndClip>(UpdateRule{Optimizer::Adam, 0, 0, 0.9, 0.999, 1e-8, 1}),
+        {make_op<CheckOverflowAndClip>(UpdateRule::of(job_from("--opt adam --clip-grad 1"))),
          {{records<Faults>(70), records<StepTotals>()}, {records<OptimizerClock>()}}},
         {to_bytes(faults), record(totals)}, {record(OptimizerClock{})});
   }

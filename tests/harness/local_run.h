@@ -27,8 +27,8 @@ class LocalRun {
   void step() { trainer.step(progress_); }
 
   int parameter_index(const std::string& name) const;
-  std::vector<float> tensor(int parameter, Facet facet = Facet::Value) {
-    return read_tensor(trainer.executor(), parameter, facet);
+  std::vector<float> tensor(int parameter, TensorId::Kind kind = TensorId::Kind::Value) {
+    return read_tensor(trainer.executor(), {parameter, kind});
   }
 
   /// Gives it its usual starting weights, but for one parameter that is multiplied by `factor`.

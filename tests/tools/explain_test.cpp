@@ -86,7 +86,7 @@ TEST_F(Explaining, ADumpNamesTheWeightThatWasChanged) {
       const int index = run.parameter_index(changed);
       std::vector<float> values = run.tensor(index);
       values.at(3) = 7;
-      write_tensor(run.trainer.executor(), index, Facet::Value, [&] { return values; });
+      write_tensor(run.trainer.executor(), {index}, [&] { return values; });
     }
     write_dump(folder / layout, run.trainer, log_);
     return folder / layout;

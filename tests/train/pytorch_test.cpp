@@ -85,14 +85,14 @@ class PyTorch : public testing::TestWithParam<std::tuple<const char*, int>> {
   }
 
   /// Compares each parameter with the tensor of its name in a file.
-  void expect_tensors(LocalRun& run, const char* file, Facet facet) const {
+  void expect_tensors(LocalRun& run, const char* file, TensorId::Kind kind) const {
     const WeightFile theirs(folder_ + file, run.work.model.architecture);
     const std::vector<Parameter>& parameters = run.work.network->parameters;
     double squared_error = 0;
     double squared_length = 0;
     for (int i = 0; i < count_of(parameters); ++i) {
-      if (parameters[i].statistic && facet != Facet::Value) continue;
-      const std::vector<float> ours = run.tensor(i, facet);
+      if (parameters[i].statistic && kind != TensorId::Kind::Value) continue;
+      const std::vector<float> ours = run.tensor(i, kind);
       const std::vector<float> expected = theirs.read(parameters[i]).value_or(std::vector<float>{});
       EXPECT_TRUE(switches() || close(ours, expected, bound()))
           << file << ": " << parameters[i].name << ": " << close(ours, expected, bound()).message();
@@ -102,7 +102,7 @@ class PyTorch : public testing::TestWithParam<std::tuple<const char*, int>> {
       }
     }
     const double error = std::sqrt(squared_error / squared_length);
-    RecordProperty(facet == Facet::Value ? "weight_error" : "gradient_error",
+    RecordProperty(kind == TensorId::Kind::Value ? "weight_error" : "gradient_error",
                    fmt::format("{:.2g}", error));
     EXPECT_LE(error, trained_bound()) << file;
   }
@@ -124,14 +124,14 @@ TEST_P(PyTorch, LogitsGradientsAndFiveStepsMatch) {
 
   run.step();
   EXPECT_TRUE(close(run.trainer.log().train.loss, {expected_.read("losses")[0]}, bound()));
-  expect_tensors(run, "/first_gradients.safetensors", Facet::Gradient);
+  expect_tensors(run, "/first_gradients.safetensors", TensorId::Kind::Gradient);
 
   const Log& log = run.finish();
   EXPECT_TRUE(close(log.train.loss, expected_.read("losses"), trained_bound()));
   EXPECT_TRUE(close(log.train.grad_norm, expected_.read("gradient_norms"), trained_bound()));
   EXPECT_TRUE(close(log.eval.loss, expected_.read("test_loss"), trained_bound()));
   EXPECT_TRUE(close(logits(run), expected_.read("last_logits"), trained_bound()));
-  expect_tensors(run, "/last_weights.safetensors", Facet::Value);
+  expect_tensors(run, "/last_weights.safetensors", TensorId::Kind::Value);
   EXPECT_GT(std::ranges::min(log.train.grad_norm), run.work.job.clip_grad.value_or(0));
 }
 

@@ -1,19 +1,84 @@
 #pragma once
 
+#include <utility>
+
+#include "backend/common/formulas.h"
 #include "backend/common/kernel_table.h"
-#include "ir/optim/update_rule.h"
+#include "ir/optim/optimizers.h"
 
 namespace isotrain {
 
-/// Those of a call of the Update op.
-inline UpdateOperands update_operands(const Call& call) {
-  return {call.in<StepControl>(1),
-          call.in<OptimizerClock>(2),
-          call.in<PageTag>(3),
-          call.inputs() > 4 ? call.in<LayerSums>(4) : nullptr,
-          call.out(0),
-          call.outputs() > 1 ? call.out(1) : nullptr,
-          call.outputs() > 2 ? call.out(2) : nullptr};
-}
+/// The weights, and then each tensor of the optimizer's state.
+template <class Float, size_t kState>
+struct StateArrays {
+  /// `function(gradient, weight, state...)` at one element.
+  template <class Function>
+  ISOTRAIN_HOST_DEVICE auto apply(const Function& function, float gradient, int64_t element) const {
+    return apply(function, gradient, element, std::make_index_sequence<1 + kState>());
+  }
+
+  template <class Function, size_t... kEach>
+  ISOTRAIN_HOST_DEVICE auto apply(const Function& function, float gradient, int64_t element,
+                                  std::index_sequence<kEach...> /*arrays*/) const {
+    return function(gradient, arrays[kEach][element]...);
+  }
+
+  std::array<Float*, 1 + kState> arrays;
+};
+
+/// What Update and MeasureUpdate both take after the gradient sums.
+struct StepOperands {
+  StepOperands(const UpdateRule& update_rule, const Call& call)
+      : rule(update_rule),
+        control(call.in<StepControl>(1)),
+        clock(call.in<OptimizerClock>(2)),
+        tags(call.in<PageTag>(3)) {}
+
+  ISOTRAIN_HOST_DEVICE PageSettings settings(int64_t page) const {
+    const PageTag tag = tags[page];
+    return {rule, *clock, control->rate, tag.no_decay == 0,
+            norms != nullptr ? norms + tag.parameter : nullptr};
+  }
+
+  ISOTRAIN_HOST_DEVICE float clip_factor() const { return static_cast<float>(clock->clip_factor); }
+
+  UpdateRule rule;
+  const StepControl* control;
+  const OptimizerClock* clock;
+  const PageTag* tags;
+  const LayerSums* norms = nullptr;
+};
+
+template <size_t kState>
+struct UpdateOperands : StepOperands {
+  UpdateOperands(const UpdateRule& update_rule, const Call& call)
+      : StepOperands(update_rule, call) {
+    if (rule.norms != NormPhase::None) norms = call.in<LayerSums>(4);
+    for (size_t i = 0; i <= kState; ++i) state.arrays[i] = call.out(static_cast<int>(i));
+  }
+
+  StateArrays<float, kState> state{};
+};
+
+template <size_t kState>
+struct MeasureUpdateOperands : StepOperands {
+  MeasureUpdateOperands(const UpdateRule& update_rule, const Call& call)
+      : StepOperands(update_rule, call) {
+    for (size_t i = 0; i <= kState; ++i) state.arrays[i] = call.in(4 + static_cast<int>(i));
+  }
+
+  StateArrays<const float, kState> state{};
+};
+
+/// A rule's `direction`, as a function.
+template <class Rule>
+struct DirectionOf {
+  template <class... Floats>
+  ISOTRAIN_HOST_DEVICE float operator()(Floats... values) const {
+    return rule.direction(values...);
+  }
+
+  Rule rule;
+};
 
 }  // namespace isotrain

@@ -119,19 +119,45 @@ void measure_layers(const MeasureLayers& op, const Call& call) {
   }
 }
 
-ISOTRAIN_WIDEST_VECTORS void update(const Update& op, const Call& call) {
-  const UpdateOperands operands = update_operands(call);
-  if (operands.clock->skip != 0) return;
-  const auto clip = static_cast<float>(operands.clock->clip_factor);
-  for (int64_t page = 0; page < pages_in(call); ++page) {
-    const PageValues gradient = gradient_page(call, page);
-    with_step(op.rule, operands, page,
-              [&gradient, clip, first = page * kPageElements](const auto step, auto*... state) {
+template <class Rule, size_t kState>
+struct UpdateKernel {
+  static void run(const Update& op, const Call& call) {
+    const UpdateOperands<kState> on(op.rule, call);
+    if (on.clock->skip != 0) return;
+    const float clip = on.clip_factor();
+    const StateArrays<float, kState> state = on.state;
+    for (int64_t page = 0; page < pages_in(call); ++page) {
+      const PageValues gradient = gradient_page(call, page);
+      const Rule rule(on.settings(page));
 #pragma omp simd
-                for (int64_t i = 0; i < kPageElements; ++i)
-                  step(gradient[i] * clip, state[first + i]...);
-              });
+      for (int64_t i = 0; i < kPageElements; ++i)
+        state.apply(rule, gradient[i] * clip, page * kPageElements + i);
+    }
   }
+
+  static void run(const MeasureUpdate& op, const Call& call) {
+    if constexpr (MeasuresItsUpdate<Rule>) {
+      const MeasureUpdateOperands<kState> on(op.rule, call);
+      const float clip = on.clip_factor();
+      for (int64_t page = 0; on.clock->skip == 0 && page < pages_in(call); ++page) {
+        if (on.tags[page].counted == 0) continue;
+        PageValues values = gradient_page(call, page);
+        const DirectionOf<Rule> direction{Rule(on.settings(page))};
+        for (int64_t i = 0; i < kPageElements; ++i)
+          values[i] = on.state.apply(direction, values[i] * clip, page * kPageElements + i);
+        call.out<LayerSums>(0)[on.tags[page].parameter].second.add(
+            page_squared_norm(values.data()));
+      }
+    }
+  }
+};
+
+ISOTRAIN_WIDEST_VECTORS void measure_update(const MeasureUpdate& op, const Call& call) {
+  dispatch_optimizer<UpdateKernel>(op.rule, op, call);
+}
+
+ISOTRAIN_WIDEST_VECTORS void update(const Update& op, const Call& call) {
+  dispatch_optimizer<UpdateKernel>(op.rule, op, call);
 }
 
 void move_statistics(const MoveStatistics& /*op*/, const Call& call) {
@@ -162,6 +188,7 @@ void add_step_ops(KernelTable& table) {
   table.add(measure_gradient);
   table.add(check_step);
   table.add(measure_layers);
+  table.add(measure_update);
   table.add(update);
   table.add(move_statistics);
   table.add(digest);

@@ -77,51 +77,86 @@ void accumulate_metrics(const AccumulateMetrics& /*op*/, const Call& call) {
   });
 }
 
+/// What `measure_pages` reads: fp32 values or fixed-point sums, as they are.
+template <class Sum>
+struct StoredValues {
+  __device__ bool are_void() const { return false; }
+  __device__ StoredValues of_page(int64_t /*page*/) const { return *this; }
+  __device__ float operator()(int64_t element) const { return gradient_of(sums[element]); }
+
+  const Sum* sums;
+};
+
+/// Or the direction that a rule would take.
+template <class Sum, class Rule, size_t kState>
+struct Directions {
+  struct OfPage {
+    __device__ float operator()(int64_t element) const {
+      return state.apply(direction, gradient_of(sums[element]) * clip, element);
+    }
+
+    const Sum* sums;
+    StateArrays<const float, kState> state;
+    DirectionOf<Rule> direction;
+    float clip;
+  };
+
+  __device__ bool are_void() const { return on.clock->skip != 0; }
+  __device__ OfPage of_page(int64_t page) const {
+    return {sums, on.state, {Rule(on.settings(page))}, on.clip_factor()};
+  }
+
+  const Sum* sums;
+  MeasureUpdateOperands<kState> on;
+};
+
 /// Adds the counted pages of `values` to a digest, to a squared norm, and to their layers'
 /// sums, where those are given. Eight
 /// threads share a page, as its norm's lanes do on the host, so that offload changes no bit.
-template <class Sum>
-void measure_pages(const Call& call, const Sum* values, uint64_t* digest, WideSum* squared_norm,
-                   LayerSums* layers = nullptr, uint32_t which = 0) {
+template <class Values>
+void measure_pages(const Call& call, Values values, const PageTag* tags, uint64_t* digest,
+                   WideSum* squared_norm, LayerSums* layers = nullptr, uint32_t which = 0) {
   constexpr int kPagesPerWarp = 32;
   const int64_t pages = call.tiles.inputs[0].elements() / kPageElements;
-  const auto* tags = call.in<PageTag>(1);
-  for_each_row(call.at.stream, ceil_div(pages, kPagesPerWarp),
-               [=] __device__(int64_t row, Warp warp) {
-                 const int lane = warp.lane % kNormLanes;
-                 WideSum norms;
-                 uint64_t digests = 0;
-                 for (int turn = warp.lane / kNormLanes; turn < kPagesPerWarp;
-                      turn += kWarpSize / kNormLanes) {
-                   const int64_t page = row * kPagesPerWarp + turn;
-                   const bool counted = page < pages && tags[page].counted != 0;
-                   double squares = 0;
-                   Word terms = 0;
-                   for (int i = lane; counted && i < kPageElements; i += kNormLanes) {
-                     const float value = gradient_of(values[page * kPageElements + i]);
-                     squares += static_cast<double>(value) * value;
-                     terms += digest_term(value, i);
-                   }
-                   for (const int distance : std::array{4, 1, 2}) {  // the tree of `join_lanes`
-                     squares += Warp::exchange(squares, distance);
-                     terms += Warp::exchange(terms, distance);
-                   }
-                   if (!counted || lane != 0) continue;
-                   if (layers != nullptr) {
-                     WideSum own;
-                     own.add(squares);
-                     add_atomically(&layers[tags[page].parameter].pick(which), own);
-                   }
-                   norms.add(squares);
-                   digests += finish_digest(terms, tags[page].id);
-                 }
-                 if (digest != nullptr) add_atomically(warp, digest, digests);
-                 if (squared_norm != nullptr) add_atomically(warp, squared_norm, norms);
-               });
+
+  for_each_row(
+      call.at.stream, ceil_div(pages, kPagesPerWarp), [=] __device__(int64_t row, Warp warp) {
+        const int lane = warp.lane % kNormLanes;
+        WideSum norms;
+        uint64_t digests = 0;
+        for (int turn = warp.lane / kNormLanes; turn < kPagesPerWarp;
+             turn += kWarpSize / kNormLanes) {
+          const int64_t page = row * kPagesPerWarp + turn;
+          const bool counted = page < pages && tags[page].counted != 0 && !values.are_void();
+          const auto element = values.of_page(counted ? page : 0);
+          double squares = 0;
+          Word terms = 0;
+          for (int i = lane; counted && i < kPageElements; i += kNormLanes) {
+            const float value = element(page * kPageElements + i);
+            squares += static_cast<double>(value) * value;
+            terms += digest_term(value, i);
+          }
+          for (const int distance : std::array{4, 1, 2}) {  // the tree of `join_lanes`
+            squares += Warp::exchange(squares, distance);
+            terms += Warp::exchange(terms, distance);
+          }
+          if (!counted || lane != 0) continue;
+          if (layers != nullptr) {
+            WideSum own;
+            own.add(squares);
+            add_atomically(&layers[tags[page].parameter].pick(which), own);
+          }
+          norms.add(squares);
+          digests += finish_digest(terms, tags[page].id);
+        }
+        if (digest != nullptr) add_atomically(warp, digest, digests);
+        if (squared_norm != nullptr) add_atomically(warp, squared_norm, norms);
+      });
 }
 
 void digest(const Digest& /*op*/, const Call& call) {
-  measure_pages(call, call.in(0), call.out<uint64_t>(0), nullptr);
+  measure_pages(call, StoredValues<float>{call.in(0)}, call.in<PageTag>(1), call.out<uint64_t>(0),
+                nullptr);
 }
 
 /// The ops whose input 0 is gradient sums.
@@ -136,28 +171,47 @@ struct OverSums {
 
   static void run(const MeasureGradient& /*op*/, const Call& call) {
     auto* totals = call.out<StepTotals>(0);
-    measure_pages(call, call.in<Sum>(0), &totals->gradient_digest, &totals->squared_norm);
+    measure_pages(call, StoredValues<Sum>{call.in<Sum>(0)}, call.in<PageTag>(1),
+                  &totals->gradient_digest, &totals->squared_norm);
   }
 
   static void run(const MeasureLayers& op, const Call& call) {
-    measure_pages(call, call.in<Sum>(0), nullptr, nullptr, call.out<LayerSums>(0), op.which);
+    measure_pages(call, StoredValues<Sum>{call.in<Sum>(0)}, call.in<PageTag>(1), nullptr, nullptr,
+                  call.out<LayerSums>(0), op.which);
   }
+};
 
-  static void run(const Update& op, const Call& call) {
-    const UpdateRule rule = op.rule;
-    const Sum* sums = call.in<Sum>(0);
-    const UpdateOperands operands = update_operands(call);
+template <class Rule, size_t kState>
+struct UpdateKernel {
+  template <class Sum>
+  static void run(const Update& op, const Call& call, const Sum* sums) {
+    const UpdateOperands<kState> on(op.rule, call);
     for_each_row(call.at.stream, call.tiles.inputs[0].elements() / kPageElements,
                  [=] __device__(int64_t page, Warp warp) {
-                   if (operands.clock->skip != 0) return;
-                   const auto clip = static_cast<float>(operands.clock->clip_factor);
-                   with_step(rule, operands, page, [&](const auto step, auto*... state) {
-                     for (int64_t i = page * kPageElements + warp.lane;
-                          i < (page + 1) * kPageElements; i += kWarpSize) {
-                       step(gradient_of(sums[i]) * clip, state[i]...);
-                     }
-                   });
+                   if (on.clock->skip != 0) return;
+                   const float clip = on.clip_factor();
+                   const Rule rule(on.settings(page));
+                   for (int64_t i = page * kPageElements + warp.lane;
+                        i < (page + 1) * kPageElements; i += kWarpSize)
+                     on.state.apply(rule, gradient_of(sums[i]) * clip, i);
                  });
+  }
+
+  template <class Sum>
+  static void run(const MeasureUpdate& op, const Call& call, const Sum* sums) {
+    if constexpr (MeasuresItsUpdate<Rule>) {
+      const Directions<Sum, Rule, kState> directions{sums, {op.rule, call}};
+      measure_pages(call, directions, directions.on.tags, nullptr, nullptr, call.out<LayerSums>(0),
+                    1);
+    }
+  }
+};
+
+template <class Sum>
+struct ByOptimizer {
+  template <class OptimizerOp>
+  static void run(const OptimizerOp& op, const Call& call) {
+    dispatch_optimizer<UpdateKernel>(op.rule, op, call, call.in<Sum>(0));
   }
 };
 
@@ -198,7 +252,8 @@ void add_step_ops(KernelTable& table) {
   table.add(by_sum_type<MeasureGradient, OverSums>);
   table.add(check_step);
   table.add(by_sum_type<MeasureLayers, OverSums>);
-  table.add(by_sum_type<Update, OverSums>);
+  table.add(by_sum_type<MeasureUpdate, ByOptimizer>);
+  table.add(by_sum_type<Update, ByOptimizer>);
   table.add(move_statistics);
   table.add(digest);
 }

@@ -17,7 +17,7 @@ struct PageTag {
   uint32_t id = 0;  ///< its place among all the model's pages; in THOR's factors, 0 in A and 1 in G
   uint32_t counted : 1 =
       0;  ///< 1 on exactly one of the ranks that hold it, 0 elsewhere and on padding
-  uint32_t norm_or_bias : 1 = 0;
+  uint32_t no_decay : 1 = 0;
   uint32_t parameter : 30 = 0;
 };
 

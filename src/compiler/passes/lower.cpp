@@ -62,7 +62,8 @@ Program fold_replicas(const Plan& plan, const Batch& batch, const Schedule& sche
 Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout& layout,
            const std::vector<Batch>& batches, DeviceKind device) {
   network = with_recomputation(std::move(network), layout.recompute);
-  if (job.opt == Optimizer::Thor) {
+  const UpdateRule rule = UpdateRule::of(job);
+  if (rule.preconditions()) {
     const auto extended = std::make_shared<Network>(*network);
     extended->refresh = with_factors(*network);
     network = extended;
@@ -76,7 +77,7 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
   for (const Batch& batch : batches) {
     plan.programs.push_back(fold_replicas(plan, batch, choose_schedule(plan, batch, given)));
   }
-  for (size_t i = 0; job.opt == Optimizer::Thor && i < batches.size(); ++i) {
+  for (size_t i = 0; rule.preconditions() && i < batches.size(); ++i) {
     if (!batches[i].training) continue;
     Program refresh = plan.programs[i];
     refresh.batch.refresh = true;
@@ -88,7 +89,7 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
     for (int tp_rank = 0; tp_rank < layout.tp; ++tp_rank) {
       emit.move_to({0, tp_rank, stage});
       plan.states.push_back(shard_state(emit, job, emit.at()));
-      write_rank_programs(plan, emit, UpdateRule::of(job), emit.at());
+      write_rank_programs(plan, emit, rule, emit.at());
     }
   }
   assign_memory(plan);

@@ -21,8 +21,8 @@ void emit_inversion(Emitter& emit, const UpdateRule& rule) {
   const ParamStore& store = state.factors;
   const TensorView control{state.control, records<StepControl>()};
   const TensorView clock{state.clock, records<OptimizerClock>()};
-  emit.kernel(make_op<SelectRefreshes>(rule.thor_may_stop), {state.layer_sums, control, clock},
-              {state.curvature.accumulated()});
+  emit.kernel(make_op<SelectRefreshes>(rule.may_stop_refreshing),
+              {state.layer_sums, control, clock}, {state.curvature.accumulated()});
   for (int index = 0; index < count_of(store.buckets); ++index) {
     const Bucket& bucket = store.buckets[index];
     const TensorView inverses = store.own(store.values, bucket);

@@ -30,7 +30,7 @@ class StateBuilder {
       : emit_(emit),
         plan_(emit.plan()),
         layout_(plan_.layout),
-        job_(job),
+        rule_(UpdateRule::of(job)),
         at_(at),
         sum_type_(job.sums == Sums::Exact ? DType::I64 : DType::F32) {}
 
@@ -40,7 +40,7 @@ class StateBuilder {
     place_weights();
     place_statistics();
     place_records();
-    if (job_.opt == Optimizer::Thor) place_factors();
+    if (rule_.preconditions()) place_factors();
     return std::move(state_);
   }
 
@@ -60,7 +60,7 @@ class StateBuilder {
     OpenUnit unit;
     OpenUnit statistics{{at_.stage}};
     int weights = 0;
-    const bool by_block = streams_sums(layout_, plan_.mesh()) || job_.opt == Optimizer::Thor;
+    const bool by_block = streams_sums(layout_, plan_.mesh()) || rule_.preconditions();
     for (int index = 0; index < count_of(parameters); ++index) {
       std::set<int> stages;
       for (const int block : users[index]) stages.insert(plan_.placement.stage_of_block(block));
@@ -164,16 +164,15 @@ class StateBuilder {
         "weights_sums", store,
         {{}, flat(kPageElements, sum_type_), !streams_sums(layout_, plan_.mesh()), host_all},
         false);
-    for (int i = 0; i < UpdateRule::of(job_).moments(); ++i) {
-      store.moments.push_back(allocate("moment" + std::to_string(i + 1), store, owned_floats));
-    }
+    for (const char* name : rule_.state_names())
+      store.optimizer_state.push_back({name, allocate(name, store, owned_floats)});
     if (!host_all) store.tags = allocate("weights_tags", store, {{}, records<PageTag>()});
     if (!host_update) return;
 
     store.host_tags = allocate("weights_tags", store, {{}, records<PageTag>(), false, true});
     state_.host_clock = buffer("clock", records<OptimizerClock>().bytes(), true, false);
     const int64_t layer_bytes =
-        job_.opt == Optimizer::Lars
+        rule_.norms != NormPhase::None
             ? records<LayerSums>(count_of(plan_.network->parameters)).bytes()
             : 0;
     state_.host_layer_sums = buffer("layer_sums", layer_bytes, true, false);
@@ -209,7 +208,7 @@ class StateBuilder {
     state_.host_sums_start = buffer("totals_start", sums_bytes, true, true);
     state_.host_sums = buffer("totals", sums_bytes, true, false);
     state_.host_digest = buffer("digest", state_.digest.bytes, true, false);
-    if (job_.opt != Optimizer::Lars && job_.opt != Optimizer::Thor) return;
+    if (rule_.norms == NormPhase::None && !rule_.preconditions()) return;
     const Shape layers = records<LayerSums>(count_of(plan_.network->parameters));
     state_.layer_sums = {buffer("layer_sums", layers.bytes(), false, false), layers};
   }
@@ -243,7 +242,7 @@ class StateBuilder {
   Emitter& emit_;
   const Plan& plan_;
   const Layout& layout_;
-  const Job& job_;
+  UpdateRule rule_;
   Coordinates at_;
   DType sum_type_;
   RankState state_;

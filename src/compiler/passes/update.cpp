@@ -56,12 +56,14 @@ void finish_sums(Emitter& emit) {
 }
 
 /// Adds something of each of the rank's own pages to a record, where the pages are.
-void measure(Emitter& emit, const OpPtr& op, const PageArray& array, const TensorView& record) {
+/// `inputs_of` takes the number of a bucket.
+template <class InputsOf>
+void measure(Emitter& emit, const OpPtr& op, bool on_host, InputsOf inputs_of,
+             const TensorView& record) {
   const ParamStore& store = emit.state().weights;
-  accumulate_into(emit, record, array.on_host, [&](const TensorView& sums) {
+  accumulate_into(emit, record, on_host, [&](const TensorView& sums) {
     // Each thread after the first has a record of its own.
-    const int threads =
-        array.on_host ? 1 : std::min(emit.plan().threads(), count_of(store.buckets));
+    const int threads = on_host ? 1 : std::min(emit.plan().threads(), count_of(store.buckets));
     std::vector records{sums};
     for (int thread = 1; thread < threads; ++thread) {
       records.push_back(
@@ -69,16 +71,22 @@ void measure(Emitter& emit, const OpPtr& op, const PageArray& array, const Tenso
       emit.clear({records.back().operand.buffer, 0, sums.operand.bytes});
     }
     for (int index = 0; index < count_of(store.buckets); ++index) {
-      const Bucket& bucket = store.buckets[index];
       emit.take_tile(index % threads);
-      emit.kernel(op,
-                  {store.own(array, bucket),
-                   store.own(array.on_host ? store.host_tags : store.tags, bucket)},
-                  {records[index % threads]});
+      emit.kernel(op, inputs_of(index), {records[index % threads]});
     }
     for (int thread = 1; thread < threads; ++thread)
       emit.kernel(make_op<Accumulate>(), {records[thread]}, {sums});
   });
+}
+
+void measure(Emitter& emit, const OpPtr& op, const PageArray& array, const TensorView& record) {
+  const ParamStore& store = emit.state().weights;
+  const auto inputs_of = [&](int index) {
+    const Bucket& bucket = store.buckets[index];
+    return std::vector{store.own(array, bucket),
+                       store.own(array.on_host ? store.host_tags : store.tags, bucket)};
+  };
+  measure(emit, op, array.on_host, inputs_of, record);
 }
 
 /// Brings a bucket's values up to date with its masters, on every replica that keeps them whole.
@@ -103,43 +111,92 @@ void publish(Emitter& emit, int index) {
   }
 }
 
-/// The update runs where the masters are.
-void update_weights(Emitter& emit, const UpdateRule& rule) {
-  const RankState& state = emit.state();
-  const ParamStore& store = state.weights;
-  const bool on_host = store.masters.on_host;
-  const TensorView control{on_host ? state.host_control : state.control, records<StepControl>()};
-  TensorView clock{state.clock, records<OptimizerClock>()};
-  if (on_host) clock = emit.copy_into(clock, state.host_clock);
-  const bool lars = rule.optimizer == Optimizer::Lars;
-  const TensorView layer_norms =
-      lars && on_host ? emit.copy_into(state.layer_sums, state.host_layer_sums) : state.layer_sums;
-  PageArray gradient = store.sums;
+/// Emits the optimizer's phases, which run where the masters are.
+class OptimizerPhases {
+ public:
+  OptimizerPhases(Emitter& emit, const UpdateRule& rule)
+      : emit_(emit),
+        rule_(rule),
+        state_(emit.state()),
+        store_(state_.weights),
+        on_host_(store_.masters.on_host),
+        clock_{state_.clock, records<OptimizerClock>()} {
+    if (on_host_) clock_ = emit.copy_into(clock_, state_.host_clock);
+  }
 
-  accumulate_into(
-      emit, {state.digest, records<uint64_t>()}, on_host, [&](const TensorView& digest) {
-        for (int index = 0; index < count_of(store.buckets); ++index) {
-          const Bucket& bucket = store.buckets[index];
-          if (state.preconditions() && (index == 0 || bucket.unit != store.buckets[index - 1].unit))
-            gradient = emit_directions(emit, bucket.unit);
-          emit.take_tile(index);
-          TensorView sums = store.own(gradient, bucket);
-          if (on_host != gradient.on_host)
-            sums = emit.copy_into(sums, state.staged_sums[index % 2]);
-          const TensorView masters = store.own(store.masters, bucket);
-          std::vector updated{masters.accumulated()};
-          for (const PageArray& moment : store.moments)
-            updated.push_back(store.own(moment, bucket).accumulated());
-          const TensorView tags = store.own(on_host ? store.host_tags : store.tags, bucket);
-          std::vector inputs{sums, control, clock, tags};
-          if (lars) inputs.push_back(layer_norms);
-          Instruction& update = emit.kernel(make_op<Update>(rule), inputs, updated);
-          if (!state.preconditions()) update.applies = index;
-          emit.kernel(make_op<Digest>(), {masters, tags}, {digest});
-          publish(emit, index);
-        }
-      });
-}
+  void measure_layers() {
+    if (rule_.norms == NormPhase::None) return;
+    measure(emit_, make_op<MeasureLayers>(0), store_.masters, state_.layer_sums);
+    if (rule_.norms == NormPhase::OfGradient) {
+      measure(emit_, make_op<MeasureLayers>(1), store_.sums, state_.layer_sums);
+    } else {
+      const auto inputs_of = [&](int index) {
+        std::vector<TensorView> inputs = step_operands(store_.sums, index);
+        for (const TensorView& tensor : weights_and_state(index)) inputs.push_back(tensor);
+        return inputs;
+      };
+      measure(emit_, make_op<MeasureUpdate>(rule_), on_host_, inputs_of, state_.layer_sums);
+    }
+    sum_over_world(emit_, state_.layer_sums.operand);
+    extra_inputs_.push_back(on_host_ ? emit_.copy_into(state_.layer_sums, state_.host_layer_sums)
+                                     : state_.layer_sums);
+  }
+
+  void update_weights() {
+    PageArray gradient = store_.sums;
+    accumulate_into(
+        emit_, {state_.digest, records<uint64_t>()}, on_host_, [&](const TensorView& digest) {
+          for (int index = 0; index < count_of(store_.buckets); ++index) {
+            const int unit = store_.buckets[index].unit;
+            if (rule_.preconditions() && (index == 0 || unit != store_.buckets[index - 1].unit))
+              gradient = emit_directions(emit_, unit);
+            update_bucket(index, gradient, digest);
+          }
+        });
+  }
+
+ private:
+  TensorView tags(int index) const {
+    return store_.own(on_host_ ? store_.host_tags : store_.tags, store_.buckets[index]);
+  }
+
+  std::vector<TensorView> step_operands(const PageArray& gradient, int index) {
+    TensorView sums = store_.own(gradient, store_.buckets[index]);
+    if (on_host_ != gradient.on_host) sums = emit_.copy_into(sums, state_.staged_sums[index % 2]);
+    return {sums,
+            {on_host_ ? state_.host_control : state_.control, records<StepControl>()},
+            clock_,
+            tags(index)};
+  }
+
+  std::vector<TensorView> weights_and_state(int index) const {
+    std::vector tensors{store_.own(store_.masters, store_.buckets[index])};
+    for (const OptimizerState& each : store_.optimizer_state)
+      tensors.push_back(store_.own(each.array, store_.buckets[index]));
+    return tensors;
+  }
+
+  void update_bucket(int index, const PageArray& gradient, const TensorView& digest) {
+    emit_.take_tile(index);
+    std::vector<TensorView> inputs = step_operands(gradient, index);
+    inputs.insert(inputs.end(), extra_inputs_.begin(), extra_inputs_.end());
+    std::vector<TensorView> updated = weights_and_state(index);
+    const TensorView masters = updated[0];
+    for (TensorView& tensor : updated) tensor = tensor.accumulated();
+    Instruction& update = emit_.kernel(make_op<Update>(rule_), inputs, updated);
+    if (!rule_.preconditions()) update.applies = index;
+    emit_.kernel(make_op<Digest>(), {masters, tags(index)}, {digest});
+    publish(emit_, index);
+  }
+
+  Emitter& emit_;
+  const UpdateRule& rule_;
+  const RankState& state_;
+  const ParamStore& store_;
+  bool on_host_;
+  TensorView clock_;
+  std::vector<TensorView> extra_inputs_;  ///< of Update, as far as the rule has them
+};
 
 void move_statistics(Emitter& emit) {
   const RankState& state = emit.state();
@@ -184,12 +241,10 @@ void emit_update(Emitter& emit, const UpdateRule& rule, bool refresh) {
   finish_sums(emit);
   measure(emit, make_op<MeasureGradient>(), state.weights.sums,
           {state.totals(), records<StepTotals>()});
-  if (rule.optimizer == Optimizer::Lars) {
-    measure(emit, make_op<MeasureLayers>(0), state.weights.masters, state.layer_sums);
-    measure(emit, make_op<MeasureLayers>(1), state.weights.sums, state.layer_sums);
+  if (refresh) {
+    emit_traces(emit);
+    sum_over_world(emit, state.layer_sums.operand);
   }
-  if (refresh) emit_traces(emit);
-  if (refresh || rule.optimizer == Optimizer::Lars) sum_over_world(emit, state.layer_sums.operand);
 
   // From here on all ranks know the norm and every fault, so they clip alike, and skip the step
   // together or not at all.
@@ -200,7 +255,9 @@ void emit_update(Emitter& emit, const UpdateRule& rule, bool refresh) {
               {{state.clock.accumulated(), records<OptimizerClock>()}});
 
   if (refresh) emit_inversion(emit, rule);
-  update_weights(emit, rule);
+  OptimizerPhases phases(emit, rule);
+  phases.measure_layers();
+  phases.update_weights();
   move_statistics(emit);
   sum_over_world(emit, state.digest);
   emit.copy(state.sums, state.host_sums);

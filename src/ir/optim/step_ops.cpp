@@ -5,12 +5,12 @@
 namespace isotrain {
 
 std::string RuleOp::describe_as(const char* name) const {
-  const char* optimizer = kOptimizerNames.at(static_cast<size_t>(rule.optimizer));
+  const OptimizerSpec& spec = spec_of(rule.optimizer);
   const std::string own =
-      is_adam(rule.optimizer)
+      !spec.momentum
           ? fmt::format("b{}/{}", rule.beta1, rule.beta2)
           : fmt::format("m{}{} t{}", rule.momentum, rule.nesterov ? " nesterov" : "", rule.trust);
-  return fmt::format("{} {} {} e{} d{}{} c{}", name, optimizer, own, rule.epsilon,
+  return fmt::format("{} {} {} e{} d{}{} c{}", name, spec.name, own, rule.epsilon,
                      rule.weight_decay, rule.spares_norms_and_biases ? " sparing" : "",
                      rule.clip_norm);
 }

@@ -77,7 +77,15 @@ struct CheckOverflowAndClip final : RuleOp {
   std::string describe() const override { return describe_as("judge"); }
 };
 
-/// gradient sums, StepControl, OptimizerClock, PageTags [, LayerSums] -> +weights, +each moment.
+/// gradient sums, StepControl, OptimizerClock, PageTags, weights, optimizer state... -> +LayerSums
+/// of every parameter: their second, from the rule's `direction`.
+struct MeasureUpdate final : RuleOp {
+  using RuleOp::RuleOp;
+  std::string describe() const override { return describe_as("measure_update"); }
+};
+
+/// gradient sums, StepControl, OptimizerClock, PageTags [, LayerSums] -> +weights, +optimizer
+/// state....
 struct Update final : RuleOp {
   using RuleOp::RuleOp;
   std::string describe() const override { return describe_as("update"); }

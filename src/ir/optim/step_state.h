@@ -23,8 +23,8 @@ struct StepTotals {
   int64_t save_requests = 0;
 };
 
-/// Two sums over all ranks for each parameter: under LARS the squared norms of the weight and of
-/// its gradient, and under THOR the traces of its two factors.
+/// Two sums over all ranks for each parameter: in a norm phase the squared norms of the weight and
+/// of its gradient or update, and in a refresh the traces of its two factors.
 struct LayerSums {
   WideSum first, second;
 

@@ -8,6 +8,7 @@
 #include "comm/local_transport.h"
 #include "io/hdf5_file.h"
 #include "ir/optim/learning_rate.h"
+#include "ir/optim/update_rule.h"
 #include "sim/step_simulation.h"
 #include "tools/calibrate/probes.h"
 #include "train/memory_check.h"
@@ -311,8 +312,8 @@ void probe_kernels(const ResolvedJob& work, Backend& backend, Transport& transpo
     cluster.calibration.per_doubling = rounded(rounds.per_doubling());
     cluster.device.jitter = rounded(std::min(rounds.jitter(), 1.0));
     recorder.take(rounds);
-    while (work.job.opt == Optimizer::Thor && !rounds.is_over(0)) rounds.time_all(true);
-    if (work.job.opt == Optimizer::Thor) recorder.take(rounds);
+    while (UpdateRule::of(work.job).preconditions() && !rounds.is_over(0)) rounds.time_all(true);
+    if (UpdateRule::of(work.job).preconditions()) recorder.take(rounds);
   }
   // The kernels and copies that only streamed state has.
   Layout streamed = settings.memory;

@@ -30,10 +30,11 @@ void write_dump(const Path& path, TrainEngine& engine, const Log& original) {
   const std::vector<Parameter>& parameters = executor.plan().network->parameters;
   int taken = 0;
   const auto tensor = [&](int piece) {
-    const Facet facet = piece % 2 == 0 ? Facet::Value : Facet::Gradient;
+    const bool of_gradient = piece % 2 == 1;
     taken = piece + 1;
-    if (facet == Facet::Gradient && parameters[piece / 2].statistic) return std::vector<float>();
-    return read_tensor(executor, piece / 2, facet);
+    if (of_gradient && !parameters[piece / 2].trains()) return std::vector<float>();
+    return read_tensor(executor,
+                       {piece / 2, of_gradient ? TensorId::Kind::Gradient : TensorId::Kind::Value});
   };
   const auto fill = [&](const Path& temporary) {
     Hdf5File file = Hdf5File::create(temporary);
