@@ -23,9 +23,12 @@ struct OptimizerRow {
 };
 
 inline constexpr std::tuple kOptimizers{
-    OptimizerRow<struct Sgd>{{"sgd", 0.1, 0}},       OptimizerRow<struct Adam>{{"adam", 1e-3, {}}},
-    OptimizerRow<struct AdamW>{{"adamw", 1e-3, {}}}, OptimizerRow<struct Lars>{{"lars", 0.1, 0}},
+    OptimizerRow<struct Sgd>{{"sgd", 0.1, 0}},
+    OptimizerRow<struct Adam>{{"adam", 1e-3, {}}},
+    OptimizerRow<struct AdamW>{{"adamw", 1e-3, {}}},
+    OptimizerRow<struct Lars>{{"lars", 0.1, 0}},
     OptimizerRow<struct Thor>{{"thor", 0.1, 0.9}},
+    OptimizerRow<struct Lamb>{{"lamb", 1e-3, {}, 1e-6}},
 };
 
 inline constexpr std::array kOptimizerSpecs =

@@ -3,6 +3,7 @@
 #include <concepts>
 
 #include "ir/optim/adam.h"
+#include "ir/optim/lamb.h"
 #include "ir/optim/sgd.h"
 
 namespace isotrain {
