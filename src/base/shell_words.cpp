@@ -27,7 +27,7 @@ std::vector<std::string> shell_words(std::string_view command) {
       words.back() += c;
     }
   }
-  if (quote != 0) refuse("a {} is not closed", quote);
+  if (quote != 0) refuse("the quote {} is not closed", quote);
   return words;
 }
 

@@ -23,7 +23,7 @@ class BmpDecoder {
     const int64_t header = number(kFileHeaderBytes, 4);
     const bool os2 = header == kOs2HeaderBytes;
     if (!os2 && header < kWindowsHeaderBytes) refuse("it is a BMP with an unknown header");
-    const int64_t height = os2 ? number(20, 2) : static_cast<int32_t>(number(22, 4));
+    const int64_t height = os2 ? int64_t{number(20, 2)} : static_cast<int32_t>(number(22, 4));
     bottom_up_ = height > 0;
     bits_ = number(os2 ? 24 : 28, 2);
     const int64_t packing = os2 ? 0 : number(30, 4);

@@ -122,7 +122,7 @@ TEST(UnknownNames, GetTheNearestKnownOne) {
            {"--opt adamww", "adamw"},
            {"--sched cos", "cosine"},
            {"--config " + folder.write("a.toml", "momentom = 0.9"), "momentum"},
-           {"--config " + folder.write("b.toml", "[train]\nlr = 1"), "lr"},
+           {"--config " + folder.write("b.toml", "[train]\nmomentom = 1"), "momentum"},
            {"--model resnet19", "resnet18"},
            {"--model resnet-50", "resnet50"},
            {"--model vit_base", "vit_base_patch16_224"},

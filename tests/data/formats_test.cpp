@@ -250,7 +250,8 @@ TEST_F(Formats, AnImageFolderWarnsOfWhatIsProbablyNotMeant) {
 }
 
 TEST_F(Formats, NumberedFoldersAreTheLabelsOfDataWithoutNames) {
-  for (const char* path : {"a/10/1.jpg", "a/2/1.jpg", "b/cat/1.jpg"}) add_image(path);
+  for (const char* path : {"a/10/1.jpg", "a/2/1.jpg", "b/cat/1.jpg", "b/dog/1.jpg"})
+    add_image(path);
   const std::string arrays = fixture("data/groups.h5") + " --eval-data ";
   const Data data = data_of(arrays + folder_ / "a");
   EXPECT_EQ(data.eval->label(0), 10);
