@@ -26,7 +26,11 @@ struct LayerOptions {
   /// Lets tensor-parallel ranks share out the outputs. The next linear layer or convolution then
   /// shares out its inputs, and the ranks talk once, after that.
   bool split = false;
-  bool gelu = false;  ///< follows the bias, which it needs
+  bool gelu = false;  ///< follows the bias
+};
+
+struct NormOptions {
+  double epsilon = 1e-5;
 };
 
 struct ConvWindow {
@@ -54,6 +58,9 @@ class Net {
   /// Over one grain. A residual is added before the ReLU.
   Activation batch_norm(const std::string& name, Activation x, bool relu = false,
                         std::optional<Activation> residual = {});
+  Activation batch_norm(const std::string& name, Activation x, const NormOptions& options);
+  /// Multiplies each channel by its element of "NAME.gamma".
+  Activation layer_scale(const std::string& name, Activation x, double start = 1e-5);
   Activation layer_norm(const std::string& name, Activation x, double epsilon = 1e-5);
 
   /// The linear layers "NAME.qkv" and "NAME.proj" around multi-head attention.
@@ -63,13 +70,20 @@ class Net {
   Activation first_token(Activation tokens);
 
   Activation relu(Activation x);
+  Activation gelu(Activation x);
+  /// Element by element.
   Activation add(Activation x, Activation y);
+  Activation multiply(Activation x, Activation y);
+  /// Along the channels.
+  Activation concatenate(const std::vector<Activation>& parts);
   /// In training, these drop elements and whole samples.
   Activation dropout(Activation x, double rate);
   Activation drop_path(Activation x, double rate);
 
-  /// 3x3 with stride 2, and over the whole image.
+  /// 3x3 with stride 2, unless a window is given.
   Activation max_pool(Activation x);
+  Activation max_pool(Activation x, const ConvWindow& window);
+  /// Over the whole image.
   Activation mean_pool(Activation x);
 
   using Forward = std::function<Activation(Net& net, Activation input)>;

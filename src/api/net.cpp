@@ -1,5 +1,6 @@
 #include "isotrain/net.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/errors.h"
@@ -7,11 +8,13 @@
 #include "ir/ops/attention.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/bias.h"
+#include "ir/ops/channels.h"
 #include "ir/ops/conv.h"
 #include "ir/ops/convert.h"
 #include "ir/ops/dropout.h"
 #include "ir/ops/gelu.h"
 #include "ir/ops/layer_norm.h"
+#include "ir/ops/multiply.h"
 #include "ir/ops/pool.h"
 #include "ir/ops/relu.h"
 #include "ir/ops/tokens.h"
@@ -22,14 +25,17 @@ namespace {
 
 Outputs outputs_of(const std::string& name, int channels, const LayerOptions& options) {
   if (channels < 1) refuse("{} would have {} outputs; give it at least one", name, channels);
-  if (options.gelu && !options.bias)
-    refuse("{} has a GELU, which needs the bias; keep the bias", name);
   return options.split ? Outputs::sharded(channels) : Outputs::replicated(channels);
 }
 
 ValueId finish_layer(Builder& b, const std::string& name, ValueId y, const LayerOptions& options) {
-  if (options.gelu) return bias_gelu(b, name, y);
-  return options.bias ? bias(b, name, y) : y;
+  if (options.bias) y = bias(b, name, y);
+  return options.gelu ? gelu(b, y) : y;
+}
+
+double checked_epsilon(const std::string& name, double epsilon) {
+  if (!(epsilon > 0)) refuse("{} has an epsilon of {}; make it positive", name, epsilon);
+  return epsilon;
 }
 
 double checked_rate(double rate) {
@@ -94,13 +100,18 @@ Activation Net::batch_norm(const std::string& name, Activation x, bool relu,
   if (residual && logical_shape(builder_, residual->id_) != logical_shape(builder_, x.id_)) {
     refuse("{} has a residual of another shape than its input; give them one shape", name);
   }
+  x = batch_norm(name, residual ? Activation(builder_.replicated(x.id_)) : x, NormOptions{});
+  if (residual) x = add(x, *residual);
+  return relu ? this->relu(x) : x;
+}
+
+Activation Net::batch_norm(const std::string& name, Activation x, const NormOptions& options) {
   return Activation(
-      isotrain::batch_norm(builder_, name, x.id_, {relu, residual ? residual->id_ : kNoValue}));
+      isotrain::batch_norm(builder_, name, x.id_, checked_epsilon(name, options.epsilon)));
 }
 
 Activation Net::layer_norm(const std::string& name, Activation x, double epsilon) {
-  if (!(epsilon > 0)) refuse("{} has an epsilon of {}; make it positive", name, epsilon);
-  return Activation(isotrain::layer_norm(builder_, name, x.id_, epsilon));
+  return Activation(isotrain::layer_norm(builder_, name, x.id_, checked_epsilon(name, epsilon)));
 }
 
 Activation Net::self_attention(const std::string& name, Activation tokens, int heads) {
@@ -110,7 +121,7 @@ Activation Net::self_attention(const std::string& name, Activation tokens, int h
     refuse("{} cannot cut {} channels into {} heads; use a divisor", name, width, heads);
   ValueId y = isotrain::linear(builder_, name + ".qkv", builder_.replicated(tokens.id_),
                                {3 * width, width / heads, 3}, Initializer::by_fan_in(width));
-  y = attention(builder_, bias(builder_, name + ".qkv", y, {.groups = 3}), width / heads);
+  y = attention(builder_, bias(builder_, name + ".qkv", y, 3), width / heads);
   return linear(name + ".proj", Activation(y), static_cast<int>(width));
 }
 
@@ -128,7 +139,24 @@ Activation Net::add(Activation x, Activation y) {
   return Activation(isotrain::add(builder_, x.id_, y.id_));
 }
 
-// Whole in evaluation too, so that the next layer is cut alike in both graphs.
+Activation Net::gelu(Activation x) { return Activation(isotrain::gelu(builder_, x.id_)); }
+
+Activation Net::multiply(Activation x, Activation y) {
+  return Activation(isotrain::multiply(builder_, x.id_, y.id_));
+}
+
+Activation Net::layer_scale(const std::string& name, Activation x, double start) {
+  if (!std::isfinite(start)) refuse("{} would start at {}; give a finite number", name, start);
+  return Activation(isotrain::layer_scale(builder_, name, x.id_, start));
+}
+
+Activation Net::concatenate(const std::vector<Activation>& parts) {
+  std::vector<ValueId> ids(parts.size());
+  std::ranges::transform(parts, ids.begin(), &Activation::id_);
+  return Activation(isotrain::concatenate(builder_, ids));
+}
+
+// Replicated in evaluation too, so that the next layer is cut alike in both graphs.
 Activation Net::dropout(Activation x, double rate) {
   return Activation(
       isotrain::dropout(builder_, builder_.replicated(x.id_), {.element = checked_rate(rate)}));
@@ -139,6 +167,11 @@ Activation Net::drop_path(Activation x, double rate) {
 }
 
 Activation Net::max_pool(Activation x) { return Activation(isotrain::max_pool(builder_, x.id_)); }
+Activation Net::max_pool(Activation x, const ConvWindow& window) {
+  return Activation(
+      isotrain::max_pool(builder_, x.id_, {window.size, window.stride, window.padding}));
+}
+
 Activation Net::mean_pool(Activation x) { return Activation(isotrain::mean_pool(builder_, x.id_)); }
 
 }  // namespace isotrain

@@ -58,8 +58,7 @@ void differentiate(Graph& graph, Block& block, const Node& node, GradientTerms& 
 }  // namespace
 
 void Backward::emit(OpPtr op, std::vector<ValueId> operands, const std::vector<int>& gradients_of) {
-  const auto wanted = [&](int index) { return graph_.values[input(index)].differentiable; };
-  if (std::ranges::none_of(gradients_of, wanted)) return;
+  if (std::ranges::none_of(gradients_of, [&](int index) { return wants(index); })) return;
 
   Node node{NodeKind::Compute, std::move(op), std::move(operands), {}};
   const int slices = graph_.slices(node_);
@@ -71,15 +70,21 @@ void Backward::emit(OpPtr op, std::vector<ValueId> operands, const std::vector<i
       gradient.sharding = Sharding::Partial;
       gradient.tiles.assign(slices, Shape(gradient.tiles[0]));
     }
-    const bool flows_on = wanted(index) && !gradient.accumulated();
+    const bool flows_on = wants(index) && !gradient.accumulated();
     node.outputs.push_back(graph_.add(std::move(gradient)));
     if (flows_on) terms_[input(index)].push_back(node.outputs.back());
   }
   block_.backward.push_back(std::move(node));
 }
 
+ValueId Backward::intermediate(OpPtr op, std::vector<ValueId> operands) {
+  const Value& like = graph_.values[output(0)];
+  return append(graph_, block_, {NodeKind::Compute, std::move(op), std::move(operands), {}},
+                {.tiles = like.tiles, .sharding = like.sharding});
+}
+
 void Backward::pass_gradient_to(int index) {
-  if (graph_.values[input(index)].differentiable) terms_[input(index)].push_back(output_gradient_);
+  if (wants(index)) terms_[input(index)].push_back(output_gradient_);
 }
 
 void add_backward(Graph& graph, ValueId output, ValueId output_gradient) {

@@ -24,12 +24,18 @@ class Backward {
   ValueId input(int index) const { return node_.inputs[index]; }
   ValueId output(int index) const { return node_.outputs[index]; }
 
+  int64_t channels(int index) const { return graph_.values[input(index)].channels(); }
+  /// Whether an input needs a gradient.
+  bool wants(int index) const { return graph_.values[input(index)].differentiable; }
   /// The gradient of output 0.
   ValueId output_gradient() const { return output_gradient_; }
 
   /// Appends a node whose outputs are the gradients of the inputs numbered `gradients_of`, unless
   /// none of those needs one.
   void emit(OpPtr op, std::vector<ValueId> operands, const std::vector<int>& gradients_of);
+
+  /// Appends a node on the way to a gradient, whose result is shaped and sharded like output 0.
+  ValueId intermediate(OpPtr op, std::vector<ValueId> operands);
 
   /// Says that the gradient of an input is the output's gradient itself.
   void pass_gradient_to(int index);

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "ir/autodiff.h"
+#include "ir/fusion.h"
 #include "ir/ops/convert.h"
 #include "ir/ops/loss.h"
 #include "ir/step_control.h"
@@ -135,9 +136,10 @@ Network build_network(const Model& model, const Shape& image, const GraphOptions
     graph.images = builder.input(image);
 
     graph.logits = builder.end_block(model(builder, graph.images));
-    const ValueId logit_gradient = add_loss(builder, loss);
+    add_loss(builder, loss);
+    fuse(graph);
     if (mode == Mode::Training) {
-      add_backward(graph, graph.logits, logit_gradient);
+      add_backward(graph, graph.logits, graph.blocks.back().forward.back().outputs[1]);
       network.parameters = builder.parameters();
     }
     (mode == Mode::Training ? network.training : network.evaluation) = std::move(graph);

@@ -88,7 +88,7 @@ class Builder {
 /// Turns images into logits, and begins a block before its first layer.
 using Model = std::function<ValueId(Builder&, ValueId images)>;
 
-/// The model under a loss, differentiated.
+/// The model under a loss, fused and differentiated.
 Network build_network(const Model& model, const Shape& image, const GraphOptions& options,
                       Loss loss = Loss::CrossEntropy);
 

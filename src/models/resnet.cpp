@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "ir/ops/add.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/dropout.h"
@@ -28,12 +29,12 @@ ValueId shortcut(Builder& b, const std::string& block, ValueId x, int width, int
   return batch_norm(b, block + ".downsample.1", x);
 }
 
-/// A branch's last BatchNorm, its shortcut and the ReLU: one kernel, unless the branch may be
-/// dropped.
+/// A branch's last BatchNorm, its shortcut and the ReLU. The slices are gathered first, so that the
+/// three can be fused.
 ValueId join_shortcut(Builder& b, const std::string& norm, ValueId y, ValueId skipped,
                       double drop_path) {
-  if (!drops(b, {.path = drop_path})) return batch_norm(b, norm, y, {true, skipped});
-  return relu(b, dropout(b, batch_norm(b, norm, b.replicated(y)), {.path = drop_path}, skipped));
+  y = dropout(b, batch_norm(b, norm, b.replicated(y)), {.path = drop_path});
+  return relu(b, add(b, y, skipped));
 }
 
 // In both kinds of block the slices share the first convolution's outputs, and so the second's
@@ -42,7 +43,7 @@ ValueId join_shortcut(Builder& b, const std::string& norm, ValueId y, ValueId sk
 ValueId basic_block(Builder& b, const std::string& name, ValueId x, int width, int stride,
                     double drop_path) {
   ValueId y = padded_conv(b, name + ".conv1", x, Outputs::sharded(width), 3, stride);
-  y = batch_norm(b, name + ".bn1", y, {.relu = true});
+  y = relu(b, batch_norm(b, name + ".bn1", y));
   y = padded_conv(b, name + ".conv2", y, Outputs::replicated(width), 3);
   return join_shortcut(b, name + ".bn2", y, shortcut(b, name, x, width, stride), drop_path);
 }
@@ -53,9 +54,9 @@ ValueId bottleneck_block(Builder& b, const std::string& name, ValueId x, int wid
   const bool stride_first = resnet.stride_in_reduction;
   ValueId y =
       padded_conv(b, name + ".conv1", x, Outputs::sharded(inner), 1, stride_first ? stride : 1);
-  y = batch_norm(b, name + ".bn1", y, {.relu = true});
+  y = relu(b, batch_norm(b, name + ".bn1", y));
   y = padded_conv(b, name + ".conv2", y, Outputs::replicated(inner), 3, stride_first ? 1 : stride);
-  y = batch_norm(b, name + ".bn2", y, {.relu = true});
+  y = relu(b, batch_norm(b, name + ".bn2", y));
   y = padded_conv(b, name + ".conv3", y, Outputs::sharded(width), 1);
   return join_shortcut(b, name + ".bn3", y, shortcut(b, name, x, width, stride), drop_path);
 }
@@ -74,7 +75,7 @@ std::string ResNet::describe() const {
 ValueId ResNet::build(Builder& b, ValueId x, int classes) const {
   x = padded_conv(b, "conv1", x, Outputs::replicated(stem_width), small_stem ? 3 : 7,
                   small_stem ? 1 : 2);
-  x = batch_norm(b, "bn1", x, {.relu = true});
+  x = relu(b, batch_norm(b, "bn1", x));
   if (!small_stem) x = max_pool(b, x);
 
   const int blocks = std::reduce(depths.begin(), depths.end());

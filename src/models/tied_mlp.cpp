@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "ir/ops/add.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/conv.h"
 #include "ir/ops/dropout.h"
@@ -35,10 +36,11 @@ ValueId TiedMlp::build(Builder& b, ValueId x, int classes) const {
     x = b.begin_block(fmt::format("{}/{}", layer, i / kLayers + 1), x);
     ValueId y = layer_norm(b, layer + ".norm", x, 1e-5);
     y = linear(b, layer + ".fc1", y, Outputs::sharded(hidden_width), Initializer::by_fan_in(width));
-    y = bias_gelu(b, layer + ".fc1", y);
+    y = gelu(b, bias(b, layer + ".fc1", y));
     y = linear(b, layer + ".fc2", y, Outputs::replicated(width),
                Initializer::by_fan_in(hidden_width));
-    x = end_branch(b, layer + ".fc2", y, x, b.drop_path_at(i, kApplications));
+    y = bias(b, layer + ".fc2", y);
+    x = add(b, dropout(b, y, {b.options().dropout, b.drop_path_at(i, kApplications)}), x);
   }
   x = linear(b, "head", b.begin_block("head", x), Outputs::replicated(classes),
              Initializer::by_fan_in(width));

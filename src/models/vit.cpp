@@ -1,6 +1,7 @@
 #include "models/vit.h"
 
 #include "base/errors.h"
+#include "ir/ops/add.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/conv.h"
@@ -22,10 +23,10 @@ ValueId attention_sublayer(Builder& b, const Vit& vit, const std::string& layer,
   const int64_t head_width = vit.width / vit.heads;
   ValueId y = layer_norm(b, layer + ".norm1", x, vit.epsilon);
   y = linear(b, layer + ".attn.qkv", y, {int64_t{3} * vit.width, head_width, 3}, initial);
-  if (vit.qkv_bias) y = bias(b, layer + ".attn.qkv", y, {.groups = 3});
+  if (vit.qkv_bias) y = bias(b, layer + ".attn.qkv", y, 3);
   y = attention(b, y, head_width);
   y = linear(b, layer + ".attn.proj", y, Outputs::replicated(vit.width), initial);
-  return end_branch(b, layer + ".attn.proj", y, x, drop_path);
+  return add(b, dropout(b, bias(b, layer + ".attn.proj", y), {b.options().dropout, drop_path}), x);
 }
 
 ValueId mlp_sublayer(Builder& b, const Vit& vit, const std::string& layer, ValueId x,
@@ -33,9 +34,9 @@ ValueId mlp_sublayer(Builder& b, const Vit& vit, const std::string& layer, Value
   const Initializer initial = Initializer::normal(vit.initial_deviation);
   ValueId y = layer_norm(b, layer + ".norm2", x, vit.epsilon);
   y = linear(b, layer + ".mlp.fc1", y, Outputs::sharded(vit.mlp_width), initial);
-  y = bias_gelu(b, layer + ".mlp.fc1", y);
+  y = gelu(b, bias(b, layer + ".mlp.fc1", y));
   y = linear(b, layer + ".mlp.fc2", y, Outputs::replicated(vit.width), initial);
-  return end_branch(b, layer + ".mlp.fc2", y, x, drop_path);
+  return add(b, dropout(b, bias(b, layer + ".mlp.fc2", y), {b.options().dropout, drop_path}), x);
 }
 
 }  // namespace

@@ -88,8 +88,8 @@ TEST_F(BothWidths, AgreeOnAttention) {
 
 TEST_F(BothWidths, AgreeOnGelu) {
   const Shape x{3, 1, 11, 45};
-  EXPECT_TRUE(agree(&VectorKernels::bias_gelu, BiasGelu(), {{x, flat(x.c)}, {x}}));
-  EXPECT_TRUE(agree(&VectorKernels::bias_gelu_gradient, BiasGeluGradient(),
+  EXPECT_TRUE(agree(&VectorKernels::gelu_forward, Gelu(true), {{x, flat(x.c)}, {x}}));
+  EXPECT_TRUE(agree(&VectorKernels::gelu_gradient, GeluGradient(true),
                     {{x, x, flat(x.c)}, {x, flat(x.c)}}));
 }
 
@@ -99,9 +99,9 @@ TEST(VectorGelu, IsWithinAFewRoundingsOverTheWholeRange) {
   const Shape shape = flat(std::ssize(x));
   const std::vector zeros(x.size(), 0.0F);
   const std::vector<float> y =
-      run(vector_kernels().bias_gelu, BiasGelu(), {{shape, shape}, {shape}}, {x, zeros})[0];
+      run(vector_kernels().gelu_forward, Gelu(true), {{shape, shape}, {shape}}, {x, zeros})[0];
   const std::vector<float> slope =
-      run(vector_kernels().bias_gelu_gradient, BiasGeluGradient(),
+      run(vector_kernels().gelu_gradient, GeluGradient(true),
           {{shape, shape, shape}, {shape, shape}}, {std::vector(x.size(), 1.0F), x, zeros})[0];
   // The distribution is at most 1, and takes an exponential, a division and a polynomial.
   constexpr double kError = 6 * 0x1p-24;

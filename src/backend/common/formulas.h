@@ -54,8 +54,7 @@ constexpr auto softmax_gradient(const X& weight, const Y& dweight, float expecte
   return weight * (dweight - expected);
 }
 
-ISOTRAIN_HOST_DEVICE inline double inverse_deviation(double variance,
-                                                     double epsilon = kBatchNormEpsilon) {
+ISOTRAIN_HOST_DEVICE inline double inverse_deviation(double variance, double epsilon) {
   return 1 / std::sqrt(variance + epsilon);
 }
 
@@ -74,12 +73,13 @@ constexpr auto layer_norm_gradient(const X& scaled, const Y& normal, float mean,
 
 /// One channel's statistics, from the sums over `rows` of x - `origin` and of its square.
 struct ChannelMoments {
-  ISOTRAIN_HOST_DEVICE ChannelMoments(double sum, double squares, double rows, double origin = 0) {
+  ISOTRAIN_HOST_DEVICE ChannelMoments(double sum, double squares, double rows, double epsilon,
+                                      double origin = 0) {
     const double offset = sum / rows;
     const double spread = squares / rows - offset * offset;
     const double variance = spread < 0 ? 0 : spread;
     mean = static_cast<float>(origin + offset);
-    inverse = static_cast<float>(inverse_deviation(variance));
+    inverse = static_cast<float>(inverse_deviation(variance, epsilon));
     unbiased_variance = static_cast<float>(variance * rows / (rows - 1));
   }
 

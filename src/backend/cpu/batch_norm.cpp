@@ -93,7 +93,7 @@ void training(const BatchNorm& op, const Call& call) {
   float* saved_mean = call.out(1);
   float* saved_inverse = saved_mean + runs.channels();
   for (int64_t c = 0; c < runs.channels(); ++c) {
-    const ChannelMoments moments(sum[c], squares[c], runs.rows());
+    const ChannelMoments moments(sum[c], squares[c], runs.rows(), op.epsilon);
     saved_mean[c] = call.out(2)[c] = moments.mean;
     saved_inverse[c] = moments.inverse;
     call.out(3)[c] = moments.unbiased_variance;
@@ -106,7 +106,8 @@ void training(const BatchNorm& op, const Call& call) {
 void evaluation(const BatchNorm& op, const Call& call) {
   Runs runs(op, call);
   normalize(
-      op, call, runs, call.in(3), [&](int64_t c) { return inverse_deviation(call.in(4)[c]); },
+      op, call, runs, call.in(3),
+      [&](int64_t c) { return inverse_deviation(call.in(4)[c], op.epsilon); },
       call.inputs() == 6 ? call.in(5) : nullptr);
 }
 

@@ -7,6 +7,7 @@
 #include "ir/ops/bias.h"
 #include "ir/ops/channels.h"
 #include "ir/ops/convert.h"
+#include "ir/ops/multiply.h"
 #include "ir/ops/normalize.h"
 #include "ir/ops/relu.h"
 
@@ -75,6 +76,15 @@ void bias(const Bias& /*op*/, const Call& call) {
   }
 }
 
+void multiply(const Multiply& op, const Call& call) {
+  const Shape& shape = call.tiles.inputs[0];
+  for (int64_t offset = 0; offset < shape.elements(); offset += shape.c) {
+    const float* x = call.in(0) + offset;
+    std::transform(x, x + shape.c, call.in(1) + (op.by_channel ? 0 : offset), call.out(0) + offset,
+                   std::multiplies());
+  }
+}
+
 void sum_rows(const SumRows& /*op*/, const Call& call) {
   const Shape& shape = call.tiles.inputs[0];
   float* sum = call.out(0);
@@ -128,6 +138,7 @@ void add_elementwise(KernelTable& table) {
   table.add(relu);
   table.add(relu_gradient);
   table.add(bias);
+  table.add(multiply);
   table.add(sum_rows);
   table.add(concatenate);
   table.add(take_channels);

@@ -4,8 +4,8 @@
 namespace isotrain::cpu {
 
 void add_gelu(KernelTable& table) {
-  table.add(vector_kernels().bias_gelu);
-  table.add(vector_kernels().bias_gelu_gradient);
+  table.add(vector_kernels().gelu_forward);
+  table.add(vector_kernels().gelu_gradient);
 }
 
 }  // namespace isotrain::cpu

@@ -10,21 +10,22 @@ namespace {
 
 /// Calls `visit(offset in x, position in the window)` for each pixel of the window of one row of y.
 template <class Visit>
-void for_each_tap(const Shape& x, const Shape& y, int64_t out, Visit visit) {
+void for_each_tap(const ConvParams& window, const Shape& x, const Shape& y, int64_t out,
+                  Visit visit) {
   const int64_t sample = out / (y.h * y.w);
-  const int64_t top = out / y.w % y.h * kPoolWindow.stride - kPoolWindow.padding;
-  const int64_t left = out % y.w * kPoolWindow.stride - kPoolWindow.padding;
-  for (int64_t i = std::max<int64_t>(top, 0); i < std::min(top + kPoolWindow.size, x.h); ++i) {
-    for (int64_t j = std::max<int64_t>(left, 0); j < std::min(left + kPoolWindow.size, x.w); ++j) {
+  const int64_t top = out / y.w % y.h * window.stride - window.padding;
+  const int64_t left = out % y.w * window.stride - window.padding;
+  for (int64_t i = std::max<int64_t>(top, 0); i < std::min(top + window.size, x.h); ++i) {
+    for (int64_t j = std::max<int64_t>(left, 0); j < std::min(left + window.size, x.w); ++j) {
       visit(((sample * x.h + i) * x.w + j) * x.c,
-            static_cast<uint8_t>((i - top) * kPoolWindow.size + j - left));
+            static_cast<uint8_t>((i - top) * window.size + j - left));
     }
   }
 }
 
 /// Positions are kept as wide as the values until a window is done, so that both fill the same
 /// vectors.
-void max_pool(const MaxPool& /*op*/, const Call& call) {
+void max_pool(const MaxPool& op, const Call& call) {
   constexpr int64_t kChunk = 64;
   const Shape& shape = call.tiles.outputs[0];
   for (int64_t out = 0; out < shape.rows(); ++out) {
@@ -33,7 +34,7 @@ void max_pool(const MaxPool& /*op*/, const Call& call) {
       std::array<float, kChunk> best;
       std::array<int, kChunk> position;
       bool started = false;
-      for_each_tap(call.tiles.inputs[0], shape, out, [&](int64_t from, int tap) {
+      for_each_tap(op.window, call.tiles.inputs[0], shape, out, [&](int64_t from, int tap) {
         const float* x = call.in(0) + from + first;
         if (!std::exchange(started, true)) {
           std::copy_n(x, length, best.begin());
@@ -53,14 +54,14 @@ void max_pool(const MaxPool& /*op*/, const Call& call) {
   }
 }
 
-void max_pool_gradient(const MaxPoolGradient& /*op*/, const Call& call) {
+void max_pool_gradient(const MaxPoolGradient& op, const Call& call) {
   const Shape& shape = call.tiles.outputs[0];
   const int64_t channels = shape.c;
   std::fill_n(call.out(0), shape.elements(), 0.0F);
   for (int64_t out = 0; out < call.tiles.inputs[0].rows(); ++out) {
     const float* dy = call.in(0) + out * channels;
     const uint8_t* position = call.in<uint8_t>(1) + out * channels;
-    for_each_tap(shape, call.tiles.inputs[0], out, [&](int64_t to, uint8_t tap) {
+    for_each_tap(op.window, shape, call.tiles.inputs[0], out, [&](int64_t to, uint8_t tap) {
       float* dx = call.out(0) + to;
 #pragma omp simd
       for (int64_t c = 0; c < channels; ++c) {

@@ -14,24 +14,27 @@ struct Passes {
     Workspace workspace(op, call, DeviceKind::Cuda);
     auto* gains = workspace.take<float>(call.tiles.inputs[0].c);
     if (op.pass == BatchNorm::Pass::Training) {
-      measure(call, workspace, gains);
+      measure(op.epsilon, call, workspace, gains);
       normalize(op, call, call.out(1), gains, call.inputs() == 4 ? call.in<T>(3) : nullptr);
     } else if (op.pass == BatchNorm::Pass::Evaluation) {
-      const T* scale = call.in<T>(1);
-      const float* variance = call.in(4);
-      for_each(call.at.stream, call.tiles.inputs[0].c, [=] __device__(int64_t c) {
-        gains[c] =
-            static_cast<float>(static_cast<float>(scale[c]) * inverse_deviation(variance[c]));
-      });
+      running_gains(op.epsilon, call, call.in(4), gains);
       normalize(op, call, call.in(3), gains, call.inputs() == 6 ? call.in<T>(5) : nullptr);
     } else {
       gradient(op, call, workspace, gains);
     }
   }
 
+  static void running_gains(double epsilon, const Call& call, const float* variance, float* gains) {
+    const T* scale = call.in<T>(1);
+    for_each(call.at.stream, call.tiles.inputs[0].c, [=] __device__(int64_t c) {
+      gains[c] = static_cast<float>(static_cast<float>(scale[c]) *
+                                    inverse_deviation(variance[c], epsilon));
+    });
+  }
+
   /// The sums are in fp32, so they are taken around the first row, where a large mean cannot
   /// cancel.
-  static void measure(const Call& call, Workspace& workspace, float* gains) {
+  static void measure(double epsilon, const Call& call, Workspace& workspace, float* gains) {
     const Shape shape = call.tiles.inputs[0];
     const T* x = call.in<T>(0);
     const T* scale = call.in<T>(1);
@@ -50,7 +53,7 @@ struct Passes {
           }
         },
         [=] __device__(int64_t c, std::array<double, 2> sums) {
-          const ChannelMoments moments(sums[0], sums[1], static_cast<double>(shape.rows()),
+          const ChannelMoments moments(sums[0], sums[1], static_cast<double>(shape.rows()), epsilon,
                                        static_cast<float>(x[c]));
           saved[c] = mean[c] = moments.mean;
           saved[shape.c + c] = moments.inverse;

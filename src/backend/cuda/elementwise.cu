@@ -8,6 +8,7 @@
 #include "ir/ops/bias.h"
 #include "ir/ops/channels.h"
 #include "ir/ops/convert.h"
+#include "ir/ops/multiply.h"
 #include "ir/ops/normalize.h"
 #include "ir/ops/relu.h"
 
@@ -66,6 +67,22 @@ struct BiasKernel {
       const Floats<N> shift = load<N>(bias + column);
       const Floats<N> skipped = residual != nullptr ? load<N>(residual + at) : Floats<N>{};
       store<N>(y + at, [&](int i) { return (value[i] + shift[i]) + skipped[i]; });
+    });
+  }
+};
+
+template <class T, int N>
+struct MultiplyKernel {
+  static void run(bool by_channel, const Call& call) {
+    const Shape shape = call.tiles.inputs[0];
+    const T* x = call.in<T>(0);
+    const T* factors = call.in<T>(1);
+    T* y = call.out<T>(0);
+    for_each_pack<N>(call.at.stream, shape, [=] __device__(int64_t row, int64_t column) {
+      const int64_t at = row * shape.c + column;
+      const Floats<N> value = load<N>(x + at);
+      const Floats<N> factor = load<N>(factors + (by_channel ? column : at));
+      store<N>(y + at, [&](int i) { return value[i] * factor[i]; });
     });
   }
 };
@@ -157,6 +174,10 @@ void add(const Add& /*op*/, const Call& call) {
   dispatch<AddKernel>(as_one_row(call.tiles.outputs[0]), call);
 }
 
+void multiply(const Multiply& op, const Call& call) {
+  dispatch<MultiplyKernel>(call.tiles.inputs[0], op.by_channel, call);
+}
+
 void sum_rows(const SumRows& op, const Call& call) {
   dispatch<SumRowsKernel>(call.tiles.inputs[0], op, call);
 }
@@ -216,6 +237,7 @@ void add_elementwise(KernelTable& table) {
   table.add(relu<Relu>);
   table.add(relu<ReluGradient>);
   table.add(by_first_input<Bias, BiasKernel>);
+  table.add(multiply);
   table.add(sum_rows);
   table.add(concatenate);
   table.add(take_channels);

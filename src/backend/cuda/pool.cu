@@ -9,19 +9,18 @@ namespace {
 
 template <class T, int N>
 struct MaxForward {
-  static void run(const Call& call) {
+  static void run(ConvParams window, const Call& call) {
     const Shape images = call.tiles.inputs[0];
     const Shape pooled = call.tiles.outputs[0];
     const T* x = call.in<T>(0);
     T* y = call.out<T>(0);
     auto* positions = call.out<uint8_t>(1);
     for_each_pack<N>(call.at.stream, pooled, [=] __device__(int64_t out, int64_t column) {
-      constexpr ConvParams kWindow = kPoolWindow;  // a constant, so that the loop unrolls
-      const Sliding sliding{kWindow, images, pooled};
+      const Sliding sliding{window, images, pooled};
       Floats<N> best{};
       Pack<uint8_t, N> winners{};
       bool first = true;
-      for (int tap = 0; tap < kWindow.size * kWindow.size; ++tap) {
+      for (int tap = 0; tap < window.size * window.size; ++tap) {
         const int64_t pixel = sliding.source(out, tap);
         if (pixel < 0) continue;
         const Floats<N> value = load<N>(x + pixel * images.c + column);
@@ -40,16 +39,15 @@ struct MaxForward {
 
 template <class T, int N>
 struct MaxGradient {
-  static void run(const Call& call) {
+  static void run(ConvParams window, const Call& call) {
     const Shape pooled = call.tiles.inputs[0];
     const Shape images = call.tiles.outputs[0];
     const T* dy = call.in<T>(0);
     const auto* positions = call.in<uint8_t>(1);
     T* dx = call.out<T>(0);
     for_each_pack<N>(call.at.stream, images, [=] __device__(int64_t pixel, int64_t column) {
-      constexpr ConvParams kWindow = kPoolWindow;
       Floats<N> sum{};
-      Sliding{kWindow, images, pooled}.for_each_cover(pixel, [&](int64_t out, int64_t tap) {
+      Sliding{window, images, pooled}.for_each_cover(pixel, [&](int64_t out, int64_t tap) {
         const Floats<N> above = load<N>(dy + out * pooled.c + column);
         const auto winners =
             *reinterpret_cast<const Pack<uint8_t, N>*>(positions + out * pooled.c + column);
@@ -95,11 +93,16 @@ struct MeanGradient {
   }
 };
 
+template <class PoolOp, template <class, int> class Kernel>
+void over_window(const PoolOp& op, const Call& call) {
+  dispatch<Kernel>(call.tiles.inputs[0], op.window, call);
+}
+
 }  // namespace
 
 void add_pool(KernelTable& table) {
-  table.add(by_first_input<MaxPool, MaxForward>);
-  table.add(by_first_input<MaxPoolGradient, MaxGradient>);
+  table.add(over_window<MaxPool, MaxForward>);
+  table.add(over_window<MaxPoolGradient, MaxGradient>);
   table.add(by_first_input<MeanPool, MeanForward>);
   table.add(by_first_input<MeanPoolGradient, MeanGradient>);
 }

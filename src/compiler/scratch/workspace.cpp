@@ -97,11 +97,16 @@ std::pair<std::type_index, Sizer> row() {
 
 int64_t workspace_bytes(const Op& op, const Signature& tiles, DeviceKind device) {
   static const std::unordered_map<std::type_index, Sizer> sizers{
-      row<Attention, attention_workspace>(),       row<BatchNorm, batch_norm_workspace>(),
-      row<BiasGeluGradient, column_sums>(),        row<Conv, conv_workspace>(),
-      row<Factors, factors_workspace>(),           row<Invert, invert_workspace>(),
-      row<LayerNormGradient, column_sums>(),       row<Normalize, normalize_workspace>(),
-      row<Precondition, precondition_workspace>(), row<SumRows, column_sums>()};
+      row<Attention, attention_workspace>(),
+      row<BatchNorm, batch_norm_workspace>(),
+      row<GeluGradient, column_sums>(),
+      row<Conv, conv_workspace>(),
+      row<Factors, factors_workspace>(),
+      row<Invert, invert_workspace>(),
+      row<LayerNormGradient, column_sums>(),
+      row<Normalize, normalize_workspace>(),
+      row<Precondition, precondition_workspace>(),
+      row<SumRows, column_sums>()};
   const auto found = sizers.find(typeid(op));
   return found == sizers.end() ? 0 : found->second(op, tiles, device);
 }

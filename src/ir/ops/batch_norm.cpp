@@ -32,9 +32,9 @@ Value batch_statistic_of(Value running) {
 }  // namespace
 
 std::string BatchNorm::describe() const {
-  return fmt::format("batch_norm{}{}",
-                     std::array{"", "_eval", "_grad"}.at(static_cast<size_t>(pass)),
-                     relu ? " relu" : "");
+  return fmt::format(
+      "batch_norm{}{}{}", std::array{"", "_eval", "_grad"}.at(static_cast<size_t>(pass)),
+      relu ? " relu" : "", epsilon == kBatchNormEpsilon ? "" : fmt::format(" e{}", epsilon));
 }
 
 void BatchNorm::differentiate(Backward& backward) const {
@@ -43,12 +43,10 @@ void BatchNorm::differentiate(Backward& backward) const {
   if (relu) operands.push_back(backward.output(0));
   std::vector gradients{0, 1, 2};
   if (backward.inputs() == 4) gradients.push_back(3);
-  backward.emit(make_op<BatchNorm>(Pass::Gradient, relu), operands, gradients);
+  backward.emit(make_op<BatchNorm>(Pass::Gradient, relu, epsilon), operands, gradients);
 }
 
-ValueId batch_norm(Builder& b, const std::string& name, ValueId x,
-                   const BatchNormOptions& options) {
-  if (options.residual != kNoValue) x = b.replicated(x);
+ValueId batch_norm(Builder& b, const std::string& name, ValueId x, double epsilon) {
   const ValueId scale = b.channel_parameter(name + ".weight", x, Initializer::constant(1));
   const ValueId shift = b.channel_parameter(name + ".bias", x, Initializer::constant(0));
   const ValueId mean = statistic(b, name + ".running_mean", scale, 0);
@@ -65,9 +63,8 @@ ValueId batch_norm(Builder& b, const std::string& name, ValueId x,
   } else {
     inputs.insert(inputs.end(), {mean, variance});
   }
-  if (options.residual != kNoValue) inputs.push_back(b.replicated(options.residual));
   const auto pass = training ? BatchNorm::Pass::Training : BatchNorm::Pass::Evaluation;
-  return b.apply(make_op<BatchNorm>(pass, options.relu), inputs, outputs);
+  return b.apply(make_op<BatchNorm>(pass, false, epsilon), inputs, outputs);
 }
 
 void require_enough_values(const Network& network, int64_t grain_samples, std::string_view remedy) {

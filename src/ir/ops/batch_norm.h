@@ -19,22 +19,22 @@ struct BatchNorm final : Op {
     Gradient,
   };
 
-  BatchNorm(Pass which, bool with_relu) : pass(which), relu(with_relu) {}
+  BatchNorm(Pass which, bool with_relu, double variance_epsilon = kBatchNormEpsilon)
+      : pass(which), relu(with_relu), epsilon(variance_epsilon) {}
+
+  /// The number that the residual has among the inputs of a forward pass.
+  int residual_input() const { return pass == Pass::Training ? 3 : 5; }
   std::string describe() const override;
   void differentiate(Backward& backward) const override;
 
   Pass pass;
   bool relu;
-};
-
-struct BatchNormOptions {
-  bool relu = false;
-  ValueId residual = kNoValue;
+  double epsilon;
 };
 
 /// Creates "NAME.weight", "NAME.bias", "NAME.running_mean" and "NAME.running_var".
 ValueId batch_norm(Builder& b, const std::string& name, ValueId x,
-                   const BatchNormOptions& options = {});
+                   double epsilon = kBatchNormEpsilon);
 
 /// Refuses a grain in which some BatchNorm would see too few values for a usable variance.
 /// `remedy` ends the message.

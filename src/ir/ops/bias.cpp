@@ -1,7 +1,6 @@
 #include "ir/ops/bias.h"
 
 #include "ir/autodiff.h"
-#include "ir/ops/dropout.h"
 
 namespace isotrain {
 
@@ -11,19 +10,9 @@ void Bias::differentiate(Backward& backward) const {
   if (backward.inputs() == 3) backward.pass_gradient_to(2);
 }
 
-ValueId bias(Builder& b, const std::string& name, ValueId x, const BiasOptions& options) {
-  if (options.residual != kNoValue) x = b.replicated(x);
-  std::vector inputs{
-      x, b.channel_parameter(name + ".bias", x, Initializer::constant(0), options.groups)};
-  if (options.residual != kNoValue) inputs.push_back(b.replicated(options.residual));
-  return b.apply(make_op<Bias>(), inputs, {b.like(x)});
-}
-
-ValueId end_branch(Builder& b, const std::string& name, ValueId x, ValueId residual,
-                   double drop_path) {
-  const DropRates rates{b.options().dropout, drop_path};
-  if (!drops(b, rates)) return bias(b, name, x, {.residual = residual});
-  return dropout(b, bias(b, name, x), rates, residual);
+ValueId bias(Builder& b, const std::string& name, ValueId x, int groups) {
+  const ValueId shift = b.channel_parameter(name + ".bias", x, Initializer::constant(0), groups);
+  return b.apply(make_op<Bias>(), {x, shift}, {b.like(x)});
 }
 
 }  // namespace isotrain

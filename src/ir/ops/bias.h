@@ -15,17 +15,7 @@ struct SumRows final : Op {
   std::string describe() const override { return "sum_rows"; }
 };
 
-struct BiasOptions {
-  ValueId residual = kNoValue;
-  int groups = 1;  ///< as in the layer that made `x`
-};
-
-/// Creates "NAME.bias", which starts at zero.
-ValueId bias(Builder& b, const std::string& name, ValueId x, const BiasOptions& options = {});
-
-/// The end of a residual branch: the bias, the job's dropout, drop-path at a rate, and the
-/// residual.
-ValueId end_branch(Builder& b, const std::string& name, ValueId x, ValueId residual,
-                   double drop_path);
+/// Creates "NAME.bias", which starts at zero. `groups` is as in the layer that made `x`.
+ValueId bias(Builder& b, const std::string& name, ValueId x, int groups = 1);
 
 }  // namespace isotrain

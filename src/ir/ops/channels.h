@@ -1,12 +1,13 @@
 #pragma once
 
-#include "ir/op.h"
+#include "ir/builder.h"
 
 namespace isotrain {
 
 /// parts... -> their channels side by side.
 struct Concatenate final : Op {
   std::string describe() const override { return "concatenate"; }
+  void differentiate(Backward& backward) const override;
 };
 
 /// x -> as many of its channels as the output has, from `first` on.
@@ -16,5 +17,7 @@ struct TakeChannels final : Op {
 
   int64_t first;
 };
+
+ValueId concatenate(Builder& b, std::vector<ValueId> parts);
 
 }  // namespace isotrain

@@ -9,8 +9,8 @@ namespace isotrain {
 
 namespace {
 
-ValueId multiply(Builder& b, Parameter weight, ValueId x, const Outputs& outputs,
-                 const ConvParams& window) {
+ValueId apply_weight(Builder& b, Parameter weight, ValueId x, const Outputs& outputs,
+                     const ConvParams& window) {
   const Value input = b.value(x);
   const Shape& image = input.tiles[0];
   if (std::min(image.h, image.w) + 2 * window.padding < window.size) {
@@ -71,13 +71,13 @@ void Conv::differentiate(Backward& backward) const {
 ValueId conv(Builder& b, const std::string& name, ValueId x, const Outputs& outputs,
              const ConvParams& window, const Initializer& initializer) {
   const std::vector dims{outputs.channels, b.value(x).channels(), window.size, window.size};
-  return multiply(b, {name + ".weight", dims, {}, {}, initializer}, x, outputs, window);
+  return apply_weight(b, {name + ".weight", dims, {}, {}, initializer}, x, outputs, window);
 }
 
 ValueId linear(Builder& b, const std::string& name, ValueId x, const Outputs& outputs,
                const Initializer& initializer) {
   const std::vector dims{outputs.channels, b.value(x).channels()};
-  return multiply(b, {name + ".weight", dims, {}, {}, initializer}, x, outputs, ConvParams{});
+  return apply_weight(b, {name + ".weight", dims, {}, {}, initializer}, x, outputs, ConvParams{});
 }
 
 }  // namespace isotrain

@@ -12,6 +12,7 @@ struct ConvParams {
 
   int64_t positions(int64_t length) const { return (length + 2 * padding - size) / stride + 1; }
   bool pointwise() const { return size == 1 && stride == 1 && padding == 0; }
+  bool operator==(const ConvParams&) const = default;
 };
 
 /// A convolution without bias, or one of its two gradients. A linear layer is the pointwise case.

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "ir/autodiff.h"
-#include "ir/ops/add.h"
 
 namespace isotrain {
 
@@ -17,15 +16,10 @@ void Dropout::differentiate(Backward& backward) const {
   if (backward.inputs() == 4) backward.pass_gradient_to(3);
 }
 
-bool drops(const Builder& b, const DropRates& rates) {
-  return b.mode() == Mode::Training && rates.any();
-}
-
-ValueId dropout(Builder& b, ValueId x, const DropRates& rates, ValueId residual) {
-  if (!drops(b, rates)) return residual == kNoValue ? x : add(b, x, residual);
+ValueId dropout(Builder& b, ValueId x, const DropRates& rates) {
+  if (b.mode() != Mode::Training || !rates.any()) return x;
   x = b.replicated(x);  // so that an element's place in its tile is its logical one
-  std::vector inputs{x, b.positions(), b.control()};
-  if (residual != kNoValue) inputs.push_back(b.replicated(residual));
+  const std::vector inputs{x, b.positions(), b.control()};
   return b.apply(make_op<Dropout>(rates, b.next_random_layer()), inputs, {b.like(x)});
 }
 

@@ -25,9 +25,7 @@ struct Dropout final : Op {
   int layer;
 };
 
-/// Whether `dropout` would drop anything: in training, and at a rate above zero.
-bool drops(const Builder& b, const DropRates& rates);
-
-ValueId dropout(Builder& b, ValueId x, const DropRates& rates, ValueId residual = kNoValue);
+/// `x` itself in evaluation, and at rates of zero.
+ValueId dropout(Builder& b, ValueId x, const DropRates& rates);
 
 }  // namespace isotrain

@@ -4,14 +4,13 @@
 
 namespace isotrain {
 
-void BiasGelu::differentiate(Backward& backward) const {
-  backward.emit(make_op<BiasGeluGradient>(),
-                {backward.output_gradient(), backward.input(0), backward.input(1)}, {0, 1});
+void Gelu::differentiate(Backward& backward) const {
+  std::vector operands{backward.output_gradient(), backward.input(0)};
+  if (has_bias) operands.push_back(backward.input(1));
+  backward.emit(make_op<GeluGradient>(has_bias), operands,
+                has_bias ? std::vector{0, 1} : std::vector{0});
 }
 
-ValueId bias_gelu(Builder& b, const std::string& name, ValueId x) {
-  const ValueId shift = b.channel_parameter(name + ".bias", x, Initializer::constant(0));
-  return b.apply(make_op<BiasGelu>(), {x, shift}, {b.like(x)});
-}
+ValueId gelu(Builder& b, ValueId x) { return b.apply(make_op<Gelu>(false), {x}, {b.like(x)}); }
 
 }  // namespace isotrain

@@ -4,18 +4,23 @@
 
 namespace isotrain {
 
-/// x, bias -> gelu(x + bias), with the error function rather than its tanh approximation.
-struct BiasGelu final : Op {
-  std::string describe() const override { return "bias_gelu"; }
+/// x [, bias] -> gelu(x + bias), with the error function rather than its tanh approximation.
+struct Gelu final : Op {
+  explicit Gelu(bool fused_with_bias) : has_bias(fused_with_bias) {}
+  std::string describe() const override { return has_bias ? "bias_gelu" : "gelu"; }
   void differentiate(Backward& backward) const override;
+
+  bool has_bias;
 };
 
-/// dy, x, bias -> dx, dbias.
-struct BiasGeluGradient final : Op {
-  std::string describe() const override { return "bias_gelu_grad"; }
+/// dy, x [, bias] -> dx [, dbias].
+struct GeluGradient final : Op {
+  explicit GeluGradient(bool fused_with_bias) : has_bias(fused_with_bias) {}
+  std::string describe() const override { return has_bias ? "bias_gelu_grad" : "gelu_grad"; }
+
+  bool has_bias;
 };
 
-/// Creates "NAME.bias", which starts at zero.
-ValueId bias_gelu(Builder& b, const std::string& name, ValueId x);
+ValueId gelu(Builder& b, ValueId x);
 
 }  // namespace isotrain

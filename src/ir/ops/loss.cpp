@@ -8,7 +8,7 @@ std::string CrossEntropy::describe() const {
   return smoothing == 0 ? "cross_entropy" : fmt::format("cross_entropy s{}", smoothing);
 }
 
-ValueId add_loss(Builder& b, Loss loss) {
+void add_loss(Builder& b, Loss loss) {
   Graph& graph = b.graph();
   Shape outputs = graph.values[graph.logits].tiles[0];
   if (loss == Loss::CrossEntropy && outputs.h * outputs.w != 1) {
@@ -28,7 +28,6 @@ ValueId add_loss(Builder& b, Loss loss) {
   const double smoothing = b.mode() == Mode::Training ? b.options().smoothing : 0;
   b.apply(loss == Loss::CrossEntropy ? make_op<CrossEntropy>(smoothing) : make_op<OutputLoss>(),
           inputs, results);
-  return b.mode() == Mode::Training ? graph.blocks.back().forward.back().outputs[1] : kNoValue;
 }
 
 }  // namespace isotrain

@@ -23,8 +23,7 @@ struct OutputLoss final : Op {
   std::string describe() const override { return "output_loss"; }
 };
 
-/// Puts a loss on the graph's logits, and gives the graph the labels that it needs. Returns the
-/// gradient of the logits, or `kNoValue` in evaluation.
-ValueId add_loss(Builder& b, Loss loss);
+/// Ends the graph with a loss on its logits, and gives it the input that the loss needs.
+void add_loss(Builder& b, Loss loss);
 
 }  // namespace isotrain

@@ -1,24 +1,49 @@
 #include "ir/ops/pool.h"
 
+#include "base/errors.h"
 #include "ir/autodiff.h"
 
 namespace isotrain {
 
+namespace {
+
+std::string described(const char* name, const ConvParams& window) {
+  if (window == kResNetPool) return name;
+  return fmt::format("{} k{} s{} p{}", name, window.size, window.stride, window.padding);
+}
+
+}  // namespace
+
+std::string MaxPool::describe() const { return described("max_pool", window); }
+std::string MaxPoolGradient::describe() const { return described("max_pool_grad", window); }
+
 void MaxPool::differentiate(Backward& backward) const {
-  backward.emit(make_op<MaxPoolGradient>(), {backward.output_gradient(), backward.output(1)}, {0});
+  backward.emit(make_op<MaxPoolGradient>(window), {backward.output_gradient(), backward.output(1)},
+                {0});
 }
 
 void MeanPool::differentiate(Backward& backward) const {
   backward.emit(make_op<MeanPoolGradient>(), {backward.output_gradient()}, {0});
 }
 
-ValueId max_pool(Builder& b, ValueId x) {
+ValueId max_pool(Builder& b, ValueId x, const ConvParams& window) {
+  if (window.size < 1 || window.size > kLargestPoolWindow || window.stride < 1 ||
+      window.padding < 0 || window.padding > window.size / 2) {
+    refuse(
+        "a max-pool has a window of size {}, stride {} and padding {}; use a size from 1 to {}, a "
+        "positive stride, and at most half of the size as padding",
+        window.size, window.stride, window.padding, kLargestPoolWindow);
+  }
+  if (const Shape image = b.value(x).tiles[0];
+      std::min(image.h, image.w) + 2 * window.padding < window.size)
+    refuse("a max-pool has a {}-pixel window, which a {}x{} input cannot fill; use a smaller one",
+           window.size, image.h, image.w);
   const auto pooled = [&](DType type) {
-    return b.like(x, [type](Shape& tile) {
-      tile = {1, kPoolWindow.positions(tile.h), kPoolWindow.positions(tile.w), tile.c, type};
+    return b.like(x, [&](Shape& tile) {
+      tile = {1, window.positions(tile.h), window.positions(tile.w), tile.c, type};
     });
   };
-  return b.apply(make_op<MaxPool>(), {x}, {pooled(b.options().type), pooled(DType::U8)});
+  return b.apply(make_op<MaxPool>(window), {x}, {pooled(b.options().type), pooled(DType::U8)});
 }
 
 ValueId mean_pool(Builder& b, ValueId x) {

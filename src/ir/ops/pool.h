@@ -4,18 +4,25 @@
 
 namespace isotrain {
 
-/// ResNet's only pooling window.
-inline constexpr ConvParams kPoolWindow{3, 2, 1};
+inline constexpr ConvParams kResNetPool{3, 2, 1};
+/// A position in the window must fit a byte.
+inline constexpr int64_t kLargestPoolWindow = 16;
 
 /// x -> y, u8 position in the window of its first largest value.
 struct MaxPool final : Op {
-  std::string describe() const override { return "max_pool"; }
+  explicit MaxPool(const ConvParams& over) : window(over) {}
+  std::string describe() const override;
   void differentiate(Backward& backward) const override;
+
+  ConvParams window;
 };
 
 /// dy, position -> dx.
 struct MaxPoolGradient final : Op {
-  std::string describe() const override { return "max_pool_grad"; }
+  explicit MaxPoolGradient(const ConvParams& over) : window(over) {}
+  std::string describe() const override;
+
+  ConvParams window;
 };
 
 /// x -> each channel's mean over the image.
@@ -29,7 +36,7 @@ struct MeanPoolGradient final : Op {
   std::string describe() const override { return "mean_pool_grad"; }
 };
 
-ValueId max_pool(Builder& b, ValueId x);
+ValueId max_pool(Builder& b, ValueId x, const ConvParams& window = kResNetPool);
 ValueId mean_pool(Builder& b, ValueId x);
 
 }  // namespace isotrain

@@ -4,7 +4,7 @@
 
 namespace isotrain {
 
-/// x -> max(x, 0). After a BatchNorm, use that op's own.
+/// x -> max(x, 0).
 struct Relu final : Op {
   std::string describe() const override { return "relu"; }
   void differentiate(Backward& backward) const override;

@@ -6,6 +6,6 @@
 
 namespace isotrain::cpu::ISOTRAIN_VECTORS {
 
-inline constexpr VectorKernels kKernels{kLanes, attention, bias_gelu, bias_gelu_gradient, winograd};
+inline constexpr VectorKernels kKernels{kLanes, attention, gelu_forward, gelu_gradient, winograd};
 
 }  // namespace isotrain::cpu::ISOTRAIN_VECTORS

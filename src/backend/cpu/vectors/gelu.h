@@ -23,42 +23,47 @@ struct Normal {
 /// Far enough ahead that a line has come from memory when its turn comes.
 inline constexpr int64_t kFloatsAhead = 512;
 
-inline void bias_gelu(const BiasGelu& /*op*/, const Call& call) {
+inline Vector<> load_shifted(const float* x, const float* shift, int64_t first, int64_t left) {
+  const Vector<> value = load_some(x + first, left);
+  return shift != nullptr ? value + load_some(shift + first, left) : value;
+}
+
+inline void gelu_forward(const Gelu& op, const Call& call) {
   const Shape shape = call.tiles.inputs[0];
   const float* x = call.in(0);
-  const float* shift = call.in(1);
+  const float* shift = op.has_bias ? call.in(1) : nullptr;
   float* y = call.out(0);
   for (int64_t row = shape.rows(); row > 0; --row, x += shape.c, y += shape.c) {
     for (int64_t i = 0; i < shape.c; i += kLanes) {
       prefetch(x + i + kFloatsAhead);
       prefetch(y + i + kFloatsAhead);
       const int64_t left = shape.c - i;
-      const Vector<> value = load_some(x + i, left) + load_some(shift + i, left);
+      const Vector<> value = load_shifted(x, shift, i, left);
       store_some(y + i, value * Normal(value).cdf, left);
     }
   }
 }
 
-inline void bias_gelu_gradient(const BiasGeluGradient& /*op*/, const Call& call) {
+inline void gelu_gradient(const GeluGradient& op, const Call& call) {
   const Shape shape = call.tiles.inputs[0];
   const float* dy = call.in(0);
   const float* x = call.in(1);
-  const float* shift = call.in(2);
+  const float* shift = op.has_bias ? call.in(2) : nullptr;
   float* dx = call.out(0);
-  float* dshift = call.out(1);
-  std::fill_n(dshift, shape.c, 0.0F);
+  float* dshift = op.has_bias ? call.out(1) : nullptr;
+  if (dshift != nullptr) std::fill_n(dshift, shape.c, 0.0F);
   for (int64_t row = shape.rows(); row > 0; --row, dy += shape.c, x += shape.c, dx += shape.c) {
     for (int64_t i = 0; i < shape.c; i += kLanes) {
       prefetch(dy + i + kFloatsAhead);
       prefetch(x + i + kFloatsAhead);
       prefetch(dx + i + kFloatsAhead);
       const int64_t left = shape.c - i;
-      const Vector<> value = load_some(x + i, left) + load_some(shift + i, left);
+      const Vector<> value = load_shifted(x, shift, i, left);
       const Normal normal(value);
       const Vector<> gradient =
           load_some(dy + i, left) * fused(value * kNormalPeak, normal.bell, normal.cdf);
       store_some(dx + i, gradient, left);
-      store_some(dshift + i, load_some(dshift + i, left) + gradient, left);
+      if (dshift != nullptr) store_some(dshift + i, load_some(dshift + i, left) + gradient, left);
     }
   }
 }

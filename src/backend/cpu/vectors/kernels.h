@@ -14,8 +14,8 @@ namespace isotrain::cpu {
 struct VectorKernels {
   int lanes;
   void (*attention)(const Attention&, const Call&);
-  void (*bias_gelu)(const BiasGelu&, const Call&);
-  void (*bias_gelu_gradient)(const BiasGeluGradient&, const Call&);
+  void (*gelu_forward)(const Gelu&, const Call&);
+  void (*gelu_gradient)(const GeluGradient&, const Call&);
   /// For a convolution that has a `WinogradTiling`.
   void (*winograd)(const Conv&, const Call&);
 };
