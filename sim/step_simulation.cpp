@@ -282,7 +282,7 @@ class StepSimulator {
     const std::span<const int> grains = plan_.grains(program_.batch, own().at.dp_rank);
     for (const FunctionCall& call : rank_program.calls) {
       for (const Port& port : plan_.functions[call.function].ports)
-        samples += port.kind == Port::Kind::Images ? grains[call.first_grain + port.grain] : 0;
+        samples += port.input == 0 ? grains[call.first_grain + port.grain] : 0;
     }
     const double seconds =
         static_cast<double>(samples) * cluster_.host.sample_us * 1e-6 / own().speed;

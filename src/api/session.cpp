@@ -30,7 +30,7 @@ void publicly(Work work) {
 }
 
 /// Writes the samples of a dense array from `first` on, and zeros beyond its end.
-Feed::Writer samples_of(std::span<const std::byte> all, int64_t first) {
+InputWriter samples_of(std::span<const std::byte> all, int64_t first) {
   return [=](int position, std::span<std::byte> memory) {
     const size_t start = (first + position) * memory.size();
     std::ranges::fill(memory, std::byte{0});
@@ -40,10 +40,9 @@ Feed::Writer samples_of(std::span<const std::byte> all, int64_t first) {
 
 Feed feed_of(std::span<const std::byte> inputs, std::span<const std::byte> labels,
              int64_t first = 0) {
-  Feed feed;
-  feed.input = samples_of(inputs, first);
-  feed.label = samples_of(labels, first);
-  return feed;
+  return {{kImagesInput, samples_of(inputs, first)},
+          {kLabelsInput, samples_of(labels, first)},
+          {kTargetsInput, samples_of(labels, first)}};
 }
 
 /// The map of a TrainingState that holds a tensor.
@@ -119,13 +118,12 @@ struct Session::Implementation {
 
   Batch prediction_batch() const { return Batch::for_evaluation(job.batch_size, job.grain); }
 
-  int64_t elements_of(ValueId Graph::* value) const {
-    const Graph& graph = plan.network->training;
-    return graph.values[graph.*value].tile(0, 1).elements();
-  }
+  const Graph& graph() const { return plan.network->training; }
+  int64_t elements_of(ValueId id) const { return graph().values[id].tile(0, 1).elements(); }
+  int64_t outputs() const { return elements_of(graph().logits); }
 
   int samples_in(std::span<const float> inputs) const {
-    const int64_t each = elements_of(&Graph::images);
+    const int64_t each = elements_of(graph().input(kImagesInput));
     if (std::ssize(inputs) % each != 0)
       refuse("a sample has {} inputs, and {} are no whole number of samples", each, inputs.size());
     return static_cast<int>(std::ssize(inputs) / each);
@@ -162,7 +160,8 @@ struct Session::Implementation {
           "Settings::other_batch_sizes",
           samples);
     }
-    const int64_t wanted = loss == Loss::Sum ? 0 : samples * elements_of(&Graph::labels);
+    const int64_t wanted =
+        loss == Loss::Sum ? 0 : samples * (loss == Loss::CrossEntropy ? 1 : outputs());
     if (std::ssize(labels) != 4 * wanted)
       refuse("{} need {} labels or targets, and {} were given", counted(samples, "sample"), wanted,
              labels.size() / 4);
@@ -197,7 +196,7 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 StepReport Session::step(std::span<const float> inputs, std::span<const int> labels) {
-  const int64_t classes = implementation_->elements_of(&Graph::logits);
+  const int64_t classes = implementation_->outputs();
   for (const int label : labels) {
     if (label < 0 || label >= classes)
       refuse("the label {} is not among the model's classes, 0 to {}", label, classes - 1);
@@ -225,7 +224,7 @@ std::vector<float> Session::predict(std::span<const float> inputs) {
     const std::vector<float> batch = self.everywhere(executor.logits());
     outputs.insert(outputs.end(), batch.begin(), batch.end());
   }
-  outputs.resize(samples * self.elements_of(&Graph::logits));
+  outputs.resize(samples * self.outputs());
   return outputs;
 }
 

@@ -115,8 +115,9 @@ struct Instruction {
 
 /// Host memory that is filled before a step, or read after it, for one grain of a microbatch.
 struct Port {
-  enum class Kind : uint8_t { Images, Labels, Positions, Logits };
-  Kind kind;
+  static constexpr int kLogits = -1;
+
+  int input;  ///< its number among the graph's, or `kLogits`
   int grain;
   Operand operand;
   int64_t sample_bytes;

@@ -9,12 +9,13 @@
 
 namespace isotrain {
 
-ValueId Builder::input(const Shape& shape) { return graph_.add({.tiles = {shape}}); }
-
-ValueId Builder::positions() {
-  if (graph_.positions == kNoValue) graph_.positions = input(flat(1, DType::I32));
-  return graph_.positions;
+ValueId Builder::input(const std::string& name, const Shape& shape) {
+  if (graph_.input(name) == kNoValue)
+    graph_.inputs.push_back({name, graph_.add({.tiles = {shape}})});
+  return graph_.input(name);
 }
+
+ValueId Builder::positions() { return input(kPositionsInput, flat(1, DType::I32)); }
 
 ValueId Builder::control() {
   return graph_.add(
@@ -38,7 +39,9 @@ ValueId Builder::begin_block(std::string name, ValueId x) {
 
 void Builder::require_in_block(ValueId x) const {
   const Block& block = graph_.blocks.back();
-  if (x >= first_in_block_ || x == block.input || x == graph_.positions) return;
+  if (x >= first_in_block_ || x == block.input ||
+      (graph_.is_input(x) && x != graph_.inputs[0].value))
+    return;
   refuse(
       "the block {} uses a value from before its start, and only its input can cross a cut; begin "
       "it elsewhere",
@@ -133,9 +136,8 @@ Network build_network(const Model& model, const Shape& image, const GraphOptions
   for (const Mode mode : {Mode::Training, Mode::Evaluation}) {
     Builder builder(mode, options);
     Graph& graph = builder.graph();
-    graph.images = builder.input(image);
 
-    graph.logits = builder.end_block(model(builder, graph.images));
+    graph.logits = builder.end_block(model(builder, builder.input(kImagesInput, image)));
     add_loss(builder, loss);
     fuse(graph);
     if (mode == Mode::Training) {

@@ -32,8 +32,9 @@ class Builder {
   const std::vector<Parameter>& parameters() const { return parameters_; }
   Value value(ValueId id) const { return graph_.values[id]; }
 
-  /// A value that the host supplies; `shape.n` is ignored.
-  ValueId input(const Shape& shape);
+  /// A value that the host supplies; `shape.n` is ignored. A name that is taken gives the same
+  /// value.
+  ValueId input(const std::string& name, const Shape& shape);
 
   /// Each sample's position in the global batch, and the StepControl.
   ValueId positions();

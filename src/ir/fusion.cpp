@@ -58,9 +58,8 @@ void for_each_mention(Graph& graph, Visit visit) {
     visit(block.input);
     if (block.output != kNoValue) visit(block.output);
   }
-  for (ValueId* id : {&graph.images, &graph.labels, &graph.positions, &graph.logits}) {
-    if (*id != kNoValue) visit(*id);
-  }
+  for (Input& input : graph.inputs) visit(input.value);
+  visit(graph.logits);
 }
 
 class Fusion {

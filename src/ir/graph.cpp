@@ -1,5 +1,7 @@
 #include "ir/graph.h"
 
+#include <algorithm>
+
 namespace isotrain {
 
 Shape Value::tile(int slice, int64_t samples) const {
@@ -19,6 +21,13 @@ ValueId Graph::add(Value value) {
   values.push_back(std::move(value));
   return count_of(values) - 1;
 }
+
+ValueId Graph::input(std::string_view name) const {
+  const auto found = std::ranges::find(inputs, name, &Input::name);
+  return found == inputs.end() ? kNoValue : found->value;
+}
+
+bool Graph::is_input(ValueId id) const { return std::ranges::count(inputs, id, &Input::value) > 0; }
 
 int Graph::slices(const Node& node) const { return count_of(values[node.outputs[0]].tiles); }
 

@@ -74,16 +74,29 @@ struct Block {
   std::vector<Node> backward = {};
 };
 
+/// What the host supplies for each sample. The value gives its shape and type.
+struct Input {
+  std::string name;
+  ValueId value = kNoValue;
+};
+
+inline constexpr const char* kImagesInput = "images";
+inline constexpr const char* kLabelsInput = "labels";    ///< an i32 class
+inline constexpr const char* kTargetsInput = "targets";  ///< an fp32 for each output
+/// An i32 place in the global batch, which keys random masks. The runtime supplies it.
+inline constexpr const char* kPositionsInput = "positions";
+
 /// What one device would compute for one grain.
 struct Graph {
   std::vector<Value> values;
   std::vector<Block> blocks;
-  ValueId images = kNoValue;
-  ValueId labels = kNoValue;
-  ValueId positions = kNoValue;  ///< of each sample in the global batch, if anything is random
+  std::vector<Input> inputs;  ///< the first block's comes first
   ValueId logits = kNoValue;
 
   ValueId add(Value value);
+  /// `kNoValue` if there is none of that name.
+  ValueId input(std::string_view name) const;
+  bool is_input(ValueId id) const;
 
   /// How many times a compute node runs for one grain: once, or once for each slice.
   int slices(const Node& node) const;

@@ -22,7 +22,7 @@ namespace {
 class Loading {
  public:
   struct Item {
-    bool is_label;
+    const InputWriter* write;
     bool counted;  ///< in the input digest: every TP rank has the same samples
     int position;
     std::span<std::byte> memory;
@@ -30,13 +30,15 @@ class Loading {
 
   explicit Loading(Feed feed) : feed_(std::move(feed)) {}
 
-  void add(const Item& item) { items_.push_back(item); }
+  void add(const std::string& input, bool counted, int position, std::span<std::byte> memory) {
+    items_.push_back({&feed_.at(input), counted, position, memory});
+  }
 
   uint64_t work() {
     uint64_t digest = 0;
     for (size_t i = next_++; i < items_.size(); i = next_++) {
       const Item& item = items_[i];
-      (item.is_label ? feed_.label : feed_.input)(item.position, item.memory);
+      (*item.write)(item.position, item.memory);
       if (item.counted) digest += hash_bytes(item.memory, item.position);
     }
     return digest;
@@ -48,7 +50,7 @@ class Loading {
   std::atomic<size_t> next_ = 0;
 };
 
-/// Calls `visit(kind of port, a sample's position in the batch, its host memory)`.
+/// Calls `visit(Port::input, a sample's position in the batch, its host memory)`.
 template <class Visit>
 void for_each_sample(const Plan& plan, const Program& program, const Rank& rank, int side,
                      Visit visit) {
@@ -61,7 +63,7 @@ void for_each_sample(const Plan& plan, const Program& program, const Rank& rank,
       const int grain = own.begin + call.first_grain + port.grain;
       const std::span memory = rank.bytes(port.operand, call, side);
       for (int i = 0; i < sizes[grain]; ++i)
-        visit(port.kind, starts[grain] + i,
+        visit(port.input, starts[grain] + i,
               memory.subspan(i * port.sample_bytes, port.sample_bytes));
     }
   }
@@ -84,14 +86,16 @@ void Executor::stage(const Batch& batch, const Feed& feed, int threads) {
   next_ = {&plan_.program(batch), 1 - last_.side, {}};
   const auto loading = std::make_shared<Loading>(feed);
   for (const Rank& rank : ranks_) {
-    for_each_sample(
-        plan_, *next_.program, rank, next_.side,
-        [&](Port::Kind kind, int position, std::span<std::byte> memory) {
-          if (kind == Port::Kind::Positions)
-            std::memcpy(memory.data(), &position, sizeof(position));
-          if (kind == Port::Kind::Images || kind == Port::Kind::Labels)
-            loading->add({kind == Port::Kind::Labels, rank.at().tp_rank == 0, position, memory});
-        });
+    for_each_sample(plan_, *next_.program, rank, next_.side,
+                    [&](int input, int position, std::span<std::byte> memory) {
+                      if (input == Port::kLogits) return;
+                      const std::string& name = plan_.graph(batch).inputs[input].name;
+                      if (name == kPositionsInput) {
+                        std::memcpy(memory.data(), &position, sizeof(position));
+                      } else {
+                        loading->add(name, rank.at().tp_rank == 0, position, memory);
+                      }
+                    });
   }
   for (int i = 0; i < threads; ++i)
     next_.loaders.push_back(std::async(std::launch::async, &Loading::work, loading));
@@ -166,8 +170,8 @@ std::vector<float> Executor::logits() {
   GatherBuffer pieces;
   for (const Rank& rank : ranks_) {
     for_each_sample(plan_, *last_.program, rank, last_.side,
-                    [&](Port::Kind kind, int position, std::span<std::byte> memory) {
-                      if (kind != Port::Kind::Logits) return;
+                    [&](int input, int position, std::span<std::byte> memory) {
+                      if (input != Port::kLogits) return;
                       widen(shape.type, memory.data(), values);
                       pieces.add(position * shape.elements(), values);
                     });

@@ -3,6 +3,7 @@
 #include <deque>
 #include <functional>
 #include <future>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -12,13 +13,12 @@
 
 namespace isotrain {
 
-/// Supplies a batch. Each writes what belongs to the sample at a position of the global batch, and
-/// is asked only for those that a local rank needs, by several threads at once.
-struct Feed {
-  using Writer = std::function<void(int position, std::span<std::byte> memory)>;
-  Writer input;
-  Writer label;
-};
+/// Writes one input of the sample at a position of the global batch. It is asked only for those
+/// that a local rank needs, by several threads at once.
+using InputWriter = std::function<void(int position, std::span<std::byte> memory)>;
+
+/// Supplies a batch: a writer for each of the graph's inputs, by name.
+using Feed = std::map<std::string, InputWriter>;
 
 /// What one process wants of all, after a step.
 struct Requests {

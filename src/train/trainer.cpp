@@ -23,10 +23,11 @@ Feed feed_of(const ResolvedJob& work, const Dataset* data, std::vector<int> samp
                               : work.preprocessing.for_evaluation(data->read(sample));
     std::memcpy(memory.data(), image.pixels.data(), memory.size());
   };
-  return {input, [=](int position, std::span<std::byte> memory) {
-            const std::int32_t label = data->label((*shared)[position]);
-            std::memcpy(memory.data(), &label, sizeof(label));
-          }};
+  const auto label = [=](int position, std::span<std::byte> memory) {
+    const std::int32_t number = data->label((*shared)[position]);
+    std::memcpy(memory.data(), &number, sizeof(number));
+  };
+  return {{kImagesInput, input}, {kLabelsInput, label}};
 }
 
 Trainer::LogitSink appending_to(std::vector<float>& all) {

@@ -58,8 +58,9 @@ TEST(TimeoutDeathTest, CoversSamplesThatNeverArrive) {
   const auto step_without_samples = [] {
     LocalRun run("--model tied_mlp --data synthetic --batch-size 4 --steps 1", "dp=1");
     enforce_timeout(*run.transport, "test", 0.1);
-    const Feed::Writer never = [](int /*position*/, std::span<std::byte> /*memory*/) { ::pause(); };
-    run.trainer.executor().stage(run.work.full_batch(), {never, never});
+    const InputWriter never = [](int /*position*/, std::span<std::byte> /*memory*/) { ::pause(); };
+    run.trainer.executor().stage(run.work.full_batch(),
+                                 {{kImagesInput, never}, {kLabelsInput, never}});
     run.trainer.executor().run();
   };
   EXPECT_EXIT(step_without_samples(), testing::ExitedWithCode(kExitFailed),

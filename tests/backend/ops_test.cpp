@@ -6,6 +6,7 @@
 
 #include "base/numerics/rounding.h"
 #include "ir/autodiff.h"
+#include "ir/fusion.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/backend/op_cases.h"
 #include "tests/backend/reference.h"
@@ -40,11 +41,13 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
     Ids inputs;
     for (Shape shape : op().inputs) {
       shape.type = options().type;
-      inputs.push_back(builder_.input(shape));
+      inputs.push_back(builder_.input(std::to_string(inputs.size()), shape));
       graph.values.back().differentiable = true;
     }
     builder_.begin_block("first", inputs[0]);
-    output_ = op().build(builder_, inputs);
+    graph.logits = op().build(builder_, inputs);
+    fuse(graph);
+    output_ = graph.logits;
     leaves_ = inputs;
     for (ValueId id = 0; id < count_of(graph.values); ++id) {
       if (graph.values[id].role == Role::Parameter && graph.values[id].differentiable)

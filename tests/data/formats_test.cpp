@@ -277,8 +277,8 @@ TEST(Loading, ARankAsksOnlyForItsOwnSamples) {
                "dp=3,pp=2");
   std::vector<std::atomic<int>> asked(12);
   Feed feed;
-  feed.input = [&](int position, std::span<std::byte> /*memory*/) { ++asked[position]; };
-  feed.label = [](int /*position*/, std::span<std::byte> memory) {
+  feed[kImagesInput] = [&](int position, std::span<std::byte> /*memory*/) { ++asked[position]; };
+  feed[kLabelsInput] = [](int /*position*/, std::span<std::byte> memory) {
     std::ranges::fill(memory, std::byte{0});
   };
   run.trainer.executor().stage(run.work.training_batch(12), feed, 3);

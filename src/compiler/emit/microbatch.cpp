@@ -95,8 +95,7 @@ void Microbatch::choose_segments(bool halved) {
                  Segment::Deferred);
   if (graph_.blocks.back().backward.empty())
     segments_[graph_.logits] = Segment::Stash;  // for the host
-  segments_[graph_.positions] = Segment::Arrival;
-  segments_[graph_.labels] = Segment::Arrival;
+  for (const Input& input : graph_.inputs) segments_[input.value] = Segment::Arrival;
   segments_[blocks_.front().input] = Segment::Arrival;
   segments_[blocks_.back().output] = Segment::Departure;
   segments_[blocks_.back().output_gradient] = Segment::GradientArrival;

@@ -7,24 +7,26 @@ namespace isotrain {
 namespace {
 
 /// A host buffer laid out like a value's, with a port for each grain.
-Operand stage_on_host(Microbatch& microbatch, ValueId id, Port::Kind kind, const char* name) {
+Operand stage_on_host(Microbatch& microbatch, ValueId id, int input, const std::string& name) {
   const Operand staged = microbatch.in_frame(name, Segment::HostFrame, microbatch.all(id).bytes);
   const Range grains = microbatch.own_grains(id);
   for (int grain = grains.begin; grain < grains.end; ++grain) {
     const TensorView tile = microbatch.tile(id, 0, grain);
-    microbatch.emit().port({kind, grain, staged.part(tile.operand.offset, tile.operand.bytes),
+    microbatch.emit().port({input, grain, staged.part(tile.operand.offset, tile.operand.bytes),
                             tile.shape.bytes() / tile.shape.n});
   }
   return staged;
 }
 
-void upload_if_used(Microbatch& microbatch, ValueId id, Port::Kind kind, const char* name) {
+void upload_if_used(Microbatch& microbatch, int number) {
+  const Input& input = microbatch.graph().inputs[number];
+  const ValueId id = input.value;
   const auto uses = [id](const Node& node) { return std::ranges::count(node.inputs, id) > 0; };
   if (std::ranges::none_of(microbatch.blocks(), [&](const Block& block) {
         return std::ranges::any_of(block.forward, uses);
       }))
     return;
-  microbatch.emit().copy(stage_on_host(microbatch, id, kind, name), microbatch.all(id));
+  microbatch.emit().copy(stage_on_host(microbatch, id, number, input.name), microbatch.all(id));
 }
 
 /// From this stage to that of the chunk `step` further on.
@@ -37,14 +39,12 @@ int hop(const Microbatch& microbatch, int step) {
 
 void emit_arrival(Microbatch& microbatch, bool forward, Microbatch* source) {
   const Graph& graph = microbatch.graph();
-  if (forward) {
-    upload_if_used(microbatch, graph.labels, Port::Kind::Labels, "labels");
-    upload_if_used(microbatch, graph.positions, Port::Kind::Positions, "positions");
-    upload_if_used(microbatch, graph.images, Port::Kind::Images, "images");
-  }
+  // The small ones first.
+  for (int input = count_of(graph.inputs) - 1; forward && input >= 0; --input)
+    upload_if_used(microbatch, input);
   const ValueId id =
       forward ? microbatch.blocks().front().input : microbatch.blocks().back().output_gradient;
-  if (id == kNoValue || id == graph.images || microbatch.all(id).bytes == 0) return;
+  if (id == kNoValue || graph.is_input(id) || microbatch.all(id).bytes == 0) return;
   const Range blocks = microbatch.placement().blocks(microbatch.chunk());
   if (source != nullptr)
     return microbatch.emit().copy(source->for_block(id, forward ? blocks.begin : blocks.end - 1),
@@ -73,7 +73,7 @@ void emit_logit_download(Microbatch& microbatch) {
                                : microbatch.at().tp_rank == 0;
   if (!has_its_own) return;
   microbatch.emit().copy(microbatch.all(logits),
-                         stage_on_host(microbatch, logits, Port::Kind::Logits, "logits"));
+                         stage_on_host(microbatch, logits, Port::kLogits, "logits"));
 }
 
 }  // namespace isotrain

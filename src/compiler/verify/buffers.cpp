@@ -37,7 +37,7 @@ class BufferChecker {
       });
       if (issued.index > 0) return;
       for (const Port& port : issued.function->ports) {
-        if (port.kind != Port::Kind::Logits) provide(issued, port.operand);
+        if (port.input != Port::kLogits) provide(issued, port.operand);
       }
     });
   }

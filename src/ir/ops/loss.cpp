@@ -20,8 +20,8 @@ void add_loss(Builder& b, Loss loss) {
   std::vector inputs{graph.logits, b.control()};
   if (loss != Loss::Sum) {
     outputs.type = DType::F32;
-    graph.labels = b.input(loss == Loss::CrossEntropy ? flat(1, DType::I32) : outputs);
-    inputs.push_back(graph.labels);
+    inputs.push_back(loss == Loss::CrossEntropy ? b.input(kLabelsInput, flat(1, DType::I32))
+                                                : b.input(kTargetsInput, outputs));
   }
   std::vector<Value> results{{.tiles = {flat(2)}, .role = Role::Metric}};
   if (b.mode() == Mode::Training) results.push_back(b.like(graph.logits));

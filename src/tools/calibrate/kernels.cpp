@@ -69,9 +69,9 @@ class Probe {
 
   /// The samples stay where they are, so that no loader runs beside the kernels.
   Timing time(bool refresh = false) {
-    const Feed::Writer keep = [](int /*position*/, std::span<std::byte> /*memory*/) {};
+    const InputWriter keep = [](int /*position*/, std::span<std::byte> /*memory*/) {};
     trainer_.executor().set_tracing(true);  // not sooner: its graphs are no overhead of a run
-    run({keep, keep}, refresh);
+    run({{kImagesInput, keep}, {kLabelsInput, keep}}, refresh);
     Timing timing;
     const std::vector<Span> spans = trainer_.executor().ranks().front().spans();
     for (size_t i = 0; i < spans.size(); ++i) {
