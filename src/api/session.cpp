@@ -147,10 +147,10 @@ struct Session::Implementation {
     const auto thread = enter();
     const Stopwatch stopwatch;
     if (loss != plan.network->loss) {
-      refuse(
-          "this model's loss takes {}",
-          std::array{"a label for each sample", "a target for each output", "only the inputs"}.at(
-              static_cast<size_t>(plan.network->loss)));
+      refuse("this model's loss takes {}",
+             std::array{"a label for each sample", "a target for each output", "only the inputs",
+                        "a probability for each class"}
+                 .at(static_cast<size_t>(plan.network->loss)));
     }
     const int samples = samples_in(inputs);
     const Batch batch = Batch::for_training(samples, job.grain);
@@ -205,7 +205,9 @@ StepReport Session::step(std::span<const float> inputs, std::span<const int> lab
 }
 
 StepReport Session::step(std::span<const float> inputs, std::span<const float> targets) {
-  return implementation_->step(inputs, Loss::SquaredError, std::as_bytes(targets));
+  const bool soft = implementation_->plan.network->loss == Loss::SoftCrossEntropy;
+  return implementation_->step(inputs, soft ? Loss::SoftCrossEntropy : Loss::SquaredError,
+                               std::as_bytes(targets));
 }
 
 StepReport Session::step(std::span<const float> inputs) {

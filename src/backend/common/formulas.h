@@ -140,8 +140,8 @@ constexpr float smoothed_loss(float log_sum, float label_logit, float mean_logit
          (smoothing == 0 ? label_logit : (1 - smoothing) * label_logit + smoothing * mean_logit);
 }
 
-constexpr float smoothed_target(bool is_label, float smoothing, int classes) {
-  return (is_label ? 1 - smoothing : 0) + smoothing / static_cast<float>(classes);
+constexpr float smoothed_target(float probability, float smoothing, int classes) {
+  return probability * (1 - smoothing) + smoothing / static_cast<float>(classes);
 }
 
 }  // namespace isotrain

@@ -29,7 +29,38 @@ void cross_entropy(const CrossEntropy& op, const Call& call) {
     auto dlogits = row(call.out(1), sample, shape.c);
     dlogits = softmax_weight(logits, *best) / sum;
     for (int c = 0; c < classes; ++c)
-      dlogits[c] = (dlogits[c] - smoothed_target(c == label, smoothing, classes)) * weight;
+      dlogits[c] = (dlogits[c] - smoothed_target(c == label ? 1 : 0, smoothing, classes)) * weight;
+  }
+}
+
+void soft_cross_entropy(const SoftCrossEntropy& op, const Call& call) {
+  const auto smoothing = static_cast<float>(op.smoothing);
+  const auto classes = static_cast<int>(call.tiles.inputs[0].c);
+  const StepControl& control = *call.in<StepControl>(1);
+  for (int64_t sample = 0; sample < call.tiles.inputs[0].n; ++sample) {
+    const auto logits = row(call.in(0), sample, classes);
+    const float* targets = call.in(2) + sample * classes;
+    const auto label = static_cast<int>(std::max_element(targets, targets + classes) - targets);
+    const float largest = *std::max_element(logits.data(), logits.data() + classes);
+    const float sum = softmax_weight(logits, largest).sum();
+    float mass = 0;
+    float expected = 0;
+    int rank = 0;
+    for (int c = 0; c < classes; ++c) {
+      const float target = smoothed_target(targets[c], smoothing, classes);
+      mass += target;
+      expected += target * (logits[c] - largest);
+      rank += outranks(logits[c], c, logits[label], label) ? 1 : 0;
+    }
+    call.out(0)[2 * sample] = mass * std::log(sum) - expected;
+    call.out(0)[2 * sample + 1] = static_cast<float>(rank);
+    if (call.outputs() == 1) continue;
+    auto dlogits = row(call.out(1), sample, classes);
+    dlogits = softmax_weight(logits, largest) / sum;
+    for (int c = 0; c < classes; ++c) {
+      dlogits[c] = (mass * dlogits[c] - smoothed_target(targets[c], smoothing, classes)) *
+                   (control.sample_weight * control.loss_scale);
+    }
   }
 }
 
@@ -57,6 +88,7 @@ void output_loss(const OutputLoss& /*op*/, const Call& call) {
 
 void add_loss(KernelTable& table) {
   table.add(cross_entropy);
+  table.add(soft_cross_entropy);
   table.add(output_loss);
 }
 

@@ -50,8 +50,65 @@ struct CrossEntropyKernel {
 
       const float weight = control->sample_weight * control->loss_scale;
       for (int c = warp.lane; dlogits != nullptr && c < classes; c += kWarpSize) {
-        dlogits[sample * classes + c] = T((softmax_weight(logit(c), largest) / sum -
-                                           smoothed_target(c == label, smoothing, classes)) *
+        dlogits[sample * classes + c] =
+            T((softmax_weight(logit(c), largest) / sum -
+               smoothed_target(c == label ? 1.0F : 0.0F, smoothing, classes)) *
+              weight);
+      }
+    });
+  }
+};
+
+template <class T>
+struct SoftCrossEntropyKernel {
+  static void run(const SoftCrossEntropy& op, const Call& call) {
+    const auto smoothing = static_cast<float>(op.smoothing);
+    const auto classes = static_cast<int>(call.tiles.inputs[0].c);
+    const T* all_logits = call.in<T>(0);
+    const auto* control = call.in<StepControl>(1);
+    const float* all_targets = call.in(2);
+    float* scores = call.out(0);
+    T* dlogits = call.outputs() == 2 ? call.out<T>(1) : nullptr;
+    for_each_row(call.at.stream, call.tiles.inputs[0].n, [=] __device__(int64_t sample, Warp warp) {
+      const auto logit = [&](int c) {
+        return static_cast<float>(all_logits[sample * classes + c]);
+      };
+      const float* targets = all_targets + sample * classes;
+      float largest = -std::numeric_limits<float>::infinity();
+      float likeliest = largest;
+      for (int c = warp.lane; c < classes; c += kWarpSize) {
+        largest = std::max(largest, logit(c));
+        likeliest = targets[c] > likeliest ? targets[c] : likeliest;
+      }
+      largest = Warp::max(largest);
+      likeliest = Warp::max(likeliest);
+      int label = classes - 1;
+      for (int c = warp.lane; c < label; c += kWarpSize)
+        label = targets[c] == likeliest ? c : label;
+      label = -Warp::max(-label);
+      float sum = 0;
+      float mass = 0;
+      float expected = 0;
+      int rank = 0;
+      for (int c = warp.lane; c < classes; c += kWarpSize) {
+        const float target = smoothed_target(targets[c], smoothing, classes);
+        sum += softmax_weight(logit(c), largest);
+        mass += target;
+        expected += target * (logit(c) - largest);
+        rank += outranks(logit(c), c, logit(label), label) ? 1 : 0;
+      }
+      sum = Warp::sum(sum);
+      mass = Warp::sum(mass);
+      expected = Warp::sum(expected);
+      rank = Warp::sum(rank);
+      if (warp.lane == 0) {
+        scores[2 * sample] = mass * std::log(sum) - expected;
+        scores[2 * sample + 1] = static_cast<float>(rank);
+      }
+      const float weight = control->sample_weight * control->loss_scale;
+      for (int c = warp.lane; dlogits != nullptr && c < classes; c += kWarpSize) {
+        dlogits[sample * classes + c] = T((mass * (softmax_weight(logit(c), largest) / sum) -
+                                           smoothed_target(targets[c], smoothing, classes)) *
                                           weight);
       }
     });
@@ -89,6 +146,10 @@ struct OutputLossKernel {
 void cross_entropy(const CrossEntropy& op, const Call& call) {
   dispatch_type<CrossEntropyKernel>(call.tiles.inputs[0].type, op, call);
 }
+void soft_cross_entropy(const SoftCrossEntropy& op, const Call& call) {
+  dispatch_type<SoftCrossEntropyKernel>(call.tiles.inputs[0].type, op, call);
+}
+
 void output_loss(const OutputLoss& /*op*/, const Call& call) {
   dispatch_type<OutputLossKernel>(call.tiles.inputs[0].type, call);
 }
@@ -97,6 +158,7 @@ void output_loss(const OutputLoss& /*op*/, const Call& call) {
 
 void add_loss(KernelTable& table) {
   table.add(cross_entropy);
+  table.add(soft_cross_entropy);
   table.add(output_loss);
 }
 

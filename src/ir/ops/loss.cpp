@@ -8,10 +8,15 @@ std::string CrossEntropy::describe() const {
   return smoothing == 0 ? "cross_entropy" : fmt::format("cross_entropy s{}", smoothing);
 }
 
+std::string SoftCrossEntropy::describe() const {
+  return fmt::format("soft_cross_entropy s{}", smoothing);
+}
+
 void add_loss(Builder& b, Loss loss) {
   Graph& graph = b.graph();
   Shape outputs = graph.values[graph.logits].tiles[0];
-  if (loss == Loss::CrossEntropy && outputs.h * outputs.w != 1) {
+  if ((loss == Loss::CrossEntropy || loss == Loss::SoftCrossEntropy) &&
+      outputs.h * outputs.w != 1) {
     refuse(
         "cross-entropy needs one row of logits a sample, and the model gives {}x{}; pool them "
         "first",
@@ -26,8 +31,10 @@ void add_loss(Builder& b, Loss loss) {
   std::vector<Value> results{{.tiles = {flat(2)}, .role = Role::Metric}};
   if (b.mode() == Mode::Training) results.push_back(b.like(graph.logits));
   const double smoothing = b.mode() == Mode::Training ? b.options().smoothing : 0;
-  b.apply(loss == Loss::CrossEntropy ? make_op<CrossEntropy>(smoothing) : make_op<OutputLoss>(),
-          inputs, results);
+  OpPtr op = make_op<OutputLoss>();
+  if (loss == Loss::CrossEntropy) op = make_op<CrossEntropy>(smoothing);
+  if (loss == Loss::SoftCrossEntropy) op = make_op<SoftCrossEntropy>(smoothing);
+  b.apply(op, inputs, results);
 }
 
 }  // namespace isotrain

@@ -17,6 +17,14 @@ struct CrossEntropy final : Op {
   double smoothing;
 };
 
+/// The same with an fp32 probability for each class. The first likeliest counts as the label.
+struct SoftCrossEntropy final : Op {
+  explicit SoftCrossEntropy(double label_smoothing) : smoothing(label_smoothing) {}
+  std::string describe() const override;
+
+  double smoothing;
+};
+
 /// outputs, StepControl [, fp32 targets] -> scores [, doutputs]. With targets, the loss is the mean
 /// squared error over all elements of the batch. Without, it is the sum of those elements.
 struct OutputLoss final : Op {
