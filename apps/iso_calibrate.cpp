@@ -4,6 +4,7 @@
 #include "comm/launcher.h"
 #include "comm/mpi_transport.h"
 #include "config/cli/command_line.h"
+#include "models/model.h"
 #include "tools/calibrate/calibrate.h"
 #include "train/run.h"
 
@@ -89,7 +90,7 @@ int run(int argc, char** argv) {
       "a\ncluster file for iso-sim. Start it with as many ranks as will train.",
       "Example:\n  mpirun -np 2 iso-calibrate --model resnet20 --out machine.toml\n  iso-sim "
       "--model resnet20 --cluster machine.toml --search",
-      {{kJobGroup, job_options(job)}, {"Measuring", request_options(request)}}};
+      {{kJobGroup, job_options(job, model_patterns())}, {"Measuring", request_options(request)}}};
   return run_reporting_once(*transport, kProgram, [&] {
     if (parse_together(*transport, command, std::span(argv, argc)))
       measure(job, request, *transport);

@@ -1,5 +1,6 @@
 #include "compiler/strategy.h"
 #include "config/cli/command_line.h"
+#include "models/model.h"
 #include "sim/output/report.h"
 #include "tools/check/launch.h"
 #include "tools/check/predict.h"
@@ -158,7 +159,7 @@ int check(int argc, char** argv) {
        "  iso-check runs/one/log.h5 runs/eight/log.h5\n"
        "  iso-check runs/one runs/eight --rerun --out runs/why\n"
        "  iso-check runs/cpu runs/gpu --rtol 1e-3",
-       {{kJobGroup, job_options(job)},
+       {{kJobGroup, job_options(job, model_patterns())},
         {"Checking", request_options(request)},
         {"Running", run_options(settings)}},
        "logs to compare with the first, in place of a job"},

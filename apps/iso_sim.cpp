@@ -4,6 +4,7 @@
 #include "compiler/strategy.h"
 #include "compiler/verify.h"
 #include "config/cli/command_line.h"
+#include "models/model.h"
 #include "sim/output/report.h"
 #include "train/run.h"
 #include "workload/resolved_job.h"
@@ -227,7 +228,7 @@ int run(int argc, char** argv) {
        "Verifies the plan that iso-train would run, and replays it: against a cluster, for step "
        "time and memory, or with real arithmetic. It needs no MPI and no GPU.",
        kExamples,
-       {{kJobGroup, job_options(job)},
+       {{kJobGroup, job_options(job, model_patterns())},
         {kLayoutGroup, layout_options(layout)},
         {"Simulating", request_options(request)},
         {"Files, and a replay", running},

@@ -4,6 +4,7 @@
 #include "comm/mpi_transport.h"
 #include "compiler/strategy.h"
 #include "config/cli/command_line.h"
+#include "models/model.h"
 #include "sim/planner/search.h"
 #include "train/check_data.h"
 #include "train/run.h"
@@ -96,7 +97,7 @@ int train(int argc, char** argv) {
       "Examples:\n"
       "  iso-train --model resnet8 --data fashion-mnist --momentum 0.9 --out runs/one\n"
       "  mpirun -np 8 iso-train --config job.toml --tp 2 --pp 2 --out runs/eight",
-      {{kJobGroup, job_options(job)},
+      {{kJobGroup, job_options(job, model_patterns())},
        {kLayoutGroup, layout_options(layout)},
        {"Choosing a layout", planning.options()},
        {"Running", running},

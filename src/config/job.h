@@ -23,11 +23,6 @@ enum class SubsetChoice : std::uint8_t { First, Spread };
 enum class Orientation : std::uint8_t { Ignore, Apply };
 enum class Sums : std::uint8_t { Exact, Float };
 
-/// The built-in models, as a shell would expand them.
-inline constexpr const char* kModelPatterns =
-    "resnet{8,20,32,44,56,110}, resnet{18,34,50,101,152,200}, wide_resnet{50,101}_2, "
-    "vit_{tiny,small,base,large,huge,giant}_patch{P}_{SIZE}, tied_mlp";
-
 /// A smaller share would have images blown up before they are cropped.
 inline constexpr double kLeastCrop = 0.1;
 inline constexpr double kUsualCrop = 0.875;
@@ -122,8 +117,8 @@ struct Job {
   double base_eps() const { return eps.value_or(spec_of(opt).eps); }
 };
 
-/// The table of a job's fields.
-std::vector<Option> job_options(Job& job);
+/// The table of a job's fields. `models` lists the built-in ones, for the help text.
+std::vector<Option> job_options(Job& job, const std::string& models = "a name");
 
 /// What its fields say, with the plainest choice for each that is unset.
 Resizing resizing_of(const Job& job);

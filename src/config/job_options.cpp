@@ -46,10 +46,9 @@ Syntax<double> fixed_or_dynamic() {
           }};
 }
 
-Options model_options(Job& job) {
+Options model_options(Job& job, const std::string& models) {
   return {
-      option("model", job.model, words("M"),
-             std::string(kModelPatterns) + ", or a Hugging Face config.json or folder"),
+      option("model", job.model, words("M"), models + ", or a Hugging Face config.json or folder"),
       option("init", job.init, words("FILE"),
              "starting weights: safetensors, a model's folder, or a checkpoint"),
       option("data", job.data, words("D"),
@@ -191,8 +190,8 @@ Options regularization_options(Job& job) {
 
 }  // namespace
 
-Options job_options(Job& job) {
-  return by_topic({{"Model and data", model_options(job)},
+Options job_options(Job& job, const std::string& models) {
+  return by_topic({{"Model and data", model_options(job, models)},
                    {"Images", image_options(job)},
                    {"Batches and length", batch_options(job)},
                    {"Arithmetic", arithmetic_options(job)},

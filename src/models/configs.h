@@ -7,9 +7,6 @@
 
 namespace isotrain {
 
-inline constexpr int kWidestLayer = 1 << 16;
-inline constexpr int kMostLayers = 1024;
-
 ModelSpec read_transformers_config(JsonSettings& config);
 nlohmann::json transformers_config(const ModelSpec& spec, const ModelInterface& interface);
 

@@ -1,6 +1,7 @@
 #include "models/hugging_face.h"
 
 #include "models/configs.h"
+#include "models/families.h"
 
 namespace isotrain {
 namespace {
@@ -12,7 +13,7 @@ constexpr const char* kOrientationKey = "isotrain_exif_orientation";
 ModelSpec read_config(const Path& path) {
   JsonSettings config(path);
   const std::string type = config.word("model_type");
-  const bool of_timm = type != "vit" && type != "resnet" &&
+  const bool of_timm = family_of_model_type(type) == nullptr &&
                        (config.find("pretrained_cfg").is_object() ||
                         (type.empty() && !config.find("input_size").is_null()));
   ModelSpec spec = of_timm ? read_timm_config(config) : read_transformers_config(config);
@@ -52,7 +53,7 @@ void write_hugging_face(const Path& folder, const ModelSpec& spec,
                         const ModelInterface& interface) {
   const bool of_timm = spec.config.empty();
   nlohmann::json config =
-      of_timm ? timm_config(spec.architecture, interface) : transformers_config(spec, interface);
+      of_timm ? timm_config(*spec.architecture, interface) : transformers_config(spec, interface);
   config.erase(kOrientationKey);
   if (const bool applied = interface.orientation == Orientation::Apply; applied == of_timm)
     config[kOrientationKey] = applied ? "apply" : "ignore";

@@ -1,14 +1,11 @@
 #pragma once
 
 #include <optional>
-#include <variant>
 
 #include "base/files.h"
 #include "config/job.h"
 #include "ir/ops/normalize.h"
-#include "models/resnet.h"
-#include "models/tied_mlp.h"
-#include "models/vit.h"
+#include "models/architecture.h"
 
 namespace isotrain {
 
@@ -18,11 +15,9 @@ inline constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kPreprocessorFile = "preprocessor_config.json";
 
-using Architecture = std::variant<ResNet, Vit, TiedMlp>;
-
 /// What --model names.
 struct ModelSpec {
-  Architecture architecture;
+  ArchitecturePtr architecture;
 
   /// What the model says about its input and its outputs, if anything.
   std::optional<Sides> image_size = {};
@@ -47,18 +42,19 @@ struct ModelSpec {
   /// Those in its folder, if there are any.
   Path weights = {};
   std::vector<std::string> notices = {};
+
+  /// The names that its exports have.
+  Naming naming() const { return config.empty() ? Naming::Timm : Naming::Transformers; }
 };
 
 /// By timm's name.
 std::optional<ModelSpec> named_model(const std::string& name);
 
-/// The built-in name that comes closest. That of a ResNet or a tied MLP is exact, or empty.
-std::string nearest_name(const Architecture& architecture);
+/// The built-in names, as a shell would expand them.
+std::string model_patterns();
 
 /// A built-in name, or the path of a Hugging Face config.json or folder.
 ModelSpec find_model(const std::string& name);
-
-std::string describe(const Architecture& architecture);
 
 /// The network that classifies u8 images of the given shape.
 Network build_classifier(const Architecture& architecture, const Shape& image,

@@ -1,9 +1,9 @@
-#include "models/resnet.h"
-
 #include <fmt/format.h>
 
 #include <cmath>
+#include <map>
 #include <numeric>
+#include <regex>
 
 #include "base/text.h"
 #include "ir/ops/add.h"
@@ -12,9 +12,26 @@
 #include "ir/ops/dropout.h"
 #include "ir/ops/pool.h"
 #include "ir/ops/relu.h"
+#include "models/families.h"
+#include "models/json_settings.h"
 
 namespace isotrain {
 namespace {
+
+constexpr int kMostResidualBlocks = 2048;
+
+struct ResNetConfig {
+  bool bottleneck = false;
+  /// One 3x3 convolution, as for CIFAR, in place of a strided 7x7 and a max-pool.
+  bool small_stem = false;
+  int stem_width = 64;
+  std::vector<int> widths;  ///< each stage's output channels
+  std::vector<int> depths;
+  bool stride_in_first_stage = false;
+  /// Where a bottleneck strides: in its first 1x1 (the original paper) or its 3x3 (torchvision).
+  bool stride_in_reduction = false;
+  int reduction = 4;  ///< of the channels within a bottleneck
+};
 
 ValueId padded_conv(Builder& b, const std::string& name, ValueId x, const Outputs& outputs,
                     int64_t size, int64_t stride = 1) {
@@ -49,7 +66,7 @@ ValueId basic_block(Builder& b, const std::string& name, ValueId x, int width, i
 }
 
 ValueId bottleneck_block(Builder& b, const std::string& name, ValueId x, int width, int stride,
-                         const ResNet& resnet, double drop_path) {
+                         const ResNetConfig& resnet, double drop_path) {
   const int inner = width / resnet.reduction;
   const bool stride_first = resnet.stride_in_reduction;
   ValueId y =
@@ -61,7 +78,41 @@ ValueId bottleneck_block(Builder& b, const std::string& name, ValueId x, int wid
   return join_shortcut(b, name + ".bn3", y, shortcut(b, name, x, width, stride), drop_path);
 }
 
-}  // namespace
+std::map<std::string, ResNetConfig> named_resnets() {
+  const std::vector narrow{64, 128, 256, 512};
+  const std::vector wide{256, 512, 1024, 2048};
+  std::map<std::string, ResNetConfig> models{
+      {"resnet18", {false, false, 64, narrow, {2, 2, 2, 2}}},
+      {"resnet34", {false, false, 64, narrow, {3, 4, 6, 3}}},
+      {"resnet50", {true, false, 64, wide, {3, 4, 6, 3}}},
+      {"resnet101", {true, false, 64, wide, {3, 4, 23, 3}}},
+      {"resnet152", {true, false, 64, wide, {3, 8, 36, 3}}},
+      {"resnet200", {true, false, 64, wide, {3, 24, 36, 3}}},
+      {"wide_resnet50_2", {true, false, 64, wide, {3, 4, 6, 3}, false, false, 2}},
+      {"wide_resnet101_2", {true, false, 64, wide, {3, 4, 23, 3}, false, false, 2}}};
+  for (const int n : {1, 3, 5, 7, 9, 18})
+    models[fmt::format("resnet{}", 6 * n + 2)] = {false, true, 16, {16, 32, 64}, {n, n, n}};
+  return models;
+}
+
+class ResNet final : public Architecture, private ResNetConfig {
+ public:
+  explicit ResNet(const ResNetConfig& config) : ResNetConfig(config) {}
+
+  std::string describe() const override;
+  ValueId build(Builder& b, ValueId x, int classes) const override;
+  std::string stem() const override { return "conv1"; }
+  std::string head() const override { return "fc"; }
+  std::vector<std::string> transformers_names(const std::string& name) const override;
+  std::string transformers_class() const override { return "ResNetForImageClassification"; }
+
+  std::string timm_name() const override {
+    for (const auto& [name, config] : named_resnets()) {
+      if (ResNet(config).describe() == describe()) return name;
+    }
+    return "";
+  }
+};
 
 std::string ResNet::describe() const {
   return fmt::format(
@@ -69,7 +120,7 @@ std::string ResNet::describe() const {
       stem_width, small_stem ? "/3x3" : "/7x7", join_numbers(widths, ","),
       join_numbers(depths, ","), stride_in_first_stage ? " stride_in_first_stage" : "",
       stride_in_reduction ? " stride_in_reduction" : "",
-      reduction == ResNet().reduction ? "" : fmt::format(" reduction={}", reduction));
+      reduction == ResNetConfig().reduction ? "" : fmt::format(" reduction={}", reduction));
 }
 
 ValueId ResNet::build(Builder& b, ValueId x, int classes) const {
@@ -96,5 +147,70 @@ ValueId ResNet::build(Builder& b, ValueId x, int classes) const {
              Initializer::uniform(1 / std::sqrt(widths.back())));
   return bias(b, "fc", x);
 }
+
+std::vector<std::string> ResNet::transformers_names(const std::string& name) const {
+  if (!name.starts_with("layer")) {
+    return {renamed(name, {{"conv1.", "resnet.embedder.embedder.convolution."},
+                           {"bn1.", "resnet.embedder.embedder.normalization."},
+                           {"fc.", "classifier.1."}})};
+  }
+  const int stage = std::stoi(name.substr(std::string_view("layer").size())) - 1;
+  const std::string rest =
+      renamed(name.substr(name.find('.')), {{".conv1.", ".layer.0.convolution."},
+                                            {".conv2.", ".layer.1.convolution."},
+                                            {".conv3.", ".layer.2.convolution."},
+                                            {".bn1.", ".layer.0.normalization."},
+                                            {".bn2.", ".layer.1.normalization."},
+                                            {".bn3.", ".layer.2.normalization."},
+                                            {".downsample.0.", ".shortcut.convolution."},
+                                            {".downsample.1.", ".shortcut.normalization."}});
+  return {fmt::format("resnet.encoder.stages.{}.layers{}", stage, rest)};
+}
+
+std::optional<ModelSpec> named(const std::string& name) {
+  // Older versions of timm had the source of the weights in the name.
+  const std::string plain = std::regex_replace(
+      name, std::regex(R"(^(?:tv|ssl|swsl)_(resnet\d+)$|^gluon_(resnet\d+)_v1b$)"), "$1$2");
+  const std::map<std::string, ResNetConfig> models = named_resnets();
+  const auto found = models.find(plain);
+  if (found == models.end()) return std::nullopt;
+  ModelSpec spec{std::make_shared<ResNet>(found->second)};
+  if (found->second.small_stem) {
+    spec.usual_image_size = 32;
+    spec.usual_classes = 10;
+  }
+  return spec;
+}
+
+std::vector<std::string> names_like(const std::string& /*typed*/) {
+  std::vector<std::string> names;
+  for (const auto& entry : named_resnets()) names.push_back(entry.first);
+  return names;
+}
+
+ModelSpec read_transformers(JsonSettings& config) {
+  config.choice("hidden_act", {"relu"});
+  const ResNetConfig resnet{
+      .bottleneck = config.choice("layer_type", {"bottleneck", "basic"}) == "bottleneck",
+      .stem_width = config.integer("embedding_size", 64, kWidestLayer),
+      .widths = config.integers("hidden_sizes", {256, 512, 1024, 2048}, kWidestLayer),
+      .depths = config.integers("depths", {3, 4, 6, 3}, kMostLayers),
+      .stride_in_first_stage = config.flag("downsample_in_first_stage", false),
+      .stride_in_reduction = config.flag("downsample_in_bottleneck", false)};
+  if (resnet.widths.size() != resnet.depths.size())
+    config.reject("depths", "as long as hidden_sizes");
+  if (std::reduce(resnet.depths.begin(), resnet.depths.end()) > kMostResidualBlocks)
+    config.reject("depths", fmt::format("at most {} in all", kMostResidualBlocks));
+  if (resnet.bottleneck && std::ranges::min(resnet.widths) < 4) {
+    config.reject("hidden_sizes", "at least 4 in a bottleneck model");
+  }
+  return {std::make_shared<ResNet>(resnet)};
+}
+
+}  // namespace
+
+constinit const ModelFamily kResNets{
+    "resnet{8,20,32,44,56,110}, resnet{18,34,50,101,152,200}, wide_resnet{50,101}_2", named,
+    names_like, "resnet", read_transformers};
 
 }  // namespace isotrain

@@ -2,7 +2,6 @@
 
 #include "base/errors.h"
 #include "models/configs.h"
-#include "models/weight_names.h"
 
 namespace isotrain {
 namespace {
@@ -12,26 +11,10 @@ using Json = nlohmann::json;
 /// The keyword arguments that timm passes to the model's class.
 void read_arguments(JsonSettings& config, ModelSpec& spec) {
   JsonSettings arguments = config.part("model_args");
-  std::vector<std::string> known{"in_chans", "num_classes"};
   spec.channels = arguments.integer("in_chans", spec.channels.value_or(3), kMostChannels);
-  if (Vit* vit = std::get_if<Vit>(&spec.architecture)) {
-    known.insert(known.end(), {"img_size", "patch_size", "embed_dim", "depth", "num_heads",
-                               "mlp_ratio", "qkv_bias"});
-    if (const auto size = arguments.sides("img_size")) spec.image_size = size;
-    const double ratio =
-        arguments.positive("mlp_ratio", static_cast<double>(vit->mlp_width) / vit->width);
-    vit->patch = arguments.side("patch_size").value_or(vit->patch);
-    vit->width = arguments.integer("embed_dim", vit->width, kWidestLayer);
-    vit->depth = arguments.integer("depth", vit->depth, kMostLayers);
-    vit->heads = arguments.integer("num_heads", vit->heads, kWidestLayer);
-    vit->qkv_bias = arguments.flag("qkv_bias", true);
-    const double hidden = vit->width * ratio + 1e-9;
-    if (hidden < 1 || hidden > 4 * kWidestLayer)
-      arguments.reject("mlp_ratio",
-                       fmt::format("such that the MLP is from 1 to {} wide", 4 * kWidestLayer));
-    vit->mlp_width = static_cast<int>(hidden);
-    if (vit->width % vit->heads != 0) arguments.reject("num_heads", "a divisor of embed_dim");
-  }
+  const ArchitecturePtr named = spec.architecture;
+  std::vector<std::string> known = named->read_timm_arguments(arguments, spec);
+  known.insert(known.end(), {"in_chans", "num_classes"});
   const Json given = config.find("model_args", Json::object());
   for (const auto& item : given.items()) {
     if (std::ranges::count(known, item.key()) == 0)
@@ -58,34 +41,13 @@ void read_input(JsonSettings& input, ModelSpec& spec) {
   resizing.crop_mode = squash ? CropMode::Squash : CropMode::Center;
 }
 
-const char* pooling_of(const Architecture& architecture) {
-  return std::holds_alternative<Vit>(architecture) ? "token" : "avg";
-}
-
-/// Those that make the model of `name` into this one.
-Json vit_arguments(const Vit& vit, const std::string& name, const Shape& image) {
-  const Vit usual = std::get<Vit>(find_model(name).architecture);
-  Json arguments = Json::object();
-  if (image.h != 224 || image.w != 224) arguments["img_size"] = {image.h, image.w};
-  if (vit.patch != usual.patch) arguments["patch_size"] = vit.patch;
-  if (vit.width != usual.width) arguments["embed_dim"] = vit.width;
-  if (vit.depth != usual.depth) arguments["depth"] = vit.depth;
-  if (vit.heads != usual.heads) arguments["num_heads"] = vit.heads;
-  if (!vit.qkv_bias) arguments["qkv_bias"] = false;
-  // timm rounds the product down.
-  if (int64_t{vit.mlp_width} * usual.width != int64_t{usual.mlp_width} * vit.width)
-    arguments["mlp_ratio"] =
-        (vit.mlp_width + (vit.mlp_width % vit.width == 0 ? 0 : 0.5)) / vit.width;
-  return arguments;
-}
-
 }  // namespace
 
 ModelSpec read_timm_config(JsonSettings& config) {
   const std::string name = config.word("architecture");
   std::optional<ModelSpec> spec = named_model(name.substr(0, name.find('.')));
-  if (!spec) config.reject("architecture", std::string("one of ") + kModelPatterns);
-  config.choice("global_pool", {pooling_of(spec->architecture)});
+  if (!spec) config.reject("architecture", "one of " + model_patterns());
+  config.choice("global_pool", {spec->architecture->timm_pooling()});
   // Files from before timm 0.8 have all keys at the top.
   JsonSettings input =
       config.find("pretrained_cfg").is_null() ? config : config.part("pretrained_cfg");
@@ -104,14 +66,9 @@ ModelSpec read_timm_config(JsonSettings& config) {
 Json timm_config(const Architecture& architecture, const ModelInterface& interface) {
   const Shape& image = interface.image;
   const Resizing& resizing = interface.resizing;
-  const std::string name = nearest_name(architecture);
-  const Vit* vit = std::get_if<Vit>(&architecture);
-  const auto layer_of = [](const std::string& weight) {
-    return weight.substr(0, weight.rfind('.'));
-  };
   Json input{
       {"input_size", {image.c, image.h, image.w}},
-      {"fixed_input_size", vit != nullptr},
+      {"fixed_input_size", architecture.has_fixed_input_size()},
       {"interpolation", resizing.interpolation == Interpolation::Bicubic ? "bicubic" : "bilinear"},
       {"crop_pct", resizing.crop_pct.value_or(1)},
       {"crop_mode",
@@ -119,15 +76,16 @@ Json timm_config(const Architecture& architecture, const ModelInterface& interfa
       {"mean", interface.mean},
       {"std", interface.stddev},
       {"num_classes", interface.classes},
-      {"classifier", layer_of(head_weight(architecture))}};
+      {"classifier", architecture.head()}};
   // timm takes a stem that is named here for one of three channels, and adapts it.
-  if (image.c == 3) input["first_conv"] = layer_of(stem_weight(architecture));
+  if (image.c == 3) input["first_conv"] = architecture.stem();
 
-  Json arguments = vit != nullptr ? vit_arguments(*vit, name, image) : Json::object();
+  Json arguments = Json::object();
+  architecture.write_timm_arguments(image, arguments);
   if (image.c != 3) arguments["in_chans"] = image.c;
-  Json config{{"architecture", name},
+  Json config{{"architecture", architecture.timm_name()},
               {"num_classes", interface.classes},
-              {"global_pool", pooling_of(architecture)},
+              {"global_pool", architecture.timm_pooling()},
               {"pretrained_cfg", input}};
   if (!arguments.empty()) config["model_args"] = arguments;
   if (!interface.class_names.empty()) config["label_names"] = interface.class_names;

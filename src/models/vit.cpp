@@ -1,6 +1,9 @@
-#include "models/vit.h"
+#include <cmath>
+#include <map>
+#include <regex>
 
 #include "base/errors.h"
+#include "base/text.h"
 #include "ir/ops/add.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/bias.h"
@@ -8,16 +11,47 @@
 #include "ir/ops/dropout.h"
 #include "ir/ops/gelu.h"
 #include "ir/ops/layer_norm.h"
+#include "ir/ops/multiply.h"
 #include "ir/ops/tokens.h"
+#include "models/adapt.h"
+#include "models/families.h"
+#include "models/json_settings.h"
 
 namespace isotrain {
 namespace {
 
 constexpr int64_t kMostPatches = 1 << 16;
 
+struct VitConfig {
+  int patch = 16;
+  int width = 768;
+  int depth = 12;
+  int heads = 12;
+  int mlp_width = 3072;
+  bool qkv_bias = true;
+  double epsilon = 1e-6;
+  double initial_deviation = 0.02;
+  double initial_layer_scale = 0;  ///< 0 without LayerScale
+};
+
+std::map<std::string, VitConfig> vit_sizes() {
+  return {{"tiny", {.width = 192, .depth = 12, .heads = 3, .mlp_width = 768}},
+          {"small", {.width = 384, .depth = 12, .heads = 6, .mlp_width = 1536}},
+          {"base", {.width = 768, .depth = 12, .heads = 12, .mlp_width = 3072}},
+          {"large", {.width = 1024, .depth = 24, .heads = 16, .mlp_width = 4096}},
+          {"huge", {.width = 1280, .depth = 32, .heads = 16, .mlp_width = 5120}},
+          {"giant", {.width = 1408, .depth = 40, .heads = 16, .mlp_width = 6144}}};
+}
+
+ValueId join_residual(Builder& b, const VitConfig& vit, const std::string& scale, ValueId y,
+                      ValueId x, double drop_path) {
+  if (vit.initial_layer_scale > 0) y = layer_scale(b, scale, y, vit.initial_layer_scale);
+  return add(b, dropout(b, y, {b.options().dropout, drop_path}), x);
+}
+
 // The slices share the heads, and the MLP's hidden channels. They talk once in each sublayer.
 
-ValueId attention_sublayer(Builder& b, const Vit& vit, const std::string& layer, ValueId x,
+ValueId attention_sublayer(Builder& b, const VitConfig& vit, const std::string& layer, ValueId x,
                            double drop_path) {
   const Initializer initial = Initializer::normal(vit.initial_deviation);
   const int64_t head_width = vit.width / vit.heads;
@@ -26,25 +60,67 @@ ValueId attention_sublayer(Builder& b, const Vit& vit, const std::string& layer,
   if (vit.qkv_bias) y = bias(b, layer + ".attn.qkv", y, 3);
   y = attention(b, y, head_width);
   y = linear(b, layer + ".attn.proj", y, Outputs::replicated(vit.width), initial);
-  return add(b, dropout(b, bias(b, layer + ".attn.proj", y), {b.options().dropout, drop_path}), x);
+  return join_residual(b, vit, layer + ".ls1", bias(b, layer + ".attn.proj", y), x, drop_path);
 }
 
-ValueId mlp_sublayer(Builder& b, const Vit& vit, const std::string& layer, ValueId x,
+ValueId mlp_sublayer(Builder& b, const VitConfig& vit, const std::string& layer, ValueId x,
                      double drop_path) {
   const Initializer initial = Initializer::normal(vit.initial_deviation);
   ValueId y = layer_norm(b, layer + ".norm2", x, vit.epsilon);
   y = linear(b, layer + ".mlp.fc1", y, Outputs::sharded(vit.mlp_width), initial);
   y = gelu(b, bias(b, layer + ".mlp.fc1", y));
   y = linear(b, layer + ".mlp.fc2", y, Outputs::replicated(vit.width), initial);
-  return add(b, dropout(b, bias(b, layer + ".mlp.fc2", y), {b.options().dropout, drop_path}), x);
+  return join_residual(b, vit, layer + ".ls2", bias(b, layer + ".mlp.fc2", y), x, drop_path);
 }
 
-}  // namespace
+/// A Vision Transformer with a class token and LayerNorm before each sublayer.
+class Vit final : public Architecture, private VitConfig {
+ public:
+  explicit Vit(const VitConfig& config) : VitConfig(config) {}
+
+  std::string describe() const override;
+  ValueId build(Builder& b, ValueId x, int classes) const override;
+  std::string stem() const override { return "patch_embed.proj"; }
+  std::string head() const override { return "head"; }
+  bool has_fixed_input_size() const override { return true; }
+
+  /// As in timm, two sublayers are one layer, and the last LayerNorm goes with the last of those.
+  int layer_of(const std::string& parameter, int block) const override {
+    return parameter.starts_with("norm.") ? depth : (block + 1) / 2;
+  }
+
+  std::optional<Adaptation> adaptation(const Parameter& parameter, int64_t stored_length,
+                                       const Shape& image) const override;
+  std::vector<std::string> transformers_names(const std::string& name) const override;
+  std::string torchvision_name(const std::string& name) const override;
+  std::string transformers_class() const override { return "ViTForImageClassification"; }
+
+  std::string timm_name() const override {
+    const auto [size, usual] = nearest();
+    return fmt::format("vit_{}_patch{}_224", size, usual.patch);
+  }
+  std::string timm_pooling() const override { return "token"; }
+  void write_timm_arguments(const Shape& image, nlohmann::json& arguments) const override;
+  std::vector<std::string> read_timm_arguments(JsonSettings& arguments,
+                                               ModelSpec& spec) const override;
+
+ private:
+  /// Among those that timm has a name for.
+  std::pair<std::string, VitConfig> nearest() const {
+    for (auto [size, usual] : vit_sizes()) {
+      usual.patch = usual.depth > 24 ? 14 : 16;
+      if (usual.width == width) return {size, usual};
+    }
+    return {"base", {}};
+  }
+};
 
 std::string Vit::describe() const {
+  const bool scaled = initial_layer_scale > 0;
   return fmt::format(
-      "vit patch={} width={} depth={} heads={} mlp={} qkv_bias={} epsilon={} init={}", patch, width,
-      depth, heads, mlp_width, qkv_bias, epsilon, initial_deviation);
+      "vit patch={} width={} depth={} heads={} mlp={} qkv_bias={} epsilon={}{} init={}{}", patch,
+      width, depth, heads, mlp_width, qkv_bias, epsilon, scaled ? " layer_scale" : "",
+      initial_deviation, scaled ? fmt::format(",{}", initial_layer_scale) : "");
 }
 
 ValueId Vit::build(Builder& b, ValueId x, int classes) const {
@@ -70,5 +146,147 @@ ValueId Vit::build(Builder& b, ValueId x, int classes) const {
   x = layer_norm(b, "norm", first_token(b, b.begin_block("head", x)), epsilon);
   return bias(b, "head", linear(b, "head", x, Outputs::replicated(classes), initial));
 }
+
+std::optional<Adaptation> Vit::adaptation(const Parameter& parameter, int64_t stored_length,
+                                          const Shape& image) const {
+  if (parameter.name != "pos_embed" || stored_length < 2) return std::nullopt;
+  const Sides from = Sides::square(static_cast<int>(std::sqrt(stored_length - 1)));
+  const Sides to{static_cast<int>(image.h / patch), static_cast<int>(image.w / patch)};
+  if (int64_t{from.height} * from.width + 1 != stored_length) return std::nullopt;
+  return Adaptation{
+      fmt::format("is resampled from {}x{} to {}x{} patches", from.height, from.width, to.height,
+                  to.width),
+      [=](const std::vector<float>& values) { return resample_positions(values, from, to); }};
+}
+
+std::vector<std::string> Vit::transformers_names(const std::string& name) const {
+  const std::string theirs =
+      renamed(name, {{"norm.", "vit.layernorm."},
+                     {"head.", "classifier."},
+                     {"cls_token", "vit.embeddings.cls_token"},
+                     {"pos_embed", "vit.embeddings.position_embeddings"},
+                     {"patch_embed.proj.", "vit.embeddings.patch_embeddings.projection."},
+                     {"blocks.", "vit.encoder.layer."},
+                     {".norm1.", ".layernorm_before."},
+                     {".norm2.", ".layernorm_after."},
+                     {".attn.proj.", ".attention.output.dense."},
+                     {".mlp.fc1.", ".intermediate.dense."},
+                     {".mlp.fc2.", ".output.dense."}});
+  if (theirs.find(".attn.qkv.") == std::string::npos) return {theirs};
+  std::vector<std::string> parts;
+  for (const char* part : {"query", "key", "value"})
+    parts.push_back(
+        replace_all(theirs, ".attn.qkv.", fmt::format(".attention.attention.{}.", part)));
+  return parts;
+}
+
+std::string Vit::torchvision_name(const std::string& name) const {
+  return renamed(name, {{"norm.", "encoder.ln."},
+                        {"head.", "heads.head."},
+                        {"cls_token", "class_token"},
+                        {"pos_embed", "encoder.pos_embedding"},
+                        {"patch_embed.proj.", "conv_proj."},
+                        {"blocks.", "encoder.layers.encoder_layer_"},
+                        {".norm1.", ".ln_1."},
+                        {".norm2.", ".ln_2."},
+                        {".attn.qkv.", ".self_attention.in_proj_"},
+                        {".attn.proj.", ".self_attention.out_proj."},
+                        {".mlp.fc1.", ".mlp.0."},
+                        {".mlp.fc2.", ".mlp.3."}});
+}
+
+void Vit::write_timm_arguments(const Shape& image, nlohmann::json& arguments) const {
+  const VitConfig usual = nearest().second;
+  if (image.h != 224 || image.w != 224) arguments["img_size"] = {image.h, image.w};
+  if (patch != usual.patch) arguments["patch_size"] = patch;
+  if (width != usual.width) arguments["embed_dim"] = width;
+  if (depth != usual.depth) arguments["depth"] = depth;
+  if (heads != usual.heads) arguments["num_heads"] = heads;
+  if (!qkv_bias) arguments["qkv_bias"] = false;
+  if (initial_layer_scale > 0) arguments["init_values"] = initial_layer_scale;
+  // timm rounds the product down.
+  if (int64_t{mlp_width} * usual.width != int64_t{usual.mlp_width} * width)
+    arguments["mlp_ratio"] = (mlp_width + (mlp_width % width == 0 ? 0 : 0.5)) / width;
+}
+
+std::vector<std::string> Vit::read_timm_arguments(JsonSettings& arguments, ModelSpec& spec) const {
+  VitConfig vit = *this;
+  if (const auto size = arguments.sides("img_size")) spec.image_size = size;
+  vit.patch = arguments.side("patch_size").value_or(patch);
+  vit.width = arguments.integer("embed_dim", width, kWidestLayer);
+  vit.depth = arguments.integer("depth", depth, kMostLayers);
+  vit.heads = arguments.integer("num_heads", heads, kWidestLayer);
+  vit.qkv_bias = arguments.flag("qkv_bias", true);
+  if (arguments.find("init_values", 0) != 0)
+    vit.initial_layer_scale = arguments.positive("init_values", 1);
+  const double hidden =
+      vit.width * arguments.positive("mlp_ratio", static_cast<double>(mlp_width) / width) + 1e-9;
+  if (hidden < 1 || hidden > 4 * kWidestLayer)
+    arguments.reject("mlp_ratio",
+                     fmt::format("such that the MLP is from 1 to {} wide", 4 * kWidestLayer));
+  vit.mlp_width = static_cast<int>(hidden);
+  if (vit.width % vit.heads != 0) arguments.reject("num_heads", "a divisor of embed_dim");
+  spec.architecture = std::make_shared<Vit>(vit);
+  return {"img_size",  "patch_size", "embed_dim", "depth",
+          "num_heads", "mlp_ratio",  "qkv_bias",  "init_values"};
+}
+
+std::optional<ModelSpec> named(const std::string& name) {
+  const std::map<std::string, VitConfig> sizes = vit_sizes();
+  const std::regex pattern(
+      R"((?:vit|deit)_([a-z]{1,9})_patch(\d{1,6})_(\d{1,6})(?:_in21k|_dino|_sam)?)");
+  std::smatch parts;
+  if (!std::regex_match(name, parts, pattern) || !sizes.contains(parts[1])) return std::nullopt;
+  VitConfig vit = sizes.at(parts[1]);
+  vit.patch = std::stoi(parts[2]);
+  const int image_size = std::stoi(parts[3]);
+  if (vit.patch < 1 || vit.patch > image_size || image_size > kLargestImageSize) {
+    refuse("--model {}: use a patch from 1 to the image size, and an image size up to {}", name,
+           kLargestImageSize);
+  }
+  return ModelSpec{.architecture = std::make_shared<Vit>(vit),
+                   .image_size = Sides::square(image_size),
+                   .usually_halves = name.starts_with("vit") && !name.ends_with("dino")};
+}
+
+/// With the patch and the image size of `typed`, if it ends in them.
+std::vector<std::string> names_like(const std::string& typed) {
+  std::smatch parts;
+  const std::string ending =
+      std::regex_search(typed, parts, std::regex(R"((\d{1,2})[-_](\d{1,4})$)"))
+          ? parts.str(1) + '_' + parts.str(2)
+          : "16_224";
+  std::vector<std::string> names;
+  for (const auto& entry : vit_sizes())
+    names.push_back(fmt::format("vit_{}_patch{}", entry.first, ending));
+  return names;
+}
+
+ModelSpec read_transformers(JsonSettings& config) {
+  config.choice("hidden_act", {"gelu"});
+  config.require("attention_probs_dropout_prob", 0);
+  const VitConfig vit{.patch = config.side("patch_size").value_or(16),
+                      .width = config.integer("hidden_size", 768, kWidestLayer),
+                      .depth = config.integer("num_hidden_layers", 12, kMostLayers),
+                      .heads = config.integer("num_attention_heads", 12, kWidestLayer),
+                      .mlp_width = config.integer("intermediate_size", 3072, 4 * kWidestLayer),
+                      .qkv_bias = config.flag("qkv_bias", true),
+                      .epsilon = config.positive("layer_norm_eps", 1e-12),
+                      .initial_deviation = config.positive("initializer_range", 0.02)};
+  if (vit.width % vit.heads != 0) config.reject("num_attention_heads", "a divisor of hidden_size");
+  config.require("head_dim", vit.width / vit.heads);
+  const nlohmann::json dropout = config.find("hidden_dropout_prob", 0);
+  if (!dropout.is_number() || dropout < 0 || dropout >= 1)
+    config.reject("hidden_dropout_prob", "at least 0 and below 1");
+  return {.architecture = std::make_shared<Vit>(vit),
+          .image_size = Sides::square(config.side("image_size").value_or(224)),
+          .dropout = dropout.get<double>(),
+          .usually_halves = true};
+}
+
+}  // namespace
+
+constinit const ModelFamily kVits{"vit_{tiny,small,base,large,huge,giant}_patch{P}_{SIZE}", named,
+                                  names_like, "vit", read_transformers};
 
 }  // namespace isotrain

@@ -23,12 +23,12 @@ std::vector<int64_t> dims_of_part(const Parameter& parameter, size_t parts) {
 
 }  // namespace
 
-WeightFile::WeightFile(const Path& path, Architecture architecture)
+WeightFile::WeightFile(const Path& path, ArchitecturePtr architecture)
     : file_(path), architecture_(std::move(architecture)) {
   for (const Naming naming :
        {Naming::Timm, Naming::Transformers, Naming::TransformersBackbone, Naming::Torchvision}) {
     naming_ = naming;
-    const Tensor* stem = find(stem_weight(architecture_));
+    const Tensor* stem = find(stem_weight());
     if (stem != nullptr && stem->dims.size() == 4 && stem->dims[1] >= 1 &&
         stem->dims[1] <= kMostChannels) {
       return;
@@ -37,19 +37,17 @@ WeightFile::WeightFile(const Path& path, Architecture architecture)
   refuse(
       "{} has no usable {}, under the names of timm, transformers or torchvision; give the weights "
       "of this --model",
-      path.string(), stem_weight(architecture_));
+      path.string(), stem_weight());
 }
 
 const WeightFile::Tensor* WeightFile::find(const std::string& parameter) const {
-  return file_.find(tensor_names(architecture_, parameter, naming_)[0]);
+  return file_.find(architecture_->tensor_names(parameter, naming_)[0]);
 }
 
-int WeightFile::channels() const {
-  return static_cast<int>(find(stem_weight(architecture_))->dims[1]);
-}
+int WeightFile::channels() const { return static_cast<int>(find(stem_weight())->dims[1]); }
 
 std::optional<int> WeightFile::classes() const {
-  const Tensor* head = find(head_weight(architecture_));
+  const Tensor* head = find(architecture_->head() + ".weight");
   if (head == nullptr || head->dims.empty() || head->dims[0] < 1 || head->dims[0] > kMostClasses) {
     return std::nullopt;
   }
@@ -57,34 +55,26 @@ std::optional<int> WeightFile::classes() const {
 }
 
 bool WeightFile::needs_new_head(const Parameter& parameter) const {
-  return in_head(architecture_, parameter.name) && classes() != parameter.dims[0];
+  return architecture_->in_head(parameter.name) && classes() != parameter.dims[0];
 }
 
-std::optional<WeightFile::Adaptation> WeightFile::adaptation(const Parameter& parameter) const {
+std::optional<Adaptation> WeightFile::adaptation(const Parameter& parameter) const {
   const Tensor* stored = find(parameter.name);
   if (!image_ || stored == nullptr || stored->dims == parameter.dims ||
       stored->dims.size() != parameter.dims.size())
     return std::nullopt;
   std::vector<int64_t> but_for_second = stored->dims;
-  if (but_for_second.size() > 1) but_for_second[1] = parameter.dims[1];
+  if (but_for_second.size() < 2) return std::nullopt;
+  but_for_second[1] = parameter.dims[1];
   if (but_for_second != parameter.dims) return std::nullopt;
 
-  if (parameter.name == stem_weight(architecture_) && stored->dims[1] == 3) {
+  if (parameter.name == stem_weight() && stored->dims[1] == 3) {
     return Adaptation{"is adapted from 3 to " + counted(parameter.dims[1], "channel"),
                       [dims = parameter.dims](const std::vector<float>& values) {
                         return adapt_stem(values, dims[2] * dims[3], dims[1]);
                       }};
   }
-  const Vit* vit = std::get_if<Vit>(&architecture_);
-  if (vit == nullptr || parameter.name != "pos_embed" || stored->dims[1] < 2) return std::nullopt;
-  const Sides from = Sides::square(static_cast<int>(std::sqrt(stored->dims[1] - 1)));
-  const Sides to{static_cast<int>(image_->h / vit->patch),
-                 static_cast<int>(image_->w / vit->patch)};
-  if (int64_t{from.height} * from.width + 1 != stored->dims[1]) return std::nullopt;
-  return Adaptation{
-      fmt::format("is resampled from {}x{} to {}x{} patches", from.height, from.width, to.height,
-                  to.width),
-      [=](const std::vector<float>& values) { return resample_positions(values, from, to); }};
+  return architecture_->adaptation(parameter, stored->dims[1], *image_);
 }
 
 std::vector<std::string> WeightFile::require_match(const Network& network) const {
@@ -92,7 +82,7 @@ std::vector<std::string> WeightFile::require_match(const Network& network) const
   const std::string path = file_.path().string();
   std::set<std::string> known;
   for (const Parameter& parameter : network.parameters) {
-    const std::vector<std::string> names = tensor_names(architecture_, parameter.name, naming_);
+    const std::vector<std::string> names = architecture_->tensor_names(parameter.name, naming_);
     known.insert(names.begin(), names.end());
     if (needs_new_head(parameter)) continue;
     if (const auto change = adaptation(parameter)) {
@@ -124,7 +114,7 @@ std::vector<std::string> WeightFile::require_match(const Network& network) const
 std::optional<std::vector<float>> WeightFile::read(const Parameter& parameter) const {
   if (needs_new_head(parameter)) return std::nullopt;
   std::vector<float> values;
-  for (const std::string& name : tensor_names(architecture_, parameter.name, naming_)) {
+  for (const std::string& name : architecture_->tensor_names(parameter.name, naming_)) {
     const std::vector<float> part = file_.all().at(name).read();
     if (!std::ranges::all_of(part, [](float value) { return std::isfinite(value); })) {
       refuse("{} has a value in {} that is not finite; give undamaged weights",
@@ -140,20 +130,21 @@ void write_weights(const Path& path, const Architecture& architecture, Naming na
                    const Network& network, int64_t updates,
                    const std::function<std::vector<float>(int)>& value_of) {
   std::vector<TensorInfo> counters;
+  std::vector<int64_t> counts;
   std::vector<TensorInfo> tensors;
   for (const Parameter& parameter : network.parameters) {
-    const std::vector<std::string> names = tensor_names(architecture, parameter.name, naming);
+    const std::vector<std::string> names = architecture.tensor_names(parameter.name, naming);
     for (const std::string& name : names) {
       tensors.push_back({name, "F32", dims_of_part(parameter, names.size())});
       if (name.ends_with(kBeforeCounter)) {
         counters.push_back({replace_all(name, kBeforeCounter, kCounter), "I64", {}});
+        counts.push_back(parameter.group.frozen ? 0 : updates);
       }
     }
   }
   // The wider type goes first, which keeps every tensor aligned.
   tensors.insert(tensors.begin(), counters.begin(), counters.end());
   write_safetensors(path, tensors, [&](const ByteSink& write) {
-    const std::vector<int64_t> counts(counters.size(), updates);
     write(std::as_bytes(std::span(counts)));
     for (int i = 0; i < count_of(network.parameters); ++i) {
       const std::vector<float> values = value_of(i);

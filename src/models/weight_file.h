@@ -1,14 +1,14 @@
 #pragma once
 
+#include "models/architecture.h"
 #include "models/stored_tensors.h"
-#include "models/weight_names.h"
 
 namespace isotrain {
 
 /// A model's stored weights, under the names of timm, transformers or torchvision.
 class WeightFile {
  public:
-  WeightFile(const Path& path, Architecture architecture);
+  WeightFile(const Path& path, ArchitecturePtr architecture);
 
   int channels() const;
   std::optional<int> classes() const;
@@ -27,23 +27,19 @@ class WeightFile {
  private:
   using Tensor = StoredTensors::Tensor;
 
-  struct Adaptation {
-    std::string description;
-    std::function<std::vector<float>(const std::vector<float>&)> apply;
-  };
-
+  std::string stem_weight() const { return architecture_->stem() + ".weight"; }
   const Tensor* find(const std::string& parameter) const;
   bool needs_new_head(const Parameter& parameter) const;
   std::optional<Adaptation> adaptation(const Parameter& parameter) const;
 
   StoredTensors file_;
   std::optional<Shape> image_;
-  Architecture architecture_;
+  ArchitecturePtr architecture_;
   Naming naming_ = Naming::Timm;
 };
 
 /// Writes all parameters, asking `value_of` for each in turn. `updates` is how often the running
-/// statistics have moved.
+/// statistics have moved, unless they are frozen.
 void write_weights(const Path& path, const Architecture& architecture, Naming naming,
                    const Network& network, int64_t updates,
                    const std::function<std::vector<float>(int)>& value_of);

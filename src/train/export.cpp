@@ -22,9 +22,7 @@ void export_model(const Path& folder, const ResolvedJob& work, Trainer& trainer,
     for (int index = 0; index < count_of(work.network->parameters); ++index) value_of(index);
     return;
   }
-  const bool hugging_face = !work.model.config.empty();
-  write_weights(folder / kWeightsFile, work.model.architecture,
-                hugging_face ? Naming::Transformers : Naming::Timm, *work.network,
+  write_weights(folder / kWeightsFile, *work.model.architecture, work.model.naming(), *work.network,
                 trainer.updates(), value_of);
   write_hugging_face(
       folder, work.model,

@@ -121,8 +121,7 @@ class Resolver {
     if (job_.image_size)
       return choose<Sides>("--image-size", Sides::square(*job_.image_size), &ModelSpec::image_size,
                            usual);
-    // A ViT's size is a part of its architecture.
-    if (std::holds_alternative<Vit>(model.architecture) && model.image_size)
+    if (model.architecture->has_fixed_input_size() && model.image_size)
       return {*model.image_size, job_.model};
     return choose<Sides>("--image-size", std::nullopt, &ModelSpec::image_size, usual);
   }

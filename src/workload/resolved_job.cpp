@@ -14,7 +14,7 @@ constexpr int64_t kMostPixelsInGrain = int64_t{1} << 32;
 
 std::shared_ptr<const Network> network_of(const ResolvedJob& work, const Job& job) {
   const auto build = [&](const GraphOptions& options) {
-    return build_classifier(work.model.architecture, work.preprocessing.input,
+    return build_classifier(*work.model.architecture, work.preprocessing.input,
                             Normalize(job.mean, job.stddev), job.num_classes.value_or(1), options);
   };
   return std::make_shared<Network>(build_with_groups(job, build));
@@ -38,7 +38,7 @@ std::string job_json(const ResolvedJob& work) {
   Job fields = work.job;
   fields.train_samples = data.train->size();
   fields.eval_samples = data.eval ? std::optional(data.eval->size()) : std::nullopt;
-  std::string architecture = describe(work.model.architecture);
+  std::string architecture = work.model.architecture->describe();
   std::string train = format_digest(data.train->fingerprint());
   std::string eval = data.eval ? format_digest(data.eval->fingerprint()) : "";
   std::string init = work.weights ? format_digest(work.weights->fingerprint()) : "";

@@ -16,7 +16,7 @@ void compare_architectures(ResolvedJob& work, const std::string& theirs,
   const auto arithmetic = [](const std::string& text) {
     return text.substr(0, text.find(" init="));
   };
-  const std::string ours = arithmetic(describe(work.model.architecture));
+  const std::string ours = arithmetic(work.model.architecture->describe());
   if (arithmetic(theirs) == ours) return;
   work.notices.push_back(fmt::format("the weights of {} are for \"{}\", and --model {} is \"{}\"",
                                      source, arithmetic(theirs), work.job.model, ours));
@@ -44,7 +44,7 @@ std::optional<Description> describe_folder(ResolvedJob& work) {
     return std::nullopt;
   try {
     const ModelSpec spec = read_hugging_face(folder);
-    compare_architectures(work, describe(spec.architecture), folder);
+    compare_architectures(work, spec.architecture->describe(), folder);
     work.notices.insert(work.notices.end(), spec.notices.begin(), spec.notices.end());
     return Description{spec, folder};
   } catch (const InputError& error) {

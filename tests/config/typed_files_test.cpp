@@ -76,7 +76,7 @@ TEST_F(TypedFiles, AModelIsTheSameHoweverItIsSavedAndIsExportedClean) {
     {"model_type": " ResNet ", "layer_type": "BASIC", "num_channels": 1.0, /* grey */
      "embedding_size": 4e0, "hidden_sizes": [4.0], "depths": [1]})");
   for (const std::string& text : texts) {
-    EXPECT_EQ(describe(model(text).architecture), "resnet basic stem=4/7x7 widths=4 depths=1");
+    EXPECT_EQ(model(text).architecture->describe(), "resnet basic stem=4/7x7 widths=4 depths=1");
     EXPECT_EQ(model(text).config, model(clean).config);
   }
 }

@@ -9,7 +9,7 @@ namespace {
 
 Network network_of(const std::string& name, int size, int channels, int classes) {
   const Normalize plain(std::vector(channels, 0.0), std::vector(channels, 1.0));
-  return build_classifier(find_model(name).architecture, {1, size, size, channels, DType::U8},
+  return build_classifier(*find_model(name).architecture, {1, size, size, channels, DType::U8},
                           plain, classes, {2});
 }
 
@@ -72,7 +72,7 @@ TEST(HuggingFace, AFolderBringsItsPreprocessing) {
   EXPECT_EQ(spec.image_size, Sides::square(96));
   EXPECT_EQ(spec.mean, (std::vector{0.1, 0.2, 0.3}));
   EXPECT_EQ(spec.stddev, std::vector{0.4});
-  EXPECT_EQ(describe(spec.architecture), describe(find_model("resnet50").architecture));
+  EXPECT_EQ(spec.architecture->describe(), find_model("resnet50").architecture->describe());
 
   folder.write("pytorch_model.bin", "PK\x03\x04");
   EXPECT_TRUE(
@@ -82,9 +82,9 @@ TEST(HuggingFace, AFolderBringsItsPreprocessing) {
 
 TEST(WeightFile, WithAValueThatIsNotFiniteIsRefused) {
   const TempFolder folder;
-  const Architecture resnet = find_model("resnet8").architecture;
+  const ArchitecturePtr resnet = find_model("resnet8").architecture;
   const Network network = network_of("resnet8", 32, 3, 10);
-  write_weights(folder / "w", resnet, Naming::Timm, network, 0, [&](int i) {
+  write_weights(folder / "w", *resnet, Naming::Timm, network, 0, [&](int i) {
     return std::vector(network.parameters[i].shape.elements(),
                        std::numeric_limits<float>::infinity());
   });
@@ -94,9 +94,9 @@ TEST(WeightFile, WithAValueThatIsNotFiniteIsRefused) {
 
 TEST(WeightFile, OfAnotherModelIsRefused) {
   const TempFolder folder;
-  const Architecture resnet = find_model("resnet20").architecture;
+  const ArchitecturePtr resnet = find_model("resnet20").architecture;
   const Network network = network_of("resnet20", 32, 3, 10);
-  write_weights(folder / "w", resnet, Naming::Timm, network, 0,
+  write_weights(folder / "w", *resnet, Naming::Timm, network, 0,
                 [&](int i) { return initial_value(network.parameters[i], i, 0); });
   const WeightFile file(folder / "w", resnet);
   file.require_match(network);
@@ -106,8 +106,9 @@ TEST(WeightFile, OfAnotherModelIsRefused) {
                      {"has layer1.1", "no place"}));
   EXPECT_TRUE(throws([&] { file.require_match(network_of("resnet20", 32, 1, 10)); },
                      {"conv1.weight", "[16,3,3,3]", "[16,1,3,3]"}));
-  EXPECT_TRUE(
-      throws([&] { WeightFile(folder / "w", Vit{}).channels(); }, {"patch_embed.proj.weight"}));
+  EXPECT_TRUE(throws(
+      [&] { WeightFile(folder / "w", find_model("vit_base_patch16_224").architecture).channels(); },
+      {"patch_embed.proj.weight"}));
 }
 
 TEST(HuggingFace, KnowsHowEachFamilyResizes) {

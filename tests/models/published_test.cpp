@@ -93,7 +93,7 @@ TEST_F(Published, AProcessorThatIsUnknownOrAtOddsWithItsModelIsNamed) {
 }
 
 TEST_F(Published, TimmHasOtherNamesAndArgumentsForOurModels) {
-  const auto named = [](const char* name) { return describe(find_model(name).architecture); };
+  const auto named = [](const char* name) { return find_model(name).architecture->describe(); };
   EXPECT_EQ(named("deit_tiny_patch16_224"), named("vit_tiny_patch16_224"));
   EXPECT_EQ(named("gluon_resnet50_v1b"), named("resnet50"));
   EXPECT_EQ(named("tv_resnet34"), named("resnet34"));
@@ -102,7 +102,7 @@ TEST_F(Published, TimmHasOtherNamesAndArgumentsForOurModels) {
   const ModelSpec backbone =
       model_of(R"({"architecture": "vit_base_patch16_224", "num_classes": 0, "pretrained_cfg": {},
       "model_args": {"img_size": 32, "patch_size": 4, "embed_dim": 192, "num_heads": 3}})");
-  EXPECT_EQ(describe(backbone.architecture), named("vit_tiny_patch4_32"));
+  EXPECT_EQ(backbone.architecture->describe(), named("vit_tiny_patch4_32"));
   EXPECT_EQ(backbone.image_size, Sides::square(32));
   const ModelSpec old =
       model_of(R"({"architecture": "resnet18", "input_size": [3, 64, 64], "labels": ["b", "a"]})");
@@ -134,7 +134,7 @@ TEST_F(Published, AVitServesAtAnotherSizeAndWithOtherChannels) {
   const std::string model =
       "--data synthetic --batch-size 4 --grain 2 --steps 3 --lr 0.01 --model vit_tiny_patch8_16 ";
   LocalRun first(model, "dp=1");
-  write_weights(folder_ / "w", first.work.model.architecture, Naming::Torchvision,
+  write_weights(folder_ / "w", *first.work.model.architecture, Naming::Torchvision,
                 *first.work.network, 0, [&](int i) { return first.tensor(i); });
   EXPECT_NE(SafetensorsReader(folder_ / "w")
                 .find("encoder.layers.encoder_layer_11.self_attention.in_proj_weight"),
