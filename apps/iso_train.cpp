@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "apps/parse_together.h"
 #include "comm/agreement.h"
 #include "comm/launcher.h"
@@ -110,7 +112,7 @@ int train(int argc, char** argv) {
       require_all_tasks(*transport);
       planning.validate();
     });
-    require_same(*transport, "settings", fmt::format(R"({{"check_data":{}}})", checks_data));
+    require_same(*transport, "settings", nlohmann::json{{"check_data", checks_data}}.dump());
     if (checks_data) return check_data(job, settings, *transport);
     settings.shows_strategy = planning.automatic || !planning.strategy.empty();
     if (settings.shows_strategy)

@@ -1,5 +1,7 @@
 #include "isotrain/session.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <cstring>
 
@@ -80,8 +82,9 @@ struct Session::Implementation {
     require_same(*transport, "job", job_json);
     require_same(
         *transport, "layout",
-        fmt::format(R"({{"layout":{},"batch_sizes":"{}"}})", json_string(to_string(plan.layout)),
-                    join_numbers(settings.other_batch_sizes, ",")));
+        nlohmann::ordered_json{{"layout", to_unicode(to_string(plan.layout))},
+                               {"batch_sizes", join_numbers(settings.other_batch_sizes, ",")}}
+            .dump());
     require_same_environment(*transport, backend->environment());
     check_memory_together(plan, transport->local_ranks(), *transport);
 

@@ -2,7 +2,7 @@
 
 namespace isotrain {
 
-/// The width of the terminal on which standard output ends up, or 0 if it goes anywhere else.
+/// The width of the terminal that is standard output; 0 for anything else, and under mpirun.
 int terminal_columns();
 
 }  // namespace isotrain

@@ -27,7 +27,7 @@ Syntax<double> power_of_two() {
                      below);
             return scale;
           },
-          syntax.json};
+          syntax.write};
 }
 
 Syntax<double> fixed_or_dynamic() {
@@ -41,8 +41,8 @@ Syntax<double> fixed_or_dynamic() {
               refuse("{}, or dynamic", error.what());
             }
           },
-          [fixed](const double& scale) {
-            return scale == kDynamicLossScale ? json_string("dynamic") : fixed.json(scale);
+          [fixed](const double& scale, OptionJson& json) {
+            scale == kDynamicLossScale ? write_text("dynamic", json) : fixed.write(scale, json);
           }};
 }
 

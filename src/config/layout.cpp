@@ -43,9 +43,9 @@ Syntax<PipelineSchedule> schedule_name_or_file() {
             }
             return {Kind::File, word};
           },
-          [named](const PipelineSchedule& schedule) {
-            return schedule.kind == Kind::File ? json_string(schedule.file)
-                                               : named.json(schedule.kind);
+          [named](const PipelineSchedule& schedule, OptionJson& json) {
+            schedule.kind == Kind::File ? write_text(schedule.file, json)
+                                        : named.write(schedule.kind, json);
           }};
 }
 
@@ -89,15 +89,16 @@ std::string format_runs(const std::vector<int>& blocks) {
 }
 
 Syntax<BlockSet> chosen_blocks() {
-  return {"none|all|N,N-N,...", parse_blocks, [](const BlockSet& set) {
-            if (set.blocks.empty()) return json_string(set.all ? "all" : "none");
-            return json_string(format_runs(set.blocks));
+  return {"none|all|N,N-N,...", parse_blocks, [](const BlockSet& set, OptionJson& json) {
+            if (set.blocks.empty()) return write_text(set.all ? "all" : "none", json);
+            write_text(format_runs(set.blocks), json);
           }};
 }
 
 /// A field's value as a user would write it.
 std::string text_of(const Option& field) {
-  const nlohmann::json value = nlohmann::json::parse(field.json());
+  OptionJson value;
+  field.write(value);
   if (value.is_string()) return from_unicode(value.get<std::string>());
   return value.is_array() ? join(list_items(value.dump()), ",") : value.dump();
 }
@@ -218,7 +219,7 @@ Options layout_options(Layout& layout) {
   options.insert(options.begin(),
                  {"layout", "the keys below in one string: dp=2,tp=2,pp=2", "KEY=VALUE,...",
                   [&layout](std::string_view text) { apply(text, layout); },
-                  [&layout] { return json_string(to_string(layout)); }});
+                  [&layout](OptionJson& json) { write_text(to_string(layout), json); }});
   return options;
 }
 

@@ -86,7 +86,7 @@ void check_data(const Job& job, const RunSettings& settings, Transport& transpor
   const std::array<DatasetPtr, 3> splits{data.train, data.eval, unlabelled};
   int64_t all = 0;
   for (const DatasetPtr& images : splits) all += images ? images->size() : 0;
-  require_same(transport, "data", fmt::format(R"({{"images":{}}})", all));
+  require_same(transport, "data", nlohmann::json{{"images", all}}.dump());
   for (const std::string& notice : data.notices) progress.warn(notice);
 
   int64_t bad = 0;

@@ -1,5 +1,7 @@
 #include "train/run_directory.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <map>
 
@@ -194,7 +196,7 @@ std::optional<Failure> RunDirectory::try_to_load(const Path& path, TrainEngine& 
   together(transport_, [&] {
     if (!refusal.empty()) refuse("{}", refusal);
   });
-  require_same(transport_, "checkpoint", fmt::format(R"({{"step":{}}})", stored.steps()));
+  require_same(transport_, "checkpoint", nlohmann::json{{"step", stored.steps()}}.dump());
   continue_log(engine.log(), fresh, progress);
   if (const auto fields = environment_difference(stored.environment, engine.log().environment)) {
     progress.warn("the environment has changed in " + *fields +

@@ -2,6 +2,7 @@
 
 #include <Eigen/Core>
 #include <gnu/libc-version.h>
+#include <nlohmann/json.hpp>
 #include <sys/mman.h>
 
 #include <cstring>
@@ -135,12 +136,16 @@ class CpuBackend final : public Backend {
   std::string identity() const override { return ""; }
 
   std::string environment() const override {
-    return fmt::format(
-        R"({{"isotrain":"{}","device":"cpu","processor":{},"instruction_set":{},"compiler":{},)"
-        R"("libc":"{}","onednn":"{}","eigen":"{}.{}.{}"}})",
-        kVersion, json_string(processor_name()), json_string(onednn_instruction_set()),
-        json_string(__VERSION__), gnu_get_libc_version(), onednn_version(), EIGEN_WORLD_VERSION,
-        EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION);
+    return nlohmann::ordered_json{{"isotrain", kVersion},
+                                  {"device", "cpu"},
+                                  {"processor", to_unicode(processor_name())},
+                                  {"instruction_set", onednn_instruction_set()},
+                                  {"compiler", __VERSION__},
+                                  {"libc", gnu_get_libc_version()},
+                                  {"onednn", onednn_version()},
+                                  {"eigen", fmt::format("{}.{}.{}", EIGEN_WORLD_VERSION,
+                                                        EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION)}}
+        .dump();
   }
 
   Allocation allocate_device(int64_t bytes) override { return map_pages(bytes); }

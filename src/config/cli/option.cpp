@@ -12,6 +12,7 @@ namespace isotrain {
 namespace {
 
 constexpr int64_t kMostListItems = 1 << 20;
+constexpr size_t kLongestGlobs = 1 << 14;
 
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
@@ -35,6 +36,11 @@ std::optional<int64_t> parse_whole(std::string_view text) {
   return exact ? std::optional(static_cast<int64_t>(value)) : std::nullopt;
 }
 
+template <class T>
+void write_plain(const T& value, OptionJson& json) {
+  json = value;
+}
+
 template <class Integer>
 Syntax<Integer> whole_number(Integer least, Integer most) {
   return {"N",
@@ -45,7 +51,7 @@ Syntax<Integer> whole_number(Integer least, Integer most) {
             }
             return static_cast<Integer>(*value);
           },
-          [](const Integer& value) { return std::to_string(value); }};
+          write_plain<Integer>};
 }
 
 bool contains(const Interval& interval, double value) {
@@ -104,12 +110,24 @@ void assign(const Option& option, std::string_view text, std::string_view source
 
 std::string json_key(const Option& option) { return replace_all(option.name, "-", "_"); }
 
+std::string Option::json() const {
+  OptionJson value;
+  write(value);
+  return value.dump();
+}
+
 std::string to_json(const Options& options) {
-  std::vector<std::string> members;
-  for (const Option& option : options) {
-    members.push_back(fmt::format("{}:{}", json_string(json_key(option)), option.json()));
-  }
-  return fmt::format("{{{}}}", join(members, ","));
+  OptionJson object = OptionJson::object();
+  for (const Option& option : options) option.write(object[json_key(option)]);
+  return object.dump();
+}
+
+void write_text(std::string_view text, OptionJson& json) { json = to_unicode(text); }
+
+void write_list(size_t length, const std::function<void(size_t, OptionJson&)>& write_item,
+                OptionJson& json) {
+  json = OptionJson::array();
+  for (size_t i = 0; i < length; ++i) write_item(i, json[i]);
 }
 
 Syntax<int> integer(int least, int most) { return whole_number(least, most); }
@@ -123,7 +141,7 @@ Syntax<double> real(Interval interval) {
             if (!value || !contains(interval, *value)) refuse("expected {}", describe(interval));
             return *value;
           },
-          [](const double& value) { return nlohmann::json(value).dump(); }};
+          write_plain<double>};
 }
 
 Syntax<std::string> words(std::string placeholder) {
@@ -132,7 +150,9 @@ Syntax<std::string> words(std::string placeholder) {
             if (text.empty()) refuse("expected a value");
             return std::string(text);
           },
-          [](const std::string& value) { return value.empty() ? "null" : json_string(value); }};
+          [](const std::string& value, OptionJson& json) {
+            if (!value.empty()) write_text(value, json);
+          }};
 }
 
 Syntax<bool> on_off() {
@@ -142,7 +162,31 @@ Syntax<bool> on_off() {
             if (word != "true" && word != "false") refuse("expected true or false");
             return word == "true";
           },
-          [](const bool& value) { return value ? "true" : "false"; }};
+          write_plain<bool>};
+}
+
+Syntax<std::vector<std::string>> globs() {
+  return {"GLOB,...",
+          [](std::string_view text) {
+            if (text.size() > kLongestGlobs)
+              refuse("expected at most {} characters", kLongestGlobs);
+            std::vector<std::string> patterns;
+            bool in_brackets = false;
+            for (const std::string& piece : split(text, ',')) {
+              if (in_brackets) {
+                patterns.back() += ',' + std::string(trim(piece));
+              } else if (!trim(piece).empty()) {
+                patterns.emplace_back(trim(piece));
+              }
+              const size_t bracket = piece.find_last_of("[]");
+              if (bracket != std::string::npos) in_brackets = piece[bracket] == '[';
+            }
+            if (in_brackets) refuse("expected a ] after each [");
+            return patterns;
+          },
+          [](const std::vector<std::string>& patterns, OptionJson& json) {
+            if (!patterns.empty()) list_of(words("")).write(patterns, json);
+          }};
 }
 
 Syntax<int64_t> byte_size() {
@@ -161,7 +205,7 @@ Syntax<int64_t> byte_size() {
             if (!known || !in_range) refuse("expected a size, such as 500M, 8G, 8GiB or 8GB");
             return static_cast<int64_t>(bytes);
           },
-          [](const int64_t& bytes) { return std::to_string(bytes); }};
+          write_plain<int64_t>};
 }
 
 size_t position_among(const std::vector<std::string>& names, std::string_view word) {
@@ -185,7 +229,7 @@ Option repeated_option(std::string name, std::vector<std::string>& target, std::
           .help = std::move(help),
           .placeholder = std::move(placeholder),
           .parse = [&target](std::string_view text) { target.emplace_back(text); },
-          .json = [&target] { return list_of(words("")).json(target); },
+          .write = [&target](OptionJson& json) { list_of(words("")).write(target, json); },
           .repeatable = true};
 }
 

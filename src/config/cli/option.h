@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <functional>
 #include <optional>
 #include <string>
@@ -14,6 +16,8 @@
 
 namespace isotrain {
 
+using OptionJson = nlohmann::ordered_json;
+
 /// One setting, bound to the variable that holds it. The same entry serves the command line, the
 /// TOML file, a --layout string, the help text and the JSON in the log.
 struct Option {
@@ -22,12 +26,15 @@ struct Option {
   std::string placeholder;  ///< "N"; empty for a switch
   /// Throws an InputError that says what was expected; `assign` adds where.
   std::function<void(std::string_view)> parse;
-  std::function<std::string()> json;
+  /// Sets a null to the current value, if there is one.
+  std::function<void(OptionJson&)> write;
   bool repeatable = false;
   /// Another option that says the same thing in another way; the two cannot both be given.
   std::string rival = {};
   /// Its heading within a long group of the help text.
   std::string topic = {};
+
+  std::string json() const;
 };
 
 using Options = std::vector<Option>;
@@ -58,8 +65,12 @@ template <class T>
 struct Syntax {
   std::string placeholder;
   std::function<T(std::string_view)> parse;
-  std::function<std::string(const T&)> json;
+  std::function<void(const T&, OptionJson&)> write;
 };
+
+void write_text(std::string_view text, OptionJson& json);
+void write_list(size_t length, const std::function<void(size_t, OptionJson&)>& write_item,
+                OptionJson& json);
 
 /// Real numbers between two bounds, each of which may be left out.
 struct Interval {
@@ -79,6 +90,8 @@ Syntax<double> real(Interval interval);
 Syntax<std::string> words(std::string placeholder);
 Syntax<bool> on_off();
 
+/// Shell patterns between commas. A comma within brackets belongs to its pattern.
+Syntax<std::vector<std::string>> globs();
 /// A number of bytes: 8G and 8GiB are 8 x 2^30, and 8GB is 8 x 10^9.
 Syntax<int64_t> byte_size();
 
@@ -90,7 +103,9 @@ template <class Enum>
 Syntax<Enum> one_of(const std::vector<std::string>& names) {
   return {join(names, "|"),
           [names](std::string_view text) { return static_cast<Enum>(position_among(names, text)); },
-          [names](const Enum& value) { return json_string(names[static_cast<size_t>(value)]); }};
+          [names](const Enum& value, OptionJson& json) {
+            write_text(names[static_cast<size_t>(value)], json);
+          }};
 }
 
 /// The pieces between commas, of a list that may stand in brackets.
@@ -105,11 +120,10 @@ Syntax<std::vector<T>> list_of(const Syntax<T>& item) {
             for (const std::string& piece : list_items(text)) values.push_back(item.parse(piece));
             return values;
           },
-          [item](const std::vector<T>& values) {
-            std::vector<std::string> pieces;
-            pieces.reserve(values.size());
-            for (const T& value : values) pieces.push_back(item.json(value));
-            return fmt::format("[{}]", join(pieces, ","));
+          [item](const std::vector<T>& values, OptionJson& json) {
+            write_list(
+                values.size(),
+                [&](size_t i, OptionJson& element) { item.write(values[i], element); }, json);
           }};
 }
 
@@ -117,7 +131,7 @@ template <class T>
 Option option(std::string name, T& target, const Syntax<T>& syntax, std::string help) {
   return {std::move(name), std::move(help), syntax.placeholder,
           [&target, parse = syntax.parse](std::string_view text) { target = parse(text); },
-          [&target, json = syntax.json] { return json(target); }};
+          [&target, write = syntax.write](OptionJson& json) { write(target, json); }};
 }
 
 template <class T>
@@ -125,7 +139,9 @@ Option option(std::string name, std::optional<T>& target, const Syntax<T>& synta
               std::string help) {
   return {std::move(name), std::move(help), syntax.placeholder,
           [&target, parse = syntax.parse](std::string_view text) { target = parse(text); },
-          [&target, json = syntax.json] { return target ? json(*target) : "null"; }};
+          [&target, write = syntax.write](OptionJson& json) {
+            if (target) write(*target, json);
+          }};
 }
 
 /// An option that may be given many times; each use appends to `target`.
