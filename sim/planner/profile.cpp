@@ -98,14 +98,19 @@ class StageProfiler {
       blocks_[block].activation_bytes +=
           static_cast<double>(memory.activations) * stashed[block] / all_stashed;
     const ParamStore& weights = plan_.state(at_).weights;
+    const ParamStore& frozen = plan_.state(at_).frozen_weights;
     for (const Slot& slot : weights.slots) {
       BlockProfile& block = blocks_[*users_[slot.parameter].begin()];
       const double share = static_cast<double>(slot.pages) / static_cast<double>(weights.pages());
       block.update_seconds += share * shared.update_seconds;
       block.replica_seconds += share * shared.replica_seconds;
       block.state_bytes +=
-          share * static_cast<double>(memory.weights + memory.gradients + memory.optimizer);
+          share * static_cast<double>(memory.weights + memory.gradients + memory.optimizer -
+                                      frozen.values.operand.bytes);
     }
+    for (const Slot& slot : frozen.slots)
+      blocks_[*users_[slot.parameter].begin()].state_bytes +=
+          static_cast<double>(frozen.values.of(slot).bytes);
   }
 
   const Plan& plan_;

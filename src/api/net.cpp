@@ -40,7 +40,7 @@ double checked_epsilon(const std::string& name, double epsilon) {
 
 double checked_rate(double rate) {
   if (rate >= 0 && rate < 1) return rate;
-  refuse("a rate of {} cannot be dropped; use one from 0 to below 1", rate);
+  refuse("{} is no probability of dropping; use one from 0 to below 1", rate);
 }
 
 /// A sample's shape, with the channels of all slices.

@@ -262,6 +262,8 @@ std::vector<float> Session::gradient(const std::string& name) const {
   const int index = implementation_->index_of(name);
   if (implementation_->parameters()[index].statistic)
     refuse("{} is a running statistic, and has no gradient", name);
+  if (!implementation_->parameters()[index].trains())
+    refuse("{} is frozen, and has no gradient", name);
   const std::vector<int64_t>& skipped = implementation_->engine->log().train.skipped;
   if (skipped.empty() || skipped.back() != 0)
     refuse("there is no gradient before the first step, or after one that was skipped");

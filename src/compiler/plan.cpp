@@ -39,7 +39,7 @@ MemoryUse Plan::memory(const Coordinates& at) const {
   const auto on_device = [](const PageArray& array) {
     return array.on_host ? 0 : array.operand.bytes;
   };
-  use.weights = on_device(rank.weights.values) + on_device(rank.statistics.values);
+  for (const ParamStore* store : rank.parameter_stores()) use.weights += on_device(store->values);
   use.gradients = on_device(rank.weights.sums) + on_device(rank.statistics.sums);
   use.optimizer = rank.device_bytes - use.weights - use.gradients;
   use.host = rank.host_bytes;

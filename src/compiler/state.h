@@ -67,7 +67,7 @@ struct OptimizerState {
   PageArray array;
 };
 
-/// The weights, the running statistics or THOR's factors of one rank.
+/// One kind of a rank's parameters, or THOR's factors.
 struct ParamStore {
   std::vector<Slot> slots;  ///< ordered by parameter and slice
   int shards = 1;           ///< the replicas that share the update, or 1 if each does all of it
@@ -107,15 +107,19 @@ struct SharedBucket {
 struct RankState {
   ParamStore weights;
   ParamStore statistics;
+  /// These have only values and masters, which every replica holds whole.
+  ParamStore frozen_weights;
+  ParamStore frozen_statistics;
   ParamStore factors;  ///< THOR's: its values are their inverses
   std::vector<SharedBucket> shared_buckets;
 
-  Operand control;        ///< StepControl
-  Operand clock;          ///< OptimizerClock
-  Operand sums;           ///< StepTotals, then Faults for each parameter
-  Operand digest;         ///< of the parameters after the step
-  TensorView layer_sums;  ///< for a norm phase or a refresh
-  TensorView curvature;   ///< for a whole-matrix phase
+  Operand control;          ///< StepControl
+  Operand clock;            ///< OptimizerClock
+  Operand sums;             ///< StepTotals, then Faults for each parameter
+  Operand digest;           ///< of the parameters after the step
+  TensorView layer_sums;    ///< for a norm phase or a refresh
+  TensorView curvature;     ///< for a whole-matrix phase
+  TensorView rate_factors;  ///< beside the masters, unless all are 1
 
   Operand host_control;
   Operand host_sums_start;  ///< what `sums` starts from
@@ -133,12 +137,17 @@ struct RankState {
   int64_t host_bytes = 0;
 
   const ParamStore& store_of(const Parameter& parameter) const {
+    if (parameter.group.frozen) return parameter.statistic ? frozen_statistics : frozen_weights;
     return parameter.statistic ? statistics : weights;
+  }
+  std::array<const ParamStore*, 4> parameter_stores() const {
+    return {&weights, &statistics, &frozen_weights, &frozen_statistics};
   }
   const ParamStore& store_for(Role accumulated) const {
     if (accumulated == Role::Factor) return factors;
     return accumulated == Role::Gradient ? weights : statistics;
   }
+  bool has_rate_factors() const { return rate_factors.operand.buffer >= 0; }
   bool preconditions() const { return curvature.operand.buffer >= 0; }
   Operand totals() const;
   Operand faults(Range parameters) const;

@@ -40,7 +40,8 @@ void validate(const Job& job) {
            job.crop_pct.value_or(0));
   }
   if (job.min_lr > job.base_rate()) {
-    refuse("--min-lr {} is above the rate {}; lower it or raise --lr", job.min_lr, job.base_rate());
+    refuse("--min-lr {} is above the learning rate {}; lower it or raise --lr", job.min_lr,
+           job.base_rate());
   }
 }
 
@@ -54,6 +55,7 @@ void settle_defaults(Job& job) {
   job.warmup_epochs.reset();
   if (spec_of(job.opt).name == "thor")
     job.thor_frequency = job.thor_frequency.value_or(std::max<int64_t>(job.epoch_steps / 6, 1));
+  if (job.layer_decay == 1) job.layer_decay.reset();
   job.dropout = job.dropout.value_or(0);
   job.loss_scale = job.scales_dynamically() ? kDynamicLossScale : job.loss_scale.value_or(1);
   if (job.scales_dynamically())

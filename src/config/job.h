@@ -81,6 +81,9 @@ struct Job {
   bool nesterov = false;
   double weight_decay = 0;
   bool no_decay_norm_bias = false;
+  std::vector<std::string> no_decay;  ///< globs over exported names
+  std::vector<std::string> freeze;
+  std::optional<double> layer_decay;
   std::vector<double> betas = {0.9, 0.999};
   std::optional<double> eps;
   double lars_trust = 1e-3;

@@ -100,9 +100,10 @@ Options batch_options(Job& job) {
   return {
       option("no-shuffle", job.no_shuffle, on_off(), "keep the order of the file"),
       option("drop-last", job.drop_last, on_off(), "leave out an epoch's short last batch"),
-      option("batch-size", job.batch_size, integer(1, kLargestBatch), "over all ranks (128)"),
+      option("batch-size", job.batch_size, integer(1, kLargestBatch),
+             "the global batch, over all ranks (128)"),
       option("grain", job.grain, integer(1, kLargestBatch),
-             "samples in the unit of work; BatchNorm normalizes over one grain (32)"),
+             "samples in the smallest microbatch; BatchNorm normalizes over one grain (32)"),
       option("max-tp", job.max_tp, integer(1, kLargestMaxTp),
              "slices that a layer is cut into, and so the largest --tp (2)"),
       with_rival(option("epochs", job.epochs, long_integer(0, 1 << 20), "passes over the data (1)"),
@@ -118,13 +119,14 @@ Options batch_options(Job& job) {
 Options arithmetic_options(Job& job) {
   return {
       option("precision", job.precision, one_of<Precision>({"fp32", "tf32", "bf16", "fp16"}),
-             "of activations and products; master weights stay fp32 (fp32)"),
+             "of activations and GEMMs; master weights stay fp32 (fp32)"),
       option("loss-scale", job.loss_scale, fixed_or_dynamic(),
-             "the factor on the loss (dynamic in fp16, else 1)"),
+             "loss scaling (dynamic in fp16, else 1)"),
       option("initial-loss-scale", job.initial_loss_scale, power_of_two(),
              "where a dynamic scale starts (65536)"),
       option("sums", job.sums, one_of<Sums>({"exact", "float"}),
-             "float adds gradients in fp32, so that the result depends on the layout (exact)"),
+             "exact adds gradients in 64-bit fixed point; float adds them in fp32, so that the "
+             "result depends on the layout (exact)"),
   };
 }
 
@@ -132,7 +134,7 @@ Options optimizer_options(Job& job) {
   std::vector<std::string> names(kOptimizerSpecs.size());
   std::ranges::transform(kOptimizerSpecs, names.begin(), &OptimizerSpec::name);
   return {
-      option("opt", job.opt, one_of<Optimizer>(names), "the update rule (sgd)"),
+      option("opt", job.opt, one_of<Optimizer>(names), "the optimizer (sgd)"),
       option("lr", job.lr, real(kNotNegative),
              "the learning rate (0.1; 1e-3 for adam, adamw and lamb)"),
       option("momentum", job.momentum, real(kBelowOne), "for sgd, lars and thor (0; 0.9 for thor)"),
@@ -155,23 +157,34 @@ Options optimizer_options(Job& job) {
   };
 }
 
+Options group_options(Job& job) {
+  return {
+      option("freeze", job.freeze, globs(),
+             "weights that stay as they are, by their exported names: 'blocks.[0-5].*'"),
+      option("no-decay", job.no_decay, globs(),
+             "weights that get no weight decay: cls_token,pos_embed"),
+      option("layer-decay", job.layer_decay, real({0, 1, true}),
+             "each layer's learning rate over that of the layer above it (1)"),
+  };
+}
+
 Options rate_options(Job& job) {
   return {
       option("sched", job.sched,
              one_of<RateSchedule>({"constant", "cosine", "linear", "poly", "step", "thor"}),
-             "schedule of the rate (constant)"),
+             "the learning rate schedule (constant)"),
       with_rival(option("warmup-steps", job.warmup_steps, long_integer(0, kMostSteps),
-                        "the rate rises linearly over these (0)"),
+                        "the learning rate rises linearly over these (0)"),
                  "warmup-epochs"),
       with_rival(option("warmup-epochs", job.warmup_epochs, real({0, 1 << 20}), "or over these"),
                  "warmup-steps"),
-      option("min-lr", job.min_lr, real(kNotNegative), "the least rate of a schedule (0)"),
+      option("min-lr", job.min_lr, real(kNotNegative), "the least learning rate of a schedule (0)"),
       option("sched-power", job.sched_power, real(kPositive), "for poly (2) and thor (6)"),
       option("sched-milestones", job.sched_milestones, list_of(real({0, 1})),
              "for step, as shares of the run after the warm-up (0.3,0.6,0.8)"),
       option("sched-factor", job.sched_factor, real(kPositive), "for step (0.1)"),
       option("sched-epochs", job.sched_epochs, real(kPositive),
-             "for thor: the epoch at which the rate would reach 0 (70)"),
+             "for thor: the epoch at which the learning rate would reach 0 (70)"),
       option("sched-halve-at", job.sched_halve_at, list_of(real(kNotNegative)),
              "for thor: epochs (39,40)"),
   };
@@ -179,12 +192,13 @@ Options rate_options(Job& job) {
 
 Options regularization_options(Job& job) {
   return {
-      option("smoothing", job.smoothing, real(kBelowOne), "of the labels, in training (0)"),
+      option("smoothing", job.smoothing, real(kBelowOne), "label smoothing, in training (0)"),
       option("clip-grad", job.clip_grad, real(kPositive),
-             "the largest L2 norm of the whole gradient (no limit)"),
+             "gradient clipping: the largest global L2 norm (no limit)"),
       option("dropout", job.dropout, real(kBelowOne),
-             "the share of activations that is dropped (0, or a Hugging Face model's own)"),
-      option("drop-path", job.drop_path, real(kBelowOne), "of the deepest residual branch (0)"),
+             "the probability of dropping an activation (0, or a Hugging Face model's own)"),
+      option("drop-path", job.drop_path, real(kBelowOne),
+             "stochastic depth of the deepest residual branch (0)"),
   };
 }
 
@@ -196,6 +210,7 @@ Options job_options(Job& job, const std::string& models) {
                    {"Batches and length", batch_options(job)},
                    {"Arithmetic", arithmetic_options(job)},
                    {"Optimizer", optimizer_options(job)},
+                   {"Parameter groups", group_options(job)},
                    {"Learning rate", rate_options(job)},
                    {"Regularization", regularization_options(job)}});
 }

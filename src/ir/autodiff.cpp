@@ -65,7 +65,8 @@ void Backward::emit(OpPtr op, std::vector<ValueId> operands, const std::vector<i
   for (const int index : gradients_of) {
     Value gradient = graph_.values[input(index)];
     gradient.differentiable = false;
-    if (gradient.role == Role::Parameter) gradient.role = Role::Gradient;
+    if (gradient.role == Role::Parameter)
+      gradient.role = wants(index) ? Role::Gradient : Role::Discarded;
     if (slices > 1 && gradient.sharding == Sharding::Replicated) {  // every slice read it
       gradient.sharding = Sharding::Partial;
       gradient.tiles.assign(slices, Shape(gradient.tiles[0]));

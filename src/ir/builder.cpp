@@ -49,6 +49,7 @@ void Builder::require_in_block(ValueId x) const {
 }
 
 ValueId Builder::parameter(Parameter parameter) {
+  if (!parameter.statistic) parameter.group.frozen = options_.frozen.contains(parameter.name);
   const auto [entry, is_new] = parameter_numbers_.emplace(parameter.name, count_of(parameters_));
   if (!is_new) {
     Parameter& first = parameters_[entry->second];
@@ -65,7 +66,7 @@ ValueId Builder::parameter(Parameter parameter) {
       .sharding = parameter.cut.axis == CutAxis::None ? Sharding::Replicated : Sharding::Sharded,
       .role = Role::Parameter,
       .per_sample = false,
-      .differentiable = !parameter.statistic,
+      .differentiable = parameter.trains(),
       .parameter = entry->second};
   for (int slice = 0; slice < parameter.slices(); ++slice) {
     result.tiles.push_back(parameter.tile(slice));

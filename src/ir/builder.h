@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -19,9 +20,10 @@ struct GraphOptions {
   double dropout = 0;
   double drop_path = 0;  ///< of the deepest branch
   double smoothing = 0;
+  std::set<std::string> frozen = {};  ///< weights, by their own names
 };
 
-/// Records a model as a graph. Models call the layer functions in graph/ops, which call this.
+/// Records a model as a graph. Models call the layer functions in ir/ops, which call this.
 class Builder {
  public:
   Builder(Mode mode, const GraphOptions& options) : mode_(mode), options_(options) {}

@@ -49,4 +49,11 @@ int64_t Network::weights() const {
   return total;
 }
 
+int64_t Network::trained_weights() const {
+  int64_t total = 0;
+  for (const Parameter& parameter : parameters)
+    total += parameter.trains() ? parameter.shape.elements() : 0;
+  return total;
+}
+
 }  // namespace isotrain

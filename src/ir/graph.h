@@ -22,10 +22,10 @@ enum class Sharding : uint8_t {
 enum class Role : uint8_t {
   Activation,
   Parameter,
-  Control,         ///< the StepControl
-  Discarded,       ///< written and never read: what a recomputation would accumulate a second time
-                   // The rest are never kept: each tile is added to an exact sum as soon as it is
-                   // computed.
+  Control,    ///< the StepControl
+  Discarded,  ///< never read: a frozen weight's gradient, or what a recomputation would add again
+
+  // The rest are never kept: each tile is added to an exact sum as soon as it is computed.
   Gradient,        ///< of a weight, from one use
   Factor,          ///< THOR's, of a weight
   BatchStatistic,  ///< of a running statistic
@@ -115,8 +115,9 @@ struct Network {
   Graph evaluation;
   Graph refresh;  ///< a plan's own, under THOR: training with the factors
 
-  /// The number of trained elements.
+  /// The number of elements, in all and without the frozen ones.
   int64_t weights() const;
+  int64_t trained_weights() const;
 };
 
 }  // namespace isotrain

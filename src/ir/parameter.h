@@ -38,6 +38,9 @@ struct Initializer {
 /// How the optimizer treats a parameter.
 struct ParameterGroup {
   bool decays = true;
+  double rate_factor = 1;  ///< on the learning rate
+  /// It has no gradient, sums or optimizer state. A frozen running statistic does not move.
+  bool frozen = false;
 };
 
 /// A weight, or a running statistic. Its logical form is PyTorch's, with the axes `dims`. It is
@@ -54,7 +57,7 @@ struct Parameter {
 
   ParameterGroup group = {};
 
-  bool trains() const { return !statistic; }
+  bool trains() const { return !statistic && !group.frozen; }
   int slices() const { return cut.axis == CutAxis::None ? 1 : count_of(cut.widths); }
   Shape tile(int slice) const;
 

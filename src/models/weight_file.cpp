@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "config/job.h"
 #include "io/safetensors.h"
 #include "models/adapt.h"
 

@@ -81,7 +81,7 @@ std::vector<std::string> Engines::fallbacks() const {
   sentences.reserve(by_op.size());
   for (const auto& [op, entries] : by_op) {
     sentences.push_back(
-        fmt::format("{} falls back from cuDNN to slower matrix products in {}, such as {}: {}", op,
+        fmt::format("{} falls back from cuDNN to slower GEMMs in {}, such as {}: {}", op,
                     counted(count_of(entries), "kernel"),
                     plan_.kernels[entries[0]->kernel].describe(), entries[0]->choice.fallback));
   }

@@ -34,6 +34,14 @@ std::vector<PageTag> page_tags(const Network& network, const ParamStore& store,
   return tags;
 }
 
+std::vector<double> rate_factors(const Network& network) {
+  std::vector<double> factors;
+  factors.reserve(network.parameters.size());
+  for (const Parameter& parameter : network.parameters)
+    factors.push_back(parameter.group.rate_factor);
+  return factors;
+}
+
 std::vector<LayerCurvature> fresh_curvature(const Network& network) {
   std::vector<LayerCurvature> layers;
   layers.reserve(network.parameters.size());
@@ -139,9 +147,10 @@ void Rank::initialize_state() {
     stream_set_.stream(StreamId::Compute).run({&launch, {}, {memory.data()}});
     stream_set_.drain();
   };
-  for (const ParamStore* store : {&state().weights, &state().statistics, &state().factors}) {
-    if (!store->values.exists()) continue;
+  for (const ParamStore* store : {&state().weights, &state().statistics, &state().frozen_weights,
+                                  &state().frozen_statistics, &state().factors}) {
     owned_runs_[store] = store->owned_runs(at_.dp_rank);
+    if (!store->values.exists()) continue;
     clear(store->values);  // the padding in a page must be zero
     if (store->has_own_masters()) clear(store->masters);
     for (const OptimizerState& each : store->optimizer_state) clear(each.array);
@@ -151,6 +160,8 @@ void Rank::initialize_state() {
       if (array->exists()) write<PageTag>(array->operand, tags);
     }
   }
+  if (state().has_rate_factors())
+    write<double>(state().rate_factors.operand, rate_factors(*plan_->network));
   if (state().preconditions())
     write<LayerCurvature>(state().curvature.operand, fresh_curvature(*plan_->network));
   write<OptimizerClock>(state().clock, std::array{OptimizerClock{}});

@@ -14,7 +14,8 @@ int64_t least_state_bytes(const ResolvedJob& work) {
 
   const int for_training =
       (job.sums == Sums::Exact ? 8 : 4) + 4 * UpdateRule::of(job).state_tensors;
-  return work.network->weights() * (4 + (work.steps > 0 ? for_training : 0));
+  return 4 * work.network->weights() +
+         work.network->trained_weights() * (work.steps > 0 ? for_training : 0);
 }
 
 void check_memory_for_model(const ResolvedJob& work, Backend& backend, const Transport& transport,

@@ -109,7 +109,7 @@ std::optional<std::string> obstacle_to_resuming(const Log& stored, const Log& fr
   if (const auto step = first_changed_rate(stored, fresh.job); step && !settings.extend) {
     return fmt::format(
         "is of a run of {}, and one of {} would have had another learning rate in step {}; add "
-        "--extend to go on at the longer run's rates all the same",
+        "--extend to go on at the longer run's learning rates all the same",
         counted(stored.planned_steps, "step"), fresh.planned_steps, *step);
   }
   return std::nullopt;

@@ -22,6 +22,8 @@ void introduce(const ResolvedJob& work, const Plan& plan, const OpenedBackend& d
   const Batch& batch = plan.programs[0].batch;
   const Job& job = work.job;
   std::string summary = fmt::format("{}: {} weights", job.model, work.network->weights());
+  if (!job.freeze.empty())
+    summary += fmt::format(", of which {} train", work.network->trained_weights());
   if (const std::string& data = job.data.empty() ? job.eval_data : job.data; !data.empty()) {
     summary += fmt::format("; {}: {} training and {} test images", data,
                            job.data.empty() ? 0 : work.data.train->size(),

@@ -152,8 +152,8 @@ void RunDirectory::continue_log(Log& log, const Log& fresh, Progress& progress) 
   if (is_longer(job_json_, log)) {
     if (const auto step = first_changed_rate(log, job_json_)) {
       progress.warn(fmt::format(
-          "from step {} on, the steps so far had other rates than an unbroken run of {}", *step,
-          counted(fresh.planned_steps, "step")));
+          "from step {} on, the steps so far had other learning rates than an unbroken run of {}",
+          *step, counted(fresh.planned_steps, "step")));
     }
     log.job = job_json_;
     log.planned_steps = fresh.planned_steps;

@@ -39,7 +39,8 @@ Options checkpoint_options(RunSettings& settings) {
       option("repaired", settings.repaired, on_off(),
              "let --resume accept data in which damaged images were replaced"),
       option("extend", settings.extend, on_off(),
-             "let --resume take more steps even if the earlier ones would have had other rates"),
+             "let --resume take more steps even if the earlier ones would have had other learning "
+             "rates"),
       option("checkpoint-every", settings.checkpoint_every, long_integer(1, kMost),
              "steps (every ten minutes); the end of a run always has one"),
       option("stop-after", settings.stop_after, long_integer(0, kMost),

@@ -17,7 +17,7 @@ std::shared_ptr<const Network> network_of(const ResolvedJob& work, const Job& jo
     return build_classifier(*work.model.architecture, work.preprocessing.input,
                             Normalize(job.mean, job.stddev), job.num_classes.value_or(1), options);
   };
-  return std::make_shared<Network>(build_with_groups(job, build));
+  return std::make_shared<Network>(build_with_groups(job, build, &work.model));
 }
 
 /// Of an image folder, whose files --repaired lets change: how many each class has.

@@ -4,6 +4,7 @@
 #include "data/image_files.h"
 #include "data/preprocess.h"
 #include "data/sampler.h"
+#include "models/model.h"
 #include "models/weight_file.h"
 
 namespace isotrain {

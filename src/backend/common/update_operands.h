@@ -36,7 +36,8 @@ struct StepOperands {
 
   ISOTRAIN_HOST_DEVICE PageSettings settings(int64_t page) const {
     const PageTag tag = tags[page];
-    return {rule, *clock, control->rate, tag.no_decay == 0,
+    const double factor = rate_factors != nullptr ? rate_factors[tag.parameter] : 1;
+    return {rule, *clock, factor * control->rate, tag.no_decay == 0,
             norms != nullptr ? norms + tag.parameter : nullptr};
   }
 
@@ -47,13 +48,16 @@ struct StepOperands {
   const OptimizerClock* clock;
   const PageTag* tags;
   const LayerSums* norms = nullptr;
+  const double* rate_factors = nullptr;
 };
 
 template <size_t kState>
 struct UpdateOperands : StepOperands {
   UpdateOperands(const UpdateRule& update_rule, const Call& call)
       : StepOperands(update_rule, call) {
-    if (rule.norms != NormPhase::None) norms = call.in<LayerSums>(4);
+    int next = 4;
+    if (rule.norms != NormPhase::None) norms = call.in<LayerSums>(next++);
+    if (next < call.inputs()) rate_factors = call.in<double>(next);
     for (size_t i = 0; i <= kState; ++i) state.arrays[i] = call.out(static_cast<int>(i));
   }
 

@@ -147,12 +147,33 @@ void gradient_from(const BatchNorm& op, const Call& call, Upstream upstream) {
   }
 }
 
+void frozen_gradient(const BatchNorm& op, const Call& call) {
+  Runs runs(op, call);
+  const float* gain = runs.spread(
+      [&](int64_t c) { return call.in(1)[c] * inverse_deviation(call.in(2)[c], op.epsilon); });
+  const float* above = call.in(0);
+  float* dx = call.out(0);
+  float* dresidual = call.outputs() == 2 ? call.out(1) : nullptr;
+  if (op.relu) {
+    float* rectified = dresidual != nullptr ? dresidual : dx;
+    runs.for_each([=, y = call.in(3)](int64_t i, int64_t /*lane*/) {
+      rectified[i] = rectify_gradient(above[i], y[i]);
+    });
+    above = rectified;
+  } else if (dresidual != nullptr) {
+    std::copy_n(above, call.tiles.inputs[0].elements(), dresidual);
+  }
+  runs.for_each([=](int64_t i, int64_t lane) { dx[i] = above[i] * gain[lane]; });
+}
+
 ISOTRAIN_WIDEST_VECTORS void batch_norm(const BatchNorm& op, const Call& call) {
   const float* dy = call.in(0);
   if (op.pass == BatchNorm::Pass::Training) {
     training(op, call);
   } else if (op.pass == BatchNorm::Pass::Evaluation) {
     evaluation(op, call);
+  } else if (op.pass == BatchNorm::Pass::FrozenGradient) {
+    frozen_gradient(op, call);
   } else if (op.relu) {
     gradient_from(op, call, [dy, y = call.in(4)](int64_t i, int64_t /*lane*/) {
       return rectify_gradient(dy[i], y[i]);

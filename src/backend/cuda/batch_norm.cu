@@ -19,6 +19,9 @@ struct Passes {
     } else if (op.pass == BatchNorm::Pass::Evaluation) {
       running_gains(op.epsilon, call, call.in(4), gains);
       normalize(op, call, call.in(3), gains, call.inputs() == 6 ? call.in<T>(5) : nullptr);
+    } else if (op.pass == BatchNorm::Pass::FrozenGradient) {
+      running_gains(op.epsilon, call, call.in(2), gains);
+      frozen_gradient(op, call, gains);
     } else {
       gradient(op, call, workspace, gains);
     }
@@ -89,6 +92,21 @@ struct Passes {
     const Floats<N> output = load<N>(y + at);
     for (int i = 0; i < N; ++i) above[i] = rectify_gradient(above[i], output[i]);
     return above;
+  }
+
+  static void frozen_gradient(const BatchNorm& op, const Call& call, const float* gains) {
+    const Shape shape = call.tiles.inputs[0];
+    const T* dy = call.in<T>(0);
+    const T* y = op.relu ? call.in<T>(3) : nullptr;
+    T* dx = call.out<T>(0);
+    T* dresidual = call.outputs() == 2 ? call.out<T>(1) : nullptr;
+    for_each_pack<N>(call.at.stream, shape, [=] __device__(int64_t row, int64_t column) {
+      const int64_t at = row * shape.c + column;
+      const Floats<N> above = upstream(dy, y, at);
+      const Floats<N> gain = load<N>(gains + column);
+      if (dresidual != nullptr) store<N>(dresidual + at, [&](int i) { return above[i]; });
+      store<N>(dx + at, [&](int i) { return above[i] * gain[i]; });
+    });
   }
 
   static void gradient(const BatchNorm& op, const Call& call, Workspace& workspace, float* gains) {

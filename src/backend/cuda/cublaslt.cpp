@@ -113,7 +113,7 @@ Gemm CublasLt::product(const GemmShape& shape, EngineChoice& choice) const {
       preference_of(shape).get(), 1, &chosen, &found);
   if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "cublasLtMatmulAlgoGetHeuristic");
   if (found == 0) {
-    fail("cuBLASLt has no {} product of {} x {} x {} on this GPU; try --precision fp32",
+    fail("cuBLASLt has no {} GEMM of {} x {} x {} on this GPU; try --precision fp32",
          to_string(shape.a.type), shape.rows, shape.columns, shape.depth);
   }
   choice.add(name_of(chosen.algo));

@@ -40,11 +40,10 @@ class PassWriter {
     if (value.role != Role::Parameter)
       return {emit_.temporary('v' + std::to_string(id), shape.bytes()), shape};
     if (value.sharding == Sharding::Replicated) slice = 0;
-    const Slot* statistic = state_.statistics.find(value.parameter, slice);
-    return {statistic != nullptr
-                ? state_.statistics.values.of(*statistic)
-                : prefetcher_.values_of(*state_.weights.find(value.parameter, slice)),
-            shape};
+    const Parameter& parameter = emit_.plan().network->parameters[value.parameter];
+    const ParamStore& store = state_.store_of(parameter);
+    const Slot& slot = *store.find(value.parameter, slice);
+    return {parameter.trains() ? prefetcher_.values_of(slot) : store.values.of(slot), shape};
   }
 
   void write_tile(const Node& node, int slice, int grain) {

@@ -24,7 +24,7 @@ int usual_microbatches(const Plan& plan, const Batch& batch, int grains) {
       grain_bytes += value.tile(slice, batch.grains[0]).bytes();
     }
   }
-  const int64_t together = std::max<int64_t>(2 * plan.network->weights() / grain_bytes, 1);
+  const int64_t together = std::max<int64_t>(2 * plan.network->trained_weights() / grain_bytes, 1);
   const int to_fill_pipeline = 4 * (plan.mesh().pp - 1);
   return std::min(most, std::max(static_cast<int>(ceil_div(grains, together)), to_fill_pipeline));
 }

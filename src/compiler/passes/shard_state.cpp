@@ -39,7 +39,9 @@ class StateBuilder {
     assign_slots();
     place_weights();
     place_statistics();
+    place_frozen();
     place_records();
+    place_rate_factors();
     if (rule_.preconditions()) place_factors();
     return std::move(state_);
   }
@@ -59,27 +61,36 @@ class StateBuilder {
     const std::vector<std::set<int>> users = users_of(*plan_.network);
     OpenUnit unit;
     OpenUnit statistics{{at_.stage}};
+    OpenUnit frozen_weights{{at_.stage}};
+    OpenUnit frozen_statistics{{at_.stage}};
     int weights = 0;
     const bool by_block = streams_sums(layout_, plan_.mesh()) || rule_.preconditions();
     for (int index = 0; index < count_of(parameters); ++index) {
       std::set<int> stages;
       for (const int block : users[index]) stages.insert(plan_.placement.stage_of_block(block));
       const TpMode mode = plan_.placement.modes[*users[index].begin()];
-      if (parameters[index].statistic) {
+      const Parameter& parameter = parameters[index];
+      const bool first_stage = *stages.begin() == at_.stage;
+      if (!parameter.statistic && std::ranges::count(layout_.bucket_splits, weights++) > 0)
+        close(std::exchange(unit, {}), state_.weights);
+      if (!parameter.trains()) {
         OpenUnit elsewhere;
-        add_slots(index, mode, true, stages.contains(at_.stage) ? statistics : elsewhere);
+        OpenUnit& frozen = parameter.statistic ? frozen_statistics : frozen_weights;
+        OpenUnit& own = parameter.group.frozen ? frozen : statistics;
+        add_slots(index, mode, first_stage, stages.contains(at_.stage) ? own : elsewhere);
         continue;
       }
-      const bool split = std::ranges::count(layout_.bucket_splits, weights++) > 0;
       const bool by_grains = mode == TpMode::Grains;
-      if (split || stages != unit.stages || by_grains != unit.by_grains ||
+      if (stages != unit.stages || by_grains != unit.by_grains ||
           (by_block && users[index] != unit.users)) {
         close(std::exchange(unit, {stages, users[index], by_grains}), state_.weights);
       }
-      add_slots(index, mode, *stages.begin() == at_.stage, unit);
+      add_slots(index, mode, first_stage, unit);
     }
     close(unit, state_.weights);
     close(statistics, state_.statistics);
+    close(frozen_weights, state_.frozen_weights);
+    close(frozen_statistics, state_.frozen_statistics);
     if (!layout_.bucket_splits.empty() && std::ranges::max(layout_.bucket_splits) >= weights) {
       refuse("--bucket-splits names weight {}, and this model has {}; use 1 to {}",
              std::ranges::max(layout_.bucket_splits), weights, weights - 1);
@@ -195,6 +206,28 @@ class StateBuilder {
     store.sums = allocate("statistics_sums", store,
                           {{}, flat(kPageElements * WideSum::kWords, DType::I64), true}, false);
     store.tags = allocate("statistics_tags", store, {{}, records<PageTag>()});
+  }
+
+  /// In 16 bits the host keeps the weights as they came, for checkpoints and exports.
+  void place_frozen() {
+    const auto place = [&](const std::string& name, ParamStore& store, DType type) {
+      if (store.slots.empty()) return;
+      store.masters = store.values = allocate(name, store, {{}, flat(kPageElements, type), true});
+      if (type != DType::F32)
+        store.masters = allocate(name + "_masters", store, {{}, flat(kPageElements), true, true});
+    };
+    place("frozen_weights", state_.frozen_weights, plan_.network->type);
+    place("frozen_statistics", state_.frozen_statistics, DType::F32);
+  }
+
+  void place_rate_factors() {
+    const std::vector<Parameter>& parameters = plan_.network->parameters;
+    if (std::ranges::all_of(parameters,
+                            [](const Parameter& each) { return each.group.rate_factor == 1; }))
+      return;
+    const Shape factors = records<double>(count_of(parameters));
+    state_.rate_factors = {
+        buffer("rate_factors", factors.bytes(), state_.weights.masters.on_host, true), factors};
   }
 
   void place_records() {

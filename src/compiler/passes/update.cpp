@@ -138,8 +138,8 @@ class OptimizerPhases {
       measure(emit_, make_op<MeasureUpdate>(rule_), on_host_, inputs_of, state_.layer_sums);
     }
     sum_over_world(emit_, state_.layer_sums.operand);
-    extra_inputs_.push_back(on_host_ ? emit_.copy_into(state_.layer_sums, state_.host_layer_sums)
-                                     : state_.layer_sums);
+    layer_sums_ =
+        on_host_ ? emit_.copy_into(state_.layer_sums, state_.host_layer_sums) : state_.layer_sums;
   }
 
   void update_weights() {
@@ -179,7 +179,8 @@ class OptimizerPhases {
   void update_bucket(int index, const PageArray& gradient, const TensorView& digest) {
     emit_.take_tile(index);
     std::vector<TensorView> inputs = step_operands(gradient, index);
-    inputs.insert(inputs.end(), extra_inputs_.begin(), extra_inputs_.end());
+    if (layer_sums_) inputs.push_back(*layer_sums_);
+    if (state_.has_rate_factors()) inputs.push_back(state_.rate_factors);
     std::vector<TensorView> updated = weights_and_state(index);
     const TensorView masters = updated[0];
     for (TensorView& tensor : updated) tensor = tensor.accumulated();
@@ -195,7 +196,7 @@ class OptimizerPhases {
   const ParamStore& store_;
   bool on_host_;
   TensorView clock_;
-  std::vector<TensorView> extra_inputs_;  ///< of Update, as far as the rule has them
+  std::optional<TensorView> layer_sums_;  ///< once a norm phase has measured them
 };
 
 void move_statistics(Emitter& emit) {

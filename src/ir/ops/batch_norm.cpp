@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kFewestValues = 8;
 
-ValueId statistic(Builder& b, std::string name, ValueId like, double start) {
+ValueId statistic(Builder& b, std::string name, ValueId like, double start, bool frozen) {
   if (std::ranges::count(b.parameters(), name, &Parameter::name) > 0) {
     refuse("{} would be observed in two places; give each BatchNorm a name of its own", name);
   }
@@ -21,6 +21,7 @@ ValueId statistic(Builder& b, std::string name, ValueId like, double start) {
   parameter.name = std::move(name);
   parameter.initializer = Initializer::constant(start);
   parameter.statistic = true;
+  parameter.group.frozen = frozen;
   return b.parameter(std::move(parameter));
 }
 
@@ -32,12 +33,19 @@ Value batch_statistic_of(Value running) {
 }  // namespace
 
 std::string BatchNorm::describe() const {
-  return fmt::format(
-      "batch_norm{}{}{}", std::array{"", "_eval", "_grad"}.at(static_cast<size_t>(pass)),
-      relu ? " relu" : "", epsilon == kBatchNormEpsilon ? "" : fmt::format(" e{}", epsilon));
+  return fmt::format("batch_norm{}{}{}",
+                     std::array{"", "_eval", "_grad", "_eval_grad"}.at(static_cast<size_t>(pass)),
+                     relu ? " relu" : "",
+                     epsilon == kBatchNormEpsilon ? "" : fmt::format(" e{}", epsilon));
 }
 
 void BatchNorm::differentiate(Backward& backward) const {
+  if (pass == Pass::Evaluation) {
+    std::vector operands{backward.output_gradient(), backward.input(1), backward.input(4)};
+    if (relu) operands.push_back(backward.output(0));
+    return backward.emit(make_op<BatchNorm>(Pass::FrozenGradient, relu, epsilon), operands,
+                         backward.inputs() == 6 ? std::vector{0, 5} : std::vector{0});
+  }
   std::vector operands{backward.output_gradient(), backward.input(0), backward.input(1),
                        backward.output(1)};
   if (relu) operands.push_back(backward.output(0));
@@ -49,12 +57,13 @@ void BatchNorm::differentiate(Backward& backward) const {
 ValueId batch_norm(Builder& b, const std::string& name, ValueId x, double epsilon) {
   const ValueId scale = b.channel_parameter(name + ".weight", x, Initializer::constant(1));
   const ValueId shift = b.channel_parameter(name + ".bias", x, Initializer::constant(0));
-  const ValueId mean = statistic(b, name + ".running_mean", scale, 0);
-  const ValueId variance = statistic(b, name + ".running_var", scale, 1);
+  const bool frozen = !b.value(scale).differentiable && !b.value(shift).differentiable;
+  const ValueId mean = statistic(b, name + ".running_mean", scale, 0, frozen);
+  const ValueId variance = statistic(b, name + ".running_var", scale, 1, frozen);
 
   std::vector inputs{x, scale, shift};
   std::vector outputs{b.like(x)};
-  const bool training = b.mode() == Mode::Training;
+  const bool training = b.mode() == Mode::Training && !frozen;
   if (training) {
     Value saved = b.like(x, [](Shape& tile) { tile = {.w = 2, .c = tile.c}; });
     saved.per_sample = false;
@@ -71,7 +80,8 @@ void require_enough_values(const Network& network, int64_t grain_samples, std::s
   const Graph& graph = network.training;
   for (const Block& block : graph.blocks) {
     for (const Node& node : block.forward) {
-      if (dynamic_cast<const BatchNorm*>(node.op.get()) == nullptr) continue;
+      const auto* norm = dynamic_cast<const BatchNorm*>(node.op.get());
+      if (norm == nullptr || norm->pass != BatchNorm::Pass::Training) continue;
       const int64_t values = graph.values[node.inputs[0]].tile(0, grain_samples).rows();
       if (values < kFewestValues) {
         refuse("in a grain of {}, BatchNorm in {} would see {} a channel, and it needs {}; {}",

@@ -17,6 +17,8 @@ struct BatchNorm final : Op {
     Evaluation,
     /// dy, x, scale, saved [, y if relu] -> dx, dscale, dshift [, dresidual]
     Gradient,
+    /// Of Evaluation: dy, scale, running variance [, y if relu] -> dx [, dresidual]
+    FrozenGradient,
   };
 
   BatchNorm(Pass which, bool with_relu, double variance_epsilon = kBatchNormEpsilon)
@@ -32,7 +34,8 @@ struct BatchNorm final : Op {
   double epsilon;
 };
 
-/// Creates "NAME.weight", "NAME.bias", "NAME.running_mean" and "NAME.running_var".
+/// Creates "NAME.weight", "NAME.bias", "NAME.running_mean" and "NAME.running_var". If the first two
+/// are frozen, so are the others, and it normalizes by them in training too.
 ValueId batch_norm(Builder& b, const std::string& name, ValueId x,
                    double epsilon = kBatchNormEpsilon);
 

@@ -84,8 +84,8 @@ struct MeasureUpdate final : RuleOp {
   std::string describe() const override { return describe_as("measure_update"); }
 };
 
-/// gradient sums, StepControl, OptimizerClock, PageTags [, LayerSums] -> +weights, +optimizer
-/// state....
+/// gradient sums, StepControl, OptimizerClock, PageTags [, LayerSums] [, each parameter's factor on
+/// the learning rate] -> +weights, +optimizer state....
 struct Update final : RuleOp {
   using RuleOp::RuleOp;
   std::string describe() const override { return describe_as("update"); }

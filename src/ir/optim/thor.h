@@ -15,9 +15,9 @@ inline constexpr int64_t kFactorWidth = 128;
 inline constexpr int64_t kFactorElements = kFactorWidth * kFactorWidth;
 inline constexpr int64_t kPagesPerFactor = kFactorElements / kPageElements;
 
-/// The weights of linear layers and convolutions, unless they are shared.
+/// The weights of linear layers and convolutions, unless they are shared or frozen.
 inline bool is_preconditioned(const Parameter& parameter) {
-  return parameter.positions > 0 && parameter.uses == 1;
+  return parameter.positions > 0 && parameter.uses == 1 && parameter.trains();
 }
 
 /// The matrices of one slice of a weight.

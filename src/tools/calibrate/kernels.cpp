@@ -279,7 +279,7 @@ double sample_seconds(const ResolvedJob& work) {
   std::vector<std::byte> memory(work.preprocessing.input.bytes());
   const Stopwatch stopwatch;
   for (int i = 0; i < count_of(samples); ++i) {
-    feed.input(i, memory);
+    feed.at(kImagesInput)(i, memory);
     hash_bytes(memory, i);
   }
   return stopwatch.seconds() / count_of(samples);

@@ -20,7 +20,7 @@ struct PhaseWords {
 
 constexpr std::array<PhaseWords, 6> kPhases{{
     {"inputs", "The inputs parted first"},
-    {"rate", "The rate or the loss scale parted first, on equal inputs"},
+    {"rate", "The learning rate or the loss scale parted first, on equal inputs"},
     {"forward", "The forward pass parted first, on equal inputs"},
     {"gradients", "The gradients parted first, after equal inputs and losses"},
     {"weights", "The weights parted first, after equal gradients"},

@@ -46,7 +46,7 @@ std::string finding_of(const Entry& run, const std::vector<Entry>& entries) {
                      run.comparison.identical ? "identical in " : "", account);
 }
 
-class AccumulateMetrics {
+class Counts {
  public:
   void add(const Entry& run) {
     ++counts_.at(static_cast<size_t>(standing_of(run)));
@@ -158,21 +158,21 @@ Html label_of(const Entry& entry) {
 }
 
 Html verdict_banner(const std::vector<Entry>& entries) {
-  AccumulateMetrics accumulate_metrics;
+  Counts counts;
   std::vector<std::pair<Standing, Html>> findings;
   for (const Entry& run : entries) {
     if (!run.is_run()) continue;
-    accumulate_metrics.add(run);
+    counts.add(run);
     if (const std::string finding = finding_of(run, entries); !finding.empty())
       findings.emplace_back(standing_of(run), markup("<p><b>{}</b>: {}.</p>", run.name, finding));
   }
-  if (accumulate_metrics.runs() == 0) return prediction_banner(entries);
+  if (counts.runs() == 0) return prediction_banner(entries);
   std::ranges::stable_sort(findings, {}, &std::pair<Standing, Html>::first);
-  Html lines = accumulate_metrics.extent();
+  Html lines = counts.extent();
   for (int i = 0; i < std::min(count_of(findings), kMostFindings); ++i) lines += findings[i].second;
   if (count_of(findings) > kMostFindings)
     lines += markup("<p>And {} more.</p>", count_of(findings) - kMostFindings);
-  const auto [tone, words] = accumulate_metrics.headline();
+  const auto [tone, words] = counts.headline();
   return markup("<div class=\"verdict {}\"><h2>{}</h2>{}</div>\n", tone, words, lines);
 }
 
