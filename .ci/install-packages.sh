@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian or Ubuntu packages that are missing.   install-packages.sh build|bundle|cuda|deb|lint|slurm
+# Installs the Debian packages that are missing.   install-packages.sh build|bundle|cuda|deb|lint|slurm
 set -euo pipefail
 
 case ${1:-} in
@@ -22,7 +22,7 @@ case ${1:-} in
 esac
 
 if ! command -v apt-get >/dev/null; then
-  echo "This is not Debian or Ubuntu, so nothing is installed. You need: ${packages[*]}"
+  echo "This is not Debian, so nothing is installed. You need: ${packages[*]}"
   exit 0
 fi
 

@@ -32,3 +32,6 @@ foreach(tests iso-tests cuda-tests)
   gtest_discover_tests(${tests} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS} ENVIRONMENT OMP_NUM_THREADS=16)
 endforeach()
+
+add_test(NAME Manual.Tutorial COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/manual/tutorial.sh ${PROJECT_BINARY_DIR})
+set_tests_properties(Manual.Tutorial PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS})

@@ -18,7 +18,7 @@ constexpr int kKillsOfAJob = 10;
 /// Every so many jobs run as MPI processes, which take longer to start than to train.
 constexpr int kJobsForOneWithMpi = 5;
 
-struct AccumulateMetrics {
+struct Counts {
   int jobs = 0, count = 0, failures = 0;
   int with_mpi = 0, resumed = 0, diverged = 0;
 
@@ -26,24 +26,30 @@ struct AccumulateMetrics {
     ++failures;
     fmt::print("FAILED: {}\n", account);
   }
+
+  /// A job that does not train on one rank has nothing to be compared with.
+  void set_aside(const std::string& account) {
+    ++diverged;
+    fmt::print("set aside: {}\n", account);
+  }
 };
 
-AccumulateMetrics compare_layouts(int pairs, int seed) {
-  AccumulateMetrics accumulate_metrics;
-  for (; accumulate_metrics.count < pairs; ++seed) {
+Counts compare_layouts(int pairs, int seed) {
+  Counts counts;
+  for (; counts.count < pairs; ++seed) {
     const TempFolder folder;
     const RandomCase drawn =
-        random_case(seed, std::min(kLayoutsOfAJob, pairs - accumulate_metrics.count), 40, folder);
+        random_case(seed, std::min(kLayoutsOfAJob, pairs - counts.count), 40, folder);
     testing::AssertionResult result = same_as_one_rank(drawn.flags, drawn.layouts);
     if (!result && !same_as_one_rank(drawn.flags, {})) {
-      ++accumulate_metrics.diverged;
+      counts.set_aside(fmt::format("seed {}: {}", seed, result.message()));
       continue;
     }
-    if (!result) accumulate_metrics.failed(fmt::format("seed {}: {}", seed, result.message()));
-    ++accumulate_metrics.jobs;
-    accumulate_metrics.count += count_of(drawn.layouts);
+    if (!result) counts.failed(fmt::format("seed {}: {}", seed, result.message()));
+    ++counts.jobs;
+    counts.count += count_of(drawn.layouts);
   }
-  return accumulate_metrics;
+  return counts;
 }
 
 /// One job, run unbroken, and again with kills.
@@ -59,35 +65,32 @@ class KilledJob {
         " --steps 40 --eval-every 3 --checkpoint-every {} --device cpu --resume", 1 + seed % 4);
   }
 
-  void run(int most_kills, AccumulateMetrics& accumulate_metrics) {
+  void run(int most_kills, Counts& counts) {
     const Stopwatch unbroken;
-    if (start("unbroken", "dp=1", 0) != 0) {
-      ++accumulate_metrics.diverged;
-      return;
-    }
+    if (start("unbroken", "dp=1", 0) != 0)
+      return counts.set_aside(drawn_.flags + '\n' + read_text(folder_ / "output"));
     // Long enough to get through the start, and short enough for several kills in a run.
     std::uniform_real_distribution<double> delay(0.001, unbroken.seconds() * (with_mpi_ ? 1 : 0.4));
-    ++accumulate_metrics.jobs;
+    ++counts.jobs;
     for (int kills = 0;; ++kills) {
       const std::string& layout = drawn_.layouts.at(kills);
       const int status = start("killed", layout, kills < most_kills ? delay(random_) : 0);
       const std::string output = read_text(folder_ / "output");
-      if (output.find("resuming after") != std::string::npos) ++accumulate_metrics.resumed;
+      if (output.find("resuming after") != std::string::npos) ++counts.resumed;
       if (status == 0) break;
       if (kills == most_kills || (status != kKilled && status != kTimedOut))
-        return accumulate_metrics.failed(
+        return counts.failed(
             fmt::format("{} --layout {} ended with {}:\n{}", drawn_.flags, layout, status, output));
-      ++accumulate_metrics.count;
-      accumulate_metrics.with_mpi += with_mpi_ ? 1 : 0;
+      ++counts.count;
+      counts.with_mpi += with_mpi_ ? 1 : 0;
     }
     const Log one = read_complete_log(folder_ / "unbroken/log.h5");
     const Log other = read_complete_log(folder_ / "killed/log.h5");
     const Comparison comparison = compare_logs(one, other);
-    if (!comparison.identical)
-      return accumulate_metrics.failed(drawn_.flags + ": " + comparison.account);
+    if (!comparison.identical) return counts.failed(drawn_.flags + ": " + comparison.account);
     if (one.eval.step != other.eval.step || read_text(folder_ / "unbroken/model.safetensors") !=
                                                 read_text(folder_ / "killed/model.safetensors"))
-      accumulate_metrics.failed(drawn_.flags + ": the evaluations or the exports differ");
+      counts.failed(drawn_.flags + ": the evaluations or the exports differ");
   }
 
  private:
@@ -143,11 +146,11 @@ int soak(int argc, char** argv) {
   }
 
   const Stopwatch stopwatch;
-  const AccumulateMetrics layouts = compare_layouts(pairs, seed);
+  const Counts layouts = compare_layouts(pairs, seed);
   fmt::print("{} pairs, of {} jobs: {} failed. {} more jobs did not train on one rank\n",
              layouts.count, layouts.jobs, layouts.failures, layouts.diverged);
   std::fflush(stdout);
-  AccumulateMetrics killed;
+  Counts killed;
   while (killed.count < kills && killed.failures + killed.diverged <= killed.jobs + kKillsOfAJob)
     KilledJob(seed++).run(std::min(kKillsOfAJob, kills - killed.count), killed);
   fmt::print(

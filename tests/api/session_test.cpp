@@ -32,6 +32,9 @@ const ModelDefinition kEverything{
       x = net.block("residual", x);
       net.linear("unused", x, 3);
       x = net.batch_norm("norm2", net.conv("conv", x, 16), true, x);
+      x = net.multiply(net.layer_scale("scale", x, 0.5), net.gelu(x));
+      x = net.concatenate(
+          {net.conv("left", x, 5), net.max_pool(net.conv("right", x, 11), {3, 1, 1})});
       x = net.embed_tokens(net.block("tokens", x));
       for (const char* block : {"first", "second"}) {
         x = net.block(block, x);
@@ -106,6 +109,36 @@ TEST(Session, GivesTheGradientThatIsWorkedOutByHand) {
   EXPECT_EQ(report.gradient_norm, std::sqrt(74.0));
   EXPECT_EQ(session.weight("fit.weight"), (Floats{-2.5F, 0.5F}));
   EXPECT_EQ(session.shape("fit.weight"), (std::vector<int64_t>{1, 2}));
+}
+
+TEST(Session, SoftTargetsGiveTheGradientThatIsWorkedOutByHand) {
+  const ModelDefinition model{
+      {}, Loss::SoftCrossEntropy, [](Net& net, Activation x) { return net.linear("fit", x, 2); }};
+  Session session(model, {"--batch-size 2 --grain 1", "dp=2"});
+  session.set_weight("fit.weight", Floats{0, 0});  // so both classes get a half
+  const StepReport report = session.step(Floats{2, 4}, Floats{0.25F, 0.75F, 1, 0});
+  EXPECT_FLOAT_EQ(static_cast<float>(report.loss), std::log(2.0F));
+  EXPECT_EQ(session.gradient("fit.bias"), (Floats{-0.125F, 0.125F}));
+  EXPECT_EQ(session.gradient("fit.weight"), (Floats{-0.75F, 0.75F}));
+}
+
+TEST(Session, TakesParameterGroups) {
+  const ModelDefinition model{{}, Loss::Sum, [](Net& net, Activation x) {
+                                x = net.linear("a", x, 1, {.bias = false});
+                                x = net.layer_scale("b", net.block("b", x), 1);
+                                return net.linear("c", net.block("c", x), 1);
+                              }};
+  Session session(
+      model,
+      {"--batch-size 1 --lr 0.5 --weight-decay 0.5 --layer-decay 0.5 --freeze c.w* --no-decay b.*",
+       "pp=3"});
+  for (const char* name : {"a.weight", "c.weight", "c.bias"}) session.set_weight(name, Floats{1});
+  session.step(Floats{1});  // every gradient is 1
+  EXPECT_EQ(session.weight("a.weight"), Floats{1 - 0.125F * 1.5F});
+  EXPECT_EQ(session.weight("b.gamma"), Floats{1 - 0.25F});
+  EXPECT_EQ(session.weight("c.weight"), Floats{1});
+  EXPECT_EQ(session.weight("c.bias"), Floats{1 - 0.5F * 1.5F});
+  EXPECT_TRUE(throws([&] { session.gradient("c.weight"); }, {"c.weight is frozen"}));
 }
 
 TEST(Session, GoesOnFromAStateInAnotherLayout) {

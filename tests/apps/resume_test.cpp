@@ -103,7 +103,7 @@ TEST_F(Resume, WithMoreStepsGoesOnIfNoRateWouldHaveChanged) {
   const std::string cosine = train + "--sched cosine" + out("c");
   ASSERT_TRUE(gives(cosine + "--steps 5", 0, {}));
   EXPECT_TRUE(gives(cosine + "--steps 8", kExitBadInput, {"in step 4", "--extend"}));
-  ASSERT_TRUE(gives(cosine + "--steps 8 --extend --stop-after 6", 0, {"other rates"}));
+  ASSERT_TRUE(gives(cosine + "--steps 8 --extend --stop-after 6", 0, {"other learning rates"}));
   EXPECT_TRUE(gives(cosine + "--steps 8", 0, {"resuming after step 6", "8/8"}));
 }
 

@@ -4,8 +4,10 @@
 #include "ir/ops/attention.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/bias.h"
+#include "ir/ops/channels.h"
 #include "ir/ops/gelu.h"
 #include "ir/ops/layer_norm.h"
+#include "ir/ops/multiply.h"
 #include "ir/ops/pool.h"
 #include "ir/ops/relu.h"
 #include "ir/ops/tokens.h"
@@ -26,16 +28,29 @@ OpCase conv_case(std::string name, const Shape& x, int64_t outputs, const ConvPa
           [=](const Tensors& in) { return reference::conv(in[0], in[1], window); }};
 }
 
-OpCase batch_norm_case(std::string name, const Shape& x, bool relu, bool residual) {
+OpCase batch_norm_case(std::string name, const Shape& x, bool rectified, bool residual,
+                       bool frozen = false) {
   return {std::move(name), std::vector(residual ? 2 : 1, x),
           [=](Builder& b, const Ids& in) {
-            return batch_norm(b, "n", in[0], {relu, residual ? in[1] : kNoValue});
+            ValueId y = batch_norm(b, frozen ? "frozen" : "n", in[0]);
+            if (residual) y = add(b, y, in[1]);
+            return rectified ? relu(b, y) : y;
           },
           [=](const Tensors& in) {
-            Tensor y = reference::batch_norm(in[0], in[in.size() - 2], in.back());
+            const std::span own = std::span(in).subspan(residual ? 2 : 1);
+            Tensor y = frozen ? reference::frozen_batch_norm(in[0], own[0], own[1], own[2], own[3])
+                              : reference::batch_norm(in[0], own[0], own[1]);
             if (residual) y = reference::add(y, in[1]);
-            return relu ? reference::relu(y) : y;
+            return rectified ? reference::relu(y) : y;
           }};
+}
+
+OpCase max_pool_case(std::string name, const Shape& x, const ConvParams& window) {
+  return {std::move(name),
+          {x},
+          [=](Builder& b, const Ids& in) { return max_pool(b, in[0], window); },
+          [=](const Tensors& in) { return reference::max_pool(in[0], window); },
+          true};
 }
 
 OpCase attention_case(std::string name, const Shape& qkv, int64_t head_width) {
@@ -71,6 +86,15 @@ std::vector<OpCase> shaped_cases() {
       batch_norm_case("BatchNormRelu", {2, 3, 3, 300}, true, false),
       batch_norm_case("BatchNormResidualRelu", {3, 7, 7, 16}, true, true),
       batch_norm_case("BatchNormInManyParts", {2, 16, 17, 136}, false, true),
+      batch_norm_case("BatchNormFrozenRelu", {3, 5, 5, 7}, true, false, true),
+      batch_norm_case("BatchNormFrozenResidual", {2, 3, 3, 300}, false, true, true),
+      batch_norm_case("BatchNormFrozenResidualRelu", {3, 7, 7, 16}, true, true, true),
+      {"BatchNormOfAnotherEpsilon",
+       {{3, 5, 5, 8}},
+       [](Builder& b, const Ids& in) { return batch_norm(b, "n", in[0], 0.5); },
+       [](const Tensors& in) { return reference::batch_norm(in[0], in[1], in[2], 0.5); }},
+      max_pool_case("MaxPoolApart", {2, 7, 8, 16}, {2, 2, 0}),
+      max_pool_case("MaxPoolDense", {2, 5, 4, 7}, {3, 1, 1}),
       attention_case("Attention", {2, 1, 11, 45}, 5),
       attention_case("AttentionInBlocks", {1, 1, 131, 48}, 8),
       attention_case("AttentionThatCudnnFuses", {2, 1, 37, 96}, 16),
@@ -91,7 +115,7 @@ std::vector<OpCase> cases_of_width(int64_t width) {
        [](const Tensors& in) { return reference::add(in[0], in[1]); }},
       {"BiasResidual",
        {tokens, tokens},
-       [](Builder& b, const Ids& in) { return bias(b, "b", in[0], {.residual = in[1]}); },
+       [](Builder& b, const Ids& in) { return add(b, bias(b, "b", in[0]), in[1]); },
        [](const Tensors& in) { return reference::add(reference::add(in[0], in[2]), in[1]); }},
       {"AddOfOneValueTwice",
        {tokens, tokens, tokens},
@@ -103,18 +127,30 @@ std::vector<OpCase> cases_of_width(int64_t width) {
        }},
       {"BiasGelu",
        {tokens},
-       [](Builder& b, const Ids& in) { return bias_gelu(b, "b", in[0]); },
+       [](Builder& b, const Ids& in) { return gelu(b, bias(b, "b", in[0])); },
        [](const Tensors& in) { return reference::gelu(reference::add(in[0], in[1])); }},
       {"LayerNorm",
        {tokens},
        [](Builder& b, const Ids& in) { return layer_norm(b, "n", in[0], 0.01); },
        [](const Tensors& in) { return reference::layer_norm(in[0], in[1], in[2], 0.01); }},
 
-      {"MaxPool",
-       {{2, 7, 8, width}},
-       [](Builder& b, const Ids& in) { return max_pool(b, in[0]); },
-       [](const Tensors& in) { return reference::max_pool(in[0]); },
-       true},
+      {"Gelu",
+       {tokens},
+       [](Builder& b, const Ids& in) { return gelu(b, in[0]); },
+       [](const Tensors& in) { return reference::gelu(in[0]); }},
+      {"Multiply",
+       {tokens, tokens},
+       [](Builder& b, const Ids& in) { return multiply(b, in[0], in[1]); },
+       [](const Tensors& in) { return reference::multiply(in[0], in[1]); }},
+      {"LayerScale",
+       {tokens},
+       [](Builder& b, const Ids& in) { return layer_scale(b, "s", in[0], 1); },
+       [](const Tensors& in) { return reference::multiply(in[0], in[1]); }},
+      {"Concatenate",
+       {tokens, {3, 1, 11, 8}},
+       [](Builder& b, const Ids& in) { return concatenate(b, in); },
+       [](const Tensors& in) { return reference::concatenate(in[0], in[1]); }},
+      max_pool_case("MaxPool", {2, 7, 8, width}, kResNetPool),
       {"MeanPool",
        {{3, 3, 5, width}},
        [](Builder& b, const Ids& in) { return mean_pool(b, in[0]); },

@@ -9,7 +9,8 @@
 
 namespace isotrain {
 
-/// One layer, and what it must compute from its inputs followed by its weights.
+/// One layer, and what it must compute from its inputs followed by its weights, and then by its
+/// constants: the parameters of a layer named "frozen".
 struct OpCase {
   std::string name;
   std::vector<Shape> inputs;

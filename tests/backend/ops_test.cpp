@@ -29,7 +29,9 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
     Job job;
     job.max_tp = 1;
     job.precision = std::get<Precision>(GetParam());
-    return graph_options(job);
+    GraphOptions chosen = graph_options(job);
+    chosen.frozen = {"frozen.weight", "frozen.bias"};
+    return chosen;
   }
 
   void SetUp() override {
@@ -54,13 +56,19 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
         leaves_.push_back(id);
     }
     for (const ValueId id : leaves_) arguments_.push_back(randomize(id));
+    for (ValueId id = 0; id < count_of(graph.values); ++id) {
+      if (graph.values[id].role != Role::Parameter) continue;
+      const Parameter& parameter = builder_.parameters()[graph.values[id].parameter];
+      if (parameter.group.frozen)
+        arguments_.push_back(randomize(id, parameter.name.ends_with("var")));
+    }
     seed_ = graph.add(builder_.like(output_));
     upstream_ = randomize(seed_).values;
     run(graph.blocks[0].forward);
   }
 
   /// Numbers that the precision holds exactly.
-  Tensor randomize(ValueId id) {
+  Tensor randomize(ValueId id, bool positive = false) {
     Tensor tensor(builder_.value(id).tile(0, samples_));
     std::vector<float> values(tensor.values.size());
     std::ranges::generate(values,
@@ -72,6 +80,7 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
       values[i] = std::round(std::clamp(values[i], -3.0F, 3.0F) * 4) / 4 +
                   static_cast<float>(place + 1) / 64;
     }
+    for (float& value : values) value = positive ? std::abs(value) + 0.5F : value;
     round_to(tensor.shape.type, values);
     if (options().tf32) round_to_tf32(values, values.data());
     std::ranges::copy(values, tensor.values.begin());

@@ -66,6 +66,21 @@ Tensor add(const Tensor& x, const Tensor& repeated) {
   return y;
 }
 
+Tensor multiply(const Tensor& x, const Tensor& repeated) {
+  Tensor y = x;
+  for (size_t i = 0; i < y.values.size(); ++i)
+    y.values[i] *= repeated.values[i % repeated.values.size()];
+  return y;
+}
+
+Tensor concatenate(const Tensor& left, const Tensor& right) {
+  Shape shape = left.shape;
+  shape.c += right.shape.c;
+  return generate(shape, [&](int64_t n, int64_t h, int64_t w, int64_t c) {
+    return c < left.shape.c ? left.at(n, h, w, c) : right.at(n, h, w, c - left.shape.c);
+  });
+}
+
 Tensor relu(Tensor x) {
   for (double& value : x.values) value = std::max(value, 0.0);
   return x;
@@ -76,8 +91,17 @@ Tensor gelu(Tensor x) {
   return x;
 }
 
-Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& shift) {
-  return normalize(x, x.shape.c, [&](int64_t i) { return i % x.shape.c; }, scale, shift, 1e-5);
+Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double epsilon) {
+  return normalize(x, x.shape.c, [&](int64_t i) { return i % x.shape.c; }, scale, shift, epsilon);
+}
+
+Tensor frozen_batch_norm(Tensor x, const Tensor& scale, const Tensor& shift, const Tensor& mean,
+                         const Tensor& variance) {
+  for (size_t i = 0; i < x.values.size(); ++i) {
+    const size_t c = i % x.shape.c;
+    x.values[i] = (x.values[i] - mean.values[c]) / std::sqrt(variance.values[c] + 1e-5);
+  }
+  return add(multiply(x, scale), shift);
 }
 
 Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double epsilon) {
@@ -105,14 +129,14 @@ Tensor attention(const Tensor& qkv, int64_t head_width) {
                   });
 }
 
-Tensor max_pool(const Tensor& x) {
-  const Shape shape{x.shape.n, (x.shape.h + 1) / 2, (x.shape.w + 1) / 2, x.shape.c};
+Tensor max_pool(const Tensor& x, const ConvParams& window) {
+  const Shape shape{x.shape.n, window.positions(x.shape.h), window.positions(x.shape.w), x.shape.c};
   return generate(shape, [&](int64_t n, int64_t h, int64_t w, int64_t c) {
     double largest = -std::numeric_limits<double>::infinity();
-    for (int64_t i = 2 * h - 1; i <= 2 * h + 1; ++i) {
-      for (int64_t j = 2 * w - 1; j <= 2 * w + 1; ++j) {
-        if (x.has(i, j)) largest = std::max(largest, x.at(n, i, j, c));
-      }
+    for (int64_t tap = 0; tap < window.size * window.size; ++tap) {
+      const int64_t row = h * window.stride - window.padding + tap / window.size;
+      const int64_t column = w * window.stride - window.padding + tap % window.size;
+      if (x.has(row, column)) largest = std::max(largest, x.at(n, row, column, c));
     }
     return largest;
   });

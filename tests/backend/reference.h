@@ -25,12 +25,16 @@ struct Tensor {
 
 Tensor conv(const Tensor& x, const Tensor& weight, const ConvParams& window);
 Tensor add(const Tensor& x, const Tensor& repeated);
+Tensor multiply(const Tensor& x, const Tensor& repeated);
+Tensor concatenate(const Tensor& left, const Tensor& right);
 Tensor relu(Tensor x);
 Tensor gelu(Tensor x);
-Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& shift);
+Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double epsilon = 1e-5);
+Tensor frozen_batch_norm(Tensor x, const Tensor& scale, const Tensor& shift, const Tensor& mean,
+                         const Tensor& variance);
 Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double epsilon);
 Tensor attention(const Tensor& qkv, int64_t head_width);
-Tensor max_pool(const Tensor& x);
+Tensor max_pool(const Tensor& x, const ConvParams& window);
 Tensor mean_pool(const Tensor& x);
 Tensor embed(const Tensor& patches, const Tensor& first, const Tensor& positions);
 Tensor first_token(const Tensor& x);

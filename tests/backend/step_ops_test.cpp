@@ -255,7 +255,7 @@ TEST_P(StepOps, TheUpdateHasTheBitsOfTheHost) {
     norms = call(measure, inputs, norms);
   }
   for (const char* flags : {"", "--momentum 0.9 --no-decay-norm-bias", "--opt adam", "--opt adamw",
-                            "--opt lars --momentum 0.9 --nesterov"}) {
+                            "--opt lars --momentum 0.9 --nesterov", "--opt lamb"}) {
     const UpdateRule rule = UpdateRule::of(job_from(std::string("--weight-decay 0.01 ") + flags));
     std::vector<Bytes> state(1 + rule.state_tensors, weights);
     if (rule.state_tensors == 2) state[2] = to_bytes(Floats(floats.c, 0.003F));
@@ -265,10 +265,20 @@ TEST_P(StepOps, TheUpdateHasTheBitsOfTheHost) {
          std::vector(state.size(), floats)}};
     std::vector inputs{to_bytes(fixed), record(StepControl{.rate = 0.03}),
                        record(OptimizerClock{0, 3, 0.729, 0.997, 0.7}), to_bytes(tags)};
+    if (rule.norms == NormPhase::OfUpdate) {
+      Kernel measure{make_op<MeasureUpdate>(rule), {update.tiles.inputs, {records<LayerSums>(3)}}};
+      measure.tiles.inputs.resize(inputs.size() + state.size(), floats);
+      std::vector all = inputs;
+      all.insert(all.end(), state.begin(), state.end());
+      expect_bits_of_the_host(measure, all, norms);
+    }
     if (rule.norms != NormPhase::None) {
       update.tiles.inputs.push_back(records<LayerSums>(3));
       inputs.push_back(norms[0]);
     }
+    expect_bits_of_the_host(update, inputs, state);
+    update.tiles.inputs.push_back(records<double>(3));
+    inputs.push_back(to_bytes(std::vector{0.3, 0.7, 1.0}));
     expect_bits_of_the_host(update, inputs, state);
   }
 }

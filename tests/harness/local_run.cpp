@@ -134,7 +134,7 @@ int LocalRun::parameter_index(const std::string& name) const {
 testing::AssertionResult LocalRun::copies_agree() {
   std::map<std::pair<int, int>, std::vector<float>> first_copies;
   for (const Rank& rank : trainer.executor().ranks()) {
-    for (const ParamStore* store : {&rank.state().weights, &rank.state().statistics}) {
+    for (const ParamStore* store : rank.state().parameter_stores()) {
       if (!store->values.whole) continue;
       for (const Slot& slot : store->slots) {
         const std::vector<float> copy = rank.read<float>(store->values.of(slot));

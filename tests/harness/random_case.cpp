@@ -33,6 +33,8 @@ class Dice {
 struct DrawnModel {
   std::string flags;
   int blocks;
+  std::array<const char*, 4>
+      frozen;  ///< the first layers, all but the head, and two scattered sets
 };
 
 DrawnModel draw_vit(Dice& dice, const TempFolder& folder) {
@@ -47,7 +49,9 @@ DrawnModel draw_vit(Dice& dice, const TempFolder& folder) {
           "num_attention_heads": {}, "num_hidden_layers": {}, "intermediate_size": {},
           "qkv_bias": {}, "initializer_range": 0.2}})",
       patch, width, heads, depth, mlp_width, bias);
-  return {"--model " + folder.write("config.json", config), 2 + 2 * depth};
+  return {"--model " + folder.write("config.json", config),
+          2 + 2 * depth,
+          {"vit.embeddings.*,*.layer.0.*", "vit.*", "*layernorm*,*cls_token", "*.weight"}};
 }
 
 DrawnModel draw_resnet(Dice& dice, const TempFolder& folder) {
@@ -63,15 +67,21 @@ DrawnModel draw_resnet(Dice& dice, const TempFolder& folder) {
           "depths": [{}, 1], "downsample_in_bottleneck": {}}})",
       bottleneck ? "bottleneck" : "basic", stem, narrow, wide, depth, stride_first);
   const int size = dice.between(21, 30);
-  return {fmt::format("--image-size {} --model {}", size, folder.write("config.json", config)),
-          3 + depth};
+  return {
+      fmt::format("--image-size {} --model {}", size, folder.write("config.json", config)),
+      3 + depth,
+      {"*.embedder.*,*.stages.0.*", "resnet.*", "*normalization*", "*convolution*,classifier*"}};
 }
 
 DrawnModel draw_model(int seed, Dice& dice, const TempFolder& folder) {
   if (seed % 7 == 6)
-    return {fmt::format("--model tied_mlp --image-size {}", dice.between(3, 9)), 6};
+    return {fmt::format("--model tied_mlp --image-size {}", dice.between(3, 9)),
+            6,
+            {"stem.*", "stem.*,layers.*", "layers.0.*", "*.bias,head.*"}};
   if (seed % 5 == 4)
-    return {fmt::format("--model resnet8 --image-size {}", dice.between(9, 14)), 5};
+    return {fmt::format("--model resnet8 --image-size {}", dice.between(9, 14)),
+            5,
+            {"conv1.*,bn1.*,layer1.*", "[bcl]*", "*bn*", "*bn2.weight,layer2.*"}};
   return seed % 2 == 0 ? draw_vit(dice, folder) : draw_resnet(dice, folder);
 }
 
@@ -143,7 +153,7 @@ RandomCase random_case(int seed, int layouts, int most_ranks, const TempFolder& 
   add("--num-classes", dice.between(2, 13));
   add("--in-chans", dice.between(1, 3));
   drawn.flags += dice.pick({" --lr 0.02", " --lr 0.02 --momentum 0.9 --weight-decay 0.01",
-                            " --opt adam --weight-decay 0.01",
+                            " --opt adam --weight-decay 0.01", " --opt lamb --weight-decay 0.05",
                             " --opt adamw --weight-decay 0.1 --no-decay-norm-bias",
                             " --opt lars --momentum 0.9 --nesterov --weight-decay 0.01",
                             " --opt thor --lr 0.005 --thor-frequency 2 --thor-damping 0.3"});
@@ -154,6 +164,9 @@ RandomCase random_case(int seed, int layouts, int most_ranks, const TempFolder& 
   drawn.flags += dice.pick({"", " --clip-grad 0.1"});
   drawn.flags +=
       dice.pick({"", " --dropout 0.2", " --drop-path 0.3", " --dropout 0.1 --drop-path 0.2"});
+  drawn.flags += dice.pick({"", "", " --layer-decay 0.7", " --no-decay *.bias"});
+  if (dice.between(0, 2) == 0)
+    drawn.flags += fmt::format(" --freeze {}", model.frozen.at(dice.between(0, 3)));
   for (int i = 0; i < layouts; ++i) {
     drawn.layouts.push_back(draw_layout(dice, max_tp, model.blocks, most_ranks));
     if (dice.pick({false, true}))

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "models/model.h"
 #include "models/weight_file.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"

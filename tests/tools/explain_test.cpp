@@ -38,7 +38,7 @@ TEST_F(Explaining, NamesWhatPartedFirst) {
   other_.train.loss[1] += 1;
   parts_in(Phase::Forward, "The forward pass parted first");
   other_.train.lr[1] += 1;
-  parts_in(Phase::Rate, "The rate or the loss scale parted first");
+  parts_in(Phase::Rate, "The learning rate or the loss scale parted first");
   ++other_.train.input_digest[1];
   parts_in(Phase::Inputs, "The inputs parted first");
 }

@@ -84,27 +84,41 @@ class PyTorch : public testing::TestWithParam<std::tuple<const char*, int>> {
     return run.trainer.executor().logits();
   }
 
-  /// Compares each parameter with the tensor of its name in a file.
-  void expect_tensors(LocalRun& run, const char* file, TensorId::Kind kind) const {
+  /// Compares each parameter's gradient or value with the tensor of its name in a file. Then all
+  /// together, and a value by its change, since weights that were never updated are close too.
+  void expect_tensors(LocalRun& run, const char* file, TensorId::Kind kind,
+                      bool statistics = false) const {
     const WeightFile theirs(folder_ + file, run.work.model.architecture);
     const std::vector<Parameter>& parameters = run.work.network->parameters;
+    const bool values = kind == TensorId::Kind::Value;
+    const auto read = [](const WeightFile& from, const Parameter& parameter) {
+      return from.read(parameter).value_or(std::vector<float>{});
+    };
     double squared_error = 0;
+    double squared_change = 0;
     double squared_length = 0;
     for (int i = 0; i < count_of(parameters); ++i) {
-      if (parameters[i].statistic && kind != TensorId::Kind::Value) continue;
+      if (parameters[i].statistic != statistics || (!values && !parameters[i].trains())) continue;
       const std::vector<float> ours = run.tensor(i, kind);
-      const std::vector<float> expected = theirs.read(parameters[i]).value_or(std::vector<float>{});
+      const std::vector<float> expected = read(theirs, parameters[i]);
+      const std::vector<float> start =
+          values ? read(*run.work.weights, parameters[i]) : std::vector<float>(ours.size());
       EXPECT_TRUE(switches() || close(ours, expected, bound()))
           << file << ": " << parameters[i].name << ": " << close(ours, expected, bound()).message();
       for (size_t j = 0; j < ours.size(); ++j) {
         squared_error += std::pow(ours[j] - expected.at(j), 2);
+        squared_change += std::pow(expected[j] - start.at(j), 2);
         squared_length += std::pow(expected[j], 2);
       }
     }
-    const double error = std::sqrt(squared_error / squared_length);
-    RecordProperty(kind == TensorId::Kind::Value ? "weight_error" : "gradient_error",
-                   fmt::format("{:.2g}", error));
-    EXPECT_LE(error, trained_bound()) << file;
+    if (squared_length == 0) return;  // a model without statistics
+    // Each of five updates rounds the weight to fp32, and so does the fixture.
+    const double share = trained_bound() + std::sqrt(6 * squared_length / squared_change) * 0x1p-24;
+    const double error = std::sqrt(squared_error / squared_change);
+    if (!statistics)
+      RecordProperty(values ? "weight_error" : "gradient_error", fmt::format("{:.2g}", error));
+    EXPECT_LE(error, share) << file;
+    EXPECT_LT(share, 0.5) << "half of the change would pass";
   }
 
   std::string model_ = std::get<0>(GetParam());
@@ -132,6 +146,7 @@ TEST_P(PyTorch, LogitsGradientsAndFiveStepsMatch) {
   EXPECT_TRUE(close(log.eval.loss, expected_.read("test_loss"), trained_bound()));
   EXPECT_TRUE(close(logits(run), expected_.read("last_logits"), trained_bound()));
   expect_tensors(run, "/last_weights.safetensors", TensorId::Kind::Value);
+  expect_tensors(run, "/last_weights.safetensors", TensorId::Kind::Value, true);
   EXPECT_GT(std::ranges::min(log.train.grad_norm), run.work.job.clip_grad.value_or(0));
 }
 
@@ -144,8 +159,9 @@ INSTANTIATE_TEST_SUITE_P(Fixtures, PyTorch,
                                           testing::Range(0, count_of(kSettings))),
                          case_name);
 
-INSTANTIATE_TEST_SUITE_P(Lars, PyTorch,
-                         testing::Combine(testing::Values("lars"),
+// "lamb" is timm's optimizer on timm's ViT with LayerScale, in timm's groups, and partly frozen.
+INSTANTIATE_TEST_SUITE_P(InFp32, PyTorch,
+                         testing::Combine(testing::Values("lars", "lamb", "frozen"),
                                           testing::Range(0, kSettingsInFp32)),
                          case_name);
 
