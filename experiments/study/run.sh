@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The figures of docs/study.md.
+# The figures of the worked study in docs/planner.md.
 set -euo pipefail
 source "$(dirname "$0")/../common.sh"
 

@@ -10,7 +10,7 @@ namespace isotrain {
 
 inline constexpr const char* kPredictionFile = "prediction.h5";
 
-/// A prediction as plain data, which outlives its plan; docs/simulator.md describes each field.
+/// A prediction as plain data, which outlives its plan; docs/formats.md describes each field.
 struct ForecastRecord {
   std::string job, prediction, names;  ///< JSON
   /// An entry for each task of the timeline.

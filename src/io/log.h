@@ -10,7 +10,7 @@ namespace isotrain {
 
 inline constexpr int64_t kLogFormatVersion = 1;
 
-/// The content of a log.h5; docs/log.md describes each field.
+/// The content of a log.h5; docs/formats.md describes each field.
 struct Log {
   std::string job = "{}";
   std::string layout = "{}";

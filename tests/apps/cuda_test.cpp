@@ -158,7 +158,7 @@ TEST_F(Cuda, EachFailureOfALibraryEndsTheRunWithItsCause) {
   EXPECT_TRUE(fails("cudaGraphInstantiateWithFlags:2", "out of memory in cudaGraphInstantiate"));
   EXPECT_TRUE(fails("cudaLaunchKernel:1:200", "CUDA failed in a kernel's launch"));
   EXPECT_TRUE(fails("kernel:700:400", "cudaErrorIllegalAddress"));
-  EXPECT_TRUE(fails("cublasLtMatmulAlgoGetHeuristic:15", "cuBLASLt has no f32 product"));
+  EXPECT_TRUE(fails("cublasLtMatmulAlgoGetHeuristic:15", "cuBLASLt has no f32 GEMM"));
   EXPECT_TRUE(fails("cublasLtMatmulAlgoGetHeuristic:3", "cuBLASLt failed in"));
   EXPECT_TRUE(fails("ncclCommInitRankConfig:2", "--transport mpi does without it", 2));
 }

@@ -1,5 +1,5 @@
 # stand-in/libisotrain-cuda.so: the CUDA backend's own host code and kernels, over a strict imitation
-# of NVIDIA's libraries that runs on the CPU. See docs/stand-in.md.
+# of NVIDIA's libraries that runs on the CPU. See docs/testing.md.
 
 find_package(Boost CONFIG REQUIRED COMPONENTS context)
 set(folder ${PROJECT_BINARY_DIR}/stand-in)

@@ -53,9 +53,9 @@ class PyTorch : public testing::TestWithParam<std::tuple<const char*, int>> {
   /// No bound follows from the format then. So a ResNet's gradient as a whole, and what follows
   /// from it, may err twice as much as PyTorch's own does with as many bits of mantissa.
   bool switches() const { return setting_.roundoff > 0 && model_ != "vit" && model_ != "tied"; }
-  double trained_bound() const {
+  double trained_bound(const std::string& error = "_error") const {
     return switches()
-               ? 2 * expected_.read(setting_.roundoff > 0x1p-11 ? "bf16_error" : "fp16_error")[0]
+               ? 2 * expected_.read((setting_.roundoff > 0x1p-11 ? "bf16" : "fp16") + error)[0]
                : bound();
   }
 
@@ -113,12 +113,13 @@ class PyTorch : public testing::TestWithParam<std::tuple<const char*, int>> {
     }
     if (squared_length == 0) return;  // a model without statistics
     // Each of five updates rounds the weight to fp32, and so does the fixture.
-    const double share = trained_bound() + std::sqrt(6 * squared_length / squared_change) * 0x1p-24;
+    const double share = trained_bound(values && !statistics ? "_change_error" : "_error") +
+                         std::sqrt(6 * squared_length / squared_change) * 0x1p-24;
     const double error = std::sqrt(squared_error / squared_change);
     if (!statistics)
       RecordProperty(values ? "weight_error" : "gradient_error", fmt::format("{:.2g}", error));
     EXPECT_LE(error, share) << file;
-    EXPECT_LT(share, 0.5) << "half of the change would pass";
+    EXPECT_LT(share, 0.75) << "a tensor that was never computed or updated errs by 1";
   }
 
   std::string model_ = std::get<0>(GetParam());

@@ -32,11 +32,10 @@ int64_t conv_workspace(const Conv& op, const Signature& tiles, DeviceKind device
     // A deterministic engine keeps each part of a split sum over the pixels by itself.
     const int64_t parts =
         op.pass == Conv::Pass::WeightGradient ? std::min<int64_t>(256 << 20, 8 * tiles.bytes()) : 0;
-    // On an A100, the tensor cores' engines for a strided 1x1 input gradient copy y in tf32.
-    const int64_t rounded =
-        op.pass == Conv::Pass::InputGradient && op.tf32 && taps == 1 ? y.bytes() : 0;
+    // An A100's tensor cores compute a gradient in tf32 from copies of the tensors.
+    const int64_t copies = op.tf32 && op.pass != Conv::Pass::Forward ? x.bytes() + y.bytes() : 0;
     return libraries + round_up(flat(weight.elements()).bytes(), 256) +
-           round_up(std::max({copy_of(x) + copy_of(y), one_sample, parts, rounded}), 256);
+           round_up(std::max({copy_of(x) + copy_of(y), one_sample, parts, copies}), 256);
   }
   if (op.window.pointwise()) return 0;
   // A plan does not know the processor's vectors, so it has room for the choice with either width.
