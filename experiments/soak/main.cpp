@@ -67,8 +67,10 @@ class KilledJob {
 
   void run(int most_kills, Counts& counts) {
     const Stopwatch unbroken;
-    if (start("unbroken", "dp=1", 0) != 0)
-      return counts.set_aside(drawn_.flags + '\n' + read_text(folder_ / "output"));
+    if (const int status = start("unbroken", "dp=1", 0); status != 0) {
+      const std::string account = drawn_.flags + '\n' + read_text(folder_ / "output");
+      return status == kExitFailed ? counts.set_aside(account) : counts.failed(account);
+    }
     // Long enough to get through the start, and short enough for several kills in a run.
     std::uniform_real_distribution<double> delay(0.001, unbroken.seconds() * (with_mpi_ ? 1 : 0.4));
     ++counts.jobs;
@@ -78,7 +80,11 @@ class KilledJob {
       const std::string output = read_text(folder_ / "output");
       if (output.find("resuming after") != std::string::npos) ++counts.resumed;
       if (status == 0) break;
-      if (kills == most_kills || (status != kKilled && status != kTimedOut))
+      // Open MPI 4's mpirun sometimes crashes after it has reported the dead rank.
+      const bool killed =
+          status == kKilled || status == kTimedOut ||
+          output.find(fmt::format("Exit code:    {}", kKilled)) != std::string::npos;
+      if (kills == most_kills || !killed)
         return counts.failed(
             fmt::format("{} --layout {} ended with {}:\n{}", drawn_.flags, layout, status, output));
       ++counts.count;
@@ -88,8 +94,9 @@ class KilledJob {
     const Log other = read_complete_log(folder_ / "killed/log.h5");
     const Comparison comparison = compare_logs(one, other);
     if (!comparison.identical) return counts.failed(drawn_.flags + ": " + comparison.account);
-    if (one.eval.step != other.eval.step || read_text(folder_ / "unbroken/model.safetensors") !=
-                                                read_text(folder_ / "killed/model.safetensors"))
+    if (one.eval.step != other.eval.step ||
+        (with_mpi_ && read_text(folder_ / "unbroken/model.safetensors") !=
+                          read_text(folder_ / "killed/model.safetensors")))
       counts.failed(drawn_.flags + ": the evaluations or the exports differ");
   }
 
@@ -112,8 +119,8 @@ class KilledJob {
          "sh", program_folder() / (with_mpi_ ? "iso-train" : "iso-sim")});
     if (!with_mpi_) words.emplace_back("--replay");
     for (const std::string& word : split(drawn_.flags, ' ')) words.push_back(word);
-    words.insert(words.end(),
-                 {"--layout", layout, "--out", folder_ / name, "--export", folder_ / name});
+    words.insert(words.end(), {"--layout", layout, "--out", folder_ / name});
+    if (with_mpi_) words.insert(words.end(), {"--export", folder_ / name});
     return run_program(
         words, folder_ / "output",
         {"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
