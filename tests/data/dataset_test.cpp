@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <zlib.h>
 
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -110,6 +111,14 @@ std::vector<int> epoch_order(Sampler& sampler, int epoch) {
     order.insert(order.end(), batch.begin(), batch.end());
   }
   return order;
+}
+
+TEST(Sampler, DrawsEveryOrderAboutEquallyOften) {
+  Sampler sampler(job_from(""), 3);
+  std::map<std::vector<int>, int> counts;
+  for (int epoch = 0; epoch < 600; ++epoch) ++counts[epoch_order(sampler, epoch)];
+  EXPECT_EQ(counts.size(), 6U);
+  for (const auto& entry : counts) EXPECT_NEAR(entry.second, 100, 37);  // four deviations
 }
 
 TEST(Sampler, VisitsEachSampleOnceAnEpoch) {

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "ir/ops/add.h"
 #include "ir/ops/conv.h"
 #include "sim/message_costs.h"
@@ -92,6 +94,45 @@ TEST(KernelCosts, FavourLargeProducts) {
   };
   EXPECT_NEAR(share(1024), 0.5, 1e-6);
   EXPECT_NEAR(share(99 * 1024), 0.99, 1e-6);
+}
+
+TEST(KernelCosts, ChargeTheLaunchAndEachByteThatIsReadOrWritten) {
+  Cluster cluster = ideal_cluster();
+  cluster.device.launch_us = 5;
+  cluster.device.memory_gb_per_s = 1;
+  cluster.device.host_gb_per_s = 0.1;
+  const KernelCosts costs(cluster);
+  EXPECT_NEAR(costs.of(add_of(1000)).seconds * 1e6, 5 + 12, 1e-9);
+  EXPECT_NEAR(costs.of_copy(StreamId::Compute, 1000).seconds * 1e6, 5 + 2, 1e-9);
+  EXPECT_NEAR(costs.of_copy(StreamId::Upload, 1000).seconds * 1e6, 5 + 10, 1e-9);
+}
+
+TEST(Simulator, SharesALinkAmongTheMessagesThatComeIn) {
+  Cluster cluster = ideal_cluster();
+  cluster.node.link_gb_per_s = 1e-3;
+  const ResolvedJob work = synthetic("--model vit_tiny_patch4_32 --grain 1 --batch-size 16");
+  const Plan plan = work.plan(parse_layout("pp=3,schedule=zero-bubble,overlap-p2p=true"),
+                              DeviceKind::Cuda, false);
+  const StepSimulation simulated = simulate_step(plan, plan.programs[0], cluster, {});
+  std::vector<std::pair<double, double>> arrivals;
+  double needed = 0;
+  for (const Task& task : simulated.tasks[1]) {
+    const Instruction& instruction = task.span.first.instruction();
+    if (instruction.route.action != Action::Receive) continue;
+    arrivals.emplace_back(task.moves_from, task.span.end);
+    needed += static_cast<double>(instruction.outputs[0].bytes) / 1e6;
+  }
+  std::ranges::sort(arrivals);
+  double busy = 0;
+  double overlapped = 0;
+  double until = 0;
+  for (const auto& [begin, end] : arrivals) {
+    overlapped += std::max(std::min(until, end) - begin, 0.0);
+    busy += std::max(end - std::max(begin, until), 0.0);
+    until = std::max(until, end);
+  }
+  EXPECT_GT(overlapped, 0);
+  EXPECT_GE(busy, needed * (1 - 1e-9));
 }
 
 TEST(KernelCosts, SayWhatIsMeasured) {

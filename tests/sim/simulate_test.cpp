@@ -121,6 +121,27 @@ TEST(Simulator, SaysWhetherThePlanFits) {
   EXPECT_FALSE(predict_memory(plan, cluster).fits());
 }
 
+TEST(Simulator, AddsTheBuffersOfTheLongestReduction) {
+  Cluster cluster = ideal_cluster();
+  const Plan plan =
+      synthetic("--model resnet50").plan(parse_layout("dp=2,bucket-mb=8"), DeviceKind::Cuda);
+  const int64_t without = predict_memory(plan, cluster).peak_bytes;
+  cluster.device.reduction_buffers = 1.5;
+  EXPECT_EQ(predict_memory(plan, cluster).peak_bytes - without, 12 << 20);
+}
+
+TEST(Simulator, AveragesThorsStepsWithAndWithoutARefresh) {
+  const ResolvedJob work = synthetic("--model resnet8 --opt thor --thor-frequency 4");
+  const Plan plan = work.plan({}, DeviceKind::Cuda, false);
+  const auto seconds = [&](bool refresh) {
+    const Program& program = plan.program({true, plan.programs[0].batch.grains, refresh});
+    return simulate_step(plan, program, ideal_cluster(), {}).seconds;
+  };
+  EXPECT_GT(seconds(true), 1.1 * seconds(false));
+  EXPECT_DOUBLE_EQ(simulate(plan, work.job, ideal_cluster()).step_seconds,
+                   0.75 * seconds(false) + 0.25 * seconds(true));
+}
+
 TEST(Simulator, RefusesWhatItDoesNotKnow) {
   Cluster cluster = ideal_cluster();
   cluster.network.gbit_per_nic = 0;

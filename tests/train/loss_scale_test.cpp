@@ -27,6 +27,12 @@ TEST(LossScale, HalvesOnOverflowAndDoublesAfterALongCalm) {
       throws([] { validate(job_from("--model m --initial-loss-scale 8")); }, {"--precision fp16"}));
 }
 
+TEST(LossScale, AnOverflowStartsTheCalmAnew) {
+  LossScale scale = LossScale::of(job_from("--precision fp16"));
+  for (int step = 0; step < 3000; ++step) scale.after_step(step == 1500);
+  EXPECT_EQ(scale.value, 32768);
+}
+
 TEST(LossScale, FallsUntilTheGradientFitsInEveryLayout) {
   const std::string flags = kJob + "--initial-loss-scale 4194304 --steps 12";
   EXPECT_TRUE(same_as_one_rank(flags, {"pp=3", "dp=2,tp=2,zero=3,offload=all"}));

@@ -33,6 +33,38 @@ TEST(Overflow, FiftySkipsInARowStopTheRun) {
   EXPECT_EQ(std::ranges::count(digests, digests[0]), 50) << "weights or statistics moved";
 }
 
+TEST(Overflow, SkipsInARowAreCountedAcrossAResumeAndEndWithAGoodStep) {
+  const auto skips_after_a_step = [](float factor) {
+    LocalRun run(kSmall + "--steps 3", "dp=1");
+    TrainEngineState state = run.trainer.state();
+    state.skipped_in_a_row = 7;
+    run.trainer.restore(state);
+    run.scale_parameter("fc.weight", factor);
+    run.step();
+    return run.trainer.state().skipped_in_a_row;
+  };
+  EXPECT_EQ(skips_after_a_step(1e9F), 8);
+  EXPECT_EQ(skips_after_a_step(1), 0);
+}
+
+TEST(Overflow, ASkippedRefreshIsTriedAgain) {
+  const std::string flags = kSmall +
+                            "--opt thor --lr 0.01 --thor-frequency 5 --thor-damping-decay 1 "
+                            "--train-samples 8 --no-shuffle --steps 2";
+  LocalRun run(flags, "dp=1");
+  run.scale_parameter("fc.weight", 1e9F);
+  run.step();
+  run.scale_parameter("fc.weight", 1);
+  run.step();
+  EXPECT_EQ(run.trainer.log().train.digest[1], LocalRun(flags, "dp=1").finish().train.digest[0]);
+}
+
+TEST(Digest, CoversTheRunningStatistics) {
+  const std::vector<uint64_t> digests =
+      LocalRun(kSmall + "--lr 0 --steps 2", "dp=1").finish().train.digest;
+  EXPECT_NE(digests[0], digests[1]);
+}
+
 TEST(Overflow, ANonFiniteValueStopsTheRun) {
   LocalRun run(kSmall + "--steps 3", "dp=2,pp=2");
   run.scale_parameter("layer2.0.conv1.weight", std::nanf(""));
