@@ -7,7 +7,7 @@ from pathlib import Path
 import layers
 
 
-def faults_of(source, line, header):
+def faults_of(source: str, line: str, header: str) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder).resolve()
         for name, text in {source: line, header: ""}.items():
@@ -17,10 +17,10 @@ def faults_of(source, line, header):
 
 
 class Layers(unittest.TestCase):
-    def test_a_lower_layer_may_be_included(self):
+    def test_a_lower_layer_may_be_included(self) -> None:
         assert not faults_of("src/ir/a.cpp", '#include "base/b.h"', "src/base/b.h")
 
-    def test_any_other_is_refused(self):
+    def test_any_other_is_refused(self) -> None:
         for source, line, header in [
             ("src/base/a.h", '#include "ir/b.h"', "src/ir/b.h"),
             ("src/base/a.h", '# include "../ir/b.h"', "src/ir/b.h"),

@@ -26,9 +26,7 @@ fi
 clang-format-19 --dry-run --Werror "${cpp[@]}"
 "$venv/bin/ruff" format --check "${python[@]}"
 "$venv/bin/ruff" check "${python[@]}"
-for script in "${python[@]}"; do  # one by one, since some share a name
-  [[ $script == *_test.py ]] || "$venv/bin/mypy" --no-error-summary "$script"
-done
+for script in "${python[@]}"; do "$venv/bin/mypy" --no-error-summary "$script"; done  # some share a name
 
 # clang-tidy is slow, so a file that passed is skipped until it, a header of the project that it
 # includes, or the checks change. Versions before 22 also walk the system's headers, and take several

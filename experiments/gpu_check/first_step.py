@@ -70,9 +70,8 @@ def compare(name: str, device: str, pytorch_device: str, batch: int) -> tuple[bo
         abs(own - value) <= max(0.01 * value, 3 * abs(rounded - value))
         for own, value, rounded in zip(ours, exact, autocast, strict=True)
     )
-    return passes, (
-        f"{name} loss {ours[0]:.4f} against {exact[0]:.4f}, norm {ours[1]:.4g} against {exact[1]:.4g}"
-    )
+    loss = f"loss {ours[0]:.4f} against {exact[0]:.4f}"
+    return passes, f"{name} {loss}, norm {ours[1]:.4g} against {exact[1]:.4g}"
 
 
 if __name__ == "__main__":
