@@ -1,6 +1,6 @@
 """Checks pretrained models against PyTorch, from image files to logits, and fine-tuning.
 
-    pip install torch torchvision timm transformers h5py
+    pip install torch torchvision timm transformers h5py 'pillow>=13'
     python experiments/pretrained/run.py [FOLDER_OF_BINARIES]
 
 It downloads four models, and writes an image folder of JPEG and PNG files in odd sizes. isotrain

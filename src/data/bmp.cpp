@@ -13,7 +13,10 @@ constexpr int64_t kFileHeaderBytes = 14;
 constexpr int64_t kOs2HeaderBytes = 12;
 constexpr int64_t kWindowsHeaderBytes = 40;
 
-enum Packing : uint8_t { kPlain, kRunsOfBytes, kRunsOfNibbles, kMasks };
+constexpr int kPlain = 0;
+constexpr int kRunsOfBytes = 1;
+constexpr int kRunsOfNibbles = 2;
+constexpr int kMasks = 3;
 
 class BmpDecoder {
  public:

@@ -31,6 +31,7 @@ void introduce(const ResolvedJob& work, const Plan& plan, const OpenedBackend& d
   }
   progress.say(summary);
   std::vector<std::vector<std::string>> rows;
+  rows.reserve(work.settings.size());
   for (const InputSetting& each : work.settings)
     rows.push_back({"  " + each.name, each.value, "from " + each.source});
   const std::string table = format_table(rows, "lll");

@@ -125,7 +125,7 @@ bool Trainer::evaluate(const std::function<bool()>& wants_stop, bool keep_logits
 }
 
 std::vector<float> Trainer::test_logits() {
-  if (kept_logits_) return *std::exchange(kept_logits_, std::nullopt);
+  if (auto kept = std::exchange(kept_logits_, std::nullopt)) return std::move(*kept);
   std::vector<float> all;
   classify(*work_.data.eval, appending_to(all));
   return all;

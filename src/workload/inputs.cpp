@@ -90,7 +90,7 @@ class Resolver {
   /// `of` gives what a description says, if anything.
   template <class Value, class Of>
   Sourced<Value> choose(const char* flag, const std::optional<Value>& given, Of of,
-                        Sourced<Value> fallback) {
+                        const Sourced<Value>& fallback) {
     std::optional<Sourced<Value>> chosen;
     if (given) chosen = {*given, flag};
     for (const Description& description : descriptions_) {

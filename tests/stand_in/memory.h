@@ -11,7 +11,7 @@ enum class Place : std::uint8_t { Pageable, Pinned, Device };
 /// Unless it is very large, it starts as NaN, and device memory faults at any touch while it is
 /// sealed.
 void* allocate(Place place, std::size_t bytes);
-void release(Place place, void* memory);
+void release(Place place, void* start);
 std::size_t device_bytes_in_use();
 
 /// A range must not leave the allocation in which it starts.

@@ -55,10 +55,10 @@ struct Stream : std::enable_shared_from_this<Stream> {
 int& current_device();
 
 /// Runs a node now, or captures it. The legacy stream is refused, since it would wait for others.
-void submit(void* stream, const Node& node);
+void submit(void* handle, const Node& node);
 
 /// A kernel, whose `code` is loaded at its first launch.
-void submit_kernel(void* stream, const void* code, std::function<void()> work);
+void submit_kernel(void* handle, const void* code, std::function<void()> work);
 
 /// For the first use of a kernel or a link. That may stop the device until it is idle, which it
 /// never is beside a message that waits for a peer.
