@@ -12,7 +12,7 @@ build=$(realpath "$build")
 # A sanitizer's shadow memory spoils what these measure.
 measuring='EachZeroStageLowersTheMeasuredMemory|CheckPredictsEveryLayoutsMemory'
 measuring+='|KeepsItsMemoryFlat|BeyondTwoToThe31Elements'
-# The crew of a CPU rank, the loaders, the search and the watchdog.
+# The threads of a CPU rank, the loaders, the search and the watchdog.
 threaded='RealThreads|^Loading\.|^Step\.|^Formats\.Augmented|^Search\.|^Watchdog\.'
 threaded+='|ACalibrationCovers|CheckSweepsWithoutMpi'
 

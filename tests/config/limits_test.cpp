@@ -104,7 +104,7 @@ TEST_F(Limits, OfDataThatNoMemoryHolds) {
   EXPECT_TRUE(throws([&] { synthetic("--model resnet8 --data " + images); }, {"2.0 TiB", "HDF5"}));
 }
 
-TEST(Room, IsRefusedToAModelThatNoLayoutCouldHold) {
+TEST(MemoryCheck, IsRefusedToAModelThatNoLayoutCouldHold) {
   const TempFolder folder;
   const auto cpu = open_kernels(Kernels::Cpu);
   const ResolvedJob giant =
@@ -116,7 +116,7 @@ TEST(Room, IsRefusedToAModelThatNoLayoutCouldHold) {
       check_memory_for_model(synthetic("--model resnet50"), *cpu, *open_local_transport(1)));
 }
 
-TEST(Room, ForAModelIsNoMoreThanAnyLayoutTakes) {
+TEST(MemoryCheck, ForAModelIsNoMoreThanAnyLayoutTakes) {
   for (const std::string flags : {"", "--opt adamw --precision bf16", "--momentum 0.9 --sums float",
                                   "--opt thor", "--opt lars", "--steps 0"}) {
     const ResolvedJob work =
@@ -133,7 +133,7 @@ TEST(Room, ForAModelIsNoMoreThanAnyLayoutTakes) {
   }
 }
 
-TEST(Room, CountsAllRanksThatShareAPool) {
+TEST(MemoryCheck, CountsAllRanksThatShareAPool) {
   const Plan plan = synthetic("--model resnet8").plan(parse_layout("dp=4"));
   const MemoryUse use = plan.memory({});
   const int64_t bytes = 4 * (use.device() + use.host);
@@ -144,7 +144,7 @@ TEST(Room, CountsAllRanksThatShareAPool) {
       {"the ranks on here would need"}));
 }
 
-TEST(Room, IsTheTightestControlGroups) {
+TEST(MemoryCheck, IsTheTightestControlGroups) {
   const TempFolder root;
   const int64_t machine_bytes = own_memory_pool(root.path()).bytes;
   root.write("proc/self/cgroup", "0::/job/step\n");

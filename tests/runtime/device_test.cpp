@@ -66,7 +66,7 @@ TEST(LazyDeviceDeathTest, HidesItsMemoryFromTheHost) {
   EXPECT_DEATH(static_cast<void>(*rank.host<volatile char>(rank.state().clock)), "");
 }
 
-TEST(IssuedInstruction, BlocksOnlyAtItsEndAndLaunchesGraphs) {
+TEST(Step, BlocksOnlyAtItsEndAndLaunchesGraphs) {
   LocalRun run(kJob, "dp=1");
   const int before = device_of(run).synchronizations;
   run.step();
@@ -76,7 +76,7 @@ TEST(IssuedInstruction, BlocksOnlyAtItsEndAndLaunchesGraphs) {
       << "a forward and a backward function for each microbatch";
 }
 
-TEST(IssuedInstruction, ReadsTheNextBatchWhileTheDeviceWorks) {
+TEST(Step, ReadsTheNextBatchWhileTheDeviceWorks) {
   LocalRun run(kJob, "dp=1");
   const std::vector samples{0, 1, 2, 3, 4, 5, 6, 7};
   const std::vector others{8, 9, 10, 11, 12, 13, 14, 15};
