@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/shell_words.h"
 #include "compiler/schedule.h"
+#include "config/cli/option.h"
 #include "data/cifar.h"
 #include "data/decode.h"
 #include "data/idx.h"
@@ -91,6 +92,12 @@ void command(std::string_view bytes) {
   expect(shell_words(quoted) == words, "quoted words are read back");
 }
 
+void glob_list(std::string_view bytes) {
+  const std::vector<std::string> patterns = globs().parse(bytes);
+  const std::string recorded = join(patterns, ",");
+  expect(globs().parse(recorded) == patterns, "globs are read back as a log holds them");
+}
+
 void pickle(std::string_view bytes) {
   constexpr int64_t kColumns = 3;
   const Pickle parsed(bytes);
@@ -138,15 +145,10 @@ void schedule(std::string_view bytes) {
 }  // namespace
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
-  static const std::map<std::string, FuzzTarget> kTargets{{"annotations", annotations},
-                                                          {"bmp", bmp},
-                                                          {"cifar", cifar},
-                                                          {"command", command},
-                                                          {"idx", idx},
-                                                          {"layout", layout},
-                                                          {"pickle", pickle},
-                                                          {"safetensors", safetensors},
-                                                          {"schedule", schedule}};
+  static const std::map<std::string, FuzzTarget> kTargets{
+      {"annotations", annotations}, {"bmp", bmp},          {"cifar", cifar},   {"command", command},
+      {"globs", glob_list},         {"idx", idx},          {"layout", layout}, {"pickle", pickle},
+      {"safetensors", safetensors}, {"schedule", schedule}};
   return kTargets;
 }
 

@@ -6,8 +6,9 @@ namespace isotrain::cuda {
 
 namespace {
 
-Launch none(EngineChoice& choice) {
-  choice.fall_back("this stand-in was built without cuDNN");
+Launch none(EngineChoice& choice, int architecture) {
+  choice.fall_back("this stand-in was built without cuDNN, which would plan for sm_" +
+                   std::to_string(10 * architecture));
   return {};
 }
 
@@ -20,11 +21,11 @@ int64_t Cudnn::nvrtc_version() { return 0; }
 
 Launch Cudnn::convolution(const Conv& /*op*/, const Signature& /*tiles*/,
                           EngineChoice& choice) const {
-  return none(choice);
+  return none(choice, architecture_);
 }
 
 Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineChoice& choice) const {
-  return is_16_bit(op.qkv(tiles).type) ? none(choice) : Launch();
+  return is_16_bit(op.qkv(tiles).type) ? none(choice, architecture_) : Launch();
 }
 
 }  // namespace isotrain::cuda
