@@ -147,19 +147,21 @@ void Rank::initialize_state() {
     stream_set_.stream(StreamId::Compute).run({&launch, {}, {memory.data()}});
     stream_set_.drain();
   };
-  for (const ParamStore* store : {&state().weights, &state().statistics, &state().frozen_weights,
-                                  &state().frozen_statistics, &state().factors}) {
-    owned_runs_[store] = store->owned_runs(at_.dp_rank);
-    if (!store->values.exists()) continue;
-    clear(store->values);  // the padding in a page must be zero
-    if (store->has_own_masters()) clear(store->masters);
-    for (const OptimizerState& each : store->optimizer_state) clear(each.array);
+  const auto initialize = [&](const ParamStore& store) {
+    owned_runs_[&store] = store.owned_runs(at_.dp_rank);
+    if (!store.values.exists()) return;
+    clear(store.values);  // the padding in a page must be zero
+    if (store.has_own_masters()) clear(store.masters);
+    for (const OptimizerState& each : store.optimizer_state) clear(each.array);
+    if (!store.tags.exists() && !store.host_tags.exists()) return;
     const std::vector<PageTag> tags =
-        page_tags(*plan_->network, *store, owned_runs(*store), store == &state().factors);
-    for (const PageArray* array : {&store->tags, &store->host_tags}) {
+        page_tags(*plan_->network, store, owned_runs(store), &store == &state().factors);
+    for (const PageArray* array : {&store.tags, &store.host_tags}) {
       if (array->exists()) write<PageTag>(array->operand, tags);
     }
-  }
+  };
+  for (const ParamStore* store : state().parameter_stores()) initialize(*store);
+  initialize(state().factors);
   if (state().has_rate_factors())
     write<double>(state().rate_factors.operand, rate_factors(*plan_->network));
   if (state().preconditions())

@@ -40,18 +40,16 @@ std::string BatchNorm::describe() const {
 }
 
 void BatchNorm::differentiate(Backward& backward) const {
-  if (pass == Pass::Evaluation) {
-    std::vector operands{backward.output_gradient(), backward.input(1), backward.input(4)};
-    if (relu) operands.push_back(backward.output(0));
-    return backward.emit(make_op<BatchNorm>(Pass::FrozenGradient, relu, epsilon), operands,
-                         backward.inputs() == 6 ? std::vector{0, 5} : std::vector{0});
-  }
-  std::vector operands{backward.output_gradient(), backward.input(0), backward.input(1),
-                       backward.output(1)};
+  const bool frozen = pass == Pass::Evaluation;
+  const ValueId dy = backward.output_gradient();
+  std::vector operands =
+      frozen ? std::vector{dy, backward.input(1), backward.input(4)}
+             : std::vector{dy, backward.input(0), backward.input(1), backward.output(1)};
   if (relu) operands.push_back(backward.output(0));
-  std::vector gradients{0, 1, 2};
-  if (backward.inputs() == 4) gradients.push_back(3);
-  backward.emit(make_op<BatchNorm>(Pass::Gradient, relu, epsilon), operands, gradients);
+  std::vector gradients = frozen ? std::vector{0} : std::vector{0, 1, 2};
+  if (backward.inputs() > residual_input()) gradients.push_back(residual_input());
+  backward.emit(make_op<BatchNorm>(frozen ? Pass::FrozenGradient : Pass::Gradient, relu, epsilon),
+                operands, gradients);
 }
 
 ValueId batch_norm(Builder& b, const std::string& name, ValueId x, double epsilon) {
