@@ -40,17 +40,14 @@ find_package(JPEG REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(nlohmann_json REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(PkgConfig REQUIRED)
 find_package(PNG REQUIRED)
 find_package(Threads REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(EXIF REQUIRED IMPORTED_TARGET GLOBAL libexif)
+pkg_check_modules(HIGHWAY REQUIRED IMPORTED_TARGET GLOBAL libhwy>=1.0.3)
 pkg_check_modules(WEBP REQUIRED IMPORTED_TARGET GLOBAL libwebpdemux libwebp)
-# Not find_package(dnnl): Debian's would also want the OpenCL headers.
-find_library(DNNL_LIBRARY dnnl REQUIRED)
-find_path(DNNL_INCLUDE_DIR dnnl.hpp REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 # Makes the library iso_NAME of all sources in and below a folder. USES names the other folders that
@@ -74,8 +71,10 @@ function(add_folder name folder)
 endfunction()
 file(CONFIGURE OUTPUT links/main.cpp CONTENT "int main() {}\n")
 
-set(vector_flags $<$<CONFIG:Release>:-O3> -fno-trapping-math)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+# The build type Quick optimizes nothing else.
+set(vector_flags $<$<CONFIG:Release,Quick>:-O3> -fno-trapping-math)
+string(REGEX MATCH "x86_64|AMD64" is_x86 ${CMAKE_SYSTEM_PROCESSOR})
+if(is_x86)
   list(APPEND vector_flags -march=x86-64-v3 -mprefer-vector-width=512)
 endif()
 
@@ -97,10 +96,15 @@ add_folder(compiler src/compiler USES ir)
 add_folder(workload src/workload USES compiler data models)
 
 add_folder(backend src/backend USES compiler WITHOUT "cuda/.*"
-  LINKS ${DNNL_LIBRARY} Eigen3::Eigen OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
-target_include_directories(iso_backend SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
-target_compile_definitions(iso_backend PRIVATE EIGEN_DONT_PARALLELIZE EIGEN_NO_DEBUG)
-target_compile_options(iso_backend PRIVATE ${vector_flags})
+  LINKS PkgConfig::HIGHWAY Threads::Threads ${CMAKE_DL_LIBS})
+# Highway compiles the vector kernels for AVX2 and AVX-512, or else for the compiler's own target.
+if(is_x86)
+  target_compile_definitions(iso_backend PRIVATE HWY_DISABLE_PCLMUL_AES
+    "HWY_DISABLED_TARGETS=(~(HWY_AVX2|HWY_AVX3|HWY_EMU128|HWY_SCALAR))")
+else()
+  target_compile_definitions(iso_backend PRIVATE HWY_COMPILE_ONLY_STATIC)
+endif()
+target_compile_options(iso_backend PRIVATE ${vector_flags} -fopenmp-simd)
 
 # MPI is a library by itself, so that iso-sim and iso-check do without it.
 add_folder(comm src/comm USES compiler WITHOUT "mpi_.*")
@@ -113,6 +117,7 @@ add_folder(sim sim USES compiler io LINKS Threads::Threads)
 
 add_folder(check src/tools/check USES workload sim)
 add_folder(report src/tools/report USES check)
+add_folder(audit src/tools/audit USES check train)
 add_folder(dump src/tools/dump USES check train)
 add_folder(calibrate src/tools/calibrate USES train sim)
 
@@ -128,7 +133,7 @@ target_link_libraries(iso-train PRIVATE iso_train iso_sim iso_mpi)
 add_executable(iso-calibrate apps/iso_calibrate.cpp)
 target_link_libraries(iso-calibrate PRIVATE iso_calibrate iso_mpi)
 add_executable(iso-check apps/iso_check.cpp)
-target_link_libraries(iso-check PRIVATE iso_check iso_train)
+target_link_libraries(iso-check PRIVATE iso_audit)
 add_executable(iso-dump apps/iso_dump.cpp)
 target_link_libraries(iso-dump PRIVATE iso_dump iso_mpi)
 add_dependencies(iso-check iso-dump)
@@ -139,12 +144,25 @@ target_link_libraries(iso-sim PRIVATE iso_train iso_sim)
 
 add_executable(validate-simulator experiments/published/main.cpp experiments/published/fit.cpp)
 target_link_libraries(validate-simulator PRIVATE iso_workload iso_sim Eigen3::Eigen)
-add_executable(core-peak experiments/speed/peak.cpp)
-target_link_libraries(core-peak PRIVATE iso_base)
 
 # What plain `make` builds, beside all that is installed.
 add_custom_target(everyday)
-add_dependencies(everyday zero-consistency validate-simulator core-peak)
+add_dependencies(everyday zero-consistency validate-simulator)
+
+if(is_x86)
+  add_executable(core-peak experiments/speed/peak.cpp)
+  target_link_libraries(core-peak PRIVATE iso_base)
+  add_dependencies(everyday core-peak)
+endif()
+# oneDNN is only this benchmark's peer. Not find_package(dnnl): Debian's would also want OpenCL.
+find_library(DNNL_LIBRARY dnnl)
+find_path(DNNL_INCLUDE_DIR dnnl.h)
+if(DNNL_LIBRARY AND DNNL_INCLUDE_DIR)
+  add_executable(gemm-bench experiments/speed/gemm.cpp)
+  target_include_directories(gemm-bench SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+  target_link_libraries(gemm-bench PRIVATE iso_backend ${DNNL_LIBRARY})
+  add_dependencies(everyday gemm-bench)
+endif()
 
 if(ISOTRAIN_CUDA OR ISOTRAIN_TESTS)
   add_subdirectory(src/backend/cuda)

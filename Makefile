@@ -5,6 +5,7 @@
 #   make test     run every test
 #   make install  into PREFIX (/usr/local), under DESTDIR if that is set
 #   make deb      make Debian packages in $(BUILD)
+#   make aarch64  cross-compile, and hold the result to the golden digests under qemu
 #   make sanitize  run the tests under ASan, UBSan and TSan
 #   make fuzz     fuzz the parsers
 #   make soak     compare 10,000 random layouts and 1,000 killed runs with one rank
@@ -26,7 +27,7 @@ install_packages = $(if $(filter 1,$(PACKAGES)),.ci/install-packages.sh $(1),tru
 configure = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DISOTRAIN_WERROR=$(WERROR) \
   -DISOTRAIN_CUDA=$(CUDA) $(CMAKE_FLAGS)
 
-.PHONY: all configure demo test install deb sanitize fuzz soak gpu-check gpu-bundle lint format clean
+.PHONY: all configure demo test install deb aarch64 sanitize fuzz soak gpu-check gpu-bundle lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -56,6 +57,11 @@ deb: configure
 	@$(call install_packages,deb)
 	cmake --build $(BUILD) --target installed
 	cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)
+
+aarch64:
+	@$(call install_packages,build)
+	@$(call install_packages,aarch64)
+	tests/portable/aarch64.sh $(BUILD)
 
 sanitize:
 	.ci/sanitize.sh $(BUILD)

@@ -12,7 +12,7 @@ dependencies:
   - ccache
   - pkg-config
   - openmpi>=5
-  - onednn>=3=omp*
+  - libhwy
   - hdf5=*=nompi*
   - eigen=3.4
   - cli11

@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing.   install-packages.sh build|bundle|cuda|deb|lint|slurm
+# Installs the Debian packages that are missing.   install-packages.sh aarch64|benchmark|build|bundle|cuda|deb|lint|slurm
 set -euo pipefail
 
 case ${1:-} in
+  aarch64) packages=(g++-aarch64-linux-gnu qemu-user) ;;
+  benchmark) packages=(libdnnl-dev) ;;
   build)
     packages=(g++ make cmake ninja-build ccache pkg-config openmpi-bin libopenmpi-dev libhdf5-dev
-      libdnnl-dev libeigen3-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libfmt-dev
+      libhwy-dev libeigen3-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libfmt-dev
       libxxhash-dev zlib1g-dev libarchive-dev libjpeg-dev libpng-dev libwebp-dev libgif-dev
       libexif-dev libgtest-dev
       libboost-context-dev dataset-fashion-mnist)
@@ -13,10 +15,10 @@ case ${1:-} in
   bundle) packages=(xz-utils) ;;
   cuda) packages=(python3-pip) ;;
   deb) packages=(dpkg-dev file) ;;
-  lint) packages=(clang-format-19 clang-tidy-22 libomp-22-dev python3-venv) ;;
+  lint) packages=(clang-format-19 clang-tidy-22 python3-venv) ;;
   slurm) packages=(slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge iproute2) ;;
   *)
-    echo "usage: $0 build|bundle|cuda|deb|lint|slurm" >&2
+    echo "usage: $0 aarch64|benchmark|build|bundle|cuda|deb|lint|slurm" >&2
     exit 2
     ;;
 esac

@@ -21,7 +21,7 @@ LAYERS = [
     ["src/train"],
     ["sim"],
     ["src/tools/check"],
-    ["src/tools/report", "src/tools/dump", "src/tools/calibrate", "src/api"],
+    ["src/tools/report", "src/tools/audit", "src/tools/dump", "src/tools/calibrate", "src/api"],
     ["apps"],
 ]
 HEIGHTS = {folder: height for height, row in enumerate(LAYERS) for folder in row}
@@ -62,7 +62,7 @@ def main() -> int:
         fault
         for top in ("include", "src", "sim", "apps")
         for path in sorted((root / top).rglob("*"))
-        if path.suffix in {".h", ".cpp", ".cuh", ".cu"}
+        if path.suffix in {".h", ".cpp", ".cuh", ".cu", ".inc"}
         for fault in faults(root, path.relative_to(root))
     ]
     for fault in found:

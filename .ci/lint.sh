@@ -4,7 +4,7 @@ set -euo pipefail
 
 build=$1
 folders=(apps data examples experiments include sim src tests)
-mapfile -t cpp < <(find "${folders[@]}" -regex '.*\.\(cpp\|h\|cu\|cuh\)' | sort)
+mapfile -t cpp < <(find "${folders[@]}" -regex '.*\.\(cpp\|h\|cu\|cuh\|inc\)' | sort)
 mapfile -t python < <(find .ci "${folders[@]}" -name '*.py' | sort)
 
 venv=$build/lint-venv

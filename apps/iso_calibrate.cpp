@@ -18,6 +18,7 @@ struct Request {
   bool overwrite = false;
   double timeout_seconds = kUsualTimeoutSeconds;
   DeviceChoice device = DeviceChoice::Auto;
+  KernelChoice kernels = KernelChoice::Auto;
   CalibrationSettings settings;
 };
 
@@ -28,6 +29,7 @@ Options request_options(Request& request) {
       option("seconds", request.settings.seconds, real({0, 3600}),
              "for which kernels are timed (15)"),
       device_option(request.device),
+      kernels_option(request.kernels),
       transport_option(request.settings.transport),
       timeout_option(request.timeout_seconds),
   };
@@ -47,7 +49,7 @@ void measure(const Job& job, Request& request, Transport& transport) {
     if (request.out.empty()) refuse("the measurements need a file; add --out machine.toml");
     if (transport.is_root())
       require_new_file(std::filesystem::absolute(request.out), request.overwrite);
-    device = open_backend(request.device);
+    device = open_backend(request.device, request.kernels, job.precision);
     work = resolve_job(job);
     if (work.steps == 0)
       refuse("a run of no steps has no kernels to time; raise --steps or --epochs");

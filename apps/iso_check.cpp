@@ -2,6 +2,7 @@
 #include "config/cli/command_line.h"
 #include "models/model.h"
 #include "sim/output/report.h"
+#include "tools/audit/audit.h"
 #include "tools/check/launch.h"
 #include "tools/check/predict.h"
 #include "tools/check/rerun.h"
@@ -24,6 +25,7 @@ struct Request {
   std::optional<double> rtol;
   bool rerun = false;
   bool json = false;
+  std::string audit;
 };
 
 Options request_options(Request& request) {
@@ -47,6 +49,9 @@ Options request_options(Request& request) {
           "accept losses and gradient norms within this relative difference, as between devices"),
       option("rerun", request.rerun, on_off(),
              "repeat runs that differ up to the step at which they part, and name the tensor"),
+      option(
+          "audit", request.audit, words("DIR"),
+          "repeat --steps of this run here, from its older checkpoint, and compare with its log"),
       option("json", request.json, on_off(), "print the verdict as JSON"),
   };
 }
@@ -111,7 +116,8 @@ std::vector<Expectation> predict_all(const ResolvedJob& work, const std::vector<
 
 std::vector<CheckedRun> launch_all(const Job& job, const Request& request,
                                    const RunSettings& settings) {
-  const DeviceKind device = open_backend(settings.device).backend->kind();
+  const DeviceKind device =
+      open_backend(settings.device, settings.kernels, job.precision).backend->kind();
   const ResolvedJob work = resolve_job(job);
   const std::vector<Layout> layouts = choose_layouts(work, request, device, !settings.no_eval);
   if (settings.out.empty()) refuse("the runs need a folder for their logs; add --out DIR");
@@ -145,6 +151,28 @@ std::vector<CheckedRun> read_all(const std::vector<std::string>& names) {
   return runs;
 }
 
+/// The log has the job. Only what says how much to repeat, and where and how, may be given.
+int run_audit(const Invocation& invocation, Job& job, Request& request, RunSettings& settings) {
+  constexpr std::array<std::string_view, 10> kAllowed{
+      "audit",  "steps",  "data",    "eval-data",      "init",
+      "layout", "device", "kernels", "loader-threads", "json"};
+  for (const Options& group : {job_options(job), request_options(request), run_options(settings)}) {
+    for (const Option& each : group) {
+      if (std::ranges::count(kAllowed, each.name) == 0 && !invocation.settings_of({each}).empty())
+        refuse("--audit takes the job from the run's log, and has no use for --{}; leave it out",
+               each.name);
+    }
+  }
+  if (!invocation.operands.empty() || request.layouts.size() > 1)
+    refuse("--audit repeats one run in one layout; give one folder and at most one --layout");
+  if (job.steps == 0) refuse("an audit of no steps shows nothing; raise --steps");
+  AuditRequest asked{request.audit, job.steps, {}, job, settings};
+  if (!request.layouts.empty()) asked.layout = parse_layout(request.layouts[0]);
+  const Audit result = audit(asked);
+  fmt::print("{}", request.json ? result.json() : result.text());
+  return result.comparison.identical ? 0 : 1;
+}
+
 int check(int argc, char** argv) {
   Job job;
   Request request;
@@ -158,7 +186,8 @@ int check(int argc, char** argv) {
        "tp=2,pp=2 --out runs/check\n"
        "  iso-check runs/one/log.h5 runs/eight/log.h5\n"
        "  iso-check runs/one runs/eight --rerun --out runs/why\n"
-       "  iso-check runs/cpu runs/gpu --rtol 1e-3",
+       "  iso-check runs/cpu-bf16 runs/gpu-bf16 --rtol 1e-2\n"
+       "  iso-check --audit runs/cluster --steps 5",
        {{kJobGroup, job_options(job, model_patterns())},
         {"Checking", request_options(request)},
         {"Running", run_options(settings)}},
@@ -168,6 +197,8 @@ int check(int argc, char** argv) {
     fmt::print("{}", invocation.reply);
     return 0;
   }
+
+  if (!request.audit.empty()) return run_audit(invocation, job, request, settings);
 
   Options passed_on = job_options(job);
   if (!invocation.operands.empty() && !invocation.settings_of(passed_on).empty()) {
@@ -186,7 +217,8 @@ int check(int argc, char** argv) {
   Options running;
   for (const Option& option : run_options(settings)) {
     if (option.name != "out")
-      (option.name == "device" || option.name == "transport" ? passed_on : running)
+      (option.name == "device" || option.name == "kernels" || option.name == "transport" ? passed_on
+                                                                                         : running)
           .push_back(option);
   }
   request.launcher.job_flags = invocation.settings_of(passed_on);

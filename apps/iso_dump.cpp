@@ -36,7 +36,8 @@ void rerun(const Log& log, const LoggedRun& logged, const Request& request, Tran
     if (request.out.empty()) refuse("the tensors need a file; add --out FILE.h5");
     if (transport.is_root())
       require_new_file(std::filesystem::absolute(request.out), request.overwrite);
-    device = open_backend(request.device.value_or(logged.device));
+    device =
+        open_backend(request.device.value_or(logged.device), logged.kernels, logged.job.precision);
     work = logged_job(log);
     plan = work.plan(fit_to_ranks(logged.layout, transport.ranks()), device.backend->kind(),
                      log.planned_evaluations > 0);

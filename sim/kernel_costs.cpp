@@ -5,7 +5,7 @@
 #include "base/errors.h"
 #include "compiler/print.h"
 #include "ir/ops/attention.h"
-#include "ir/ops/conv.h"
+#include "ir/ops/fused_conv.h"
 
 namespace isotrain {
 
@@ -31,7 +31,8 @@ std::string op_of(const std::string& key) { return key.substr(0, key.rfind('('))
 double efficiency(const Cluster::Device& device, const Op& op) {
   if (dynamic_cast<const Attention*>(&op) != nullptr)
     return device.attention_efficiency.value_or(device.flop_efficiency);
-  const auto* conv = dynamic_cast<const Conv*>(&op);
+  const auto* fused = dynamic_cast<const FusedConv*>(&op);
+  const auto* conv = fused != nullptr ? &fused->conv : dynamic_cast<const Conv*>(&op);
   const bool slides = conv != nullptr && conv->window.size > conv->window.stride;
   return slides ? device.convolution_efficiency.value_or(device.flop_efficiency)
                 : device.flop_efficiency;
@@ -107,6 +108,14 @@ LocalCost KernelCosts::of(const Kernel& kernel, bool on_host) const {
     const bool scales = kernel.op->flops(kernel.tiles) == 0;
     if (const auto cost = calibrated(kernel_key(kernel, on_host, cluster_.kind()), bytes, scales))
       return *cost;
+    // A calibration of release 0.2 has only the plain convolutions.
+    if (const auto* fused = dynamic_cast<const FusedConv*>(kernel.op.get())) {
+      const Kernel plain{make_op<Conv>(fused->conv), fused->of_slice(kernel.tiles)};
+      if (const auto cost = calibrated(plain.describe(), bytes, false)) {
+        return {cost->seconds * fused->slices() + memory_seconds(bytes - plain.tiles.bytes()),
+                Source::Scaled};
+      }
+    }
   }
   if (on_host && cluster_.kind() == DeviceKind::Cuda) {
     return {static_cast<double>(bytes) /

@@ -9,7 +9,7 @@ add_compile_options($<$<CONFIG:Release>:-O1>)
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp)
 add_library(test_harness STATIC ${sources})
-target_link_libraries(test_harness PUBLIC iso_api iso_dump GTest::gtest_main ZLIB::ZLIB)
+target_link_libraries(test_harness PUBLIC iso_api iso_audit iso_dump GTest::gtest_main ZLIB::ZLIB)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/tests/(backend/cuda|harness|stand_in|stand_in/cudnn)/[^/]*$")
@@ -26,12 +26,21 @@ add_executable(cuda-tests backend/cuda/rules_test.cpp
   $<$<BOOL:${ISOTRAIN_CUDA}>:backend/cuda/cudnn_plans_test.cpp>)
 target_link_libraries(cuda-tests PRIVATE stand_in test_harness)
 
-# The timeout turns a hang into a failure. Many OpenMP threads must not change a result.
+# The timeout turns a hang into a failure.
 set(ISOTRAIN_TEST_SECONDS 240 CACHE STRING "The time that one test may take")
 foreach(tests iso-tests cuda-tests)
   gtest_discover_tests(${tests} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-    PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS} ENVIRONMENT OMP_NUM_THREADS=16)
+    PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS})
 endforeach()
 
 add_test(NAME Manual.Tutorial COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/manual/tutorial.sh ${PROJECT_BINARY_DIR})
-set_tests_properties(Manual.Tutorial PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS})
+
+set(golden ${CMAKE_CURRENT_SOURCE_DIR}/portable/golden.sh $<TARGET_FILE_DIR:iso-train>)
+add_test(NAME Golden.Cpu COMMAND ${golden} --device cpu)
+add_test(NAME Golden.Avx2 COMMAND env ISOTRAIN_MAX_ISA=avx2 ${golden} --device cpu)
+add_test(NAME Golden.StandIn COMMAND env ISOTRAIN_CUDA_PLUGIN=$<TARGET_FILE:stand-in> ${golden} --device cuda)
+# Where the other tests have run on AVX-512.
+add_test(NAME Kernels.Avx2 COMMAND env ISOTRAIN_MAX_ISA=avx2 $<TARGET_FILE:iso-tests>
+  --gtest_filter=Table/Order.*/Cpu:Portable/Ops.*/PortableStandIn*)
+set_tests_properties(Manual.Tutorial Golden.Cpu Golden.Avx2 Golden.StandIn Kernels.Avx2
+  PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS})

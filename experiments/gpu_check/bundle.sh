@@ -13,7 +13,7 @@ work=$(mktemp -d "$build/$name.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 top=$work/$name
 # Not lib, which mpirun would put on the library path of the host's own programs.
-mkdir -p "$top"/{bin,libexec,libraries,components/{mpi,pmix},data,share,experiments/gpu_check}
+mkdir -p "$top"/{bin,libexec,libraries,components/{mpi,pmix},data,share,tests,experiments/gpu_check}
 
 for program in "$build"/bin/iso-{train,calibrate,check,dump,sim,tests}; do
   strip -o "$top/libexec/${program##*/}" "$program"
@@ -47,6 +47,7 @@ done
 cp -r "$source_root"/data/{clusters,fashion-mnist-sample} "$top/data"
 ln -s ../data "$top/share/isotrain"
 cp -r "$source_root/tests/fixtures" "$top/share"
+cp -r "$source_root/tests/portable" "$top/tests"
 cp "$source_root/experiments/common.sh" "$top/experiments"
 cp "$source_root"/experiments/gpu_check/{README.md,run.sh,parts.sh,*.py} "$top/experiments/gpu_check"
 ln -s experiments/gpu_check/run.sh "$top/run.sh"

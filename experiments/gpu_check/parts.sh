@@ -29,7 +29,7 @@ unexpected_fallback() {
 device() {
   ! command -v nvidia-smi >/dev/null || nvidia-smi -q >"$work/device.nvidia-smi.txt"
   ISOTRAIN_EXPLAIN_ENGINES=1 "${train[@]}" --model resnet8 --data "$sample" --batch-size 4 --steps 1 \
-    --no-eval >"$work/device.train.txt" 2>&1 || { tail -n 1 "$work/device.train.txt" && return 1; }
+    --kernels vendor --no-eval >"$work/device.train.txt" 2>&1 || { tail -n 1 "$work/device.train.txt" && return 1; }
   sed -n "s/^cuDNN's device: //p" "$work/device.train.txt" >"$work/device.json"
   sed -n 's/.* rank .*, \(on .*\)/\1/p' "$work/device.train.txt"
 }
@@ -77,13 +77,21 @@ nccl() { on_a_gpu && gtests 'Table/Nccl.*/Gpu' 1; }
 real_sizes() { on_a_gpu && gtests 'Models/RealSizes.*/Gpu_*' $((cores / 2 + 1)); }
 random_layouts() { on_a_gpu && gtests '*RandomLayoutsOnCuda*/Gpu*' 2; }
 
+# The portable kernels against their definition, against the CPU's, and against the golden digests.
+portable_kernels() {
+  on_a_gpu && gtests 'Table/Order.*/PortableGpu:Portable/Ops.*/PortableGpu*:*RandomJobsOnCuda*/PortableGpu*' 2
+}
+golden() { "$root/tests/portable/golden.sh" "$BIN" --device "$device"; }
+
 # sanitized TOOL FILTER. The libraries probe with calls that fail, and that is no fault.
 sanitized() {
   ((!rehearses)) && command -v compute-sanitizer >/dev/null || skip "it needs a GPU and compute-sanitizer"
   gtests "$2" 1 compute-sanitizer --tool "$1" --target-processes all --report-api-errors no --error-exitcode 1
 }
-memcheck() { sanitized memcheck 'Table/Ops.*/Gpu_bf16*:Table/StepOps.*/Gpu'; }
-racecheck() { sanitized racecheck 'Table/Ops.*/Gpu_bf16*:Table/StepOps.*/Gpu-*_Conv*:*_Linear*:*_Attention*'; }
+memcheck() { sanitized memcheck 'Table/Ops.*/Gpu_bf16*:Portable/Ops.*/PortableGpu*:Table/StepOps.*/Gpu'; }
+racecheck() {
+  sanitized racecheck 'Table/Ops.*/Gpu_bf16*:Table/StepOps.*/Gpu:Table/Order.OfConvolutions/PortableGpu-*_Conv*:*_Linear*:*_Attention*'
+}
 
 # layouts JOB...: real ranks, which share the GPU if there is only one.
 layouts() {

@@ -60,8 +60,8 @@ part() {
 }
 
 # The parts that time nothing share the GPU.
-checks=(op_table nccl real_sizes random_layouts resnet_layouts vit_layouts large_layouts four_ranks
-  fashion_mnist first_step memcheck racecheck)
+checks=(op_table portable_kernels golden nccl real_sizes random_layouts resnet_layouts vit_layouts
+  large_layouts four_ranks fashion_mnist first_step memcheck racecheck)
 usual_parts="${checks[*]} own_speed prediction against_eager"
 patience=1
 if part device 30; then

@@ -1,15 +1,16 @@
 #!/usr/bin/env bash
 # isotrain against PyTorch and against itself, by turns, on the CPU.
-#   [ROUNDS=N] [MODE=eager|compiled|onednn] [PARTS="..."] [PYTHON=...] [OUT=FOLDER] run.sh [WORKLOAD...]
+#   [ROUNDS=N] [MODE=eager|compiled|onednn] [PARTS="..."] [PYTHON=...] [BEFORE=ISO-TRAIN] [OUT=FOLDER] run.sh [WORKLOAD...]
 #
 # A workload is MODEL:PIXELS:CLASSES:BATCH:GRAIN:STEPS. Without MODE, the peer's are tried, and the fastest is kept.
+# BEFORE names the binary of another release, to be run beside them.
 set -euo pipefail
 source "$(dirname "$0")/../common.sh"
 
 here=$root/experiments/speed
 out=${OUT:-runs/speed}
 rounds=${ROUNDS:-5}
-parts=${PARTS:-workloads scaling input}
+parts=${PARTS:-workloads ranks scaling input gemm}
 workloads=("$@")
 (($# > 0)) || workloads=(resnet20:32:10:128:32:7 resnet50:32:10:128:32:4 resnet50:224:1000:16:8:3
   vit_tiny_patch4_32:32:10:64:32:3 vit_base_patch16_224:224:1000:8:4:2)
@@ -23,7 +24,7 @@ for workload in "${workloads[@]}"; do
     refuse "$workload is not MODEL:PIXELS:CLASSES:BATCH:GRAIN:STEPS, with at least 2 steps"
 done
 for part in $parts; do
-  [[ $part =~ ^(workloads|scaling|input)$ ]] || refuse "PARTS has $part; it takes workloads, scaling and input"
+  [[ $part =~ ^(workloads|ranks|scaling|input|gemm)$ ]] || refuse "PARTS has $part; it takes workloads, ranks, scaling, input and gemm"
 done
 [[ ${MODE:-eager} =~ ^(eager|compiled|onednn)$ ]] || refuse "MODE is eager, compiled or onednn"
 mkdir -p "$out"
@@ -49,7 +50,7 @@ choose() {
 ours() {
   local launcher=() profile=$out/$name.$1.txt measure value
   (($2 == 1)) || launcher=(on_ranks "$2")
-  "${launcher[@]}" iso-train --device cpu --model "$model" --image-size "$pixels" "${data[@]}" \
+  "${launcher[@]}" "${binary:-iso-train}" --device cpu --model "$model" --image-size "$pixels" "${data[@]}" \
     --batch-size "$batch" --grain "$grain" --steps "$steps" --momentum 0.9 --lr 1e-3 --no-eval \
     --profile "${@:3}" >"$profile"
   awk '/^profile/ { print "seconds", $8 / 1e3; print "gflops", $12; print "mib", $14 }
@@ -90,14 +91,26 @@ part_workloads() {
       echo "$name, round $round, against $mode" >&2
       record core gflops "$(core-peak)"
       theirs pytorch 1 "$mode"
-      ours unsliced 1 --max-tp 1
       ours defaults 1
-      ours float 1 --sums float
+      [[ -z ${BEFORE:-} ]] || binary=$BEFORE ours before 1
+      ours unsliced 1 --max-tp 1
       ours threads 1 --threads 2
-      ours beside 1 &  # what two cores can give at best: two runs that share nothing
+      ours beside 1 & # what two cores can give at best: two runs that share nothing
       ours together 1
       wait $!
-      ours two_ranks 2 --max-tp 1
+    done
+  done
+}
+
+part_ranks() {
+  for workload in "${workloads[@]}"; do
+    choose "$workload"
+    round=1
+    choose_mode
+    for ((round = 1; round <= rounds; ++round)); do
+      echo "$name, round $round, on two ranks" >&2
+      ours float 2 --sums float
+      ours two_ranks 2
       theirs ddp 2 "$mode"
     done
   done
@@ -127,6 +140,12 @@ part_input() {
     data=(--data "$out/photos" --augment imagenet)
     ours jpeg 2
   done
+}
+
+part_gemm() {
+  command -v gemm-bench >/dev/null || refuse "gemm-bench needs oneDNN; install libdnnl-dev, and make again"
+  OMP_NUM_THREADS=1 gemm-bench | tee "$out/gemm.txt"
+  OMP_NUM_THREADS=1 ISOTRAIN_MAX_ISA=avx2 ONEDNN_MAX_CPU_ISA=AVX2 gemm-bench | tee "$out/gemm-avx2.txt"
 }
 
 : >"$out/figures.txt"

@@ -43,6 +43,8 @@ struct Settings {
   std::string device = "auto";
   /// Beside --batch-size, the sizes that `Session::step` will be given. Each is planned in advance.
   std::vector<int> other_batch_sizes = {};
+  /// As in --kernels: "auto", "portable" or "vendor".
+  std::string kernels = "auto";
 };
 
 struct StepReport {

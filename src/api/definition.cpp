@@ -72,6 +72,7 @@ Definition::Definition(const ModelDefinition& model, const Settings& settings)
       layout(parse_layout(settings.layout)),
       batch_sizes{job.batch_size} {
   assign(device_option(device), settings.device, "Settings::device");
+  assign(kernels_option(kernels), settings.kernels, "Settings::kernels");
   const SampleShape& input = model.input;
   if (std::min({input.height, input.width, input.channels}) < 1) {
     refuse("the model's input is {}x{}x{}; make all three positive", input.height, input.width,

@@ -19,6 +19,7 @@ struct Definition {
   Job job;
   Layout layout;
   DeviceChoice device = DeviceChoice::Auto;
+  KernelChoice kernels = KernelChoice::Auto;
   std::vector<int> batch_sizes;
   std::shared_ptr<const Network> network;
   std::string job_json;  ///< with a fingerprint of the model

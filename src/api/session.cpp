@@ -13,6 +13,7 @@
 #include "ir/optim/update_rule.h"
 #include "runtime/tensors.h"
 #include "train/memory_check.h"
+#include "train/mixed_devices.h"
 #include "train/run.h"
 #include "train/train_engine.h"
 
@@ -66,18 +67,25 @@ struct Session::Implementation {
     transport =
         world.open_ ? world.open_() : open_local_transport(parse_layout(settings.layout).ranks());
     std::string job_json;
+    std::optional<Definition> definition;
     together(*transport, [&] {
-      const Definition asked(model, settings);
-      job = asked.job;
-      job_json = asked.job_json;
-      backend = open_backend(asked.device).backend;
+      definition.emplace(model, settings);
+      job = definition->job;
+      job_json = definition->job_json;
+      backend = open_backend(definition->device, definition->kernels, job.precision).backend;
+    });
+    const bool mixed = mixes_devices(*transport, backend->kind());
+    together(*transport, [&] {
+      const Definition& asked = *definition;
       std::vector<Batch> batches;
       batches.reserve(asked.batch_sizes.size() + 1);
       for (const int size : asked.batch_sizes)
         batches.push_back(Batch::for_training(size, job.grain));
       batches.push_back(prediction_batch());
-      plan = make_plan(asked.network, job, fit_to_ranks(asked.layout, transport->ranks()), batches,
-                       backend->kind());
+      plan = make_plan(
+          asked.network, job,
+          fit_to_ranks(mixed ? for_mixed_devices(asked.layout) : asked.layout, transport->ranks()),
+          batches, backend->kind());
     });
     require_same(*transport, "job", job_json);
     require_same(

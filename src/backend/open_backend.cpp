@@ -41,9 +41,9 @@ void* load_plugin() {
          reason);
 }
 
-std::unique_ptr<Backend> open_cuda() {
+std::unique_ptr<Backend> open_cuda(bool portable) {
   std::unique_ptr<Backend> backend;
-  reinterpret_cast<OpenCuda*>(cuda_plugin_function(kOpenCuda))(local_rank(), backend);
+  reinterpret_cast<OpenCuda*>(cuda_plugin_function(kOpenCuda))(local_rank(), portable, backend);
   return backend;
 }
 
@@ -71,20 +71,28 @@ int local_rank() {
   return 0;
 }
 
-OpenedBackend open_backend(DeviceChoice choice) {
+OpenedBackend open_backend(DeviceChoice choice, KernelChoice kernels, Precision precision) {
   if (choice == DeviceChoice::Cpu) return {cpu::open()};
   if (!named_plugin().empty()) {
     cuda_plugin_function(kOpenCuda);  // a mistake in its name is no reason to take the CPU
   } else if (choice == DeviceChoice::Auto && ::dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
     return {cpu::open(), "no NVIDIA driver is installed"};
   }
+  const bool portable = precision == Precision::Fp32 && kernels != KernelChoice::Vendor;
+  OpenedBackend opened;
   try {
-    return {open_cuda()};
+    opened.backend = open_cuda(portable);
   } catch (const InputError& error) {
     if (choice == DeviceChoice::Cuda)
       refuse("--device cuda: {}, or use --device cpu", error.what());
     return {cpu::open(), error.what()};
   }
+  if (kernels == KernelChoice::Portable && !portable) {
+    refuse(
+        "--kernels portable needs --precision fp32 on a GPU, since tensor cores round in their own "
+        "way; leave one of them out");
+  }
+  return opened;
 }
 
 }  // namespace isotrain

@@ -60,11 +60,15 @@ struct Operand {
   int64_t bytes = 0;
   int64_t dp_stride = 0;     ///< added once for each replica before this one: a ZeRO shard
   bool accumulates = false;  ///< an output that is read too
+  /// Threads may add to it in any order, and the kernels keep each other out.
+  bool commutes = false;
 
   Operand part(int64_t first_byte, int64_t length) const {
-    return {buffer, offset + first_byte, length, dp_stride, accumulates};
+    return {buffer, offset + first_byte, length, dp_stride, accumulates, commutes};
   }
-  Operand accumulated() const { return {buffer, offset, bytes, dp_stride, true}; }
+  Operand accumulated(bool in_any_order = false) const {
+    return {buffer, offset, bytes, dp_stride, true, in_any_order};
+  }
 };
 
 /// An operand with the shape under which a kernel sees it.
@@ -91,7 +95,8 @@ struct Instruction {
   int kernel = -1;          ///< in `Plan::kernels`
   DType type = DType::F32;  ///< of the elements that a reduction adds
   std::optional<Operand> workspace = {};
-  std::optional<TileId> accumulation = {};
+  /// The tiles that it adds to sums, which are its first outputs.
+  std::vector<TileId> accumulations = {};
   /// The bucket whose final sums it takes as its first input, to apply them.
   std::optional<int> applies = {};
   int block = -1;  ///< of the model, if it computes or moves that block's activations

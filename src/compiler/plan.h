@@ -79,6 +79,8 @@ struct Plan {
   Layout layout;
   DeviceKind device;
   Placement placement;
+  /// Whether a CPU rank that holds two slices may take them in one kernel.
+  bool joins_slices = true;
   std::vector<Kernel> kernels = {};
   std::vector<Buffer> buffers = {};
   std::vector<Function> functions = {};
@@ -125,6 +127,6 @@ struct Plan {
 /// Lowers a network in a layout, with a program for each of `batches`. Refuses one that
 /// needs more memory than the layout allows.
 Plan make_plan(const std::shared_ptr<const Network>& network, const Job& job, const Layout& layout,
-               const std::vector<Batch>& batches, DeviceKind device);
+               const std::vector<Batch>& batches, DeviceKind device, bool joins_slices = true);
 
 }  // namespace isotrain

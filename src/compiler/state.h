@@ -8,6 +8,11 @@
 
 namespace isotrain {
 
+/// Open MPI sums pieces of 4 MiB several times faster than one large message. A GPU wants fewer and
+/// larger ones.
+inline constexpr double kCpuBucketMib = 4;
+inline constexpr double kGpuBucketMib = 32;
+
 /// The pages that hold one slice of one parameter.
 struct Slot {
   int parameter = 0;

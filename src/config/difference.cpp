@@ -56,7 +56,20 @@ std::optional<std::string> job_difference(std::string_view first, std::string_vi
   return field_difference(with_defaults(first), with_defaults(second), ignored);
 }
 
+bool is_portable(std::string_view environment) {
+  return nlohmann::json::parse(environment)["kernels"] == "portable";
+}
+
 std::optional<std::string> environment_difference(std::string_view first, std::string_view second) {
+  const auto arithmetic = [](std::string_view text) {
+    return nlohmann::json::parse(text)["arithmetic"];
+  };
+  if (is_portable(first) && is_portable(second) && arithmetic(first) == arithmetic(second))
+    return std::nullopt;
+  return platform_difference(first, second);
+}
+
+std::optional<std::string> platform_difference(std::string_view first, std::string_view second) {
   constexpr std::string_view kOfEvaluation = "evaluation_engines";
   const auto evaluates = [&](std::string_view text) {
     return nlohmann::json::parse(text).contains(kOfEvaluation);

@@ -22,6 +22,12 @@ std::optional<std::string> job_difference(std::string_view first, std::string_vi
 /// The same for two environments. The engines of evaluation count only if both have evaluated. A
 /// GPU's clocks steer the bits only through the engines, so they are named only beside another
 /// difference.
+std::optional<std::string> platform_difference(std::string_view first, std::string_view second);
+
+/// Whether an environment's results follow from the version of its arithmetic alone.
+bool is_portable(std::string_view environment);
+
+/// As `platform_difference`, but nothing if both are portable with one version of the arithmetic.
 std::optional<std::string> environment_difference(std::string_view first, std::string_view second);
 
 }  // namespace isotrain

@@ -28,6 +28,9 @@ struct Photo {
   std::vector<uint8_t> exif = {};  ///< empty if it has none
 };
 
+/// The name and version of the library that this build was made with.
+std::string jpeg_decoder();
+
 Photo decode_jpeg(std::span<const uint8_t> bytes);
 Photo decode_png(std::span<const uint8_t> bytes);
 Photo decode_webp(std::span<const uint8_t> bytes);

@@ -45,6 +45,10 @@ class JpegDecoder {
     const bool inks = state_.jpeg_color_space == JCS_CMYK || state_.jpeg_color_space == JCS_YCCK;
     state_.out_color_space = inks ? JCS_CMYK : JCS_RGB;
     inks_.resize(inks ? image_.shape.w * 4 : 0);
+    // Pixels are input, so they must not follow a build's defaults. This transform is in integers.
+    state_.dct_method = JDCT_ISLOW;
+    state_.do_fancy_upsampling = TRUE;
+    state_.do_block_smoothing = TRUE;
     jpeg_start_decompress(&state_);
     for (int64_t row = 0; row < image_.shape.h; ++row) {
       uint8_t* rgb = &image_.pixels[row * image_.shape.w * 3];
@@ -97,6 +101,16 @@ class JpegDecoder {
 };
 
 }  // namespace
+
+std::string jpeg_decoder() {
+#ifdef LIBJPEG_TURBO_VERSION_NUMBER
+  constexpr int kNumber = LIBJPEG_TURBO_VERSION_NUMBER;
+  return fmt::format("libjpeg-turbo {}.{}.{}", kNumber / 1000000, kNumber / 1000 % 1000,
+                     kNumber % 1000);
+#else
+#error "The pixels of a JPEG file depend on its decoder. Build with libjpeg-turbo."
+#endif
+}
 
 Photo decode_jpeg(std::span<const uint8_t> bytes) { return JpegDecoder().decode(bytes); }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/numerics/elementary.h"
 #include "data/resize.h"
 
 namespace isotrain {
@@ -32,7 +33,7 @@ Rectangle random_part(const Shape& shape, Draws& draws) {
   constexpr double kWidest = 4.0 / 3;
   for (int attempt = 0; attempt < 10; ++attempt) {
     const double area = static_cast<double>(shape.rows()) * draws.between(0.08, 1);
-    const double ratio = std::pow(kWidest, draws.between(-1, 1));
+    const double ratio = portable::pow(kWidest, draws.between(-1, 1));
     const int64_t width = std::llround(std::sqrt(area * ratio));
     const int64_t height = std::llround(std::sqrt(area / ratio));
     if (width < 1 || width > shape.w || height < 1 || height > shape.h) continue;

@@ -15,30 +15,25 @@ namespace isotrain {
 
 namespace {
 
-template <class T>
-const T* op_as(const Node& node) {
-  return dynamic_cast<const T*>(node.op.get());
-}
-
 bool is_plain_bias(const Node& node) {
-  return op_as<Bias>(node) != nullptr && node.inputs.size() == 2;
+  return node.op_as<Bias>() != nullptr && node.inputs.size() == 2;
 }
 
 /// Whether it can add one more input to its result.
 bool takes_residual(const Node& node) {
-  if (const auto* norm = op_as<BatchNorm>(node))
+  if (const auto* norm = node.op_as<BatchNorm>())
     return !norm->relu && count_of(node.inputs) == norm->residual_input();
-  return is_plain_bias(node) || (op_as<Dropout>(node) != nullptr && node.inputs.size() == 3);
+  return is_plain_bias(node) || (node.op_as<Dropout>() != nullptr && node.inputs.size() == 3);
 }
 
 /// `first` with the work of `second`, whose input number `operand` is its result.
 std::optional<Node> fused(Node first, const Node& second, size_t operand) {
-  const auto* norm = op_as<BatchNorm>(first);
-  if (op_as<Add>(second) != nullptr && second.inputs.size() == 2 && takes_residual(first)) {
+  const auto* norm = first.op_as<BatchNorm>();
+  if (second.op_as<Add>() != nullptr && second.inputs.size() == 2 && takes_residual(first)) {
     first.inputs.push_back(second.inputs[1 - operand]);
-  } else if (op_as<Relu>(second) != nullptr && norm != nullptr && !norm->relu) {
+  } else if (second.op_as<Relu>() != nullptr && norm != nullptr && !norm->relu) {
     first.op = make_op<BatchNorm>(norm->pass, true, norm->epsilon);
-  } else if (op_as<Gelu>(second) != nullptr && is_plain_bias(first)) {
+  } else if (second.op_as<Gelu>() != nullptr && is_plain_bias(first)) {
     first.op = make_op<Gelu>(true);
   } else {
     return std::nullopt;

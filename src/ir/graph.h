@@ -61,6 +61,16 @@ struct Node {
   OpPtr op;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
+  /// It runs once for a grain, with every tile of each value as an operand.
+  bool takes_all_slices = false;
+  /// For the second half of a backward pass, if it computes nothing but weight gradients.
+  bool may_wait = true;
+
+  /// Null if its op is of another type.
+  template <class T>
+  const T* op_as() const {
+    return dynamic_cast<const T*>(op.get());
+  }
 };
 
 /// The unit of placement. One whole value passes from each block to the next.

@@ -14,7 +14,7 @@ DeviceContext::DeviceContext(const Plan& plan, Backend& backend, Transport& tran
   transport.connect(plan.mesh());
   const std::vector<std::string> identities = transport.all_gather(backend.identity());
   const int devices = count_of(std::set(identities.begin(), identities.end()));
-  const bool own_gpus = backend.kind() == DeviceKind::Cuda && devices == transport.ranks();
+  const bool own_gpus = std::ranges::count(identities, "") == 0 && devices == transport.ranks();
   if (choice == TransportChoice::Nccl && !own_gpus) {
     throw SharedFailure(
         {kExitBadInput,

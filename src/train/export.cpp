@@ -5,6 +5,7 @@
 
 #include "base/csv.h"
 #include "base/errors.h"
+#include "base/numerics/elementary.h"
 #include "io/hdf5_file.h"
 #include "models/hugging_face.h"
 #include "runtime/tensors.h"
@@ -53,7 +54,7 @@ void export_predictions(const Path& file, const ResolvedJob& work, Trainer& trai
       const std::span<const float> logits = std::span(batch).subspan(first, classes);
       const auto best = std::ranges::max_element(logits);
       double total = 0;
-      for (const double logit : logits) total += std::exp(logit - *best);
+      for (const double logit : logits) total += portable::exp(logit - *best);
       const int64_t index = best - logits.begin();
       table += fmt::format(
           "{},{},{:.6g},{}\n", csv_path(images.path(image++)),

@@ -11,6 +11,7 @@
 #include "data/resize.h"
 #include "train/export.h"
 #include "train/memory_check.h"
+#include "train/mixed_devices.h"
 #include "train/resumption.h"
 #include "train/training_loop.h"
 
@@ -181,13 +182,16 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
   together(transport, [&] {
     if (!settings.choose_layout)
       fit_to_ranks(layout, transport.ranks());  // before the data is read
-    device = open_backend(settings.device);
+    device = open_backend(settings.device, settings.kernels, job.precision);
+  });
+  const bool mixed = mixes_devices(transport, device.backend->kind());
+  together(transport, [&] {
     work = resolve_job(job);
     if (!settings.predict_path.empty()) open_images_to_classify(work, settings.predict_path);
     if (!settings.dry_run) check_memory_for_model(work, *device.backend, transport);
     const DeviceKind kind = device.backend->kind();
-    const Layout chosen =
-        settings.choose_layout ? settings.choose_layout(work, layout, kind) : layout;
+    Layout chosen = settings.choose_layout ? settings.choose_layout(work, layout, kind) : layout;
+    if (mixed) chosen = for_mixed_devices(chosen);
     plan = work.plan(fit_to_ranks(chosen, transport.ranks()), kind, !settings.no_eval);
   });
   require_same(transport, "job", work.json);
@@ -208,6 +212,8 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
 
   Progress progress(transport.is_root() ? stdout : nullptr, terminal_columns(), work.steps);
   introduce(work, plan, device, progress);
+  if (settings.kernels == KernelChoice::Vendor && plan.device == DeviceKind::Cpu)
+    progress.warn("--kernels vendor is for a GPU; the CPU has only the portable kernels");
   if (settings.shows_strategy) progress.say(print_strategy(plan));
   if (settings.dry_run) {
     together(transport, [&] { verify(plan); });

@@ -27,6 +27,7 @@ struct RunSettings {
   std::string predictions_file;
   std::string trace_file;
   DeviceChoice device = DeviceChoice::Auto;
+  KernelChoice kernels = KernelChoice::Auto;
   TransportChoice transport = TransportChoice::Auto;
   std::optional<int> eval_every;
   std::optional<int> loader_threads;

@@ -22,6 +22,7 @@ Options run_options(RunSettings& settings) {
       option("out", settings.out, words("DIR"), "the folder for the log"),
       option("overwrite", settings.overwrite, on_off(), "replace the results of an earlier run"),
       device_option(settings.device),
+      kernels_option(settings.kernels),
       transport_option(settings.transport),
       option("eval-every", settings.eval_every, integer(1, 1 << 20), "epochs (only at the end)"),
       option("no-eval", settings.no_eval, on_off(), "do not evaluate"),

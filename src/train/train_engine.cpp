@@ -1,5 +1,7 @@
 #include "train/train_engine.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -7,6 +9,8 @@
 #include "base/clock.h"
 #include "comm/agreement.h"
 #include "config/cli/option.h"
+#include "config/difference.h"
+#include "data/decode.h"
 #include "ir/optim/learning_rate.h"
 #include "ir/optim/update_rule.h"
 #include "runtime/engines.h"
@@ -42,12 +46,14 @@ TrainEngine::TrainEngine(Job job, const std::string& job_json, const Plan& plan,
       loss_scale_(LossScale::of(job_)) {
   log_.job = job_json;
   log_.layout = layout_json(plan);
-  log_.environment = context.backend().environment();
+  auto environment = nlohmann::ordered_json::parse(context.backend().environment());
+  environment["jpeg"] = jpeg_decoder();
+  log_.environment = environment.dump();
   log_.planned_steps = job_.steps.value_or(0);
 }
 
 void TrainEngine::agree_on_engines(Progress& progress) {
-  if (plan_.device == DeviceKind::Cpu) return;
+  if (is_portable(log_.environment)) return;
   const Engines engines(plan_, context_.backend(), context_.transport());
   log_.environment = engines.added_to(log_.environment);
   for (const std::string& warning : engines.fallbacks()) progress.warn(warning);

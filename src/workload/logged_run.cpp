@@ -13,12 +13,17 @@ LoggedRun logged_run(const Log& log) {
   run.job = recorded_job(log.job);
   run.layout = parse_layout(field_of(log.layout, "layout"));
   run.layout.dp = parse_layout("dp=" + field_of(log.layout, "dp")).dp;
-  if (field_of(log.environment, "device") == "cuda") run.device = DeviceChoice::Cuda;
+  if (field_of(log.environment, "device") != "cuda") return run;
+  run.device = DeviceChoice::Cuda;
+  if (!is_portable(log.environment)) run.kernels = KernelChoice::Vendor;
   return run;
 }
 
-ResolvedJob logged_job(const Log& log) {
+ResolvedJob logged_job(const Log& log, const Job& moved) {
   Job job = logged_run(log).job;
+  for (const auto path : {&Job::data, &Job::eval_data, &Job::init}) {
+    if (!(moved.*path).empty()) job.*path = moved.*path;
+  }
   ResolvedJob work = resolve_job(job);
   if (!job_difference(log.job, work.json)) return work;
   // The log has each split's size even if none was given, and giving one changes the fingerprint

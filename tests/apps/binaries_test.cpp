@@ -116,13 +116,13 @@ TEST_F(Binaries, CheckDoesNotPassARunThatNeverRan) {
 
 TEST_F(Binaries, ReplayMpiAndOneProcessAgree) {
   const std::string layout = "--layout dp=2,tp=2";
-  EXPECT_TRUE(
-      gives("env OMP_NUM_THREADS=1 iso-train" + kJob + out("a") + "--export " + folder_ / "a", 0,
-            {"images/s", "peak memory"}));
+  EXPECT_TRUE(gives("iso-train" + kJob + out("a") + "--export " + folder_ / "a", 0,
+                    {"images/s", "peak memory"}));
   const Outcome mpi =
       run(mpirun(4) + "iso-train" + kJob + layout + out("b") + "--export " + folder_ / "b");
   EXPECT_EQ(mpi.output.find('\033'), std::string::npos) << "a bar was drawn into a file";
-  EXPECT_TRUE(gives("env OMP_NUM_THREADS=16 iso-sim --replay" + kJob + layout + out("c"), 0, {}));
+  EXPECT_TRUE(
+      gives("env ISOTRAIN_MAX_ISA=avx2 iso-sim --replay" + kJob + layout + out("c"), 0, {}));
   EXPECT_TRUE(
       gives(fmt::format("iso-check {0}/a/log.h5 {0}/b/log.h5 {0}/c", folder_.path().string()), 0,
             {"All 3 runs"}));

@@ -10,8 +10,8 @@
 namespace isotrain {
 namespace {
 
-const std::string kTrain = "iso-train --device cuda" + kJob + "--eval-samples 9 ";
-const std::string kCheck = "iso-check --device cuda --no-predict ";
+const std::string kTrain = "iso-train --device cuda --kernels vendor" + kJob + "--eval-samples 9 ";
+const std::string kCheck = "iso-check --device cuda --kernels vendor --no-predict ";
 const std::string kVit =
     " --model vit_tiny_patch4_12 --batch-size 2 --grain 1 --steps 1 --no-eval --precision bf16 ";
 
@@ -130,10 +130,10 @@ TEST_F(Cuda, AProfileTimesGraphsAndNotLaunches) {
 
 TEST_F(Cuda, ACalibrationTimesGraphsAndServesTheSimulator) {
   const std::string job = kJob + "--image-size 8 --grain 2 ";
-  EXPECT_GT(count("graph launches", "iso-calibrate --device cuda --seconds 0.1" + job + "--out " +
-                                        folder_ / "gpu.toml"),
-            count("timed events", "iso-calibrate --device cuda --seconds 0.1" + job + "--out " +
-                                      folder_ / "again.toml"));
+  EXPECT_GT(count("graph launches", "iso-calibrate --device cuda --kernels vendor --seconds 0.1" +
+                                        job + "--out " + folder_ / "gpu.toml"),
+            count("timed events", "iso-calibrate --device cuda --kernels vendor --seconds 0.1" +
+                                      job + "--out " + folder_ / "again.toml"));
   EXPECT_TRUE(gives("iso-sim" + job + "--cluster " + folder_ / "gpu.toml", 0, {"100.0% measured"}));
 }
 

@@ -37,12 +37,6 @@ TEST_F(Launch, RanksWhoseDataDiffersInOnePixelAllExit2) {
   EXPECT_TRUE(all_refuse("cd one && " + train, "cd other && " + train, {"data (its content)"}));
 }
 
-TEST_F(Launch, RanksThatDisagreeOnTheEnvironmentAllExit2) {
-  const std::string train = train_ + "--device cpu";
-  EXPECT_TRUE(all_refuse(train, "ONEDNN_MAX_CPU_ISA=AVX " + train,
-                         {"ranks 0 and 2 disagree on the environment"}));
-}
-
 TEST_F(Launch, WhatNoMemoryHoldsIsRefusedBeforeAnythingIsWritten) {
   const std::string giant = folder_.write("config.json", R"({"model_type": "vit",
       "hidden_size": 65536, "num_attention_heads": 512, "num_hidden_layers": 1024})");

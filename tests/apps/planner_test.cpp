@@ -110,7 +110,7 @@ TEST_F(Binaries, SimNamesAPrecisionThatTheDeviceLacks) {
 }
 
 TEST_F(Binaries, RealThreadsChangeNoBitAndAreProfiled) {
-  EXPECT_TRUE(gives("env OMP_NUM_THREADS=16 iso-check --no-predict --device cpu" + kJob +
+  EXPECT_TRUE(gives("iso-check --no-predict --device cpu" + kJob +
                         "--image-size 28 --layout threads=2 --layout dp=2,threads=3" + out("c"),
                     0, {"All 3 runs are identical"}));
   EXPECT_TRUE(gives(

@@ -131,8 +131,6 @@ TEST_F(Resume, RefusesAnotherJobAndLosesNothing) {
   EXPECT_TRUE(gives(train + "--resume --train-samples 999", kExitBadInput, {"data (its content)"}));
   EXPECT_TRUE(gives("iso-train" + kJob + "--resume", kExitBadInput, {"--out"}));
   EXPECT_TRUE(read_text(folder_ / "a/checkpoint.h5") == checkpoint);
-  EXPECT_TRUE(gives("env ONEDNN_MAX_CPU_ISA=AVX " + train + "--resume --device cpu", 0,
-                    {"warning: the environment has changed in"}));
 }
 
 TEST_F(Resume, KeepsThePreviousCheckpointAndFallsBackToIt) {

@@ -96,7 +96,7 @@ std::vector<OpCase> shaped_cases() {
       max_pool_case("MaxPoolApart", {2, 7, 8, 16}, {2, 2, 0}),
       max_pool_case("MaxPoolDense", {2, 5, 4, 7}, {3, 1, 1}),
       attention_case("Attention", {2, 1, 11, 45}, 5),
-      attention_case("AttentionInBlocks", {1, 1, 131, 48}, 8),
+      attention_case("AttentionInBlocks", {1, 1, 261, 24}, 4),
       attention_case("AttentionThatCudnnFuses", {2, 1, 37, 96}, 16),
   };
 }

@@ -95,6 +95,10 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
       for (const ValueId id : node.inputs) inputs.push_back(memory_.at(id));
       const Kernel kernel = builder_.graph().kernel(node, 0, samples_);
       const std::vector<Bytes> outputs = guarded_call(*backend_, kernel, inputs);
+      if (std::get<Kernels>(GetParam()) >= Kernels::PortableStandIn) {
+        EXPECT_TRUE(outputs == guarded_call(*open_kernels(Kernels::Cpu), kernel, inputs))
+            << kernel.describe() << " lacks the CPU's bits";
+      }
       for (size_t i = 0; i < outputs.size(); ++i) memory_[node.outputs[i]] = outputs[i];
     }
   }
@@ -191,6 +195,11 @@ INSTANTIATE_TEST_SUITE_P(Table, Ops,
                                                           Precision::Bf16, Precision::Fp16),
                                           testing::Range(0, count_of(op_cases()))),
                          case_name);
+INSTANTIATE_TEST_SUITE_P(
+    Portable, Ops,
+    testing::Combine(testing::Values(Kernels::PortableStandIn, Kernels::PortableGpu),
+                     testing::Values(Precision::Fp32), testing::Range(0, count_of(op_cases()))),
+    case_name);
 
 }  // namespace
 }  // namespace isotrain

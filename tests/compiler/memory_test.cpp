@@ -73,7 +73,7 @@ TEST(Buckets, AreCutAtTheGivenWeightsAndReducedDuringTheBackwardPass) {
   int accumulation = 0;
   for_each_instruction(plan, plan.programs[0].rank_program({}),
                        [&](const IssuedInstruction& issued) {
-                         accumulation += issued.instruction().accumulation ? 1 : 0;
+                         accumulation += count_of(issued.instruction().accumulations);
                          if (issued.instruction().route.action == Action::ReduceScatter)
                            accumulations_before.push_back(accumulation);
                        });

@@ -36,7 +36,7 @@ class Verifier : public testing::Test {
 
   Instruction& first_accumulation() {
     return *std::ranges::find_if(instructions(0, "backward"), [](const Instruction& each) {
-      return each.accumulation.has_value();
+      return !each.accumulations.empty();
     });
   }
 
@@ -114,7 +114,7 @@ TEST_F(Verifier, RejectsAMisalignedTile) {
 
 TEST_F(Verifier, RejectsAMissingAccumulation) {
   Instruction& accumulate = first_accumulation();
-  accumulate = *(&accumulate - 1);  // the kernel before it runs again in its place
+  accumulate.accumulations.clear();
   EXPECT_TRUE(rejects({"accumulated 0 times"}));
 }
 
@@ -149,12 +149,13 @@ TEST_F(Verifier, RejectsGrainsOfOneTpRankThatNeverReachTheOther) {
   EXPECT_TRUE(rejects({"summed over the TP ranks 0 times"}));
 }
 
-TEST_F(Verifier, RejectsThreadsThatAccumulateAtOnce) {
-  plan_ = resolve_job(job_from("--model resnet8 --data synthetic --batch-size 8 --grain 4"))
+TEST_F(Verifier, RejectsThreadsThatAddFloatsAtOnce) {
+  plan_ = resolve_job(
+              job_from("--sums float --model resnet8 --data synthetic --batch-size 8 --grain 4"))
               .plan(parse_layout("threads=2"));
   verify(plan_);
   std::ranges::find_if(instructions(0, "backward"), [](const Instruction& each) {
-    return each.accumulation && each.thread == 1;
+    return !each.accumulations.empty() && each.thread == 1;
   })->follows.clear();
   EXPECT_TRUE(rejects({"deposit", "another thread"}));
 }

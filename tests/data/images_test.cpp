@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "base/numerics/hash.h"
 #include "data/decode.h"
 #include "data/preprocess.h"
 #include "data/resize.h"
@@ -31,6 +32,13 @@ TEST(Decode, GivesPillowsPixelsByContent) {
     EXPECT_EQ(decoded(name).shape, (Shape{1, 19, 27, 3, DType::U8})) << name;
     EXPECT_TRUE(bytes_of_pixels(decoded(name)) == stored(name + ".rgb")) << name;
   }
+}
+
+TEST(Decode, GivesTheGoldenPixels) {
+  uint64_t digest = 0;
+  for (const char* name : {"plain.jpg", "progressive.JPG", "grey.jpeg", "cmyk.JPEG", "lossy.webp"})
+    digest = hash_of(decoded(name).pixels, digest);
+  EXPECT_EQ(digest, 0x8e6e79967b95a5f9U) << "with " << jpeg_decoder();
 }
 
 TEST(Decode, ForgivesWhatCostsNoPixel) {

@@ -1,5 +1,5 @@
 # A project by itself, for Clang: only the parsers and what they call, so that it builds in minutes
-# and needs neither MPI nor oneDNN. .ci/fuzz.sh runs it.
+# and needs no MPI. .ci/fuzz.sh runs it.
 cmake_minimum_required(VERSION 3.22)
 project(isotrain-fuzz LANGUAGES C CXX)
 

@@ -7,11 +7,12 @@
 namespace isotrain {
 
 std::string to_string(Kernels kernels) {
-  return std::array{"Cpu", "StandIn", "Gpu"}.at(static_cast<size_t>(kernels));
+  return std::array{"Cpu", "StandIn", "Gpu", "PortableStandIn", "PortableGpu"}.at(
+      static_cast<size_t>(kernels));
 }
 
 std::string why_absent(Kernels kernels) {
-  if (kernels != Kernels::Gpu) return "";
+  if (kernels != Kernels::Gpu && kernels != Kernels::PortableGpu) return "";
   static const std::string kReason = open_backend(DeviceChoice::Auto).why_not_cuda;
   return kReason;
 }
@@ -24,8 +25,12 @@ bool has_cudnn(const Backend& backend) {
 
 std::unique_ptr<Backend> open_kernels(Kernels kernels) {
   std::optional<ScopedVariable> plugin;
-  if (kernels == Kernels::StandIn) plugin.emplace("ISOTRAIN_CUDA_PLUGIN", stand_in_plugin());
-  return open_backend(kernels == Kernels::Cpu ? DeviceChoice::Cpu : DeviceChoice::Cuda).backend;
+  if (kernels == Kernels::StandIn || kernels == Kernels::PortableStandIn)
+    plugin.emplace("ISOTRAIN_CUDA_PLUGIN", stand_in_plugin());
+  return open_backend(
+             kernels == Kernels::Cpu ? DeviceChoice::Cpu : DeviceChoice::Cuda,
+             kernels >= Kernels::PortableStandIn ? KernelChoice::Portable : KernelChoice::Vendor)
+      .backend;
 }
 
 }  // namespace isotrain

@@ -11,7 +11,8 @@ namespace isotrain {
 
 /// Whose kernels a test runs. The stand-in brings a driver of its own, so where there is a GPU,
 /// each of the two needs a process to itself, as ctest gives it.
-enum class Kernels : uint8_t { Cpu, StandIn, Gpu };
+/// `StandIn` and `Gpu` multiply with NVIDIA's libraries, in any precision.
+enum class Kernels : uint8_t { Cpu, StandIn, Gpu, PortableStandIn, PortableGpu };
 
 inline const auto kAllKernels = testing::Values(Kernels::Cpu, Kernels::StandIn, Kernels::Gpu);
 

@@ -27,7 +27,7 @@ else
   # dpkg knows nothing of conda's libraries.
   [[ -z ${CONDA_PREFIX:-} ]] && command -v dpkg-shlibdeps file >/dev/null || exit 77
   cpack --config "$build/CPackConfig.cmake" -B "$work"
-  says 0 'libdnnl.*libhdf5.*openmpi-bin|openmpi-bin.*libdnnl.*libhdf5' dpkg-deb --field isotrain_*.deb Depends
+  says 0 'libhdf5.*libhwy.*openmpi-bin|openmpi-bin.*libhdf5.*libhwy' dpkg-deb --field isotrain_*.deb Depends
   for package in *.deb; do dpkg-deb --extract "$package" unpacked; done
   mv unpacked/usr "$root"
 fi

@@ -57,7 +57,9 @@ TEST(ClusterFile, ReadsWhatItWrites) {
 TEST(ClusterFile, ACalibrationOfFormat1StillKnowsItsKernels) {
   const Prediction prediction =
       predict("--model resnet8", "dp=2", load_cluster(fixture("format1/machine.toml")));
-  EXPECT_GT(prediction.simulation.work_by_source[0], 0.9 * prediction.seconds[Part::Compute] * 2);
+  // A fused convolution is scaled from the plain one that the file has.
+  EXPECT_GT(prediction.simulation.work_by_source[0] + prediction.simulation.work_by_source[1],
+            0.9 * prediction.seconds[Part::Compute] * 2);
   EXPECT_EQ(prediction.simulation.work_by_source[2], 0);
 }
 

@@ -18,6 +18,9 @@ target_link_libraries(stand_in_kernels PUBLIC iso_compiler Boost::context)
 # A misaligned pack is a crash on a GPU.
 target_compile_options(stand_in_kernels PRIVATE $<$<CONFIG:Release>:-O1> -fno-strict-aliasing
   -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+# The ordered product is most of the work, and its multiply-adds must be instructions.
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/kernels/gemm.cpp PROPERTIES
+  COMPILE_OPTIONS "${vector_flags}")
 # Boost's fibers switch stacks without telling ASan, and end without leaving their frames.
 set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=address)
 

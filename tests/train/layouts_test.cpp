@@ -42,6 +42,30 @@ INSTANTIATE_TEST_SUITE_P(Seeded, RandomLayoutsOnCuda,
                                   std::to_string(std::get<1>(test.param));
                          });
 
+class RandomJobsOnCuda : public RandomLayoutsOnCuda {};
+
+TEST_P(RandomJobsOnCuda, GiveTheBitsOfTheCpu) {
+  const auto [kernels, seed] = GetParam();
+  if (!why_absent(kernels).empty()) GTEST_SKIP() << why_absent(kernels);
+  const TempFolder folder;
+  const RandomCase drawn = random_case(seed, 1, 4, folder);
+  Job job = job_from(drawn.flags);
+  job.precision = Precision::Fp32;
+  job.loss_scale = job.initial_loss_scale = std::nullopt;
+  LocalRun cpu(job, {}), gpu(job, parse_layout(drawn.layouts.at(0)), kernels);
+  const Comparison comparison = compare_logs(cpu.finish(), gpu.finish());
+  EXPECT_TRUE(comparison.identical) << comparison.account << " (" << drawn.flags << ")";
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeded, RandomJobsOnCuda,
+                         testing::Combine(testing::Values(Kernels::PortableStandIn,
+                                                          Kernels::PortableGpu),
+                                          testing::Range(400, 408)),
+                         [](const auto& test) {
+                           return to_string(std::get<0>(test.param)) +
+                                  std::to_string(std::get<1>(test.param));
+                         });
+
 /// A ResNet and a ViT with 3 heads, on real images, each with plain SGD, which hides no scale.
 class Layouts : public testing::TestWithParam<const char*> {
  protected:

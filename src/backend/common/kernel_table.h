@@ -44,6 +44,8 @@ class Workspace {
   }
 
   std::byte* take_bytes(int64_t bytes);
+  /// All that is left.
+  std::byte* rest() { return take_bytes(left_bytes_ / alignment_ * alignment_); }
 
  private:
   std::byte* next_;

@@ -1,185 +1,174 @@
+#define HWY_TARGET_INCLUDE "backend/cpu/batch_norm.cpp"
 #include "ir/ops/batch_norm.h"
 
-#include <cmath>
+#include <hwy/foreach_target.h>
 
-#include "backend/common/formulas.h"
-#include "backend/cpu/kernels.h"
+#include <limits>
 
-namespace isotrain::cpu {
+#include "backend/cpu/vectors/kernels-inl.h"
+#include "backend/cpu/vectors/sums-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace isotrain::cpu::HWY_NAMESPACE {
+
 namespace {
 
-/// Walks a tile in runs of several rows, so that the inner loops are long enough for vectors even
-/// with 8 channels. What belongs to a channel is repeated across the lanes of a run.
-class Runs {
+/// Takes eight narrow rows as one, so that even 8 channels fill the vectors. What belongs to a
+/// channel is then repeated along such a row.
+class Channels {
  public:
-  Runs(const BatchNorm& op, const Call& call)
+  Channels(const BatchNorm& op, const Call& call)
       : shape_(call.tiles.inputs[0]),
-        lanes_(shape_.c * std::max<int64_t>(1, 256 / shape_.c)),
+        fold_(shape_.c < kWideRow ? kColumnLanes : 1),
         workspace_(op, call) {}
 
-  int64_t channels() const { return shape_.c; }
+  int64_t count() const { return shape_.c; }
   double rows() const { return static_cast<double>(shape_.rows()); }
 
-  /// An array with `of(channel)` in each lane.
+  /// An array with `of(channel)` in each column.
   template <class Of>
   const float* spread(Of of) {
-    auto* values = workspace_.take<float>(lanes_);
+    auto* values = workspace_.take<float>(fold_ * shape_.c);
     for (int64_t i = 0; i < shape_.c; ++i) values[i] = static_cast<float>(of(i));
-    for (int64_t i = shape_.c; i < lanes_; ++i) values[i] = values[i - shape_.c];
+    for (int64_t i = 1; i < fold_; ++i) std::copy_n(values, shape_.c, values + i * shape_.c);
     return values;
   }
 
-  /// Calls `visit(element, lane)` for all elements. Calls must not depend on each other.
+  /// Calls `visit(Place)` for each vector.
   template <class Visit>
-  void for_each(Visit visit) const {
-    for (int64_t first = 0; first < shape_.elements(); first += lanes_) {
-      const int64_t length = std::min(lanes_, shape_.elements() - first);
-#pragma omp simd
-      for (int64_t lane = 0; lane < length; ++lane) visit(first + lane, lane);
+  HWY_FLATTEN void for_each(Visit visit) const {
+    const Shape shape = shape_;
+    for (int64_t row = 0; row < shape.rows(); row += fold_) {
+      for_each_vector(std::min(fold_, shape.rows() - row) * shape.c,
+                      [&](int64_t i, int64_t n) { visit(Place{row, row * shape.c + i, i, n}); });
     }
   }
 
-  /// The sums by channel of a and of a x b, in double precision. Both take (element, lane).
-  template <class A, class B>
-  std::pair<const double*, const double*> sums(A a, B b) {
-    auto* plain = workspace_.take<double>(lanes_);
-    auto* product = workspace_.take<double>(lanes_);
-    std::fill_n(plain, lanes_, 0.0);
-    std::fill_n(product, lanes_, 0.0);
-    for_each([=](int64_t i, int64_t lane) {
-      const double value = a(i, lane);
-      plain[lane] += value;
-      product[lane] += value * b(i, lane);
-    });
-    for (int64_t lane = lanes_ - 1; lane >= shape_.c; --lane) {
-      plain[lane - shape_.c] += plain[lane];
-      product[lane - shape_.c] += product[lane];
-    }
-    return {plain, product};
+  template <class Of>
+  ColumnSums<2> sums(Of terms) {
+    ColumnSums<2> all(shape_, workspace_, fold_);
+    all.add_all(terms);
+    return all;
   }
 
  private:
   Shape shape_;
-  int64_t lanes_;
+  int64_t fold_;
   Workspace workspace_;
 };
 
-template <class Inverse>
-void normalize(const BatchNorm& op, const Call& call, Runs& runs, const float* channel_mean,
-               Inverse inverse, const float* residual) {
-  const float* mean = runs.spread([&](int64_t c) { return channel_mean[c]; });
-  const float* gain = runs.spread([&](int64_t c) { return call.in(1)[c] * inverse(c); });
-  const float* shift = runs.spread([&](int64_t c) { return call.in(2)[c]; });
-  const float* x = call.in(0);
-  float* y = call.out(0);
+/// Far enough ahead that a line has come from memory when its turn comes.
+constexpr int64_t kFloatsAhead = 1024;
 
-  const float floor = op.relu ? 0 : -std::numeric_limits<float>::infinity();
-
-  const auto affine = [=](int64_t i, int64_t lane) {
-    return batch_norm_output(x[i], mean[lane], gain[lane], shift[lane]);
-  };
-  if (residual != nullptr) {
-    runs.for_each(
-        [=](int64_t i, int64_t lane) { y[i] = rectify(affine(i, lane) + residual[i], floor); });
-  } else {
-    runs.for_each([=](int64_t i, int64_t lane) { y[i] = rectify(affine(i, lane), floor); });
-  }
+HWY_INLINE Vector<> element(const float* tile, const Place& place) {
+  prefetch(tile + place.at + kFloatsAhead);
+  return load(tile + place.at, place.count);
 }
 
-void training(const BatchNorm& op, const Call& call) {
-  Runs runs(op, call);
-  const auto value = [x = call.in(0)](int64_t i, int64_t /*lane*/) { return x[i]; };
-  const auto [sum, squares] = runs.sums(value, value);
+HWY_INLINE void write(float* tile, const Place& place, Vector<> value) {
+  prefetch(tile + place.at + kFloatsAhead);
+  store(tile + place.at, value, place.count);
+}
+
+HWY_INLINE Vector<> channel(const float* spread, const Place& place) {
+  return load(spread + place.column, place.count);
+}
+
+/// The gradient before the ReLU, if there is a `y`.
+HWY_INLINE Vector<> upstream(const float* dy, const float* y, const Place& place) {
+  const Vector<> above = element(dy, place);
+  return y != nullptr ? rectify_gradient(above, element(y, place)) : above;
+}
+
+template <class Inverse>
+void normalize(const BatchNorm& op, const Call& call, Channels& channels, const float* means,
+               Inverse inverse) {
+  const float* mean = channels.spread([&](int64_t c) { return means[c]; });
+  const float* gain = channels.spread([&](int64_t c) { return call.in(1)[c] * inverse(c); });
+  const float* shift = channels.spread([&](int64_t c) { return call.in(2)[c]; });
+  const float* residual =
+      call.inputs() > op.residual_input() ? call.in(op.residual_input()) : nullptr;
+  const float floor = op.relu ? 0 : -std::numeric_limits<float>::infinity();
+  channels.for_each([=, x = call.in(0), y = call.out(0)](const Place& at) {
+    const Vector<> affine =
+        batch_norm_output(element(x, at), channel(mean, at), channel(gain, at), channel(shift, at));
+    write(y, at, rectify(residual != nullptr ? affine + element(residual, at) : affine, floor));
+  });
+}
+
+void training(const BatchNorm& op, const Call& call, Channels& channels) {
+  const float* x = call.in(0);
+  const float* origin = channels.spread([&](int64_t c) { return x[c]; });
+  const ColumnSums<2> sums = channels.sums([=](const Place& at) {
+    const Vector<> offset = element(x, at) - channel(origin, at);
+    return Terms<2>{{offset, offset * offset}};
+  });
   float* saved_mean = call.out(1);
-  float* saved_inverse = saved_mean + runs.channels();
-  for (int64_t c = 0; c < runs.channels(); ++c) {
-    const ChannelMoments moments(sum[c], squares[c], runs.rows(), op.epsilon);
+  float* saved_inverse = saved_mean + channels.count();
+  for (int64_t c = 0; c < channels.count(); ++c) {
+    const ChannelMoments moments(sums.total(0, c), sums.total(1, c), channels.rows(), op.epsilon,
+                                 x[c]);
     saved_mean[c] = call.out(2)[c] = moments.mean;
     saved_inverse[c] = moments.inverse;
     call.out(3)[c] = moments.unbiased_variance;
   }
-  normalize(
-      op, call, runs, saved_mean, [&](int64_t c) { return saved_inverse[c]; },
-      call.inputs() == 4 ? call.in(3) : nullptr);
+  normalize(op, call, channels, saved_mean, [&](int64_t c) { return saved_inverse[c]; });
 }
 
-void evaluation(const BatchNorm& op, const Call& call) {
-  Runs runs(op, call);
-  normalize(
-      op, call, runs, call.in(3),
-      [&](int64_t c) { return inverse_deviation(call.in(4)[c], op.epsilon); },
-      call.inputs() == 6 ? call.in(5) : nullptr);
-}
-
-/// `upstream(element, lane)` is the gradient before the ReLU.
-template <class Upstream>
-void gradient_from(const BatchNorm& op, const Call& call, Upstream upstream) {
-  Runs runs(op, call);
-  const float* inverse = call.in(3) + runs.channels();
-  const float* mean = runs.spread([&](int64_t c) { return call.in(3)[c]; });
-  const auto centred = [x = call.in(1), mean](int64_t i, int64_t lane) {
-    return x[i] - mean[lane];
-  };
-  const auto sums = runs.sums(upstream, centred);
-  const auto channel = [&](int64_t c) {
-    return ChannelGradients(sums.first[c], sums.second[c], runs.rows(), inverse[c]);
-  };
-  for (int64_t c = 0; c < runs.channels(); ++c) {
-    call.out(1)[c] = channel(c).dscale;
-    call.out(2)[c] = channel(c).dshift;
-  }
-  const float* gain = runs.spread([&](int64_t c) { return call.in(2)[c] * inverse[c]; });
-  const float* offset = runs.spread([&](int64_t c) { return channel(c).offset; });
-  const float* slope = runs.spread([&](int64_t c) { return channel(c).slope; });
-  float* dx = call.out(0);
-  const auto input_gradient = [=](float above, int64_t i, int64_t lane) {
-    return batch_norm_gradient(above, centred(i, lane), offset[lane], slope[lane], gain[lane]);
-  };
-  if (call.outputs() == 4) {
-    runs.for_each([=, dresidual = call.out(3)](int64_t i, int64_t lane) {
-      const float above = upstream(i, lane);
-      dresidual[i] = above;
-      dx[i] = input_gradient(above, i, lane);
-    });
-  } else {
-    runs.for_each(
-        [=](int64_t i, int64_t lane) { dx[i] = input_gradient(upstream(i, lane), i, lane); });
-  }
-}
-
-void frozen_gradient(const BatchNorm& op, const Call& call) {
-  Runs runs(op, call);
-  const float* gain = runs.spread(
-      [&](int64_t c) { return call.in(1)[c] * inverse_deviation(call.in(2)[c], op.epsilon); });
-  const float* above = call.in(0);
-  float* dx = call.out(0);
-  float* dresidual = call.outputs() == 2 ? call.out(1) : nullptr;
-  if (op.relu) {
-    float* rectified = dresidual != nullptr ? dresidual : dx;
-    runs.for_each([=, y = call.in(3)](int64_t i, int64_t /*lane*/) {
-      rectified[i] = rectify_gradient(above[i], y[i]);
-    });
-    above = rectified;
-  } else if (dresidual != nullptr) {
-    std::copy_n(above, call.tiles.inputs[0].elements(), dresidual);
-  }
-  runs.for_each([=](int64_t i, int64_t lane) { dx[i] = above[i] * gain[lane]; });
-}
-
-ISOTRAIN_WIDEST_VECTORS void batch_norm(const BatchNorm& op, const Call& call) {
+void gradient(const BatchNorm& op, const Call& call, Channels& channels) {
   const float* dy = call.in(0);
+  const float* x = call.in(1);
+  const float* y = op.relu ? call.in(4) : nullptr;
+  float* dresidual = call.outputs() == 4 ? call.out(3) : nullptr;
+  const float* inverse = call.in(3) + channels.count();
+  const float* mean = channels.spread([&](int64_t c) { return call.in(3)[c]; });
+  // The first pass leaves what has passed the ReLU, so that the second has one tile less to read.
+  float* kept = dresidual != nullptr || y == nullptr ? dresidual : call.out(0);
+  const ColumnSums<2> sums = channels.sums([=](const Place& at) {
+    const Vector<> above = upstream(dy, y, at);
+    if (kept != nullptr) write(kept, at, above);
+    return Terms<2>{{above, above * (element(x, at) - channel(mean, at))}};
+  });
+  const auto of = [&](int64_t c) {
+    return ChannelGradients(sums.total(0, c), sums.total(1, c), channels.rows(), inverse[c]);
+  };
+  for (int64_t c = 0; c < channels.count(); ++c) {
+    call.out(1)[c] = of(c).dscale;
+    call.out(2)[c] = of(c).dshift;
+  }
+  const float* gain = channels.spread([&](int64_t c) { return call.in(2)[c] * inverse[c]; });
+  const float* offset = channels.spread([&](int64_t c) { return of(c).offset; });
+  const float* slope = channels.spread([&](int64_t c) { return of(c).slope; });
+  channels.for_each([=, above = kept != nullptr ? kept : dy, dx = call.out(0)](const Place& at) {
+    write(dx, at,
+          batch_norm_gradient(element(above, at), element(x, at) - channel(mean, at),
+                              channel(offset, at), channel(slope, at), channel(gain, at)));
+  });
+}
+
+void frozen_gradient(const BatchNorm& op, const Call& call, Channels& channels) {
+  const float* gain = channels.spread(
+      [&](int64_t c) { return call.in(1)[c] * inverse_deviation(call.in(2)[c], op.epsilon); });
+  const float* y = op.relu ? call.in(3) : nullptr;
+  float* dresidual = call.outputs() == 2 ? call.out(1) : nullptr;
+  channels.for_each([=, dy = call.in(0), dx = call.out(0)](const Place& at) {
+    const Vector<> above = upstream(dy, y, at);
+    if (dresidual != nullptr) write(dresidual, at, above);
+    write(dx, at, above * channel(gain, at));
+  });
+}
+
+void batch_norm(const BatchNorm& op, const Call& call) {
+  Channels channels(op, call);
   if (op.pass == BatchNorm::Pass::Training) {
-    training(op, call);
+    training(op, call, channels);
   } else if (op.pass == BatchNorm::Pass::Evaluation) {
-    evaluation(op, call);
+    normalize(op, call, channels, call.in(3),
+              [&](int64_t c) { return inverse_deviation(call.in(4)[c], op.epsilon); });
   } else if (op.pass == BatchNorm::Pass::FrozenGradient) {
-    frozen_gradient(op, call);
-  } else if (op.relu) {
-    gradient_from(op, call, [dy, y = call.in(4)](int64_t i, int64_t /*lane*/) {
-      return rectify_gradient(dy[i], y[i]);
-    });
+    frozen_gradient(op, call, channels);
   } else {
-    gradient_from(op, call, [dy](int64_t i, int64_t /*lane*/) { return dy[i]; });
+    gradient(op, call, channels);
   }
 }
 
@@ -187,4 +176,5 @@ ISOTRAIN_WIDEST_VECTORS void batch_norm(const BatchNorm& op, const Call& call) {
 
 void add_batch_norm(KernelTable& table) { table.add(batch_norm); }
 
-}  // namespace isotrain::cpu
+}  // namespace isotrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,86 +1,245 @@
-#include "backend/cpu/kernels.h"
-#include "backend/cpu/onednn.h"
-#include "backend/cpu/patches.h"
-#include "backend/cpu/special_convs.h"
-#include "backend/cpu/vectors/kernels.h"
-#include "compiler/scratch/workspace.h"
+#define HWY_TARGET_INCLUDE "backend/cpu/conv.cpp"
+#include "compiler/scratch/conv.h"
 
-namespace isotrain::cpu {
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/patches.h"
+#include "backend/cpu/vectors/kernels-inl.h"
+#include "backend/cpu/vectors/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace isotrain::cpu::HWY_NAMESPACE {
+
 namespace {
 
-/// A convolution as a matrix product. Patches are unfolded into the workspace, as many at a time as
-/// fit.
-class PatchGemm {
+using Pass = Conv::Pass;
+
+/// Does an epilogue's work on some of a row. `sums(first, count)` loads the product's.
+template <class Sums>
+HWY_FLATTEN void finish_row(const ConvCall& conv, int64_t at, int64_t column, int64_t length,
+                            Sums sums) {
+  using Kind = FusedConv::Epilogue;
+  float* result = conv.result() + at;
+  const auto write = [&](float* to, auto value) {
+    for_each_vector(length, [&](int64_t i, int64_t n) { store(to + i, value(i, n), n); });
+  };
+  const Kind kind = conv.op.epilogue;
+  if (kind == Kind::None) return write(result, sums);
+  const bool bias_first = kind != Kind::Residual && kind != Kind::GeluGradient;
+  const float* first = conv.epilogue_input(0) + (bias_first ? column : at);
+  const auto with_first = [&](int64_t i, int64_t n) { return sums(i, n) + load(first + i, n); };
+  if (kind == Kind::BiasGelu) {
+    write(conv.epilogue_output() + at,
+          [&](int64_t i, int64_t n) { return gelu(with_first(i, n)); });
+  } else if (kind == Kind::BiasResidual) {
+    write(result, [&, residual = conv.epilogue_input(1) + at](int64_t i, int64_t n) {
+      return with_first(i, n) + load(residual + i, n);
+    });
+  } else if (kind == Kind::GeluGradient) {
+    write(result, [&, bias = conv.epilogue_input(1) + column](int64_t i, int64_t n) {
+      return sums(i, n) * gelu_slope(load(first + i, n) + load(bias + i, n));
+    });
+  } else {
+    write(result, with_first);
+  }
+}
+
+/// The matrix that an epilogue reads or writes, beside the result.
+const float* touched_by(const ConvCall& conv) {
+  switch (conv.op.epilogue) {
+    case FusedConv::Epilogue::BiasResidual:
+      return conv.epilogue_input(1);
+    case FusedConv::Epilogue::Residual:
+    case FusedConv::Epilogue::GeluGradient:
+      return conv.epilogue_input(0);
+    case FusedConv::Epilogue::BiasGelu:
+      return conv.epilogue_output();
+    default:
+      return nullptr;
+  }
+}
+
+/// A convolution as matrix products over its pixels, in the orders of `ConvMethod`.
+class DirectConv {
  public:
-  PatchGemm(const Conv& op, const Signature& tiles)
-      : window_(op.window),
-        pass_(op.pass),
-        x_(op.shapes(tiles).x),
-        y_(op.shapes(tiles).y),
-        patches_(window_, x_, y_),
+  DirectConv(const ConvCall& conv, Workspace& workspace)
+      : conv_(conv),
+        pass_(conv.op.conv.pass),
+        x_(conv.shapes.x),
+        y_(conv.shapes.y),
+        patches_(conv.op.conv.window, x_, y_),
         depth_(patches_.depth()),
-        rows_at_once_(patches_.rows_at_once(workspace_bytes(op, tiles, DeviceKind::Cpu))) {}
+        workspace_(workspace) {}
 
-  void operator()(const Addresses& at) const {
-    const auto* first = reinterpret_cast<const float*>(at.inputs[0]);
-    const auto* second = reinterpret_cast<const float*>(at.inputs[1]);
-    auto* result = reinterpret_cast<float*>(at.outputs[0]);
-    auto* patches = reinterpret_cast<float*>(at.workspace);
-    if (pass_ == Conv::Pass::InputGradient && !window_.pointwise()) {
-      std::fill_n(result, x_.elements(), 0.0F);
+  /// Of two slices, the first leaves its term in the result, and the second adds its own.
+  void pointwise() {
+    std::byte* room = workspace_.rest();
+    if (pass_ == Pass::WeightGradient)
+      return multiply(weight_gradient({conv_.first(), y_.c}, {conv_.second(), x_.c}, y_.rows()),
+                      room);
+    const int64_t width = pass_ == Pass::Forward ? y_.c : x_.c;
+    const auto product_of = [&](int slice) -> Product {
+      const int64_t depth = x_.c + y_.c - width;
+      return {{y_.rows(), width, depth},
+              {conv_.first(slice), depth},
+              {conv_.second(slice), x_.c, nullptr, pass_ == Pass::Forward},
+              {conv_.result(), width}};
+    };
+    Product last = product_of(conv_.slices() - 1);
+    last.epilogue.touched[0] = {touched_by(conv_), width};
+    if (conv_.slices() == 2) {
+      multiply(product_of(0), room);
+      last.c = {};
+      last.epilogue.touched[1] = {conv_.result(), width};
+      last.epilogue.finish = [&](int64_t row, int64_t column, int64_t count, float* sums) {
+        const float* earlier = conv_.result() + row * width + column;
+        finish_row(conv_, row * width + column, column, count,
+                   [=](int64_t i, int64_t n) { return load(earlier + i, n) + load(sums + i, n); });
+      };
+    } else if (conv_.op.epilogue != FusedConv::Epilogue::None) {
+      last.epilogue.finish = [&](int64_t row, int64_t column, int64_t count, float* sums) {
+        finish_row(conv_, row * width + column, column, count,
+                   [=](int64_t i, int64_t n) { return load(sums + i, n); });
+      };
     }
+    multiply(last, room);
+  }
 
-    for (int64_t begin = 0; begin < y_.rows(); begin += rows_at_once_) {
-      const int64_t rows = std::min(rows_at_once_, y_.rows() - begin);
-      const Matrix dy{first + (pass_ == Conv::Pass::Forward ? 0 : begin * y_.c), y_.c};
-      if (pass_ == Conv::Pass::Forward) {
-        multiply({rows, y_.c, depth_}, patches_.unfold(first, begin, rows, patches),
-                 Matrix{second, depth_}.transpose(), result + begin * y_.c, y_.c);
-      } else if (pass_ == Conv::Pass::WeightGradient) {
-        multiply({y_.c, depth_, rows}, dy.transpose(),
-                 patches_.unfold(second, begin, rows, patches), result, depth_, 1, begin > 0);
-      } else if (window_.pointwise()) {
-        multiply({rows, depth_, y_.c}, dy, {second, depth_}, result, depth_);
+  /// A product for each tap, over the pixels that it joins. The padding is left out.
+  void by_taps() {
+    auto* of_x = workspace_.take<int64_t>(y_.rows());
+    auto* of_y = workspace_.take<int64_t>(y_.rows());
+    std::byte* room = workspace_.rest();
+    float* result = conv_.result();
+    // The only tap of a window that has no padding writes all of y.
+    const bool adds =
+        pass_ == Pass::InputGradient || depth_ > x_.c || conv_.op.conv.window.padding > 0;
+    if (pass_ != Pass::WeightGradient && adds)
+      std::fill_n(result, (pass_ == Pass::Forward ? y_ : x_).elements(), 0.0F);
+    for (int64_t column = 0; column < depth_; column += x_.c) {
+      const int64_t pixels = patches_.join(column / x_.c, of_x, of_y);
+      const Matrix dy{conv_.first(), y_.c, of_y};
+      if (pass_ == Pass::WeightGradient) {
+        if (pixels > 0 || !conv_.deposits())
+          multiply(weight_gradient(dy, {conv_.second(), x_.c, of_x}, pixels, column), room);
+        continue;
+      }
+      const Matrix weight{conv_.second() + column, depth_};
+      if (pass_ == Pass::Forward) {
+        multiply({{pixels, y_.c, x_.c},
+                  {conv_.first(), x_.c, of_x},
+                  weight.transpose(),
+                  {result, y_.c, of_y},
+                  adds},
+                 room);
       } else {
-        multiply({rows, depth_, y_.c}, dy, {second, depth_}, patches, depth_);
-        patches_.fold(patches, begin, rows, result);
+        add_whole({{pixels, x_.c, y_.c}, dy, weight, {result, x_.c, of_x}, true}, room);
+      }
+    }
+  }
+
+  /// Patches are unfolded into the workspace, some runs at a time.
+  void by_patches() {
+    auto* patches = workspace_.take<float>(std::min(y_.rows(), kPatchesAtOnce) * depth_);
+    std::byte* room = workspace_.rest();
+    float* result = conv_.result();
+    const Matrix weight{conv_.second(), depth_};
+    if (pass_ == Pass::InputGradient) {
+      std::fill_n(result, x_.elements(), 0.0F);
+      for (int64_t end = y_.rows(); end > 0; end -= kPatchesAtOnce) {
+        const int64_t rows = std::min(kPatchesAtOnce, end);
+        multiply({{rows, depth_, y_.c},
+                  {conv_.first() + (end - rows) * y_.c, y_.c},
+                  weight,
+                  {patches, depth_}},
+                 room);
+        patches_.fold(patches, end - rows, rows, result);
+      }
+      return;
+    }
+    for (int64_t begin = 0; begin < y_.rows(); begin += kPatchesAtOnce) {
+      const int64_t rows = std::min(kPatchesAtOnce, y_.rows() - begin);
+      if (pass_ == Pass::Forward) {
+        multiply({{rows, y_.c, depth_},
+                  patches_.unfold(conv_.first(), begin, rows, patches),
+                  weight.transpose(),
+                  {result + begin * y_.c, y_.c}},
+                 room);
+      } else {
+        multiply({{y_.c, depth_, rows},
+                  Matrix{conv_.first() + begin * y_.c, y_.c}.transpose(),
+                  patches_.unfold(conv_.second(), begin, rows, patches),
+                  {result, depth_},
+                  begin > 0},
+                 room);
       }
     }
   }
 
  private:
-  ConvParams window_;
-  Conv::Pass pass_;
+  /// Of the tap whose weights start at `column`.
+  Product weight_gradient(const Matrix& dy, const Matrix& x, int64_t pixels,
+                          int64_t column = 0) const {
+    Product product{{y_.c, x_.c, pixels}, dy.transpose(), x};
+    if (!conv_.deposits()) {
+      product.c = {conv_.result() + column, depth_};
+      return product;
+    }
+    product.epilogue.touched[0] = {conv_.deposit().sums + column, depth_, sizeof(uint64_t)};
+    product.epilogue.finish = [into = conv_.deposit(), column, depth = depth_](
+                                  int64_t row, int64_t first, int64_t count, float* sums) {
+      deposit(into, row * depth + column + first, sums, count);
+    };
+    return product;
+  }
+
+  /// Adds the whole of each dot product to c, and not its runs one by one.
+  static void add_whole(Product product, std::byte* room) {
+    if (product.size.depth > kRun) {
+      const Rows<float> c = std::exchange(product.c, {});
+      product.accumulate = false;
+      product.epilogue.touched[0] = {c.data, c.stride, sizeof(float), c.picked};
+      product.epilogue.finish = [c](int64_t row, int64_t column, int64_t count, float* sums) {
+        float* into = c.row(row) + column;
+        for (int64_t i = 0; i < count; ++i) into[i] += sums[i];
+      };
+    }
+    multiply(product, room);
+  }
+
+  const ConvCall& conv_;
+  Pass pass_;
   Shape x_, y_;
   Patches patches_;
   int64_t depth_;
-  int64_t rows_at_once_;
+  Workspace& workspace_;
 };
 
-Launch conv(const Conv& op, const Signature& tiles) {
-  const Conv::Shapes shapes = op.shapes(tiles);
-  if (WinogradTiling::suits(op.window, shapes.x, shapes.y, vector_kernels().lanes)) {
-    return
-        [op, tiles, run = vector_kernels().winograd](const Addresses& at) { run(op, {tiles, at}); };
+void fused_conv(const FusedConv& op, const Call& call) {
+  const ConvCall conv(op, call);
+  Workspace workspace(op, call);
+  switch (conv_method(op.conv.window, conv.shapes.x, conv.shapes.y)) {
+    case ConvMethod::Pointwise:
+      return DirectConv(conv, workspace).pointwise();
+    case ConvMethod::Patches:
+      return DirectConv(conv, workspace).by_patches();
+    case ConvMethod::Taps:
+      return DirectConv(conv, workspace).by_taps();
+    case ConvMethod::Winograd:
+      return winograd(conv, workspace);
   }
-  // Direct kernels vectorize along channels and unroll along a row, so they need some of both.
-  const bool overlapping = op.window.size > op.window.stride;
-  // A wide layer's weight gradient is faster as one large product.
-  const bool wide_gradient = op.pass == Conv::Pass::WeightGradient && shapes.y.c >= 128;
-  if (overlapping && shapes.x.c >= 8 && shapes.y.w >= 6 && !wide_gradient) {
-    if (Launch paired = paired_convolution(op, tiles)) return paired;
-    const ConvParams& window = op.window;
-    if (Launch direct =
-            direct_convolution({op.pass, shapes, window.stride, window.stride, window.padding},
-                               workspace_bytes(op, tiles, DeviceKind::Cpu)))
-      return direct;
-  }
-  if (Launch taps = convolution_by_taps(op, tiles)) return taps;
-  return PatchGemm(op, tiles);
+}
+
+void plain_conv(const Conv& op, const Call& call) {
+  fused_conv({op, CutAxis::None, FusedConv::Epilogue::None}, call);
 }
 
 }  // namespace
 
-void add_conv(KernelTable& table) { table.add_prepared<Conv>(conv); }
+void add_conv(KernelTable& table) {
+  table.add(plain_conv);
+  table.add(fused_conv);
+}
 
-}  // namespace isotrain::cpu
+}  // namespace isotrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

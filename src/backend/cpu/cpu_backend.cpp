@@ -1,6 +1,5 @@
 #include "backend/cpu/cpu_backend.h"
 
-#include <Eigen/Core>
 #include <gnu/libc-version.h>
 #include <nlohmann/json.hpp>
 #include <sys/mman.h>
@@ -10,7 +9,6 @@
 #include <utility>
 
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/onednn.h"
 #include "backend/cpu/thread_pool.h"
 #include "base/clock.h"
 #include "base/errors.h"
@@ -137,14 +135,13 @@ class CpuBackend final : public Backend {
 
   std::string environment() const override {
     return nlohmann::ordered_json{{"isotrain", kVersion},
+                                  {"arithmetic", kArithmeticVersion},
+                                  {"kernels", "portable"},
                                   {"device", "cpu"},
                                   {"processor", to_unicode(processor_name())},
-                                  {"instruction_set", onednn_instruction_set()},
+                                  {"instruction_set", instruction_set()},
                                   {"compiler", __VERSION__},
-                                  {"libc", gnu_get_libc_version()},
-                                  {"onednn", onednn_version()},
-                                  {"eigen", fmt::format("{}.{}.{}", EIGEN_WORLD_VERSION,
-                                                        EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION)}}
+                                  {"libc", gnu_get_libc_version()}}
         .dump();
   }
 
@@ -167,11 +164,7 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 Launch compile(const Kernel& kernel) {
-  static const KernelTable kTable = [] {
-    KernelTable table;
-    for (const auto add : kKernelFiles) add(table);
-    return table;
-  }();
+  static const KernelTable kTable = kernel_table();
   return InFp32(kTable, kernel).simplest();
 }
 

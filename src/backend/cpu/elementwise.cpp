@@ -4,7 +4,6 @@
 #include "backend/cpu/kernels.h"
 #include "base/numerics/rounding.h"
 #include "ir/ops/add.h"
-#include "ir/ops/bias.h"
 #include "ir/ops/channels.h"
 #include "ir/ops/convert.h"
 #include "ir/ops/multiply.h"
@@ -61,37 +60,12 @@ void relu_gradient(const ReluGradient& /*op*/, const Call& call) {
                  [](float above, float y) { return rectify_gradient(above, y); });
 }
 
-void bias(const Bias& /*op*/, const Call& call) {
-  const Shape& shape = call.tiles.inputs[0];
-  const float* shift = call.in(1);
-  for (int64_t offset = 0; offset < shape.elements(); offset += shape.c) {
-    const float* x = call.in(0) + offset;
-    float* y = call.out(0) + offset;
-    if (call.inputs() == 3) {
-      const float* residual = call.in(2) + offset;
-      for (int64_t i = 0; i < shape.c; ++i) y[i] = (x[i] + shift[i]) + residual[i];
-    } else {
-      for (int64_t i = 0; i < shape.c; ++i) y[i] = x[i] + shift[i];
-    }
-  }
-}
-
 void multiply(const Multiply& op, const Call& call) {
   const Shape& shape = call.tiles.inputs[0];
   for (int64_t offset = 0; offset < shape.elements(); offset += shape.c) {
     const float* x = call.in(0) + offset;
     std::transform(x, x + shape.c, call.in(1) + (op.by_channel ? 0 : offset), call.out(0) + offset,
                    std::multiplies());
-  }
-}
-
-void sum_rows(const SumRows& /*op*/, const Call& call) {
-  const Shape& shape = call.tiles.inputs[0];
-  float* sum = call.out(0);
-  std::fill_n(sum, shape.c, 0.0F);
-  for (int64_t offset = 0; offset < shape.elements(); offset += shape.c) {
-    const float* x = call.in(0) + offset;
-    for (int64_t i = 0; i < shape.c; ++i) sum[i] += x[i];
   }
 }
 
@@ -137,9 +111,7 @@ void add_elementwise(KernelTable& table) {
   table.add(convert);
   table.add(relu);
   table.add(relu_gradient);
-  table.add(bias);
   table.add(multiply);
-  table.add(sum_rows);
   table.add(concatenate);
   table.add(take_channels);
   table.add_prepared<Normalize>(normalize);

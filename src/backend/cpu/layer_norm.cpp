@@ -1,47 +1,89 @@
+#define HWY_TARGET_INCLUDE "backend/cpu/layer_norm.cpp"
 #include "ir/ops/layer_norm.h"
 
-#include "backend/common/formulas.h"
-#include "backend/cpu/kernels.h"
-#include "backend/cpu/rows.h"
+#include <hwy/foreach_target.h>
 
-namespace isotrain::cpu {
+#include "backend/cpu/vectors/kernels-inl.h"
+#include "backend/cpu/vectors/sums-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace isotrain::cpu::HWY_NAMESPACE {
+
 namespace {
 
-void forward(const LayerNorm& op, const Call& call) {
-  const Shape& shape = call.tiles.inputs[0];
-  const auto scale = row(call.in(1), 0, shape.c);
-  const auto shift = row(call.in(2), 0, shape.c);
-  float* saved = call.out(1);
-  for (int64_t i = 0; i < shape.rows(); ++i) {
-    const auto x = row(call.in(0), i, shape.c);
-    const float mean = x.mean();
-    const auto inverse =
-        static_cast<float>(inverse_deviation((x - mean).square().mean(), op.epsilon));
-    row(call.out(0), i, shape.c) = standardize(x, mean, inverse) * scale + shift;
-    saved[2 * i] = mean;
-    saved[2 * i + 1] = inverse;
+HWY_FLATTEN void forward(const LayerNorm& op, const Call& call) {
+  const int64_t width = call.tiles.inputs[0].c;
+  const float* scale = call.in(1);
+  const float* shift = call.in(2);
+  for (int64_t row = 0; row < call.tiles.inputs[0].rows(); ++row) {
+    const float* x = call.in(0) + row * width;
+    float* y = call.out(0) + row * width;
+    const float mean = row_sum(width,
+                               [&](int64_t i, int64_t n) {
+                                 prefetch(x + i + 2 * width);
+                                 prefetch(y + i + 2 * width);
+                                 return load(x + i, n);
+                               }) /
+                       static_cast<float>(width);
+    const float variance = row_sum(width,
+                                   [&](int64_t i, int64_t n) {
+                                     const Vector<> centred = load(x + i, n) - mean;
+                                     return centred * centred;
+                                   }) /
+                           static_cast<float>(width);
+    const auto inverse = static_cast<float>(inverse_deviation(variance, op.epsilon));
+    for_each_vector(width, [&](int64_t i, int64_t n) {
+      const Vector<> normal = standardize(load(x + i, n), mean, inverse);
+      store(y + i, normal * load(scale + i, n) + load(shift + i, n), n);
+    });
+    call.out(1)[2 * row] = mean;
+    call.out(1)[2 * row + 1] = inverse;
   }
 }
 
-void gradient(const LayerNormGradient& /*op*/, const Call& call) {
-  const Shape& shape = call.tiles.inputs[0];
-  const auto scale = row(call.in(2), 0, shape.c);
-  const float* saved = call.in(3);
-  auto dscale = row(call.out(1), 0, shape.c);
-  auto dshift = row(call.out(2), 0, shape.c);
-  dscale.setZero();
-  dshift.setZero();
-  for (int64_t i = 0; i < shape.rows(); ++i) {
-    const auto dy = row(call.in(0), i, shape.c);
-    const float inverse = saved[2 * i + 1];
-    auto normal = row(call.out(0), i, shape.c);  // dx takes its place at the end
-    normal = standardize(row(call.in(1), i, shape.c), saved[2 * i], inverse);
-    dscale += dy * normal;
-    dshift += dy;
-    const float mean = (dy * scale).mean();
-    const float slope = (dy * scale * normal).mean();
-    normal = layer_norm_gradient(dy * scale, normal, mean, slope, inverse);
+HWY_FLATTEN void input_gradient(const Call& call, int64_t row) {
+  const int64_t width = call.tiles.inputs[0].c;
+  const float* dy = call.in(0) + row * width;
+  const float* x = call.in(1) + row * width;
+  const float* scale = call.in(2);
+  const float centre = call.in(3)[2 * row];
+  const float inverse = call.in(3)[2 * row + 1];
+  float* dx = call.out(0) + row * width;
+  const auto scaled = [&](int64_t i, int64_t n) { return load(dy + i, n) * load(scale + i, n); };
+  const auto normal = [&](int64_t i, int64_t n) {
+    return standardize(load(x + i, n), centre, inverse);
+  };
+  const float mean = row_sum(width, scaled) / static_cast<float>(width);
+  const float slope = row_sum(width,
+                              [&](int64_t i, int64_t n) {
+                                prefetch(dy + i + 2 * width);
+                                prefetch(x + i + 2 * width);
+                                return scaled(i, n) * normal(i, n);
+                              }) /
+                      static_cast<float>(width);
+  for_each_vector(width, [&](int64_t i, int64_t n) {
+    prefetch(dx + i + 2 * width);
+    store(dx + i, layer_norm_gradient(scaled(i, n), normal(i, n), mean, slope, inverse), n);
+  });
+}
+
+void gradient(const LayerNormGradient& op, const Call& call) {
+  const int64_t rows = call.tiles.inputs[0].rows();
+  Workspace workspace(op, call);
+  ColumnSums<2> sums(call.tiles.inputs[0], workspace);
+  for (int64_t first = 0; first < rows; first += ColumnSums<2>::kBlockRows) {
+    for (int64_t row = first; row < std::min(first + ColumnSums<2>::kBlockRows, rows); ++row)
+      input_gradient(call, row);
+    sums.add_block(
+        first, [dy = call.in(0), x = call.in(1), saved = call.in(3)](const Place& place) {
+          const Vector<> above = load(dy + place.at, place.count);
+          const Vector<> normal = standardize(load(x + place.at, place.count), saved[2 * place.row],
+                                              saved[2 * place.row + 1]);
+          return Terms<2>{{above * normal, above}};
+        });
   }
+  sums.round_into(0, call.out(1));
+  sums.round_into(1, call.out(2));
 }
 
 }  // namespace
@@ -51,4 +93,5 @@ void add_layer_norm(KernelTable& table) {
   table.add(gradient);
 }
 
-}  // namespace isotrain::cpu
+}  // namespace isotrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,51 +1,91 @@
 #include "backend/cpu/patches.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace isotrain::cpu {
 
-/// Calls `visit(offset in the patches, offset in x, length)` for each run of a patch that lies
-/// inside the image.
-template <class Visit>
-void Patches::for_each_run(int64_t begin, int64_t rows, Visit visit) const {
-  int64_t sample = begin / (y_.h * y_.w);
-  int64_t out_row = begin / y_.w % y_.h;
-  int64_t out_column = begin % y_.w;
-  for (int64_t patch = 0; patch < rows; ++patch) {
-    const int64_t top = out_row * window_.stride - window_.padding;
-    const int64_t left = out_column * window_.stride - window_.padding;
-    const int64_t from = std::max<int64_t>(left, 0);
-    const int64_t length = (std::min(left + window_.size, x_.w) - from) * x_.c;
-    for (int64_t i = std::max<int64_t>(top, 0); i < std::min(top + window_.size, x_.h); ++i) {
-      visit(patch * depth_ + ((i - top) * window_.size + from - left) * x_.c,
-            ((sample * x_.h + i) * x_.w + from) * x_.c, length);
+namespace {
+
+/// Most lines are so short that a call of memcpy would take longer than the copy.
+void copy_line(const float* from, int64_t length, float* to) {
+  constexpr int64_t kPiece = 8;
+  if (length < kPiece) {
+    for (int64_t i = 0; i < kPiece - 1; ++i) {
+      if (i < length) to[i] = from[i];
     }
-    if (++out_column < y_.w) continue;
-    out_column = 0;
-    if (++out_row < y_.h) continue;
-    out_row = 0;
-    ++sample;
+    return;
+  }
+  std::memcpy(to + length - kPiece, from + length - kPiece, kPiece * sizeof(float));
+  for (int64_t i = 0; i + kPiece < length; i += kPiece) {
+    std::memcpy(to + i, from + i, kPiece * sizeof(float));
+    asm("");  // or the compiler makes that call of the loop
+  }
+}
+
+}  // namespace
+
+/// Calls `visit(patch, offset in it, offset in x, length)` for what lies inside the image of each
+/// line of `rows` patches, which start at `first` and are `step` apart: 1 or -1. Before a patch
+/// that has padding, it calls `visit` with a length of 0.
+template <class Visit>
+void Patches::for_each_line(int64_t first, int64_t rows, int step, Visit visit) const {
+  for (int64_t patch = first; rows > 0;) {
+    const int64_t sample = patch / (y_.h * y_.w);
+    const int64_t top = patch / y_.w % y_.h * window_.stride - window_.padding;
+    const int64_t first_line = std::max<int64_t>(top, 0);
+    const int64_t end_line = std::min(top + window_.size, x_.h);
+    for (int64_t column = patch % y_.w; rows > 0 && column >= 0 && column < y_.w;
+         column += step, patch += step, --rows) {
+      const int64_t left = column * window_.stride - window_.padding;
+      const int64_t from = std::max<int64_t>(left, 0);
+      const int64_t length = (std::min(left + window_.size, x_.w) - from) * x_.c;
+      if (length <= 0 || (end_line - first_line) * length != depth_) visit(patch, 0, 0, 0);
+      for (int64_t i = first_line; length > 0 && i < end_line; ++i) {
+        visit(patch, ((i - top) * window_.size + from - left) * x_.c,
+              ((sample * x_.h + i) * x_.w + from) * x_.c, length);
+      }
+    }
   }
 }
 
 Matrix Patches::unfold(const float* x, int64_t begin, int64_t rows, float* room) const {
-  if (window_.pointwise()) return {x, depth_};
-  if (window_.padding > 0) std::fill_n(room, rows * depth_, 0.0F);
-  for_each_run(begin, rows, [=](int64_t patch, int64_t image, int64_t length) {
-    std::copy_n(x + image, length, room + patch);
+  if (window_.pointwise()) return {x + begin * depth_, depth_};
+  for_each_line(begin, rows, 1, [&](int64_t patch, int64_t offset, int64_t image, int64_t length) {
+    float* to = room + (patch - begin) * depth_;
+    if (length == 0) {
+      std::fill_n(to, depth_, 0.0F);
+    } else {
+      copy_line(x + image, length, to + offset);
+    }
   });
   return {room, depth_};
 }
 
 void Patches::fold(const float* patches, int64_t begin, int64_t rows, float* dx) const {
-  for_each_run(begin, rows, [=](int64_t patch, int64_t image, int64_t length) {
-    for (int64_t i = 0; i < length; ++i) dx[image + i] += patches[patch + i];
-  });
+  for_each_line(begin + rows - 1, rows, -1,
+                [&](int64_t patch, int64_t offset, int64_t image, int64_t length) {
+                  const float* from = patches + (patch - begin) * depth_ + offset;
+#pragma omp simd
+                  for (int64_t i = 0; i < length; ++i) dx[image + i] += from[i];
+                });
 }
 
-int64_t Patches::rows_at_once(int64_t available_bytes) const {
-  const int64_t most = window_.pointwise() ? y_.rows() : available_bytes / flat(depth_).bytes();
-  return std::min(most, round_up(ceil_div(y_.rows(), ceil_div(y_.rows(), most)), 16));
+int64_t Patches::join(int64_t tap, int64_t* of_x, int64_t* of_y) const {
+  const int64_t down = tap / window_.size - window_.padding;
+  const int64_t across = tap % window_.size - window_.padding;
+  int64_t count = 0;
+  for (int64_t line = 0; line < y_.n * y_.h; ++line) {
+    const int64_t i = line % y_.h * window_.stride + down;
+    const int64_t start = (line / y_.h * x_.h + i) * x_.w;
+    for (int64_t column = 0; i >= 0 && i < x_.h && column < y_.w; ++column) {
+      const int64_t j = column * window_.stride + across;
+      if (j < 0 || j >= x_.w) continue;
+      of_x[count] = start + j;
+      of_y[count++] = line * y_.w + column;
+    }
+  }
+  return count;
 }
 
 }  // namespace isotrain::cpu

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "backend/cpu/onednn.h"
+#include "backend/cpu/product.h"
+#include "ir/ops/conv.h"
 
 namespace isotrain::cpu {
 
@@ -13,18 +14,18 @@ class Patches {
 
   int64_t depth() const { return depth_; }
 
-  /// How many rows to take at a time, so that the rounds are even and each fits the room.
-  int64_t rows_at_once(int64_t available_bytes) const;
+  /// Lists the pixels of x and of y that a tap of the window joins, and returns their number.
+  int64_t join(int64_t tap, int64_t* of_x, int64_t* of_y) const;
 
   /// `rows` of them from `begin` on, written into `room` if need be.
   Matrix unfold(const float* x, int64_t begin, int64_t rows, float* room) const;
 
-  /// Adds rows to where they came from.
+  /// Adds rows to where they came from, the last first: so a pixel takes its taps in their order.
   void fold(const float* patches, int64_t begin, int64_t rows, float* dx) const;
 
  private:
   template <class Visit>
-  void for_each_run(int64_t begin, int64_t rows, Visit visit) const;
+  void for_each_line(int64_t first, int64_t rows, int step, Visit visit) const;
 
   ConvParams window_;
   Shape x_, y_;

@@ -1,11 +1,16 @@
+#define HWY_TARGET_INCLUDE "backend/cpu/pool.cpp"
 #include "ir/ops/pool.h"
+
+#include <hwy/foreach_target.h>
 
 #include <array>
 #include <utility>
 
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/vectors/kernels-inl.h"
 
-namespace isotrain::cpu {
+HWY_BEFORE_NAMESPACE();
+namespace isotrain::cpu::HWY_NAMESPACE {
+
 namespace {
 
 /// Calls `visit(offset in x, position in the window)` for each pixel of the window of one row of y.
@@ -25,7 +30,7 @@ void for_each_tap(const ConvParams& window, const Shape& x, const Shape& y, int6
 
 /// Positions are kept as wide as the values until a window is done, so that both fill the same
 /// vectors.
-void max_pool(const MaxPool& op, const Call& call) {
+HWY_FLATTEN void max_pool(const MaxPool& op, const Call& call) {
   constexpr int64_t kChunk = 64;
   const Shape& shape = call.tiles.outputs[0];
   for (int64_t out = 0; out < shape.rows(); ++out) {
@@ -54,11 +59,12 @@ void max_pool(const MaxPool& op, const Call& call) {
   }
 }
 
-void max_pool_gradient(const MaxPoolGradient& op, const Call& call) {
+HWY_FLATTEN void max_pool_gradient(const MaxPoolGradient& op, const Call& call) {
   const Shape& shape = call.tiles.outputs[0];
   const int64_t channels = shape.c;
   std::fill_n(call.out(0), shape.elements(), 0.0F);
-  for (int64_t out = 0; out < call.tiles.inputs[0].rows(); ++out) {
+  // The last window first, so that a pixel takes its taps in their order.
+  for (int64_t out = call.tiles.inputs[0].rows() - 1; out >= 0; --out) {
     const float* dy = call.in(0) + out * channels;
     const uint8_t* position = call.in<uint8_t>(1) + out * channels;
     for_each_tap(op.window, shape, call.tiles.inputs[0], out, [&](int64_t to, uint8_t tap) {
@@ -108,4 +114,5 @@ void add_pool(KernelTable& table) {
   table.add(mean_pool_gradient);
 }
 
-}  // namespace isotrain::cpu
+}  // namespace isotrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

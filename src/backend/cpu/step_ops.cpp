@@ -1,16 +1,21 @@
+#define HWY_TARGET_INCLUDE "backend/cpu/step_ops.cpp"
 #include "ir/optim/step_ops.h"
+
+#include <hwy/foreach_target.h>
 
 #include <cstring>
 
 #include "backend/common/formulas.h"
 #include "backend/common/update_operands.h"
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/vectors/kernels-inl.h"
 #include "base/numerics/fixed_point.h"
 #include "base/numerics/pages.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/step_control.h"
 
-namespace isotrain::cpu {
+HWY_BEFORE_NAMESPACE();
+namespace isotrain::cpu::HWY_NAMESPACE {
+
 namespace {
 
 using PageValues = std::array<float, kPageElements>;
@@ -21,45 +26,37 @@ PageValues gradient_page(const Call& call, int64_t page) {
   const int64_t first = page * kPageElements;
   if (call.tiles.inputs[0].type == DType::F32) {
     std::copy_n(call.in(0) + first, kPageElements, gradient.begin());
-  } else {
-    std::transform(call.in<int64_t>(0) + first, call.in<int64_t>(0) + first + kPageElements,
-                   gradient.begin(), from_fixed);
+    return gradient;
   }
+  const uint64_t* sums = call.in<uint64_t>(0) + first;
+  uint64_t large = 0;
+  for (int64_t i = 0; i < kPageElements; ++i) {
+    gradient[i] = small_from_fixed(sums[i]);
+    large |= beyond_small(sums[i]);
+  }
+  for (int64_t i = 0; large != 0 && i < kPageElements; ++i) gradient[i] = gradient_of(sums[i]);
   return gradient;
 }
 
 int64_t pages_in(const Call& call) { return call.tiles.inputs[0].elements() / kPageElements; }
 
-/// Magnitudes order as their bits do, with NaN above infinity.
-uint32_t magnitude_bits(float value) { return std::bit_cast<uint32_t>(value) & 0x7FFFFFFFU; }
-
 void clear(const Clear& /*op*/, const Call& call) {
   std::memset(call.out(0), 0, call.tiles.outputs[0].bytes());
 }
 
-template <class Sum>
-uint32_t accumulate_into(const Call& call, float unscale) {
+void accumulate_grad(const AccumulateGrad& op, const Call& call) {
+  const Deposit into(call.out<uint64_t>(0), call.out<Faults>(1), *call.in<StepControl>(1), op.uses);
   const float* tile = call.in(0);
-  Sum* sums = call.out<Sum>(0);
   const int64_t elements = call.tiles.inputs[0].elements();
+  if (call.tiles.outputs[0].type != DType::F32) return deposit(into, 0, tile, elements);
+  float* sums = call.out(0);
   uint32_t largest_bits = 0;
   for (int64_t i = 0; i < elements; ++i) {
-    const float gradient = tile[i] * unscale;
+    const float gradient = tile[i] * into.unscale;
     largest_bits = std::max(largest_bits, magnitude_bits(gradient));
-    add_to_sum(sums[i], gradient);
+    sums[i] += gradient;
   }
-  return largest_bits;
-}
-
-ISOTRAIN_WIDEST_VECTORS void accumulate_grad(const AccumulateGrad& op, const Call& call) {
-  const StepControl& control = *call.in<StepControl>(1);
-  const float unscale = 1 / control.loss_scale;
-  // A tile beyond the limit leaves nonsense in the sums, which the skipped step never applies.
-  const uint32_t largest_bits = call.tiles.outputs[0].type == DType::F32
-                                    ? accumulate_into<float>(call, unscale)
-                                    : accumulate_into<uint64_t>(call, unscale);
-  call.out<Faults>(1)->check(std::bit_cast<float>(largest_bits),
-                             AccumulateGrad::limit(control, op.uses));
+  into.faults->check(std::bit_cast<float>(largest_bits), into.limit);
 }
 
 template <class Sum>
@@ -93,7 +90,7 @@ void accumulate_metrics(const AccumulateMetrics& /*op*/, const Call& call) {
   }
 }
 
-ISOTRAIN_WIDEST_VECTORS void measure_gradient(const MeasureGradient& /*op*/, const Call& call) {
+HWY_FLATTEN void measure_gradient(const MeasureGradient& /*op*/, const Call& call) {
   StepTotals& totals = *call.out<StepTotals>(0);
   for (int64_t page = 0; page < pages_in(call); ++page) {
     const PageTag tag = call.in<PageTag>(1)[page];
@@ -152,11 +149,11 @@ struct UpdateKernel {
   }
 };
 
-ISOTRAIN_WIDEST_VECTORS void measure_update(const MeasureUpdate& op, const Call& call) {
+HWY_FLATTEN void measure_update(const MeasureUpdate& op, const Call& call) {
   dispatch_optimizer<UpdateKernel>(op.rule, op, call);
 }
 
-ISOTRAIN_WIDEST_VECTORS void update(const Update& op, const Call& call) {
+HWY_FLATTEN void update(const Update& op, const Call& call) {
   dispatch_optimizer<UpdateKernel>(op.rule, op, call);
 }
 
@@ -169,7 +166,7 @@ void move_statistics(const MoveStatistics& /*op*/, const Call& call) {
   }
 }
 
-ISOTRAIN_WIDEST_VECTORS void digest(const Digest& /*op*/, const Call& call) {
+HWY_FLATTEN void digest(const Digest& /*op*/, const Call& call) {
   for (int64_t page = 0; page < pages_in(call); ++page) {
     const PageTag tag = call.in<PageTag>(1)[page];
     if (tag.counted == 0) continue;
@@ -194,4 +191,5 @@ void add_step_ops(KernelTable& table) {
   table.add(digest);
 }
 
-}  // namespace isotrain::cpu
+}  // namespace isotrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

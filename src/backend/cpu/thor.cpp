@@ -1,24 +1,28 @@
+#define HWY_TARGET_INCLUDE "backend/cpu/thor.cpp"
 #include "ir/optim/thor.h"
 
-#include <Eigen/Cholesky>
+#include <hwy/foreach_target.h>
 
 #include <algorithm>
 
-#include "backend/common/formulas.h"
-#include "backend/cpu/kernels.h"
+#include "backend/common/cholesky.h"
 #include "backend/cpu/patches.h"
-#include "compiler/scratch/workspace.h"
+#include "backend/cpu/single_thread.h"
+#include "backend/cpu/vectors/kernels-inl.h"
+#include "compiler/scratch/conv.h"
 
-namespace isotrain::cpu {
+HWY_BEFORE_NAMESPACE();
+namespace isotrain::cpu::HWY_NAMESPACE {
 
 namespace {
 
 /// Adds the diagonal blocks of m' m to consecutive matrices.
-void add_products(const Matrix& m, int64_t rows, int64_t length, float* matrices) {
+void add_products(const Matrix& m, int64_t rows, int64_t length, float* matrices, std::byte* room) {
   for (int64_t first = 0; first < length; first += kFactorWidth, matrices += kFactorElements) {
     const int64_t width = FactorLayout::width(first, length);
     const Matrix columns{m.data + first, m.stride};
-    multiply({width, width, rows}, columns.transpose(), columns, matrices, kFactorWidth, 1, true);
+    multiply({{width, width, rows}, columns.transpose(), columns, {matrices, kFactorWidth}, true},
+             room);
   }
 }
 
@@ -29,14 +33,16 @@ void factors(const Factors& op, const Call& call) {
   const std::span all(call.out(0), layout.shape().elements());
   const std::span of_outputs = all.subspan(layout.of_inputs * kFactorElements);
   std::ranges::fill(all, 0.0F);
-  const int64_t at_once = patches.rows_at_once(workspace_bytes(op, call.tiles, DeviceKind::Cpu));
-  for (int64_t begin = 0; begin < y.rows(); begin += at_once) {
-    const int64_t rows = std::min(at_once, y.rows() - begin);
-    add_products(
-        patches.unfold(call.in(1), begin, rows, reinterpret_cast<float*>(call.at.workspace)), rows,
-        layout.depth, all.data());
+  Workspace workspace(op, call);
+  auto* unfolded = workspace.take<float>(
+      op.window.pointwise() ? 0 : std::min(y.rows(), kPatchesAtOnce) * layout.depth);
+  std::byte* room = workspace.rest();
+  for (int64_t begin = 0; begin < y.rows(); begin += kPatchesAtOnce) {
+    const int64_t rows = std::min(kPatchesAtOnce, y.rows() - begin);
+    add_products(patches.unfold(call.in(1), begin, rows, unfolded), rows, layout.depth, all.data(),
+                 room);
   }
-  add_products({call.in(0), y.c}, y.rows(), y.c, of_outputs.data());
+  add_products({call.in(0), y.c}, y.rows(), y.c, of_outputs.data(), room);
   for (const bool outputs : {false, true}) {
     const float scale = Factors::scale(*call.in<StepControl>(2), static_cast<double>(y.h * y.w),
                                        outputs, op.mean_loss);
@@ -69,32 +75,20 @@ void select_refreshes(const SelectRefreshes& op, const Call& call) {
   }
 }
 
-void invert(const Invert& op, const Call& call) {
+HWY_FLATTEN void invert(const Invert& op, const Call& call) {
   if (call.in<OptimizerClock>(4)->skip != 0) return;
-  Eigen::setCpuCacheSizes(32 << 10, 512 << 10,
-                          8 << 20);  // they steer its blocking, and so its rounding
-  Workspace workspace(op, call);
-  Eigen::Map<Eigen::MatrixXd> damped(workspace.take<double>(kFactorElements), kFactorWidth,
-                                     kFactorWidth);
-  Eigen::Map<Eigen::MatrixXd> inverse(workspace.take<double>(kFactorElements), kFactorWidth,
-                                      kFactorWidth);
+  auto* room = Workspace(op, call).take<double>(2 * kFactorElements);
   for (int64_t matrix = 0; matrix < matrices_in(call); ++matrix) {
     const LayerCurvature& layer =
         call.in<LayerCurvature>(2)[call.in<PageTag>(1)[matrix * kPagesPerFactor].parameter];
     if (layer.refreshes == 0) continue;
-    // Rounding can leave a large, singular factor further below zero than the damping lifts it.
-    for (double lift = std::sqrt(call.in<StepControl>(3)->damping / layer.positions);;
-         lift = std::max(4 * lift, 0x1p-44)) {
-      for (int64_t i = 0; i < kFactorElements; ++i)
-        damped.data()[i] = entry(call, matrix * kFactorElements + i);
-      damped.diagonal().array() += lift;
-      const Eigen::LLT<Eigen::Ref<Eigen::MatrixXd>> cholesky(damped);
-      if (cholesky.info() != Eigen::Success) continue;
-      inverse.setIdentity();
-      cholesky.solveInPlace(inverse);
-      break;
+    const double lift = std::sqrt(call.in<StepControl>(3)->damping / layer.positions);
+    const int64_t first = matrix * kFactorElements;
+    if (call.tiles.inputs[0].type == DType::F32) {
+      invert_damped(call.in(0) + first, lift, room, call.out(0) + first, SingleThread());
+    } else {
+      invert_damped(call.in<uint64_t>(0) + first, lift, room, call.out(0) + first, SingleThread());
     }
-    std::copy_n(inverse.data(), kFactorElements, call.out(0) + matrix * kFactorElements);
   }
 }
 
@@ -106,19 +100,29 @@ void precondition(const Precondition& op, const Call& call) {
   const FactorLayout layout(call.tiles.outputs[0]);
   const int64_t depth = layout.depth;
   float* gradient = call.out(0);
-  auto* half_done = Workspace(op, call).take<float>(layout.outputs * depth);
+  Workspace workspace(op, call);
+  auto* half_done = workspace.take<float>(layout.outputs * depth);
+  std::byte* room = workspace.rest();
   const float* inverse = call.in(0);
   for (int64_t first = 0; first < depth; first += kFactorWidth, inverse += kFactorElements) {
     const int64_t width = FactorLayout::width(first, depth);
-    multiply({layout.outputs, width, width}, {gradient + first, depth}, {inverse, kFactorWidth},
-             half_done + first, depth);
+    multiply({{layout.outputs, width, width},
+              {gradient + first, depth},
+              {inverse, kFactorWidth},
+              {half_done + first, depth}},
+             room);
   }
   for (int64_t first = 0; first < layout.outputs;
        first += kFactorWidth, inverse += kFactorElements) {
     const int64_t width = FactorLayout::width(first, layout.outputs);
-    multiply({width, depth, width}, {inverse, kFactorWidth}, {half_done + first * depth, depth},
-             gradient + first * depth, depth, 1 / static_cast<float>(op.positions));
+    multiply({{width, depth, width},
+              {inverse, kFactorWidth},
+              {half_done + first * depth, depth},
+              {gradient + first * depth, depth}},
+             room);
   }
+  const float share = 1 / static_cast<float>(op.positions);
+  for (int64_t i = 0; i < layout.outputs * depth; ++i) gradient[i] *= share;
 }
 
 }  // namespace
@@ -132,4 +136,5 @@ void add_thor(KernelTable& table) {
   table.add(precondition);
 }
 
-}  // namespace isotrain::cpu
+}  // namespace isotrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

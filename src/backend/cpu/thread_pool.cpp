@@ -4,8 +4,6 @@
 #include <limits>
 #include <utility>
 
-#include "backend/cpu/onednn.h"
-
 namespace isotrain::cpu {
 
 namespace {
@@ -17,10 +15,7 @@ constexpr int kYieldsBeforeSleep = 2000;
 
 }  // namespace
 
-void prepare_thread() {
-  std::fesetenv(FE_DFL_ENV);  // round to nearest, and keep denormals
-  use_one_thread();
-}
+void prepare_thread() { std::fesetenv(FE_DFL_ENV); }
 
 ThreadPool::~ThreadPool() {
   for (Member& member : members_) {

@@ -9,8 +9,7 @@
 
 namespace isotrain::cpu {
 
-/// Gives the calling thread the rounding, and the single-threaded oneDNN, that every kernel
-/// expects.
+/// Makes the calling thread round to nearest and keep denormals, as every kernel expects.
 void prepare_thread();
 
 /// The threads that help the calling one with a run of kernels. They are started when first needed.

@@ -50,7 +50,11 @@ target_link_libraries(isotrain-cuda PRIVATE
   iso_cuda_host ${CUBLASLT_LIBRARY} ${CUDNN_LIBRARY} ${NCCL_LIBRARY} ${NVRTC_LIBRARY})
 target_link_options(isotrain-cuda PRIVATE LINKER:--no-undefined)
 
-# As on the host, no multiply-add is fused: an update must not depend on where it runs.
-set(device_flags --fmad=false --extended-lambda --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra
+# As on the host, no multiply-add is fused unless it is written so.
+set(device_flags --fmad=false --extended-lambda --expt-relaxed-constexpr
+  -Xcompiler=-ffp-contract=off,-Wall,-Wextra
   $<$<BOOL:${ISOTRAIN_WERROR}>:--Werror=all-warnings>)
 target_compile_options(isotrain-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${device_flags}>")
+# The ordered product's sums must stay in registers.
+set_source_files_properties(gemm.cu PROPERTIES
+  COMPILE_OPTIONS "-Xptxas=--warn-on-spills,--warn-on-local-memory-usage")

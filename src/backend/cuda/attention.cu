@@ -1,4 +1,3 @@
-#include <limits>
 #include <numeric>
 
 #include "backend/common/formulas.h"
@@ -12,13 +11,12 @@ namespace {
 /// One head of all samples. Each of its matrices has a row for each sample and token.
 struct Head {
   int64_t samples, tokens, padded_tokens;
-  int64_t index, count, width;
+  int64_t index, count;
 
   constexpr int64_t matrix_elements() const { return samples * tokens * padded_tokens; }
   constexpr int64_t in_saved(int64_t row) const {
     return (row / tokens * count + index) * tokens + row % tokens;
   }
-  constexpr int64_t in_y(int64_t row) const { return (row * count + index) * width; }
 };
 
 template <class T>
@@ -28,17 +26,13 @@ struct Softmax {
     const Head head = given;
     T* weights = reinterpret_cast<T*>(result);
     for_each_row(stream, head.samples * head.tokens, [=] __device__(int64_t row, Warp warp) {
-      const int64_t begin = row * head.padded_tokens + warp.lane;
-      const int64_t end = row * head.padded_tokens + head.tokens;
-      float largest = -std::numeric_limits<float>::infinity();
-      for (int64_t i = begin; i < end; i += kWarpSize) largest = std::max(largest, scores[i]);
-      largest = Warp::max(largest);
-      float sum = 0;
-      for (int64_t i = begin; i < end; i += kWarpSize) sum += softmax_weight(scores[i], largest);
-      sum = Warp::sum(sum);
-      for (int64_t i = begin; i < end; i += kWarpSize)
-        weights[i] = T(softmax_weight(scores[i], largest) / sum);
-      if (warp.lane == 0) saved[head.in_saved(row)] = largest + std::log(sum);
+      const int64_t first = row * head.padded_tokens;
+      const float largest = warp.largest(head.tokens, [&](int64_t i) { return scores[first + i]; });
+      const auto weight = [&](int64_t i) { return exponential(scores[first + i] - largest); };
+      const float sum = warp.total(head.tokens, weight);
+      const float share = 1 / sum;
+      warp.for_each(head.tokens, [&](int64_t i) { weights[first + i] = T(weight(i) * share); });
+      if (warp.leads()) saved[head.in_saved(row)] = largest + logarithm(sum);
     });
   }
 };
@@ -55,28 +49,23 @@ template <class T>
 struct SoftmaxGradient {
   static void run(const Call& call, const Head& given, const GradientMatrices& matrices) {
     const Head head = given;
-    const T* dy = call.in<T>(0);
-    const T* y = call.in<T>(2);
     const float* saved = call.in(3);
     const float* scores = matrices.scores;
     const float* dweights = matrices.dweights;
     T* weights = reinterpret_cast<T*>(matrices.weights);
     T* dscores = reinterpret_cast<T*>(matrices.dscores);
-    for_each_row(call.at.stream, head.samples * head.tokens,
-                 [=] __device__(int64_t row, Warp warp) {
-                   float expected = 0;
-                   for (int64_t i = head.in_y(row) + warp.lane; i < head.in_y(row) + head.width;
-                        i += kWarpSize) {
-                     expected += static_cast<float>(dy[i]) * static_cast<float>(y[i]);
-                   }
-                   expected = Warp::sum(expected);
-                   const int64_t first = row * head.padded_tokens;
-                   for (int64_t i = first + warp.lane; i < first + head.tokens; i += kWarpSize) {
-                     const float weight = softmax_weight(scores[i], saved[head.in_saved(row)]);
-                     weights[i] = T(weight);
-                     dscores[i] = T(softmax_gradient(weight, dweights[i], expected));
-                   }
-                 });
+    for_each_row(
+        call.at.stream, head.samples * head.tokens, [=] __device__(int64_t row, Warp warp) {
+          const int64_t first = row * head.padded_tokens;
+          const float log_sum = saved[head.in_saved(row)];
+          const auto weight = [&](int64_t i) { return exponential(scores[first + i] - log_sum); };
+          const float expected =
+              warp.total(head.tokens, [&](int64_t i) { return weight(i) * dweights[first + i]; });
+          warp.for_each(head.tokens, [&](int64_t i) {
+            weights[first + i] = T(weight(i));
+            dscores[first + i] = T(softmax_gradient(weight(i), dweights[first + i], expected));
+          });
+        });
   }
 };
 
@@ -87,8 +76,7 @@ class UnfusedAttention {
       : op_(op),
         tiles_(tiles),
         qkv_(op.qkv(tiles)),
-        first_head_{qkv_.n,       qkv_.w, round_up(qkv_.w, 8), 0, qkv_.c / 3 / op.head_width,
-                    op.head_width},
+        first_head_{qkv_.n, qkv_.w, round_up(qkv_.w, 8), 0, qkv_.c / 3 / op.head_width},
         head_bytes_(op.head_width * bytes_of(qkv_.type)),
         part_bytes_(first_head_.count * head_bytes_) {
     const int64_t tokens = qkv_.w;

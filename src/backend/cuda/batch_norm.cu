@@ -75,7 +75,7 @@ struct Passes {
     for_each_pack<N>(call.at.stream, shape, [=] __device__(int64_t row, int64_t column) {
       const int64_t at = row * shape.c + column;
       const Floats<N> value = load<N>(x + at);
-      const Floats<N> skipped = residual != nullptr ? load<N>(residual + at) : Floats<N>{};
+      const Floats<N> skipped = load_term<N>(residual, at);
       const Floats<N> mean = load<N>(means + column);
       const Floats<N> gain = load<N>(gains + column);
       const Floats<N> shift = load<N>(shifts + column);

@@ -4,7 +4,7 @@
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
 #include "backend/cuda/windows.cuh"
-#include "compiler/scratch/workspace.h"
+#include "compiler/scratch/conv.h"
 
 namespace isotrain::cuda {
 
@@ -12,20 +12,19 @@ namespace {
 
 template <class T, int N>
 struct Unfold {
-  static void run(void* stream, const Sliding& given, const std::byte* images,
-                  std::byte* unfolded) {
+  static void run(void* stream, const Sliding& given, int64_t first, int64_t rows,
+                  const std::byte* images, std::byte* unfolded) {
     const Sliding sliding = given;
     const int64_t taps = sliding.window.size * sliding.window.size;
     const T* x = reinterpret_cast<const T*>(images);
     T* patches = reinterpret_cast<T*>(unfolded);
-    for_each_pack<N>(stream, {.n = sliding.y.rows() * taps, .c = sliding.x.c},
-                     [=] __device__(int64_t row, int64_t column) {
-                       const int64_t pixel = sliding.source(row / taps, row % taps);
-                       const Floats<N> value =
-                           pixel < 0 ? Floats<N>{} : load<N>(x + pixel * sliding.x.c + column);
-                       store<N>(patches + row * sliding.x.c + column,
-                                [&](int i) { return value[i]; });
-                     });
+    for_each_pack<N>(
+        stream, {.n = rows * taps, .c = sliding.x.c}, [=] __device__(int64_t row, int64_t column) {
+          const int64_t pixel = sliding.source(first + row / taps, row % taps);
+          const Floats<N> value =
+              pixel < 0 ? Floats<N>{} : load<N>(x + pixel * sliding.x.c + column);
+          store<N>(patches + row * sliding.x.c + column, [&](int i) { return value[i]; });
+        });
   }
 };
 
@@ -60,13 +59,15 @@ GemmShape gemm_shape(const Conv& op, const Signature& tiles, int64_t rows, DType
     shape = {rows, depth, weight.n, y, wide, {result, depth}};
   if (op.pass == Conv::Pass::WeightGradient)
     shape = {weight.n, depth, rows, y.transpose(), wide, {result, depth}};
+  if (op.pass == Conv::Pass::Forward && conv_method(op, tiles) == ConvMethod::Taps)
+    shape.segment = weight.c;
   shape.tf32 = op.tf32;
   shape.workspace_bytes = library_workspace(tiles.bytes());
   return shape;
 }
 
-/// Unfolds the patches of as many samples at a time as the workspace holds, after the library's
-/// share of it and an fp32 sum for the weight's gradient.
+/// Unfolds as many patches at a time as the workspace holds, after the library's share of it and an
+/// fp32 sum for the weight's gradient. An input gradient folds whole samples.
 class PatchGemm {
  public:
   PatchGemm(const Conv& op, const Signature& tiles, Libraries& libraries)
@@ -77,14 +78,23 @@ class PatchGemm {
     const Shape x = op.shapes(tiles).x;
     const Shape y = op.shapes(tiles).y;
     const DType result = pass_ == Conv::Pass::Forward ? y.type : DType::F32;
-    const DType unfolded = pass_ == Conv::Pass::InputGradient ? DType::F32 : x.type;
-    const int64_t sample_bytes = y.h * y.w * (weight_.elements() / weight_.n) * bytes_of(unfolded);
+    const Sliding all{op.window, x, y};
+    const int64_t room_bytes = workspace_bytes(op, tiles, DeviceKind::Cuda) - patches_offset_;
+    const int64_t pixels = y.h * y.w;
     const int64_t at_once =
-        (workspace_bytes(op, tiles, DeviceKind::Cuda) - patches_offset_) / sample_bytes;
-    for (int64_t first = 0; first < x.n; first += at_once) {
-      Round round{{op.window, x, y}, first * (x.bytes() / x.n), first * (y.bytes() / y.n), {}};
-      round.sliding.x.n = round.sliding.y.n = std::min(at_once, x.n - first);
-      GemmShape shape = gemm_shape(op, tiles, round.sliding.y.rows(), result);
+        pass_ == Conv::Pass::InputGradient
+            ? room_bytes / flat(pixels * weight_.elements() / weight_.n).bytes() * pixels
+            : all.patches_at_once(room_bytes);
+    for (int64_t first = 0; first < y.rows(); first += at_once) {
+      Round round{all,
+                  first,
+                  std::min(at_once, y.rows() - first),
+                  first / pixels * (x.bytes() / x.n),
+                  flat(first * y.c, y.type).bytes(),
+                  {}};
+      if (pass_ == Conv::Pass::InputGradient)
+        round.sliding.x.n = round.sliding.y.n = round.rows / pixels;
+      GemmShape shape = gemm_shape(op, tiles, round.rows, result);
       shape.accumulate = pass_ == Conv::Pass::WeightGradient && first > 0;
       shape.alignment_bytes = std::gcd(round.y_offset, 256);
       round.product = libraries.product(shape);
@@ -97,7 +107,7 @@ class PatchGemm {
     auto* sum = reinterpret_cast<float*>(at.workspace + sum_offset_);
     for (const Round& round : rounds_) {
       if (pass_ == Conv::Pass::Forward) {
-        unfold(at.stream, round.sliding, at.inputs[0] + round.x_offset, patches);
+        unfold(at.stream, round.sliding, round.first, round.rows, at.inputs[0], patches);
         round.product(patches, at.inputs[1], at.outputs[0] + round.y_offset, at.workspace,
                       at.stream);
       } else if (pass_ == Conv::Pass::InputGradient) {
@@ -106,7 +116,7 @@ class PatchGemm {
         dispatch<Fold>(round.sliding.x, at.stream, round.sliding, patches,
                        at.outputs[0] + round.x_offset);
       } else {
-        unfold(at.stream, round.sliding, at.inputs[1] + round.x_offset, patches);
+        unfold(at.stream, round.sliding, round.first, round.rows, at.inputs[1], patches);
         round.product(at.inputs[0] + round.y_offset, patches, sum, at.workspace, at.stream);
       }
     }
@@ -116,6 +126,7 @@ class PatchGemm {
  private:
   struct Round {
     Sliding sliding;
+    int64_t first, rows;         ///< of y
     int64_t x_offset, y_offset;  ///< in bytes
     Gemm product;
   };
@@ -144,8 +155,9 @@ Launch conv(const Conv& op, const Signature& tiles, Libraries& libraries) {
 
 }  // namespace
 
-void unfold(void* stream, const Sliding& sliding, const std::byte* x, std::byte* patches) {
-  dispatch<Unfold>(sliding.x, stream, sliding, x, patches);
+void unfold(void* stream, const Sliding& sliding, int64_t first, int64_t rows, const std::byte* x,
+            std::byte* patches) {
+  dispatch<Unfold>(sliding.x, stream, sliding, first, rows, x, patches);
 }
 
 void add_conv(KernelTable& table, Libraries& libraries) {

@@ -11,7 +11,8 @@ class CublasLt {
  public:
   CublasLt();
 
-  /// See `Libraries::column_major_gemm`. Notes its algorithm in `choice`.
+  /// As in BLAS, `Matrix::stride` leads from one column to the next. Notes its algorithm in
+  /// `choice`.
   Gemm product(const GemmShape& shape, EngineChoice& choice) const;
 
  private:

@@ -12,6 +12,7 @@
 #include "backend/open_backend.h"
 #include "base/errors.h"
 #include "base/text.h"
+#include "compiler/scratch/conv.h"
 #include "isotrain/version.h"
 
 namespace isotrain::cuda {
@@ -48,12 +49,35 @@ cudaDeviceProp choose_device(int local_rank) {
   return properties;
 }
 
+class PortableLibraries final : public Libraries {
+ public:
+  Gemm product(GemmShape shape) override {
+    if (shape.tf32 || shape.a.type != DType::F32)
+      fail("the portable kernels multiply only in fp32");
+    if (shape.depth > (1 << 30))
+      fail("a product of depth {} is too deep; lower --grain", shape.depth);
+    return ordered_gemm(shape);
+  }
+  Launch convolution(const Conv& op, const Signature& tiles) override {
+    return conv_method(op, tiles) == ConvMethod::Winograd ? winograd(op, tiles) : Launch();
+  }
+  Launch attention(const Attention& /*op*/, const Signature& /*tiles*/) override { return {}; }
+};
+
+/// Each algorithm is the first that a heuristic offers for the shape, among those that repeat their
+/// bits and fit the workspace. It is noted in `choice`.
 class NvidiaLibraries final : public Libraries {
  public:
-  explicit NvidiaLibraries(int architecture) : cudnn_(architecture) {}
+  NvidiaLibraries(int architecture, EngineChoice& choice) : cudnn_(architecture), choice_(choice) {}
 
-  Gemm column_major_gemm(const GemmShape& shape) override {
-    return cublaslt_.product(shape, choice_);
+  /// Read by columns each matrix is its transpose, so this is the product of b and a.
+  Gemm product(GemmShape shape) override {
+    std::swap(shape.rows, shape.columns);
+    std::swap(shape.a, shape.b);
+    return [swapped = cublaslt_.product(shape, choice_)](const void* a, const void* b, void* c,
+                                                         void* workspace, void* stream) {
+      swapped(b, a, c, workspace, stream);
+    };
   }
   Launch convolution(const Conv& op, const Signature& tiles) override {
     return cudnn_.convolution(op, tiles, choice_);
@@ -62,21 +86,19 @@ class NvidiaLibraries final : public Libraries {
     return cudnn_.attention(op, tiles, choice_);
   }
 
-  /// What they have chosen since the last call.
-  EngineChoice take_choice() { return std::exchange(choice_, {}); }
-
  private:
   CublasLt cublaslt_;
   Cudnn cudnn_;
-  EngineChoice choice_;
+  EngineChoice& choice_;
 };
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(int local_rank)
+  CudaBackend(int local_rank, bool portable)
       : properties_(choose_device(local_rank)),
-        libraries_(properties_.major),
-        kernels_(kernel_table(libraries_)) {}
+        portable_(portable),
+        libraries_(open_libraries()),
+        kernels_(kernel_table(*libraries_)) {}
 
   DeviceKind kind() const override { return DeviceKind::Cuda; }
   std::string name() const override { return &properties_.name[0]; }
@@ -88,6 +110,8 @@ class CudaBackend final : public Backend {
     check(cudaRuntimeGetVersion(&runtime), "cudaRuntimeGetVersion");
     nlohmann::ordered_json fields{
         {"isotrain", kVersion},
+        {"arithmetic", kArithmeticVersion},
+        {"kernels", portable_ ? "portable" : "vendor"},
         {"device", "cuda"},
         {"processor", name()},
         {"instruction_set", fmt::format("sm_{}{}", properties_.major, properties_.minor)},
@@ -145,10 +169,9 @@ class CudaBackend final : public Backend {
   }
 
   Launch compile(const Kernel& kernel) override {
-    libraries_.take_choice();  // of a kernel that failed
+    choice_ = {};  // of a kernel that failed
     Launch launch = kernels_.compile(kernel);
-    if (EngineChoice choice = libraries_.take_choice(); !choice.engines.empty())
-      choices_[kernel.describe()] = std::move(choice);
+    if (!choice_.engines.empty()) choices_[kernel.describe()] = choice_;
     return launch;
   }
 
@@ -169,6 +192,11 @@ class CudaBackend final : public Backend {
   void idle() override { std::this_thread::yield(); }
 
  private:
+  std::unique_ptr<Libraries> open_libraries() {
+    if (portable_) return std::make_unique<PortableLibraries>();
+    return std::make_unique<NvidiaLibraries>(properties_.major, choice_);
+  }
+
   static int current_device() {
     int number = 0;
     check(cudaGetDevice(&number), "cudaGetDevice");
@@ -190,7 +218,9 @@ class CudaBackend final : public Backend {
 
   cudaDeviceProp properties_;
   int number_ = current_device();
-  NvidiaLibraries libraries_;
+  bool portable_;
+  EngineChoice choice_;  ///< for the kernel that is being compiled
+  std::unique_ptr<Libraries> libraries_;
   KernelTable kernels_;
   std::map<std::string, EngineChoice> choices_;
   std::unique_ptr<Stream> between_steps_ = open_stream();
@@ -198,9 +228,9 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-extern "C" OpenCuda isotrain_open_cuda;
-void isotrain_open_cuda(int local_rank, std::unique_ptr<Backend>& backend) {
-  backend = std::make_unique<CudaBackend>(local_rank);
+extern "C" OpenCuda isotrain_open_cuda_kernels;
+void isotrain_open_cuda_kernels(int local_rank, bool portable, std::unique_ptr<Backend>& backend) {
+  backend = std::make_unique<CudaBackend>(local_rank, portable);
 }
 
 }  // namespace isotrain::cuda

@@ -65,7 +65,7 @@ struct BiasKernel {
       const int64_t at = row * shape.c + column;
       const Floats<N> value = load<N>(x + at);
       const Floats<N> shift = load<N>(bias + column);
-      const Floats<N> skipped = residual != nullptr ? load<N>(residual + at) : Floats<N>{};
+      const Floats<N> skipped = load_term<N>(residual, at);
       store<N>(y + at, [&](int i) { return (value[i] + shift[i]) + skipped[i]; });
     });
   }

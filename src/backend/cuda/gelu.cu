@@ -16,7 +16,7 @@ struct Forward {
     T* y = call.out<T>(0);
     for_each_pack<N>(call.at.stream, shape, [=] __device__(int64_t row, int64_t column) {
       const Floats<N> value = load<N>(x + row * shape.c + column);
-      const Floats<N> shift = bias != nullptr ? load<N>(bias + column) : Floats<N>{};
+      const Floats<N> shift = load_term<N>(bias, column);
       store<N>(y + row * shape.c + column, [&](int i) { return gelu(value[i] + shift[i]); });
     });
   }

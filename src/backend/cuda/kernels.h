@@ -8,6 +8,7 @@
 namespace isotrain::cuda {
 
 // No kernel here adds floats atomically, and the order of each sum follows from the shapes alone.
+// In fp32 it is the order of base/numerics/order.h, unless NVIDIA's libraries multiply.
 
 void add_attention(KernelTable& table, Libraries& libraries);
 void add_batch_norm(KernelTable& table);
@@ -21,6 +22,10 @@ void add_pool(KernelTable& table);
 void add_step_ops(KernelTable& table);
 void add_thor(KernelTable& table, Libraries& libraries);
 void add_tokens(KernelTable& table);
+
+/// These keep the CPU's order, in fp32. The second is for a `ConvMethod::Winograd`.
+Gemm ordered_gemm(const GemmShape& shape);
+Launch winograd(const Conv& op, const Signature& tiles);
 
 /// `libraries` must outlive the table and what it compiles.
 inline KernelTable kernel_table(Libraries& libraries) {

@@ -105,11 +105,16 @@ struct Gradient {
   }
 };
 
+/// In fp32 a thread takes single elements, so that a row has the lanes that it has on the CPU.
+Shape packed_rows(const Call& call) {
+  return call.tiles.inputs[0].type == DType::F32 ? flat(1) : call.tiles.inputs[0];
+}
+
 void forward(const LayerNorm& op, const Call& call) {
-  dispatch<Forward>(call.tiles.inputs[0], op, call);
+  dispatch<Forward>(packed_rows(call), op, call);
 }
 void gradient(const LayerNormGradient& op, const Call& call) {
-  dispatch<Gradient>(call.tiles.inputs[0], op, call);
+  dispatch<Gradient>(packed_rows(call), op, call);
 }
 
 }  // namespace

@@ -29,33 +29,25 @@ struct GemmShape {
   bool tf32 = false;
   int64_t alignment_bytes = 256;  ///< of all three addresses, or of an element if that is more
   int64_t workspace_bytes = 0;
+  /// If it is not 0, the depth is made of segments of this length, and an ordered product starts a
+  /// new run with each.
+  int64_t segment = 0;
 };
 
 using Gemm =
     std::function<void(const void* a, const void* b, void* c, void* workspace, void* stream)>;
 
-/// All that the kernels ask of cuBLASLt and cuDNN. Each algorithm is the first that a heuristic
-/// offers for the shape, among those that repeat their bits and fit the workspace.
+/// All that the kernels ask of cuBLASLt and cuDNN, or of our own ordered kernels in their place.
 class Libraries {
  public:
   virtual ~Libraries() = default;
 
-  /// As in BLAS, `Matrix::stride` leads from one column to the next.
-  virtual Gemm column_major_gemm(const GemmShape& shape) = 0;
+  /// `Matrix::stride` leads from one row to the next.
+  virtual Gemm product(GemmShape shape) = 0;
 
-  /// These return nothing where cuDNN does not support the graph. Any other failure is thrown.
+  /// These return nothing where they have no kernel for the op. Any other failure is thrown.
   virtual Launch convolution(const Conv& op, const Signature& tiles) = 0;
   virtual Launch attention(const Attention& op, const Signature& tiles) = 0;
-
-  /// With `Matrix::stride` from one row to the next. Read by columns each matrix is its transpose,
-  /// so this is the product of b and a.
-  Gemm product(GemmShape shape) {
-    std::swap(shape.rows, shape.columns);
-    std::swap(shape.a, shape.b);
-    return
-        [swapped = column_major_gemm(shape)](const void* a, const void* b, void* c, void* workspace,
-                                             void* stream) { swapped(b, a, c, workspace, stream); };
-  }
 };
 
 }  // namespace isotrain::cuda

@@ -69,7 +69,33 @@ struct Warp {
     }
     return value;
   }
+
+  // What the formulas that the CPU shares ask of a team.
+
+  __device__ bool leads() const { return lane == 0; }
+  __device__ static void meet() { __syncwarp(); }
+
+  template <class Visit>
+  __device__ void for_each(int64_t count, Visit visit) const {
+    for (int64_t i = lane; i < count; i += kWarpSize) visit(i);
+  }
+
+  template <class Term>
+  __device__ auto total(int64_t count, Term term) const {
+    decltype(term(0)) own = 0;
+    for_each(count, [&](int64_t i) { own += term(i); });
+    return sum(own);
+  }
+
+  template <class Term>
+  __device__ auto largest(int64_t count, Term term) const {
+    auto own = term(0);
+    for_each(count, [&](int64_t i) { own = std::max(own, term(i)); });
+    return max(own);
+  }
 };
+
+static_assert(kWarpSize == kRowLanes, "a warp sums a row in the order that the CPU keeps");
 
 template <class Visit>
 __global__ void __launch_bounds__(kThreads) row_kernel(int64_t rows, Visit visit) {
@@ -87,29 +113,29 @@ void for_each_row(void* stream, int64_t rows, Visit visit) {
 template <int K, int N>
 using ColumnSums = std::array<Floats<N>, K>;
 
-/// A block has `width` packs of a row, and as many rows at a time as its threads allow. It leaves
-/// one partial sum for each of its columns.
+/// A block has `width` packs of a row, and as many runs of rows as its threads allow, with a thread
+/// for each lane of a run. It leaves the sum of each run of each of its columns.
 template <int K, int N, class AddTerms>
 __global__ void __launch_bounds__(kThreads)
     column_kernel(int64_t rows, int64_t columns, int width, float* partial, AddTerms add_terms) {
   __shared__ float shared[K * N][kThreads];
   const int thread = static_cast<int>(threadIdx.x);
-  const int height = kThreads / width;
-  const int64_t column = (int64_t{blockIdx.x} * width + thread % width) * N;
+  const int lane = thread / width % kColumnLanes;
+  const int64_t strips = ceil_div(columns, width * N);
+  const int64_t column = (blockIdx.x % strips * width + thread % width) * N;
+  const int64_t run = (blockIdx.x / strips * kThreads + thread) / (width * kColumnLanes);
+  const int64_t end = column < columns ? std::min(rows, (run + 1) * kRun) : 0;
   ColumnSums<K, N> sums{};
-  for (int64_t row = int64_t{blockIdx.y} * height + thread / width; column < columns && row < rows;
-       row += int64_t{gridDim.y} * height) {
+  for (int64_t row = run * kRun + lane; row < end; row += kColumnLanes)
     add_terms(row, column, sums);
-  }
   for (int i = 0; i < K * N; ++i) shared[i][thread] = sums[i / N][i % N];
   __syncthreads();
 
-  for (int item = thread; item < K * N * width; item += kThreads) {
-    const int which = item / width;
-    const int64_t at = (int64_t{blockIdx.x} * width + item % width) * N + which % N;
-    float sum = 0;
-    for (int other = item % width; other < kThreads; other += width) sum += shared[which][other];
-    if (at < columns) partial[(at * K + which / N) * gridDim.y + blockIdx.y] = sum;
+  for (int i = lane; run * kRun < end && i < K * N; i += kColumnLanes) {
+    std::array<float, kColumnLanes> lanes;
+    for (int other = 0; other < kColumnLanes; ++other)
+      lanes[other] = shared[i][thread + (other - lane) * width];
+    partial[((column + i % N) * K + i / N) * ceil_div(rows, kRun) + run] = halving_sum(lanes);
   }
 }
 
@@ -134,21 +160,16 @@ template <int K, int N, class AddTerms, class Finish>
 void sum_columns(void* stream, const Shape& tile, Workspace& workspace, AddTerms add_terms,
                  Finish finish) {
   static_assert(K <= 2);
-  constexpr int64_t kRowsPerThread = 8;
-  constexpr int64_t kEnoughBlocks = 1024;
-  const auto width =
-      static_cast<int>(std::min<uint64_t>(std::bit_ceil<uint64_t>(tile.c / N), kWarpSize));
-  const int64_t strips = ceil_div(tile.c / N, width);
-  const int64_t parts =
-      std::max<int64_t>(std::min({ceil_div(tile.rows(), kThreads / width * kRowsPerThread),
-                                  kEnoughBlocks / strips, kMostPartialSums / tile.c}),
-                        1);
-  auto* partial = workspace.take<float>(parts * K * tile.c);
-  launch(column_kernel<K, N, AddTerms>,
-         {static_cast<unsigned>(strips), static_cast<unsigned>(parts)}, kThreads, stream,
+  const auto width = static_cast<int>(
+      std::min<uint64_t>(std::bit_ceil<uint64_t>(tile.c / N), kThreads / kColumnLanes));
+  const int64_t runs = ceil_div(tile.rows(), kRun);
+  const int64_t blocks =
+      ceil_div(tile.c / N, width) * ceil_div(runs * width * kColumnLanes, kThreads);
+  auto* partial = workspace.take<float>(runs * K * tile.c);
+  launch(column_kernel<K, N, AddTerms>, static_cast<unsigned>(blocks), kThreads, stream,
          tile.rows(), tile.c, width, partial, add_terms);
   launch(column_end_kernel<K, Finish>, blocks_for(tile.c * kWarpSize), kThreads, stream, tile.c,
-         parts, static_cast<const float*>(partial), finish);
+         runs, static_cast<const float*>(partial), finish);
 }
 
 /// Copies rows of `rows.c` elements, which are `from_stride` and `to_stride` elements apart.

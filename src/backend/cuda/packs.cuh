@@ -26,6 +26,15 @@ __device__ Floats<N> load(const T* from) {
   return values;
 }
 
+/// A term that may be absent. Adding -0 changes nothing, not even the sign of a zero.
+template <int N, class T>
+__device__ Floats<N> load_term(const T* tile, int64_t at) {
+  if (tile != nullptr) return load<N>(tile + at);
+  Floats<N> values;
+  for (float& value : values) value = -0.0F;
+  return values;
+}
+
 /// Stores `of(i)` for each element of a pack.
 template <int N, class T, class Of>
 __device__ void store(T* to, Of of) {

@@ -1,7 +1,7 @@
 #include <numeric>
 #include <vector>
 
-#include "backend/common/formulas.h"
+#include "backend/common/cholesky.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
 #include "backend/cuda/sums.cuh"
@@ -69,25 +69,22 @@ Launch factors(const Factors& op, const Signature& tiles, Libraries& libraries) 
                        true,  false, 256,  patches_offset};
     });
   };
-  const int64_t sample_bytes = flat(y.h * y.w * layout.depth, y.type).bytes();
+  const Sliding sliding{op.window, x, y};
   const int64_t at_once =
       op.window.pointwise()
-          ? y.n
-          : (workspace_bytes(op, tiles, DeviceKind::Cuda) - patches_offset) / sample_bytes;
-  std::vector<std::pair<Sliding, BlockGemms>> rounds;
-  for (int64_t first = 0; first < y.n; first += at_once) {
-    Sliding sliding{op.window, x, y};
-    sliding.x.n = sliding.y.n = std::min(at_once, y.n - first);
-    rounds.emplace_back(sliding, squares(sliding.y.rows(), layout.depth));
-  }
+          ? y.rows()
+          : sliding.patches_at_once(workspace_bytes(op, tiles, DeviceKind::Cuda) - patches_offset);
+  std::vector<BlockGemms> rounds;
+  for (int64_t first = 0; first < y.rows(); first += at_once)
+    rounds.push_back(squares(std::min(at_once, y.rows() - first), layout.depth));
   return [=, of_outputs = squares(y.rows(), y.c)](const Addresses& at) {
     clear_bytes(at.outputs[0], layout.shape().bytes(), at.stream);
-    std::byte* images = at.inputs[1];
-    for (const auto& [sliding, of_inputs] : rounds) {
-      std::byte* patches = op.window.pointwise() ? images : at.workspace + patches_offset;
-      if (patches != images) unfold(at.stream, sliding, images, patches);
-      of_inputs(patches, patches, at.outputs[0], at);
-      images += sliding.x.bytes();
+    std::byte* patches = op.window.pointwise() ? at.inputs[1] : at.workspace + patches_offset;
+    for (int64_t first = 0; first < y.rows(); first += at_once) {
+      if (!op.window.pointwise())
+        unfold(at.stream, sliding, first, std::min(at_once, y.rows() - first), at.inputs[1],
+               patches);
+      rounds[first / at_once](patches, patches, at.outputs[0], at);
     }
     of_outputs(at.inputs[0], at.inputs[0],
                at.outputs[0] + flat(layout.of_inputs * kFactorElements).bytes(), at);
@@ -116,39 +113,6 @@ Launch precondition(const Precondition& op, const Signature& tiles, Libraries& l
     from_left(at.inputs[0] + flat(layout.of_inputs * kFactorElements).bytes(), half_done,
               at.outputs[0], at);
   };
-}
-
-/// Leaves L of L L' in the lower triangle, by columns. No pivot of a damped factor is truly below
-/// the damping, so one that rounding has brought there is raised to it.
-__device__ void factorize(Warp warp, double* matrix, double least_pivot) {
-  for (int j = 0; j < kFactorWidth; ++j) {
-    double* column = matrix + j * kFactorWidth;
-    for (int i = j + warp.lane; i < kFactorWidth; i += kWarpSize) {
-      for (int k = 0; k < j; ++k)
-        column[i] -= matrix[k * kFactorWidth + i] * matrix[k * kFactorWidth + j];
-    }
-    __syncwarp();
-    const double root = std::sqrt(column[j] > least_pivot ? column[j] : least_pivot);
-    __syncwarp();
-    for (int i = j + warp.lane; i < kFactorWidth; i += kWarpSize)
-      column[i] = i == j ? root : column[i] / root;
-    __syncwarp();
-  }
-}
-
-/// Solves L L' x = e for one unit vector. x has a stride of the matrix's width.
-__device__ void solve(const double* lower, int unit, double* x) {
-  for (int i = 0; i < kFactorWidth; ++i) {
-    double sum = i == unit ? 1 : 0;
-    for (int k = unit; k < i; ++k) sum -= lower[k * kFactorWidth + i] * x[k * kFactorWidth];
-    x[i * kFactorWidth] = sum / lower[i * kFactorWidth + i];
-  }
-  for (int i = kFactorWidth - 1; i >= 0; --i) {
-    double sum = x[i * kFactorWidth];
-    for (int k = i + 1; k < kFactorWidth; ++k)
-      sum -= lower[i * kFactorWidth + k] * x[k * kFactorWidth];
-    x[i * kFactorWidth] = sum / lower[i * kFactorWidth + i];
-  }
 }
 
 template <class Sum>
@@ -189,18 +153,7 @@ struct OverSums {
                    if (clock->skip != 0 || layer.refreshes == 0) return;
                    const double lift = std::sqrt(control->damping / layer.positions);
                    const int64_t first = matrix * kFactorElements;
-                   double* lower = room + 2 * first;
-                   double* inverse = lower + kFactorElements;
-                   for (int i = warp.lane; i < kFactorElements; i += kWarpSize)
-                     lower[i] =
-                         gradient_of(sums[first + i]) + (i % (kFactorWidth + 1) == 0 ? lift : 0);
-                   __syncwarp();
-                   factorize(warp, lower, lift);
-                   for (int unit = warp.lane; unit < kFactorWidth; unit += kWarpSize)
-                     solve(lower, unit, inverse + unit);
-                   // A lane reads only the columns that it has written.
-                   for (int i = warp.lane; i < kFactorElements; i += kWarpSize)
-                     inverses[first + i] = static_cast<float>(inverse[i]);
+                   invert_damped(sums + first, lift, room + 2 * first, inverses + first, warp);
                  });
   }
 };

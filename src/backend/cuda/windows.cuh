@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cuda/platform.cuh"
+#include "base/numerics/order.h"
 #include "ir/ops/conv.h"
 
 namespace isotrain::cuda {
@@ -12,6 +13,12 @@ namespace isotrain::cuda {
 struct Sliding {
   ConvParams window;
   Shape x, y;
+
+  /// How many patches to unfold at a time: all, or whole runs of them.
+  int64_t patches_at_once(int64_t room_bytes) const {
+    const int64_t most = room_bytes / flat(window.size * window.size * x.c, x.type).bytes();
+    return most >= y.rows() ? y.rows() : most / kRun * kRun;
+  }
 
   /// The pixel of x under a tap of the window at a pixel of y, or -1 in the padding.
   __device__ int64_t source(int64_t out, int64_t tap) const {
@@ -39,7 +46,8 @@ struct Sliding {
   }
 };
 
-/// Writes a row for each pixel of y, which holds its patch of x.
-void unfold(void* stream, const Sliding& sliding, const std::byte* x, std::byte* patches);
+/// Writes a row for each of `rows` pixels of y from `first` on, which holds its patch of x.
+void unfold(void* stream, const Sliding& sliding, int64_t first, int64_t rows, const std::byte* x,
+            std::byte* patches);
 
 }  // namespace isotrain::cuda

@@ -29,6 +29,21 @@ constexpr uint64_t to_fixed(float value) {
 /// Rounds once; going through a double would round twice.
 constexpr float from_fixed(int64_t sum) { return static_cast<float>(sum) * 0x1p-44F; }
 
+/// The same two in fewer operations, for magnitudes below `kSmallGradient`. A double between 256
+/// and 512 counts multiples of 2^-44 in its low bits.
+inline constexpr float kSmallGradient = 128;
+
+constexpr uint64_t small_to_fixed(float value) {
+  return std::bit_cast<uint64_t>(value + 384.0) - std::bit_cast<uint64_t>(384.0);
+}
+
+/// Not zero for a sum that is too large for `small_from_fixed`.
+constexpr uint64_t beyond_small(uint64_t sum) { return (sum + (uint64_t{1} << 51U)) >> 52U; }
+
+constexpr float small_from_fixed(uint64_t sum) {
+  return static_cast<float>(std::bit_cast<double>(sum + std::bit_cast<uint64_t>(384.0)) - 384.0);
+}
+
 /// The magnitude below which `terms` values cannot overflow their sum.
 inline float gradient_limit(int64_t terms) {
   const double exact = kFixedPointRange / static_cast<double>(terms);

@@ -2,8 +2,8 @@
 
 #include <bit>
 #include <cmath>
-#include <numbers>
 
+#include "base/numerics/elementary.h"
 #include "base/numerics/philox.h"
 
 namespace isotrain {
@@ -44,10 +44,10 @@ void RandomField::fill_normal(std::span<float> out, float deviation) const {
   fill(*this, out, [deviation](const Bits& words) {
     std::array<float, 4> values{};
     for (int i = 0; i < 4; i += 2) {  // Box-Muller
-      const float radius = deviation * std::sqrt(-2 * std::log(to_unit(words[i])));
-      const float angle = 2 * std::numbers::pi_v<float> * to_unit(words[i + 1]);
-      values[i] = radius * std::cos(angle);
-      values[i + 1] = radius * std::sin(angle);
+      const double radius = deviation * std::sqrt(-2 * portable::log(to_unit(words[i])));
+      const portable::UnitVector direction = portable::at_half_turns(2 * to_unit(words[i + 1]));
+      values[i] = static_cast<float>(radius * direction.cos);
+      values[i + 1] = static_cast<float>(radius * direction.sin);
     }
     return values;
   });

@@ -1,5 +1,7 @@
 #include "compiler/emit/microbatch.h"
 
+#include "compiler/emit/epilogues.h"
+
 namespace isotrain {
 
 std::vector<NodeRun> nodes_of(const Graph& graph, std::span<const Block> blocks,
@@ -12,7 +14,7 @@ std::vector<NodeRun> nodes_of(const Graph& graph, std::span<const Block> blocks,
     NodeRun& run = runs.emplace_back();
     for (const Node& node :
          pass == PipelineAction::Pass::Forward ? block.forward : block.backward) {
-      const bool can_wait = std::ranges::all_of(node.outputs, is_gradient);
+      const bool can_wait = node.may_wait && std::ranges::all_of(node.outputs, is_gradient);
       if (pass !=
           (can_wait ? PipelineAction::Pass::InputGradient : PipelineAction::Pass::WeightGradient))
         run.push_back(&node);
@@ -30,6 +32,7 @@ Microbatch::Microbatch(Emitter& emitter, const Graph& graph, int chunk, std::vec
       grains_(std::move(grains)),
       blocks_(emitter.plan().placement.blocks_of(graph, chunk)) {
   follow_tp_modes();
+  fuse_products();
   choose_segments(halved);
 }
 
@@ -53,6 +56,26 @@ void Microbatch::follow_tp_modes() {
       if (given != kNoValue && !placement().splits_grains(neighbour)) handed_over_.insert(given);
     }
   }
+}
+
+void Microbatch::fuse_products() {
+  const Plan& plan = emitter_.plan();
+  if (plan.device != DeviceKind::Cpu || plan.network->type != DType::F32 || grains_.empty()) return;
+  std::vector<int> sizes = grains_;
+  sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
+  auto fused = std::make_shared<std::vector<Block>>();
+  for (int i = placement().blocks(chunk_).begin; i < placement().blocks(chunk_).end; ++i) {
+    const TpMode mode = placement().modes[i];
+    // Unless each thread has grains of its own, the slices keep the threads busy.
+    const bool together =
+        plan.joins_slices && (mode != TpMode::Slices || mesh().tp == 1) &&
+        placement().tp_grains(mode, at().tp_rank, grains()).size() % plan.threads() == 0;
+    const bool exact = emitter_.state().weights.sums.entry.type == DType::I64;
+    fused->push_back(
+        with_epilogues(*plan.network, graph_, graph_.blocks[i], {sizes, together, exact}));
+  }
+  blocks_ = *fused;
+  fused_blocks_ = std::move(fused);
 }
 
 TpMode Microbatch::mode(ValueId id) const {

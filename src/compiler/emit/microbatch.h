@@ -66,6 +66,7 @@ class Microbatch {
   };
 
   void follow_tp_modes();
+  void fuse_products();
   void choose_segments(bool halved);
   Range held_grains(ValueId id) const;
   void keep_between(PipelineAction::Pass earlier, PipelineAction::Pass later, Segment segment);
@@ -76,7 +77,8 @@ class Microbatch {
   const Graph& graph_;
   int chunk_;
   std::vector<int> grains_;
-  std::span<const Block> blocks_;
+  std::span<const Block> blocks_;  ///< the graph's, or the fused ones
+  std::shared_ptr<const std::vector<Block>> fused_blocks_;
   std::unordered_map<ValueId, Segment> segments_;  ///< of the values that outlive a function
   std::unordered_map<ValueId, TpMode> modes_;      ///< of the values that are not split by slices
   std::unordered_set<ValueId> gathered_, handed_over_;

@@ -1,5 +1,8 @@
+#include <fmt/format.h>
+
 #include "compiler/emit/shard_prefetcher.h"
 #include "compiler/passes/passes.h"
+#include "ir/ops/fused_conv.h"
 #include "ir/optim/step_ops.h"
 #include "ir/step_control.h"
 
@@ -19,7 +22,7 @@ class PassWriter {
 
   void write(const Node& node) {
     if (node.kind != NodeKind::Compute) return emit_reshard(microbatch_, node);
-    const Range slices = microbatch_.slices(node.outputs[0]);
+    const Range slices = node.takes_all_slices ? Range{0, 1} : microbatch_.slices(node.outputs[0]);
     const Range grains = microbatch_.own_grains(node.outputs[0]);
     int tile = 0;
     for (int slice = slices.begin; slice < slices.end; ++slice) {
@@ -32,13 +35,12 @@ class PassWriter {
   }
 
  private:
-  TensorView operand(ValueId id, int slice, int grain) {
+  TensorView operand(ValueId id, int slice, int grain, const std::string& name) {
     const Value& value = graph_.values[id];
     if (value.role == Role::Activation) return microbatch_.tile(id, slice, grain);
     const Shape shape = value.tile(slice, microbatch_.samples(grain));
     if (value.role == Role::Control) return {state_.control, shape};
-    if (value.role != Role::Parameter)
-      return {emit_.temporary('v' + std::to_string(id), shape.bytes()), shape};
+    if (value.role != Role::Parameter) return {emit_.temporary(name, shape.bytes()), shape};
     if (value.sharding == Sharding::Replicated) slice = 0;
     const Parameter& parameter = emit_.plan().network->parameters[value.parameter];
     const ParamStore& store = state_.store_of(parameter);
@@ -46,21 +48,66 @@ class PassWriter {
     return {parameter.trains() ? prefetcher_.values_of(slot) : store.values.of(slot), shape};
   }
 
+  std::vector<TileId> tiles_of(const Node& node, const std::vector<ValueId>& ids, int slice,
+                               int grain) const {
+    std::vector<TileId> tiles;
+    for (const ValueId id : ids) {
+      const int count = node.takes_all_slices ? count_of(graph_.values[id].tiles) : 1;
+      for (int i = 0; i < count; ++i) tiles.push_back({id, slice + i, grain});
+    }
+    return tiles;
+  }
+
+  std::vector<TensorView> operands(const std::vector<TileId>& tiles) {
+    std::vector<TensorView> views;
+    views.reserve(tiles.size());
+    for (size_t i = 0; i < tiles.size(); ++i) {
+      const auto [id, slice, grain] = tiles[i];
+      const bool is_second = i > 0 && tiles[i - 1].value == id;  // slice of a value
+      views.push_back(operand(id, slice, grain, fmt::format("v{}{}", id, is_second ? "'" : "")));
+    }
+    return views;
+  }
+
   void write_tile(const Node& node, int slice, int grain) {
-    const auto operands = [&](const std::vector<ValueId>& ids) {
-      std::vector<TensorView> tiles;
-      tiles.reserve(ids.size());
-      for (const ValueId id : ids) tiles.push_back(operand(id, slice, grain));
-      return tiles;
-    };
-    const std::vector<TensorView> inputs = operands(node.inputs);
-    const std::vector<TensorView> outputs = operands(node.outputs);
+    std::vector<TensorView> inputs = operands(tiles_of(node, node.inputs, slice, grain));
+    const std::vector<TileId> results = tiles_of(node, node.outputs, slice, grain);
+    if (const auto* fused = node.op_as<FusedConv>();
+        fused != nullptr && fused->epilogue == FusedConv::Epilogue::Deposit) {
+      inputs.push_back(control());
+      emit_.kernel(node.op, inputs, sums_and_faults(results, true)).accumulations = results;
+      return;
+    }
+    const std::vector<TensorView> outputs = operands(results);
     emit_.kernel(node.op, inputs, outputs);
     // At once, while the tile is in cache.
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (graph_.values[node.outputs[i]].accumulated())
-        accumulate({node.outputs[i], slice, grain}, outputs[i]);
+      if (graph_.values[results[i].value].accumulated()) accumulate(results[i], outputs[i]);
     }
+  }
+
+  TensorView control() const { return {state_.control, records<StepControl>()}; }
+
+  /// Of tiles of one value.
+  std::vector<TensorView> sums_and_faults(const std::vector<TileId>& tiles,
+                                          bool keep_shape = false) const {
+    const Value& value = graph_.values[tiles[0].value];
+    const ParamStore& store = state_.store_for(value.role);
+    const Shape& entry = store.sums.entry;
+    const bool commute = value.role != Role::BatchStatistic && entry.type == DType::I64;
+    std::vector<TensorView> outputs;
+    for (const TileId& tile : tiles) {
+      const Slot& slot = *store.find(value.parameter, tile.slice);
+      const Operand sums =
+          value.role == Role::Gradient ? prefetcher_.sums_of(slot) : store.sums.of(slot);
+      Shape shape = value.tile(tile.slice, microbatch_.samples(tile.grain));
+      if (!keep_shape) shape = flat(shape.elements() * entry.c / kPageElements);
+      shape.type = entry.type;
+      outputs.push_back({sums.accumulated(commute), shape});
+    }
+    outputs.push_back({state_.faults({value.parameter, value.parameter + 1}).accumulated(commute),
+                       records<Faults>()});
+    return outputs;
   }
 
   void accumulate(const TileId& id, const TensorView& tile) {
@@ -69,26 +116,14 @@ class PassWriter {
       // Unless they split the grains, all TP ranks have the same scores.
       if (microbatch_.at().tp_rank != 0 && microbatch_.mode(id.value) != TpMode::Grains) return;
       const TensorView totals{state_.totals().accumulated(), records<StepTotals>()};
-      emit_.kernel(make_op<AccumulateMetrics>(), {tile}, {totals}).accumulation = id;
-      return;
-    }
-    const ParamStore& store = state_.store_for(value.role);
-    const Slot& slot = *store.find(value.parameter, id.slice);
-    const Operand sums =
-        value.role == Role::Gradient ? prefetcher_.sums_of(slot) : store.sums.of(slot);
-    const Shape& entry = store.sums.entry;
-    const std::vector<TensorView> outputs{
-        {sums.accumulated(), flat(tile.shape.elements() * entry.c / kPageElements, entry.type)},
-        {state_.faults({value.parameter, value.parameter + 1}).accumulated(), records<Faults>()}};
-    if (value.role != Role::BatchStatistic) {
-      const int uses = emit_.plan().network->parameters[value.parameter].uses;
-      emit_
-          .kernel(make_op<AccumulateGrad>(uses), {tile, {state_.control, records<StepControl>()}},
-                  outputs)
-          .accumulation = id;
+      emit_.kernel(make_op<AccumulateMetrics>(), {tile}, {totals}).accumulations = {id};
+    } else if (value.role == Role::BatchStatistic) {
+      const OpPtr op = make_op<AccumulateStats>(microbatch_.samples(id.grain));
+      emit_.kernel(op, {tile}, sums_and_faults({id})).accumulations = {id};
     } else {
-      emit_.kernel(make_op<AccumulateStats>(microbatch_.samples(id.grain)), {tile}, outputs)
-          .accumulation = id;
+      const OpPtr op =
+          make_op<AccumulateGrad>(emit_.plan().network->parameters[value.parameter].uses);
+      emit_.kernel(op, {tile, control()}, sums_and_faults({id})).accumulations = {id};
     }
   }
 

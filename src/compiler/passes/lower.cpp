@@ -60,7 +60,7 @@ Program fold_replicas(const Plan& plan, const Batch& batch, const Schedule& sche
 }
 
 Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout& layout,
-           const std::vector<Batch>& batches, DeviceKind device) {
+           const std::vector<Batch>& batches, DeviceKind device, bool joins_slices) {
   network = with_recomputation(std::move(network), layout.recompute);
   const UpdateRule rule = UpdateRule::of(job);
   if (rule.preconditions()) {
@@ -73,7 +73,7 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
   Placement placement =
       place(*network, layout, given ? given->stage_of_chunk : looped_chunks(layout),
             batches.at(0).grains.at(0));
-  Plan plan{std::move(network), layout, device, std::move(placement)};
+  Plan plan{std::move(network), layout, device, std::move(placement), joins_slices};
   for (const Batch& batch : batches) {
     plan.programs.push_back(fold_replicas(plan, batch, choose_schedule(plan, batch, given)));
   }
@@ -99,9 +99,9 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
 }  // namespace
 
 Plan make_plan(const std::shared_ptr<const Network>& network, const Job& job, const Layout& layout,
-               const std::vector<Batch>& batches, DeviceKind device) {
+               const std::vector<Batch>& batches, DeviceKind device, bool joins_slices) {
   const auto plan_for = [&](const Layout& tried) {
-    return lower(network, job, tried, batches, device);
+    return lower(network, job, tried, batches, device, joins_slices);
   };
   Plan plan = plan_for(layout);
   require_under_cap(plan, plan_for);

@@ -14,11 +14,6 @@ namespace isotrain {
 
 namespace {
 
-/// Open MPI sums pieces of 4 MiB several times faster than one large message. A GPU wants fewer and
-/// larger ones.
-constexpr double kCpuBucketMib = 4;
-constexpr double kGpuBucketMib = 32;
-
 /// With many shards the usual bucket grows, so that each shard is still worth a message.
 constexpr int64_t kFewestShardPages = 256;
 constexpr int64_t kMostBuckets = 1 << 15;

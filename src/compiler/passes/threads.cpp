@@ -10,6 +10,7 @@ using Latest = std::map<int, int>;
 
 struct Users {
   Latest writer, readers;
+  Latest adders = {};  ///< which need no order among themselves
 };
 
 void include(Latest& into, const Latest& from) {
@@ -31,9 +32,10 @@ void order_kernels(const Plan& plan, Function& function) {
       memory.for_each(begin, end, [&](Users& users) {
         include(needed, users.writer);
         if (writes) include(needed, users.readers);
-        users.readers[instruction.thread] = i;
+        if (!operand.commutes) include(needed, users.adders);
+        (operand.commutes ? users.adders : users.readers)[instruction.thread] = i;
       });
-      if (writes) memory.assign(begin, end, {{{instruction.thread, i}}, {}});
+      if (writes && !operand.commutes) memory.assign(begin, end, {{{instruction.thread, i}}, {}});
     });
     for (const auto& [thread, index] : needed) {
       int& known = awaited[instruction.thread][thread];

@@ -31,8 +31,7 @@ int64_t attention_workspace(const Attention& op, const Signature& tiles, DeviceK
   if (device == DeviceKind::Cpu) {
     const HeadScratch room(qkv.w, op.head_width);
     const int64_t copies = op.pass == Attention::Pass::Forward ? 4 : 7;
-    return flat((copies * room.tokens + room.queries) * room.width +
-                matrices * qkv.w * room.queries)
+    return flat((copies * room.tokens + room.stride) * room.width + matrices * qkv.w * room.stride)
         .bytes();
   }
 

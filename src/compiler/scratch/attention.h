@@ -10,10 +10,12 @@ struct HeadScratch {
   HeadScratch(int64_t real_tokens, int64_t head_width)
       : tokens(round_up(real_tokens, 16)),
         width(round_up(head_width, 16)),
-        queries(tokens <= 96 ? tokens : 64) {}
+        queries(std::min(tokens, kRun)),
+        stride(queries | 16) {}
 
   int64_t tokens, width;
-  int64_t queries;  ///< that are scored at a time
+  int64_t queries;  ///< that are scored at a time: a run
+  int64_t stride;   ///< of the scores, an odd number of cache lines
 };
 
 /// How many samples cuDNN takes at a time, so that its workspace stays within bounds.

@@ -1,19 +1,22 @@
 #pragma once
 
+#include "base/numerics/order.h"
 #include "compiler/device_kind.h"
 #include "ir/op.h"
 #include "ir/shape.h"
 
 namespace isotrain {
 
-/// A GPU sums a tile's columns in parts, and keeps at most this many partial sums of one quantity,
-/// or one for each column if that is more.
-inline constexpr int64_t kMostPartialSums = 1 << 18;
+/// A row of fewer channels is taken together with its neighbours.
+inline constexpr int64_t kWideRow = 128;
 
 /// Room for the partial sums of two quantities over a tile's columns, and for a few coefficients
 /// for each column.
-constexpr int64_t column_sums_workspace(const Shape& tile) {
-  return 8 * (std::min(kMostPartialSums, tile.elements()) + tile.c) + 64 * (tile.c + 256);
+constexpr int64_t column_sums_workspace(const Shape& tile, DeviceKind device) {
+  const int64_t runs = ceil_div(tile.rows(), kRun);
+  if (device == DeviceKind::Cuda) return 8 * runs * tile.c + 64 * (tile.c + 256);
+  return (8 * kColumnLanes + 16 * std::min<int64_t>(runs, kRowLanes)) * tile.c +
+         24 * (tile.c + kColumnLanes * kWideRow);
 }
 
 /// What cuBLASLt and cuDNN may use for themselves in a call that touches `operand_bytes`. NVIDIA

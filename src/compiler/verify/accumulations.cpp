@@ -53,15 +53,13 @@ void check_accumulations(const Plan& plan, const Program& program, const Coordin
   std::map<TileId, int> counts;
   for_each_owed(plan, program, at, [&](const TileId& tile) { counts[tile] = 0; });
   for_each_instruction(plan, program.rank_program(at), [&](const IssuedInstruction& issued) {
-    const Instruction& instruction = issued.instruction();
-    if (!instruction.accumulation) return;
-    TileId tile = *instruction.accumulation;
-    tile.grain += issued.call->first_grain;
-    const auto count = counts.find(tile);
-    if (count == counts.end())
-      reject(at, describe(plan, issued) + " accumulates another rank's tile");
-
-    ++count->second;
+    for (TileId tile : issued.instruction().accumulations) {
+      tile.grain += issued.call->first_grain;
+      const auto count = counts.find(tile);
+      if (count == counts.end())
+        reject(at, describe(plan, issued) + " accumulates another rank's tile");
+      ++count->second;
+    }
   });
   for (const auto& [tile, count] : counts) {
     if (count == 1) continue;

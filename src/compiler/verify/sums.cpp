@@ -44,8 +44,9 @@ class SumTracker {
     issued_ = &issued;
     const Instruction& instruction = issued.instruction();
     const Op* op = instruction.kernel < 0 ? nullptr : plan_.kernels[instruction.kernel].op.get();
-    if (instruction.accumulation)
-      return accumulate(*instruction.accumulation, instruction.outputs[0]);
+    for (size_t i = 0; i < instruction.accumulations.size(); ++i)
+      accumulate(instruction.accumulations[i], instruction.outputs[i]);
+    if (!instruction.accumulations.empty()) return;
     if (instruction.route.reduces()) return reduce(instruction);
     if (instruction.route.action == Action::Copy) return entry(instruction, false);
     if (dynamic_cast<const Accumulate*>(op) != nullptr) return entry(instruction, true);

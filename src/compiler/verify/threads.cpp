@@ -12,6 +12,7 @@ using Clock = std::vector<int>;
 
 struct Uses {
   Clock written, read;
+  Clock added = {};  ///< in any order
 };
 
 bool follows(const Clock& later, const Clock& earlier) {
@@ -38,12 +39,14 @@ void check_call(const Plan& plan, IssuedInstruction issued, const Coordinates& a
     instruction.for_each_operand([&](const Operand& operand, bool /*reads*/, bool writes) {
       const int64_t begin = plan.address(*issued.call, operand, at.dp_rank);
       memory.for_each(begin, begin + operand.bytes, [&](Uses& uses) {
-        if (!follows(now, uses.written) || (writes && !follows(now, uses.read)))
+        if (!follows(now, uses.written) || (writes && !follows(now, uses.read)) ||
+            (!operand.commutes && !follows(now, uses.added)))
           complain(" uses bytes that another thread may be using");
-        uses.read.resize(now.size());
-        uses.read[instruction.thread] = issued.index + 1;
+        Clock& use = operand.commutes ? uses.added : uses.read;
+        use.resize(now.size());
+        use[instruction.thread] = issued.index + 1;
       });
-      if (writes) memory.assign(begin, begin + operand.bytes, {now, {}});
+      if (writes && !operand.commutes) memory.assign(begin, begin + operand.bytes, {now, {}});
     });
   }
 }

@@ -1,8 +1,8 @@
 #include "ir/optim/learning_rate.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numbers>
+
+#include "base/numerics/elementary.h"
 
 namespace isotrain {
 
@@ -30,18 +30,20 @@ double learning_rate(const Job& job, std::int64_t step) {
   const double power = job.sched_power.value_or(1);
   switch (job.sched) {
     case RateSchedule::Cosine:
-      return between((1 + std::cos(std::numbers::pi * progress)) / 2);
+      return between((1 + portable::at_half_turns(progress).cos) / 2);
     case RateSchedule::Linear:
       return between(1 - progress);
     case RateSchedule::Poly:
-      return between(std::pow(1 - progress, power));
+      return between(portable::pow(1 - progress, power));
     case RateSchedule::Step:
-      return std::max(rate * std::pow(job.sched_factor, passed(job.sched_milestones, progress)),
-                      job.min_lr);
+      return std::max(
+          rate * portable::pow(job.sched_factor, passed(job.sched_milestones, progress)),
+          job.min_lr);
     case RateSchedule::Thor: {
       const double epoch = epoch_of(job, step);
-      const double share = std::pow(std::max(1 - epoch / job.sched_epochs, 0.0), power);
-      return std::max(rate * share / std::exp2(passed(job.sched_halve_at, epoch)), job.min_lr);
+      const double share = portable::pow(std::max(1 - epoch / job.sched_epochs, 0.0), power);
+      return std::max(rate * share / portable::pow(2, passed(job.sched_halve_at, epoch)),
+                      job.min_lr);
     }
     default:
       return rate;
@@ -49,7 +51,7 @@ double learning_rate(const Job& job, std::int64_t step) {
 }
 
 double damping(const Job& job, std::int64_t step) {
-  return job.thor_damping * std::pow(job.thor_damping_decay, epoch_of(job, step) / 10);
+  return job.thor_damping * portable::pow(job.thor_damping_decay, epoch_of(job, step) / 10);
 }
 
 }  // namespace isotrain

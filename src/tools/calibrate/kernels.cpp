@@ -34,15 +34,15 @@ struct Timing {
 
 /// A grain of each size that the job's batch has, and about `count` in all. It is never the job's
 /// own number, so that no probe is a layout of the job.
-Plan probe_plan(const ResolvedJob& work, Layout layout, DeviceKind device, int count,
-                bool together) {
+Plan probe_plan(const ResolvedJob& work, Layout layout, DeviceKind device, int count, bool together,
+                bool joins_slices = true) {
   Batch batch = work.full_batch();
   count += count == count_of(batch.grains) ? 1 : 0;
   const int last = batch.grains.back();
   batch.grains.assign(count, batch.grains.front());
   batch.grains.back() = last;
   layout.microbatches = together ? 1 : count;
-  return make_plan(work.network, work.job, layout, {batch}, device);
+  return make_plan(work.network, work.job, layout, {batch}, device, joins_slices);
 }
 
 int64_t planned_bytes(const Plan& plan) {
@@ -111,11 +111,11 @@ class Probe {
 class Rounds {
  public:
   Rounds(const ResolvedJob& work, const Layout& layout, Backend& backend, Transport& transport,
-         const Machines& machines)
+         const Machines& machines, bool joins_slices = true)
       : transport_(transport), machines_(machines) {
     Plan plan;
     together(transport, [&] {
-      if (machines.is_busy) plan = probe_plan(work, layout, backend.kind(), 2, false);
+      if (machines.is_busy) plan = probe_plan(work, layout, backend.kind(), 2, false, joins_slices);
     });
     check_memory_together(plan, {0, machines.is_busy ? 1 : 0}, transport);
     together(transport, [&] {
@@ -315,10 +315,10 @@ void probe_kernels(const ResolvedJob& work, Backend& backend, Transport& transpo
     while (UpdateRule::of(work.job).preconditions() && !rounds.is_over(0)) rounds.time_all(true);
     if (UpdateRule::of(work.job).preconditions()) recorder.take(rounds);
   }
-  // The kernels and copies that only streamed state has.
+  // The kernels and copies that only streamed state has, and those of slices that lie apart.
   Layout streamed = settings.memory;
   streamed.offload = Offload::All;
-  Rounds rounds(work, streamed, backend, transport, machines);
+  Rounds rounds(work, streamed, backend, transport, machines, false);
   while (!rounds.is_over(0.1 * settings.seconds)) rounds.time_all();
   recorder.take(rounds);
   recorder.finish();

@@ -39,9 +39,9 @@ std::string show(int64_t value) { return std::to_string(value); }
 std::string show(uint64_t value) { return format_digest(value); }
 
 /// Holds two logs of one job against each other, entry by entry.
-class CheckOverflowAndClip {
+class LogComparer {
  public:
-  CheckOverflowAndClip(const Log& reference, const Log& other, std::optional<double> rtol)
+  LogComparer(const Log& reference, const Log& other, std::optional<double> rtol)
       : reference_(reference), other_(other), rtol_(rtol) {}
 
   Comparison compare() {
@@ -158,8 +158,10 @@ Comparison compare_logs(const Log& reference, const Log& other, std::optional<do
   if (const auto fields = job_difference(reference.job, other.job)) {
     return {false, "the jobs differ in " + *fields};
   }
-  Comparison comparison = CheckOverflowAndClip(reference, other, rtol).compare();
-  if (const auto fields = environment_difference(reference.environment, other.environment)) {
+  Comparison comparison = LogComparer(reference, other, rtol).compare();
+  // If portable runs part, whatever sets them apart is a clue.
+  const auto difference = comparison.identical ? environment_difference : platform_difference;
+  if (const auto fields = difference(reference.environment, other.environment)) {
     comparison.account += "; the environments differ in " + *fields;
   }
   return comparison;

@@ -19,7 +19,7 @@
 
 namespace isotrain {
 
-extern "C" OpenCuda isotrain_open_cuda;
+extern "C" OpenCuda isotrain_open_cuda_kernels;
 
 namespace {
 
@@ -39,7 +39,7 @@ constexpr int64_t kLargestWorkspaceBytes = int64_t{3} << 30;
 class CudnnPlans : public testing::TestWithParam<std::tuple<const char*, const char*>> {
  protected:
   void SetUp() override {
-    isotrain_open_cuda(0, backend_);
+    isotrain_open_cuda_kernels(0, false, backend_);
     if (!backend_->name().ends_with(std::get<0>(GetParam())))
       GTEST_SKIP() << "the stand-in is one GPU in a process; ctest gives each test its own";
     stream_ = backend_->open_stream();

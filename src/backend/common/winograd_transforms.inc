@@ -1,11 +1,6 @@
-#pragma once
-
-#include "backend/cpu/vectors/vector.h"
-
 // The transforms of Winograd's F(4, 3), as Lavin and Gray (2016) apply it to convolutions: four
-// results of a window of three from six products. Each works on a vector of channels.
-
-namespace isotrain::cpu::ISOTRAIN_VECTORS {
+// results of a window of three from six products. Like lanewise.inc, this is included once for
+// floats and once for each instruction set's vectors.
 
 /// The polynomials are evaluated at 0, +-kNear, +-kFar and infinity. These points are nearly each
 /// other's inverses, which keeps the coefficients, and so the rounding errors, small.
@@ -24,7 +19,8 @@ inline constexpr float kAtFar = 1 / (2 * kFar2 * (kFar2 - kNear2));
 struct FromInputs {
   static constexpr int kIn = 6, kOut = 6;
 
-  [[gnu::always_inline]] static void apply(auto in, auto out) {
+  template <class In, class Out>
+  ISOTRAIN_INLINE static void apply(In in, Out out) {
     const auto d1 = in(1), d2 = in(2), d3 = in(3), d4 = in(4);
     out(0, fused(in(0), kNear2 * kFar2, fused(d2, -(kNear2 + kFar2), d4)));
     const auto near_even = fused(d2, -kFar2, d4), near_odd = fused(d1, -kFar2, d3);
@@ -40,7 +36,8 @@ struct FromInputs {
 struct FromWeights {
   static constexpr int kIn = 3, kOut = 6;
 
-  [[gnu::always_inline]] static void apply(auto in, auto out) {
+  template <class In, class Out>
+  ISOTRAIN_INLINE static void apply(In in, Out out) {
     const auto g0 = in(0), g1 = in(1), g2 = in(2);
     out(0, g0 * kAtZero);
     const auto near_even = fused(g2, kNear2, g0), far_even = fused(g2, kFar2, g0);
@@ -55,7 +52,8 @@ struct FromWeights {
 struct ToOutputs {
   static constexpr int kIn = 6, kOut = 4;
 
-  [[gnu::always_inline]] static void apply(auto in, auto out) {
+  template <class In, class Out>
+  ISOTRAIN_INLINE static void apply(In in, Out out) {
     const auto near_even = in(1) + in(2), near_odd = (in(1) - in(2)) * kNear;
     const auto far_even = in(3) + in(4), far_odd = (in(3) - in(4)) * kFar;
     out(0, in(0) + near_even + far_even);
@@ -69,7 +67,8 @@ struct ToOutputs {
 struct FromOutputGradients {
   static constexpr int kIn = 4, kOut = 6;
 
-  [[gnu::always_inline]] static void apply(auto in, auto out) {
+  template <class In, class Out>
+  ISOTRAIN_INLINE static void apply(In in, Out out) {
     const auto y0 = in(0), y1 = in(1), y2 = in(2), y3 = in(3);
     out(0, y0);
     const auto near_even = fused(y2, kNear2, y0), near_odd = fused(y3, kNear2, y1);
@@ -86,7 +85,8 @@ struct FromOutputGradients {
 struct ToWeightGradients {
   static constexpr int kIn = 6, kOut = 3;
 
-  [[gnu::always_inline]] static void apply(auto in, auto out) {
+  template <class In, class Out>
+  ISOTRAIN_INLINE static void apply(In in, Out out) {
     const auto near_even = (in(1) + in(2)) * kAtNear, far_even = (in(3) + in(4)) * kAtFar;
     out(0, fused(in(0), kAtZero, near_even + far_even));
     out(1, fused(in(1) - in(2), kNear * kAtNear, (in(3) - in(4)) * (kFar * kAtFar)));
@@ -94,32 +94,20 @@ struct ToWeightGradients {
   }
 };
 
-/// A transform down the columns of a square, and then along its rows. It reads `from(row, column)`
-/// and writes `to(row, column)`, which are addresses.
-template <class Transform, int N>
-[[gnu::always_inline]] inline void transform_vector(auto from, auto to, int64_t channel) {
-  Vector<N> between[Transform::kOut][Transform::kIn];
-#pragma GCC unroll 6
+/// A transform down the columns of a square, and then along its rows. It reads `from(row, column)`,
+/// and gives its results to `to(row, column, value)`.
+template <class Transform, class From, class To>
+ISOTRAIN_INLINE void transform_square(From from, To to) {
+  using X = decltype(from(0, 0));
+  X between[Transform::kOut][Transform::kIn];
+  ISOTRAIN_UNROLL
   for (int j = 0; j < Transform::kIn; ++j) {
-    Transform::apply([&](int i) { return load<N>(from(i, j) + channel); },
-                     [&](int i, Vector<N> value) { between[i][j] = value; });
+    Transform::apply([&](int i) { return from(i, j); },
+                     [&](int i, X value) { between[i][j] = value; });
   }
-#pragma GCC unroll 6
+  ISOTRAIN_UNROLL
   for (int i = 0; i < Transform::kOut; ++i) {
     Transform::apply([&](int j) { return between[i][j]; },
-                     [&](int j, Vector<N> value) { store(to(i, j) + channel, value); });
+                     [&](int j, X value) { to(i, j, value); });
   }
 }
-
-/// The same for a multiple of 8 channels.
-template <class Transform>
-[[gnu::flatten]] void transform(auto from, auto to, int64_t channels) {
-  int64_t channel = 0;
-  for (; channel + kLanes <= channels; channel += kLanes)
-    transform_vector<Transform, kLanes>(from, to, channel);
-  if constexpr (kLanes > 8) {
-    if (channel < channels) transform_vector<Transform, 8>(from, to, channel);
-  }
-}
-
-}  // namespace isotrain::cpu::ISOTRAIN_VECTORS

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "backend/common/kernel_table.h"
+#include "ir/ops/fused_conv.h"
+#include "ir/optim/step_ops.h"
+
+namespace isotrain::cpu {
+
+/// Where a gradient is added to its fixed-point sums.
+struct Deposit {
+  Deposit(uint64_t* into, Faults* of_weight, const StepControl& control, int uses)
+      : sums(into),
+        faults(of_weight),
+        unscale(1 / control.loss_scale),
+        limit(AccumulateGrad::limit(control, uses)) {}
+
+  uint64_t* sums;
+  Faults* faults;
+  float unscale;
+  double limit;
+};
+
+/// The operands of a convolution, by their roles.
+class ConvCall {
+ public:
+  ConvCall(const FusedConv& fused, const Call& call)
+      : op(fused),
+        shapes(op.conv.shapes(op.of_slice(call.tiles))),
+        call_(call),
+        tiles_(op.tiles()) {}
+
+  int slices() const { return op.slices(); }
+  bool deposits() const { return op.epilogue == FusedConv::Epilogue::Deposit; }
+
+  /// The `Conv`'s two inputs and its result, for a slice.
+  const float* first(int slice = 0) const { return call_.in(slice % tiles_[0]); }
+  const float* second(int slice = 0) const { return call_.in(tiles_[0] + slice % tiles_[1]); }
+  float* result(int slice = 0) const { return call_.out(slice % tiles_[2]); }
+
+  const float* epilogue_input(int index) const { return call_.in(tiles_[0] + tiles_[1] + index); }
+  float* epilogue_output() const { return call_.out(tiles_[2]); }
+
+  Deposit deposit(int slice = 0) const {
+    return {call_.out<uint64_t>(slice), call_.out<Faults>(tiles_[2]),
+            *call_.in<StepControl>(tiles_[0] + tiles_[1]), op.uses};
+  }
+
+  const FusedConv& op;
+  Conv::Shapes shapes;  ///< of one slice
+
+ private:
+  const Call& call_;
+  std::array<int, 3> tiles_;
+};
+
+}  // namespace isotrain::cpu

@@ -1,0 +1,41 @@
+#if defined(ISOTRAIN_KERNELS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ISOTRAIN_KERNELS_INL_H
+#undef ISOTRAIN_KERNELS_INL_H
+#else
+#define ISOTRAIN_KERNELS_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "backend/common/kernel_table.h"
+#include "backend/cpu/conv_call.h"
+#include "backend/cpu/product.h"
+#include "backend/cpu/small_product.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace isotrain::cpu::HWY_NAMESPACE {
+
+// What the sources that are compiled for each instruction set offer each other.
+
+void add_attention(KernelTable& table);
+void add_batch_norm(KernelTable& table);
+void add_bias(KernelTable& table);
+void add_conv(KernelTable& table);
+void add_layer_norm(KernelTable& table);
+void add_pool(KernelTable& table);
+void add_step_ops(KernelTable& table);
+void add_thor(KernelTable& table);
+
+/// `room` holds the product's `ProductScratch`.
+void multiply(const Product& product, std::byte* room);
+void multiply(SmallProduct product);
+
+void winograd(const ConvCall& conv, Workspace& workspace);
+
+/// Adds gradients to their fixed-point sums, from element `first` on. Threads may share the sums.
+void deposit(const Deposit& into, int64_t first, const float* gradients, int64_t count);
+
+}  // namespace isotrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,167 @@
+#if defined(ISOTRAIN_SUMS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ISOTRAIN_SUMS_INL_H
+#undef ISOTRAIN_SUMS_INL_H
+#else
+#define ISOTRAIN_SUMS_INL_H
+#endif
+
+#include "backend/common/kernel_table.h"
+#include "backend/cpu/vectors/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace isotrain::cpu::HWY_NAMESPACE {
+
+// The sums along a row and down a column, in the lanes of base/numerics/order.h.
+
+template <int N>
+HWY_INLINE float join_lanes(Vector<N> lanes) {
+  if constexpr (N == 1) {
+    return hn::GetLane(lanes);
+  } else {
+    const Lanes<N / 2> half;
+    return join_lanes<N / 2>(hn::LowerHalf(half, lanes) + hn::UpperHalf(half, lanes));
+  }
+}
+
+template <int kCount>
+HWY_INLINE Vector<> join_vectors(Vector<>* vectors) {
+  if constexpr (kCount == 1) {
+    return vectors[0];
+  } else {
+    ISOTRAIN_UNROLL
+    for (int i = 0; i < kCount / 2; ++i) vectors[i] = vectors[i] + vectors[i + kCount / 2];
+    return join_vectors<kCount / 2>(vectors);
+  }
+}
+
+/// Of `term(first, count)` over the vectors of a row.
+template <class Term>
+HWY_INLINE HWY_FLATTEN float row_sum(int64_t length, Term term) {
+  constexpr int kVectors = kRowLanes / kLanes;
+  Vector<> sums[kVectors];
+  for (Vector<>& sum : sums) sum = zeros();
+  int64_t first = 0;
+  for (; first + kRowLanes <= length; first += kRowLanes) {
+    ISOTRAIN_UNROLL
+    for (int i = 0; i < kVectors; ++i) sums[i] = sums[i] + term(first + i * kLanes, kLanes);
+  }
+  ISOTRAIN_UNROLL
+  for (int i = 0; i < kVectors; ++i, first += kLanes) {
+    if (first >= length) break;
+    const int64_t count = std::min<int64_t>(length - first, kLanes);
+    sums[i] = sums[i] + hn::IfThenElseZero(hn::FirstN(Lanes<kLanes>(), count), term(first, count));
+  }
+  return join_lanes<kLanes>(join_vectors<kVectors>(sums));
+}
+
+/// A vector's place in a tile.
+struct Place {
+  int64_t row;
+  int64_t at;      ///< of its first element
+  int64_t column;  ///< in a row, or in several that are taken as one
+  int64_t count;
+};
+
+template <int K>
+struct Terms {
+  Vector<> of[K];
+};
+
+/// The sums of K quantities down the columns of a tile. `fold` rows, 1 or 8, are taken as one, so
+/// that narrow rows fill the vectors. The op must declare `column_sums_workspace`.
+template <int K>
+class ColumnSums {
+ public:
+  /// The rows of a block pass through the registers together.
+  static constexpr int64_t kBlockRows = 4 * kColumnLanes;
+
+  ColumnSums(const Shape& tile, Workspace& workspace, int64_t fold = 1)
+      : rows_(tile.rows()),
+        columns_(tile.c),
+        fold_(fold),
+        run_lanes_(std::min<int64_t>(ceil_div(rows_, kRun), kRowLanes)),
+        lanes_(workspace.take<float>(K * kColumnLanes * columns_)),
+        totals_(workspace.take<double>(K * run_lanes_ * columns_)) {
+    std::fill_n(lanes_, K * kColumnLanes * columns_, 0.0F);
+    std::fill_n(totals_, K * run_lanes_ * columns_, 0.0);
+  }
+
+  /// Takes `terms(Place)` for each vector of the block that starts at row `first`. Blocks come in
+  /// order.
+  template <class Of>
+  void add_block(int64_t first, Of terms) {
+    if (first + kBlockRows <= rows_) {
+      add_groups<kBlockRows / kColumnLanes>(first, kColumnLanes, terms);
+    } else {
+      for (int64_t row = first; row < rows_; row += kColumnLanes)
+        add_groups<1>(row, std::min<int64_t>(kColumnLanes, rows_ - row), terms);
+    }
+    if (first + kBlockRows >= rows_ || (first + kBlockRows) % kRun == 0) close_run(first / kRun);
+    if (first + kBlockRows < rows_) return;
+    for (int k = 0; k < K; ++k) join(totals_ + k * run_lanes_ * columns_, run_lanes_);
+  }
+
+  template <class Of>
+  void add_all(Of terms) {
+    for (int64_t first = 0; first < rows_; first += kBlockRows) add_block(first, terms);
+  }
+
+  double total(int k, int64_t column) const { return totals_[k * run_lanes_ * columns_ + column]; }
+
+  void round_into(int k, float* sums) const {
+    for (int64_t c = 0; c < columns_; ++c) sums[c] = static_cast<float>(total(k, c));
+  }
+
+ private:
+  template <int kGroups, class Of>
+  HWY_FLATTEN void add_groups(int64_t first, int64_t rows, Of terms) {
+    const int64_t columns = columns_;
+    for (int64_t lane = 0; lane < rows; lane += fold_) {
+      float* kept = lanes_ + lane * columns;
+      for_each_vector(std::min(fold_, rows - lane) * columns, [&](int64_t column, int64_t count) {
+        Vector<> sums[K];
+        ISOTRAIN_UNROLL
+        for (int k = 0; k < K; ++k)
+          sums[k] = load(kept + k * kColumnLanes * columns + column, count);
+        ISOTRAIN_UNROLL
+        for (int group = 0; group < kGroups; ++group) {
+          const int64_t row = first + group * kColumnLanes + lane;
+          const Terms<K> next = terms(Place{row, row * columns + column, column, count});
+          ISOTRAIN_UNROLL
+          for (int k = 0; k < K; ++k) sums[k] = sums[k] + next.of[k];
+        }
+        ISOTRAIN_UNROLL
+        for (int k = 0; k < K; ++k)
+          store(kept + k * kColumnLanes * columns + column, sums[k], count);
+      });
+    }
+  }
+
+  /// `halving_sum` for all columns. The lanes that are not `used` would hold zeros.
+  template <class T>
+  void join(T* lanes, int64_t used) const {
+    for (int64_t half = kRowLanes / 2; half > 0; half /= 2) {
+      const int64_t elements = (std::min(used, 2 * half) - half) * columns_;
+      for (int64_t i = 0; i < elements; ++i) lanes[i] += lanes[half * columns_ + i];
+    }
+  }
+
+  void close_run(int64_t run) {
+    for (int k = 0; k < K; ++k) {
+      float* lanes = lanes_ + k * kColumnLanes * columns_;
+      double* totals = totals_ + (k * run_lanes_ + run % kRowLanes) * columns_;
+      join(lanes, kColumnLanes);
+      for (int64_t c = 0; c < columns_; ++c) totals[c] += lanes[c];
+      std::fill_n(lanes, kColumnLanes * columns_, 0.0F);
+    }
+  }
+
+  int64_t rows_, columns_, fold_, run_lanes_;
+  float* lanes_;
+  double* totals_;
+};
+
+}  // namespace isotrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,342 @@
+#define HWY_TARGET_INCLUDE "backend/cpu/winograd.cpp"
+#include "compiler/scratch/winograd.h"
+
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/vectors/kernels-inl.h"
+#include "backend/cpu/vectors/transpose-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace isotrain::cpu::HWY_NAMESPACE {
+
+namespace {
+
+#include "backend/common/winograd_transforms.inc"
+
+/// The addresses of a square's points, which are `stride` apart and `row_points` to a row.
+template <class T>
+struct Grid {
+  Grid(T* at, int64_t points, int64_t apart) : first(at), row_points(points), stride(apart) {}
+  T* operator()(int row, int column) const { return first + (row * row_points + column) * stride; }
+  Grid from(int64_t offset) const { return {first + offset, row_points, stride}; }
+
+  T* first;
+  int64_t row_points, stride;
+};
+
+/// Calls `visit(lanes, first)` for the vectors of a multiple of 8 channels.
+template <class Visit>
+HWY_INLINE void for_each_of_channels(int64_t channels, Visit visit) {
+  int64_t first = 0;
+  for (; first + kLanes <= channels; first += kLanes) visit(Lanes<kLanes>(), first);
+  if constexpr (kLanes > 8) {
+    if (first < channels) visit(Lanes<8>(), first);
+  }
+}
+
+/// `from(row, column)` and `to(row, column)` are addresses.
+template <class Transform>
+HWY_FLATTEN void transform(auto from, auto to, int64_t channels) {
+  for_each_of_channels(channels, [&](auto lanes, int64_t c) {
+    transform_square<Transform>([&](int i, int j) { return hn::LoadU(lanes, from(i, j) + c); },
+                                [&](int i, int j, auto value) { store(to(i, j) + c, value); });
+  });
+}
+
+/// The addresses of the pixels of a square of 4 a side, or of 6 with its border.
+template <int Side, class T>
+struct Pixels {
+  T* operator()(int row, int column) const { return std::bit_cast<T*>(at[row * Side + column]); }
+
+  /// In integers, since those that lie outside the image are no addresses until they are replaced.
+  std::array<intptr_t, size_t{Side} * Side> at;
+};
+
+/// Walks over the squares of some images.
+template <int Side>
+class SquareCursor {
+ public:
+  SquareCursor(const Shape& images, int64_t channels, int64_t square)
+      : height_(images.h), width_(images.w), pixel_bytes_(channels * 4) {
+    const Squares squares(images);
+    sample_ = square / (squares.down * squares.across);
+    top_ = square / squares.across % squares.down * 4;
+    left_ = square % squares.across * 4;
+    for (int i = 0; i < Side * Side; ++i)
+      offsets_[i] = (i / Side * width_ + i % Side) * pixel_bytes_;
+  }
+
+  /// What lies outside the image has the address `outside`.
+  template <class T>
+  HWY_INLINE Pixels<Side, T> in(T* image, T* outside) const {
+    constexpr int kBorder = (Side - 4) / 2;
+    const int64_t corner = (sample_ * height_ + top_ - kBorder) * width_ + left_ - kBorder;
+    const intptr_t base = reinterpret_cast<intptr_t>(image) + corner * pixel_bytes_;
+    Pixels<Side, T> pixels;
+    for (int i = 0; i < Side * Side; ++i) pixels.at[i] = base + offsets_[i];
+    const auto leave_out = [&](int64_t start, int64_t length, int apart, int along) {
+      const auto line = [&](int64_t number) {
+        for (int i = 0; i < Side; ++i)
+          pixels.at[number * apart + i * along] = reinterpret_cast<intptr_t>(outside);
+      };
+      if (start < kBorder) line(0);
+      for (int64_t number = length - start + kBorder; number < Side; ++number) line(number);
+    };
+    leave_out(top_, height_, Side, 1);
+    leave_out(left_, width_, 1, Side);
+    return pixels;
+  }
+
+  void advance() {
+    left_ += 4;
+    if (left_ < width_) return;
+    left_ = 0;
+    top_ += 4;
+    if (top_ < height_) return;
+    top_ = 0;
+    ++sample_;
+  }
+
+ private:
+  int64_t height_, width_, pixel_bytes_;
+  int64_t sample_, top_, left_;
+  std::array<intptr_t, size_t{Side} * Side> offsets_;
+};
+
+/// Images that lie in one tile, or in two slices' tiles.
+template <class T>
+struct Images {
+  int64_t all_channels() const { return parts * channels; }
+  /// Whether the two slices share a vector.
+  bool are_halves() const { return parts == 2 && 2 * channels == kLanes; }
+
+  std::array<T*, 2> tiles;
+  int parts;
+  int64_t channels;  ///< of each
+};
+
+/// A 3x3 convolution as 36 matrix products, one for each point of a transformed square. It takes a
+/// few squares at a time, so that their transforms stay in cache. Two slices lie side by side in
+/// the transforms.
+class Winograd {
+ public:
+  Winograd(const ConvCall& conv, Workspace& workspace)
+      : conv_(conv),
+        x_(conv.shapes.x),
+        y_(conv.shapes.y),
+        tiling_(x_, y_, conv.op.cut),
+        x_parts_(static_cast<int>(tiling_.x_channels / x_.c)),
+        y_parts_(static_cast<int>(tiling_.y_channels / y_.c)),
+        weights_(take(workspace, tiling_.x_channels * tiling_.y_channels)),
+        of_x_(take(workspace, tiling_.at_once * tiling_.x_width)),
+        of_y_(take(workspace, tiling_.at_once * tiling_.y_width)),
+        zeros_(workspace.take<float>(x_.c + y_.c)),
+        unused_(workspace.take<float>(x_.c + y_.c)),
+        turned_(workspace.take<float>(9 * x_.c * WinogradTiling::kOutputsTurned)) {
+    std::fill_n(zeros_, x_.c + y_.c, 0.0F);
+  }
+
+  void forward() const {
+    // The products want the outputs along their vectors, so the weight is turned, some at a time.
+    constexpr int64_t kTurned = WinogradTiling::kOutputsTurned;
+    for (int slice = 0; slice < conv_.slices(); ++slice) {
+      for (int64_t first = 0; first < y_.c; first += kTurned) {
+        const int64_t outputs = std::min(kTurned, y_.c - first);
+        transpose([&](int64_t i) { return conv_.second(slice) + (first + i) * 9 * x_.c; }, outputs,
+                  9 * x_.c, turned_, kTurned);
+        for (int64_t in = 0; in < x_.c; ++in) {
+          const int64_t at = (first_in(slice) + in) * tiling_.y_channels + first_out(slice) + first;
+          transform<FromWeights>(Grid{turned_ + in * kTurned, 3, x_.c * kTurned}, weights_.from(at),
+                                 outputs);
+        }
+      }
+    }
+    convolve({{conv_.first(0), conv_.first(1)}, x_parts_, x_.c}, of_x_,
+             {{conv_.result(0), conv_.result(1)}, y_parts_, y_.c}, of_y_);
+  }
+
+  /// The convolution of dy with the weight mirrored.
+  void input_gradient() const {
+    for_each_output([&](int slice, int64_t out, const Grid<float>& points) {
+      transform<FromWeights>(Grid{conv_.second(slice) + (out * 9 + 8) * x_.c, 3, -x_.c}, points,
+                             x_.c);
+    });
+    convolve({{conv_.first(0), conv_.first(1)}, y_parts_, y_.c}, of_y_,
+             {{conv_.result(0), conv_.result(1)}, x_parts_, x_.c}, of_x_);
+  }
+
+  void weight_gradient() const {
+    const Images<const float> dy{{conv_.first(0), conv_.first(1)}, y_parts_, y_.c};
+    const Images<const float> x{{conv_.second(0), conv_.second(1)}, x_parts_, x_.c};
+    const int64_t inputs = tiling_.x_channels;
+    const int64_t outputs = tiling_.y_channels;
+    for (int64_t first = 0; first < tiling_.squares.count; first += tiling_.at_once) {
+      const int64_t count = std::min(tiling_.at_once, tiling_.squares.count - first);
+      read_squares<FromInputs>(x, first, count, of_x_);
+      read_squares<FromOutputGradients>(dy, first, count, of_y_);
+      const std::array images = rows_of(x, first + count, dy, first + count);
+      for (int point = 0; point < kPoints; ++point) {
+        multiply({outputs, inputs, count, of_y_(0, point), 1, outputs, of_x_(0, point), inputs,
+                  weights_(0, point), inputs, first > 0, needed_after(point, images),
+                  kSquaresOfRun});
+      }
+    }
+    for_each_output([&](int slice, int64_t out, const Grid<float>& points) {
+      float* row = conv_.deposits() ? turned_ : conv_.result(slice) + out * 9 * x_.c;
+      transform<ToWeightGradients>(points, Grid{row, 3, x_.c}, x_.c);
+      if (conv_.deposits()) deposit(conv_.deposit(slice), out * 9 * x_.c, row, 9 * x_.c);
+    });
+  }
+
+ private:
+  static Grid<float> take(Workspace& workspace, int64_t floats_a_point) {
+    const int64_t stride = WinogradTiling::stride(floats_a_point);
+    return {workspace.take<float>(kPoints * stride), 6, stride};
+  }
+
+  int64_t first_in(int slice) const { return slice % x_parts_ * x_.c; }
+  int64_t first_out(int slice) const { return slice % y_parts_ * y_.c; }
+
+  /// Calls `visit(slice, output channel, its row of the transformed weight)`.
+  void for_each_output(auto visit) const {
+    for (int slice = 0; slice < conv_.slices(); ++slice) {
+      for (int64_t out = 0; out < y_.c; ++out) {
+        visit(slice, out,
+              weights_.from((first_out(slice) + out) * tiling_.x_channels + first_in(slice)));
+      }
+    }
+  }
+
+  /// About the parts of two images that hold the squares taken from each one's `first` on.
+  template <class T>
+  std::array<Ahead, 3> rows_of(const Images<const float>& one, int64_t first,
+                               const Images<T>& other, int64_t other_first) const {
+    std::array<Ahead, 3> all{};
+    auto next = all.begin();
+    const auto add = [&](const auto& images, int64_t square) {
+      const int64_t begin = std::min(square * x_.rows() / tiling_.squares.count, x_.rows());
+      const int64_t pixels = std::min(tiling_.at_once * 16 + x_.w, x_.rows() - begin);
+      for (int part = 0; part < images.parts; ++part)
+        *next++ = {images.tiles[part] + begin * images.channels, pixels * images.channels};
+    };
+    add(one, first);
+    add(other, other_first);
+    return all;
+  }
+
+  /// The next point's matrices if they are out of cache, and otherwise a share of the images.
+  std::array<Ahead, 3> needed_after(int point, std::array<Ahead, 3> images) const {
+    if (tiling_.in_cache || point == kPoints - 1) {
+      for (Ahead& all : images)
+        all = {all.first + all.floats / kPoints * point, all.floats / kPoints};
+      return images;
+    }
+    const auto next = [&](const Grid<float>& of) { return Ahead{of(0, point + 1), of.stride}; };
+    return {next(weights_), next(of_x_), next(of_y_)};
+  }
+
+  /// Each slice of `from` gives a term of `to`, which is transformed by itself before it is added.
+  void convolve(const Images<const float>& from, const Grid<float>& of_inputs,
+                const Images<float>& to, const Grid<float>& of_outputs) const {
+    const int64_t outputs = to.all_channels();
+    const int terms = from.parts;
+    for (int64_t first = 0; first < tiling_.squares.count; first += tiling_.at_once) {
+      const int64_t count = std::min(tiling_.at_once, tiling_.squares.count - first);
+      read_squares<FromInputs>(from, first, count, of_inputs);
+      const std::array images = rows_of(from, first + count, to, first);
+      for (int point = 0; point < kPoints; ++point) {
+        for (int term = 0; term < terms; ++term) {
+          multiply({count, outputs, from.channels, of_inputs(0, point) + term * from.channels,
+                    from.all_channels(), 1, weights_(0, point) + term * from.channels * outputs,
+                    outputs, of_outputs(0, point) + term * count * outputs, outputs, false,
+                    term == 0 ? needed_after(point, images) : std::array<Ahead, 3>{}});
+        }
+      }
+      SquareCursor<4> square(x_, to.channels, first);
+      for (int64_t i = 0; i < count; ++i, square.advance())
+        write_square(of_outputs.from(i * outputs), terms == 2 ? count * outputs : 0, square, to);
+    }
+  }
+
+  template <class Transform>
+  HWY_FLATTEN void read_squares(const Images<const float>& images, int64_t first, int64_t count,
+                                const Grid<float>& all) const {
+    SquareCursor<Transform::kIn> square(x_, images.channels, first);
+    for (int64_t i = 0; i < count; ++i, square.advance()) {
+      const Grid<float> points = all.from(i * images.all_channels());
+      if (images.are_halves()) {
+        const auto low = square.template in<const float>(images.tiles[0], zeros_);
+        const auto high = square.template in<const float>(images.tiles[1], zeros_);
+        transform_square<Transform>(
+            [&](int row, int column) {
+              return hn::Combine(Lanes<kLanes>(), load<kLanes / 2>(high(row, column)),
+                                 load<kLanes / 2>(low(row, column)));
+            },
+            [&](int row, int column, Vector<> value) { store(points(row, column), value); });
+        continue;
+      }
+      for (int part = 0; part < images.parts; ++part) {
+        transform<Transform>(square.template in<const float>(images.tiles[part], zeros_),
+                             points.from(part * images.channels), images.channels);
+      }
+    }
+  }
+
+  /// A second term lies `to_second` after the first, if that is not 0.
+  HWY_FLATTEN void write_square(const Grid<float>& points, int64_t to_second,
+                                const SquareCursor<4>& square, const Images<float>& to) const {
+    const auto pixels = square.in(to.tiles[0], unused_);
+    if (to.are_halves()) {
+      const auto high = square.in(to.tiles[1], unused_);
+      return transform_square<ToOutputs>(
+          [&](int row, int column) { return load(points(row, column)); },
+          [&](int row, int column, Vector<> value) {
+            store(pixels(row, column), hn::LowerHalf(Lanes<kLanes / 2>(), value));
+            store(high(row, column), hn::UpperHalf(Lanes<kLanes / 2>(), value));
+          });
+    }
+    transform<ToOutputs>(points, pixels, to.channels);
+    if (to.parts == 2)
+      transform<ToOutputs>(points.from(to.channels), square.in(to.tiles[1], unused_), to.channels);
+    if (to_second != 0) {
+      for_each_of_channels(to.channels, [&](auto lanes, int64_t c) {
+        transform_square<ToOutputs>(
+            [&](int i, int j) { return hn::LoadU(lanes, points(i, j) + to_second + c); },
+            [&](int i, int j, auto value) {
+              store(pixels(i, j) + c, hn::LoadU(lanes, pixels(i, j) + c) + value);
+            });
+      });
+    }
+    if (conv_.op.epilogue != FusedConv::Epilogue::Residual) return;
+    const auto residual = square.in<const float>(conv_.epilogue_input(0), zeros_);
+    for_each_of_channels(to.channels, [&](auto lanes, int64_t c) {
+      for (int i = 0; i < 16; ++i) {
+        float* at = pixels(0, i) + c;
+        store(at, hn::LoadU(lanes, at) + hn::LoadU(lanes, residual(0, i) + c));
+      }
+    });
+  }
+
+  const ConvCall& conv_;
+  Shape x_, y_;
+  WinogradTiling tiling_;
+  int x_parts_, y_parts_;
+  Grid<float> weights_, of_x_, of_y_;
+  float *zeros_, *unused_, *turned_;
+};
+
+}  // namespace
+
+void winograd(const ConvCall& conv, Workspace& workspace) {
+  const Winograd convolution(conv, workspace);
+  if (conv.op.conv.pass == Conv::Pass::Forward) {
+    convolution.forward();
+  } else if (conv.op.conv.pass == Conv::Pass::InputGradient) {
+    convolution.input_gradient();
+  } else {
+    convolution.weight_gradient();
+  }
+}
+
+}  // namespace isotrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,162 @@
+#include <vector>
+
+#include "backend/common/formulas.h"
+#include "backend/cuda/kernels.h"
+#include "backend/cuda/loops.cuh"
+#include "compiler/scratch/winograd.h"
+
+// Winograd's convolution with the CPU's bits: a thread transforms one channel of one square, and a
+// batch of 36 ordered products does the rest.
+
+namespace isotrain::cuda {
+
+namespace {
+
+#include "backend/common/winograd_transforms.inc"
+
+/// Some of the squares of images. Their transforms are 36 matrices, with a row for each square.
+struct Round {
+  /// Of the pixel at a row and a column of a square, or -1 if that lies outside the image.
+  __device__ int64_t pixel(int64_t square, int row, int column) const {
+    square += first;
+    const int64_t i = square / squares.across % squares.down * 4 + row;
+    const int64_t j = square % squares.across * 4 + column;
+    if (i < 0 || i >= height || j < 0 || j >= width) return -1;
+    return (square / (squares.across * squares.down) * height + i) * width + j;
+  }
+
+  Squares squares;
+  int64_t height, width;
+  int64_t first, count;
+};
+
+template <class Transform>
+void read_squares(void* stream, const Round& given, const float* images, int64_t channels,
+                  float* points) {
+  const Round round = given;
+  const int64_t elements = round.count * channels;
+  for_each(stream, elements, [=] __device__(int64_t at) {
+    constexpr int kBorder = (Transform::kIn - 4) / 2;
+    transform_square<Transform>(
+        [&](int i, int j) {
+          const int64_t pixel = round.pixel(at / channels, i - kBorder, j - kBorder);
+          return pixel < 0 ? 0.0F : images[pixel * channels + at % channels];
+        },
+        [&](int i, int j, float value) { points[(6 * i + j) * elements + at] = value; });
+  });
+}
+
+void write_squares(void* stream, const Round& given, const float* points, int64_t channels,
+                   float* images) {
+  const Round round = given;
+  const int64_t elements = round.count * channels;
+  for_each(stream, elements, [=] __device__(int64_t at) {
+    transform_square<ToOutputs>([&](int i, int j) { return points[(6 * i + j) * elements + at]; },
+                                [&](int i, int j, float value) {
+                                  const int64_t pixel = round.pixel(at / channels, i, j);
+                                  if (pixel >= 0) images[pixel * channels + at % channels] = value;
+                                });
+  });
+}
+
+/// A weight's transform is 36 matrices with a row for each output.
+void read_weight(void* stream, const Shape& shape, const float* weight, bool mirrored,
+                 float* points) {
+  const int64_t inputs = shape.c;
+  const int64_t elements = shape.n * inputs;
+  for_each(stream, elements, [=] __device__(int64_t at) {
+    transform_square<FromWeights>(
+        [&](int i, int j) {
+          const int tap = mirrored ? 8 - (3 * i + j) : 3 * i + j;
+          return weight[(at / inputs * 9 + tap) * inputs + at % inputs];
+        },
+        [&](int i, int j, float value) { points[(6 * i + j) * elements + at] = value; });
+  });
+}
+
+void write_weight(void* stream, const Shape& shape, const float* points, float* gradient) {
+  const int64_t inputs = shape.c;
+  const int64_t elements = shape.n * inputs;
+  for_each(stream, elements, [=] __device__(int64_t at) {
+    transform_square<ToWeightGradients>(
+        [&](int i, int j) { return points[(6 * i + j) * elements + at]; },
+        [&](int i, int j, float value) {
+          gradient[(at / inputs * 9 + 3 * i + j) * inputs + at % inputs] = value;
+        });
+  });
+}
+
+class Winograd {
+ public:
+  Winograd(const Conv& op, const Signature& tiles)
+      : pass_(op.pass),
+        tiles_(tiles),
+        weight_(op.shapes(tiles).weight),
+        tiling_(op.shapes(tiles).x, op.shapes(tiles).y),
+        library_bytes_(library_workspace(tiles.bytes())) {
+    const Shape y = op.shapes(tiles).y;
+    for (int64_t first = 0; first < tiling_.squares.count; first += tiling_.at_once) {
+      const int64_t count = std::min(tiling_.at_once, tiling_.squares.count - first);
+      rounds_.emplace_back(Round{tiling_.squares, y.h, y.w, first, count}, product(first, count));
+    }
+  }
+
+  void operator()(const Addresses& at) const {
+    const Call call{tiles_, at};
+    const int64_t inputs = weight_.c;
+    const int64_t outputs = weight_.n;
+    auto* weights = reinterpret_cast<float*>(at.workspace + library_bytes_);
+    float* of_x = weights + kPoints * inputs * outputs;
+    float* of_y = of_x + kPoints * inputs * tiling_.at_once;
+    if (pass_ != Conv::Pass::WeightGradient)
+      read_weight(at.stream, weight_, call.in(1), pass_ == Conv::Pass::InputGradient, weights);
+    for (const auto& [round, multiply] : rounds_) {
+      if (pass_ == Conv::Pass::Forward) {
+        read_squares<FromInputs>(at.stream, round, call.in(0), inputs, of_x);
+        multiply(of_x, weights, of_y, at.workspace, at.stream);
+        write_squares(at.stream, round, of_y, outputs, call.out(0));
+      } else if (pass_ == Conv::Pass::InputGradient) {
+        read_squares<FromInputs>(at.stream, round, call.in(0), outputs, of_y);
+        multiply(of_y, weights, of_x, at.workspace, at.stream);
+        write_squares(at.stream, round, of_x, inputs, call.out(0));
+      } else {
+        read_squares<FromOutputGradients>(at.stream, round, call.in(0), outputs, of_y);
+        read_squares<FromInputs>(at.stream, round, call.in(1), inputs, of_x);
+        multiply(of_y, of_x, weights, at.workspace, at.stream);
+      }
+    }
+    if (pass_ == Conv::Pass::WeightGradient) write_weight(at.stream, weight_, weights, call.out(0));
+  }
+
+ private:
+  Gemm product(int64_t first, int64_t count) const {
+    const int64_t inputs = weight_.c;
+    const int64_t outputs = weight_.n;
+    const Matrix x{DType::F32, inputs, count * inputs};
+    const Matrix y{DType::F32, outputs, count * outputs};
+    const Matrix weights{DType::F32, inputs, outputs * inputs};
+    GemmShape shape{count, outputs, inputs, x, weights.transpose(), y};
+    if (pass_ == Conv::Pass::InputGradient) shape = {count, inputs, outputs, y, weights, x};
+    if (pass_ == Conv::Pass::WeightGradient) {
+      shape = {outputs, inputs, count, y.transpose(), x, weights};
+      shape.accumulate = first > 0;
+      shape.segment = kSquaresOfRun;
+    }
+    shape.batch = kPoints;
+    shape.workspace_bytes = library_bytes_;
+    return ordered_gemm(shape);
+  }
+
+  Conv::Pass pass_;
+  Signature tiles_;
+  Shape weight_;
+  GpuWinogradTiling tiling_;
+  int64_t library_bytes_;
+  std::vector<std::pair<Round, Gemm>> rounds_;
+};
+
+}  // namespace
+
+Launch winograd(const Conv& op, const Signature& tiles) { return Winograd(op, tiles); }
+
+}  // namespace isotrain::cuda

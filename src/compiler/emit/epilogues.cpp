@@ -1,0 +1,157 @@
+#include "compiler/emit/epilogues.h"
+
+#include <optional>
+#include <unordered_map>
+
+#include "compiler/scratch/conv.h"
+#include "ir/ops/add.h"
+#include "ir/ops/bias.h"
+#include "ir/ops/gelu.h"
+
+namespace isotrain {
+
+namespace {
+
+using Epilogue = FusedConv::Epilogue;
+
+class Fuser {
+ public:
+  Fuser(const Network& network, const Graph& graph, const Block& block, const FusionTerms& terms)
+      : network_(network), graph_(graph), terms_(terms) {
+    for (const auto* nodes : {&block.forward, &block.backward}) {
+      for (const Node& node : *nodes) {
+        for (const ValueId id : node.inputs) ++readers_[id];
+      }
+    }
+    for (const ValueId id : {block.output, block.input_gradient, graph.logits}) ++readers_[id];
+  }
+
+  /// A fused node stands where the last of its parts stood, since only there are all inputs ready.
+  void fuse(std::vector<Node>& nodes) {
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const auto* conv = nodes[i].op_as<Conv>();
+      const auto method = conv == nullptr || conv->tf32 ? std::nullopt : method_of(*conv, nodes[i]);
+      if (!method || *method == ConvMethod::Patches) continue;
+      FusedConv op(*conv, CutAxis::None, Epilogue::None);
+      Node node = nodes[i];
+      std::span rest = std::span(nodes).subspan(i);
+      join_slices(*method, op, node, rest);
+      std::optional<Node> after;
+      if (op.conv.pass == Conv::Pass::WeightGradient) {
+        add_deposit(op, node);
+      } else if (*method != ConvMethod::Taps && (op.cut == CutAxis::None || op.sums_slices())) {
+        after = add_epilogue(*method, op, node, rest);
+      }
+      if (op.cut == CutAxis::None && op.epilogue == Epilogue::None) continue;
+      node.op = make_op<FusedConv>(op);
+      rest.front() = std::move(node);
+      if (after) nodes.insert(nodes.end() - std::ssize(rest) + 1, std::move(*after));
+    }
+    std::erase_if(nodes, [](const Node& node) { return node.outputs.empty(); });
+  }
+
+ private:
+  const Value& value(ValueId id) const { return graph_.values[id]; }
+
+  /// If all tiles have the same.
+  std::optional<ConvMethod> method_of(const Conv& conv, const Node& node) const {
+    const ConvMethod method =
+        conv_method(conv, graph_.kernel(node, 0, terms_.grains.front()).tiles);
+    for (int slice = 0; slice < graph_.slices(node); ++slice) {
+      for (const int samples : terms_.grains) {
+        if (conv_method(conv, graph_.kernel(node, slice, samples).tiles) != method) return {};
+      }
+    }
+    return method;
+  }
+
+  /// The nodes from the first that reads a value on.
+  static std::span<Node> from_reader(std::span<Node> nodes, ValueId id) {
+    return {std::ranges::find_if(
+                nodes, [&](const Node& node) { return std::ranges::count(node.inputs, id) > 0; }),
+            nodes.end()};
+  }
+
+  /// Two slices share a transform, or add their terms in cache.
+  void join_slices(ConvMethod method, FusedConv& op, Node& node, std::span<Node>& rest) {
+    if (!terms_.takes_slices_together || graph_.slices(node) != 2 || method == ConvMethod::Taps)
+      return;
+    const bool of_weight = op.conv.pass == Conv::Pass::WeightGradient;
+    const Value& weight = value(of_weight ? node.outputs[0] : node.inputs[1]);
+    if (weight.tiles[0] != weight.tiles[1]) return;
+    const ValueId y = op.conv.pass == Conv::Pass::Forward ? node.outputs[0] : node.inputs[0];
+    FusedConv both = op;
+    both.cut = value(y).sharding == Sharding::Sharded ? CutAxis::Rows : CutAxis::Columns;
+    if (both.sums_slices()) {
+      const std::span sum = from_reader(rest, node.outputs[0]);
+      if (readers_[node.outputs[0]] != 1 || sum.empty() || sum.front().kind != NodeKind::AllReduce)
+        return;
+      node.outputs = sum.front().outputs;
+      std::exchange(rest, sum).front() = {};
+    } else if (method != ConvMethod::Winograd) {
+      return;
+    }
+    op = both;
+    node.takes_all_slices = true;
+  }
+
+  void add_deposit(FusedConv& op, const Node& node) const {
+    const Value& gradient = value(node.outputs[0]);
+    if (!terms_.has_exact_sums || gradient.role != Role::Gradient) return;
+    op.epilogue = Epilogue::Deposit;
+    op.uses = network_.parameters[gradient.parameter].uses;
+  }
+
+  Epilogue epilogue_for(ConvMethod method, const FusedConv& op, const Node& next, ValueId result) {
+    const bool is_only_reader = readers_[result] == 1;
+    if (next.op_as<Add>() != nullptr && next.inputs.size() == 2 && is_only_reader)
+      return Epilogue::Residual;
+    if (method != ConvMethod::Pointwise || next.inputs[0] != result) return Epilogue::None;
+    if (next.op_as<Bias>() != nullptr && is_only_reader)
+      return next.inputs.size() == 3 ? Epilogue::BiasResidual : Epilogue::Bias;
+    if (op.cut != CutAxis::None) return Epilogue::None;
+    if (const auto* gelu = next.op_as<Gelu>(); gelu != nullptr && gelu->has_bias)
+      return Epilogue::BiasGelu;
+    const auto* gradient = next.op_as<GeluGradient>();
+    return gradient != nullptr && gradient->has_bias && is_only_reader ? Epilogue::GeluGradient
+                                                                       : Epilogue::None;
+  }
+
+  /// Returns the part of the next node's work that needs a node of its own.
+  std::optional<Node> add_epilogue(ConvMethod method, FusedConv& op, Node& node,
+                                   std::span<Node>& rest) {
+    const ValueId result = node.outputs[0];
+    const std::span from = from_reader(rest, result);
+    if (from.empty() || from.front().kind != NodeKind::Compute ||
+        graph_.slices(from.front()) != graph_.slices(node))
+      return {};
+    const Node next = from.front();
+    op.epilogue = epilogue_for(method, op, next, result);
+    if (op.epilogue == Epilogue::None) return {};
+    std::ranges::remove_copy(next.inputs, std::back_inserter(node.inputs), result);
+    if (op.epilogue != Epilogue::BiasGelu) node.outputs.clear();
+    node.outputs.push_back(next.outputs[0]);
+    std::exchange(rest, from).front() = {};
+    if (op.epilogue != Epilogue::GeluGradient) return {};
+    Node bias_gradient{NodeKind::Compute, make_op<SumRows>(), {next.outputs[0]}, {next.outputs[1]}};
+    bias_gradient.may_wait = false;  // the node that it comes from could not
+    return bias_gradient;
+  }
+
+  const Network& network_;
+  const Graph& graph_;
+  const FusionTerms& terms_;
+  std::unordered_map<ValueId, int> readers_;
+};
+
+}  // namespace
+
+Block with_epilogues(const Network& network, const Graph& graph, Block block,
+                     const FusionTerms& terms) {
+  Fuser fuser(network, graph, block, terms);
+  fuser.fuse(block.forward);
+  fuser.fuse(block.backward);
+  return block;
+}
+
+}  // namespace isotrain

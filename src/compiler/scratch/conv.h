@@ -1,0 +1,32 @@
+#pragma once
+
+#include "compiler/scratch/workspace.h"
+#include "ir/ops/fused_conv.h"
+
+namespace isotrain {
+
+/// How a convolution's terms are ordered. It follows from the shapes of one slice of one grain, and
+/// is part of the arithmetic's version.
+///
+/// Outside Winograd's method, an input gradient adds a whole dot product for each tap, and a weight
+/// gradient is one dot product over all pixels of y.
+enum class ConvMethod : uint8_t {
+  Pointwise,
+  Patches,  ///< an output is one dot product over its patch
+  Taps,     ///< the same, with a new run at each tap of the window
+  Winograd,
+};
+
+ConvMethod conv_method(const ConvParams& window, const Shape& x, const Shape& y);
+
+inline ConvMethod conv_method(const Conv& op, const Signature& tiles) {
+  return conv_method(op.window, op.shapes(tiles).x, op.shapes(tiles).y);
+}
+
+/// How many patches the CPU unfolds at a time: whole runs.
+inline constexpr int64_t kPatchesAtOnce = 2 * kRun;
+
+int64_t conv_workspace(const Conv& op, const Signature& tiles, DeviceKind device);
+int64_t fused_conv_workspace(const FusedConv& op, const Signature& tiles, DeviceKind device);
+
+}  // namespace isotrain

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "base/numerics/order.h"
+
+namespace isotrain {
+
+struct GemmSize {
+  int64_t rows, columns, depth;
+};
+
+/// The room that the CPU's matrix product works in, in floats, with vectors of any width. It grows
+/// with each of the sizes, up to about 2 MiB.
+struct ProductScratch {
+  /// A block of the result has at most this many rows and columns.
+  static constexpr int64_t kMostRows = 816;
+  static constexpr int64_t kMostColumns = 384;
+  /// Of a left factor that lies transposed, this many rows are turned at a time, this far apart.
+  static constexpr int64_t kRowsTurned = 48;
+  static constexpr int64_t kTurnedStride = kRun + 16;
+
+  explicit constexpr ProductScratch(const GemmSize& size)
+      : width(std::min(round_up(size.columns, 64), kMostColumns)),
+        right(std::min(size.depth, kRun) * width),
+        left(std::min(round_up(size.rows, 16), kRowsTurned) * kTurnedStride),
+        sums_stride(width + 16),
+        sums(std::min(size.rows, size.depth > kRun ? kMostRows : 8) * sums_stride) {}
+
+  constexpr int64_t bytes() const { return 4 * (right + left + sums); }
+
+  int64_t width;  ///< of a block
+  int64_t right;  ///< a run of the right factor, packed
+  int64_t left;
+  int64_t sums_stride;
+  int64_t sums;  ///< of a block that has no other place, until its epilogue
+};
+
+}  // namespace isotrain

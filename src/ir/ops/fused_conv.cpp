@@ -1,0 +1,31 @@
+#include "ir/ops/fused_conv.h"
+
+#include <fmt/format.h>
+
+namespace isotrain {
+
+std::array<int, 3> FusedConv::tiles() const {
+  const int x = cut == CutAxis::Columns ? 2 : 1;
+  const int y = cut == CutAxis::Rows ? 2 : 1;
+  if (conv.pass == Conv::Pass::Forward) return {x, x * y, y};
+  return conv.pass == Conv::Pass::InputGradient ? std::array{y, x * y, x} : std::array{y, x, x * y};
+}
+
+Signature FusedConv::of_slice(const Signature& all) const {
+  Signature one{{all.inputs[0], all.inputs[tiles()[0]]}, {all.outputs[0]}};
+  one.outputs[0].type = DType::F32;
+  return one;
+}
+
+std::string FusedConv::describe() const {
+  static constexpr std::array kEpilogues{"",           "+bias",      "+bias+add", "+add",
+                                         "+bias_gelu", "+gelu_grad", "+deposit"};
+  std::string text = conv.describe();
+  text.insert(std::min(text.find(' '), text.size()), kEpilogues.at(static_cast<size_t>(epilogue)));
+  if (cut != CutAxis::None) text += cut == CutAxis::Rows ? " 2 by rows" : " 2 by columns";
+  return uses == 1 ? text : fmt::format("{} 1/{}", text, uses);
+}
+
+double FusedConv::flops(const Signature& all) const { return conv.flops(of_slice(all)) * slices(); }
+
+}  // namespace isotrain

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <utility>
+
+#include "ir/ops/conv.h"
+
+namespace isotrain {
+
+/// A pass of a convolution that does its neighbours' work too, while the result is in cache. It
+/// gives the bits of the ops that it stands for.
+///
+/// Its operands are the `Conv`'s, each with two tiles where it is cut, and then the epilogue's.
+struct FusedConv final : Op {
+  /// What is done with each row of the result.
+  enum class Epilogue : uint8_t {
+    None,
+    Bias,          ///< bias ->
+    BiasResidual,  ///< bias, residual ->
+    Residual,      ///< residual ->
+    BiasGelu,      ///< bias -> activation; the result itself is kept as it is, for the gradient
+    GeluGradient,  ///< x, bias ->
+    Deposit,       ///< StepControl -> +Faults; the result is +sums, as in `AccumulateGrad`
+  };
+
+  /// With `both_slices`, the axis along which the weight is cut in two equal slices. If each gives
+  /// a term of the result, the result is their sum.
+  FusedConv(Conv pass, CutAxis both_slices, Epilogue then, int uses_of_weight = 1)
+      : conv(std::move(pass)), cut(both_slices), epilogue(then), uses(uses_of_weight) {}
+
+  int slices() const { return cut == CutAxis::None ? 1 : 2; }
+  /// How many tiles the `Conv`'s two inputs and its result have.
+  std::array<int, 3> tiles() const;
+  /// The `Conv`'s signature for one slice.
+  Signature of_slice(const Signature& all) const;
+  bool sums_slices() const { return cut != CutAxis::None && tiles()[2] == 1; }
+
+  std::string describe() const override;
+  double flops(const Signature& all) const override;
+
+  Conv conv;
+  CutAxis cut;
+  Epilogue epilogue;
+  int uses;
+};
+
+}  // namespace isotrain

@@ -1,0 +1,217 @@
+// The kernels against the order as it is defined, in plain loops.
+
+#include "base/numerics/order.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <numbers>
+#include <random>
+
+#include "backend/common/formulas.h"
+#include "compiler/scratch/conv.h"
+#include "ir/ops/bias.h"
+#include "tests/backend/guarded_call.h"
+#include "tests/harness/devices.h"
+
+namespace isotrain {
+namespace {
+
+using Floats = std::vector<float>;
+
+/// Adds the runs of the products of `factors(term)` to `total`.
+template <class Factors>
+float add_runs(float total, int64_t terms, Factors factors) {
+  for (int64_t first = 0; first < terms; first += 256) {
+    float chain = 0;
+    for (int64_t i = first; i < std::min<int64_t>(first + 256, terms); ++i)
+      chain = std::fma(factors(i).first, factors(i).second, chain);
+    total += chain;
+  }
+  return total;
+}
+
+/// A convolution outside Winograd's method, with its padding as zeros.
+struct DefinedConv {
+  int64_t taps() const { return window.size * window.size; }
+
+  /// -1 in the padding.
+  int64_t source(int64_t out, int64_t tap) const {
+    const int64_t i = out / y.w % y.h * window.stride - window.padding + tap / window.size;
+    const int64_t j = out % y.w * window.stride - window.padding + tap % window.size;
+    return i < 0 || i >= x.h || j < 0 || j >= x.w ? -1 : (out / (y.h * y.w) * x.h + i) * x.w + j;
+  }
+
+  float patch(const Floats& image, int64_t out, int64_t term) const {
+    const int64_t pixel = source(out, term / x.c);
+    return pixel < 0 ? 0 : image[pixel * x.c + term % x.c];
+  }
+
+  Floats forward(const Floats& image, const Floats& weight) const {
+    const int64_t depth = taps() * x.c;
+    const int64_t segment = x.c >= 32 ? x.c : depth;
+    Floats result(y.elements());
+    for (int64_t at = 0; at < y.elements(); ++at) {
+      for (int64_t first = 0; first < depth; first += segment) {
+        result[at] = add_runs(result[at], segment, [&](int64_t i) {
+          return std::pair(patch(image, at / y.c, first + i), weight[at % y.c * depth + first + i]);
+        });
+      }
+    }
+    return result;
+  }
+
+  Floats input_gradient(const Floats& dy, const Floats& weight) const {
+    Floats result(x.elements());
+    for (int64_t term = 0; term < taps() * x.c; ++term) {
+      for (int64_t out = 0; out < y.rows(); ++out) {
+        if (source(out, term / x.c) < 0) continue;
+        result[source(out, term / x.c) * x.c + term % x.c] += add_runs(0, y.c, [&](int64_t i) {
+          return std::pair(dy[out * y.c + i], weight[i * taps() * x.c + term]);
+        });
+      }
+    }
+    return result;
+  }
+
+  Floats weight_gradient(const Floats& dy, const Floats& image) const {
+    const int64_t depth = taps() * x.c;
+    Floats result(y.c * depth);
+    for (int64_t at = 0; at < y.c * depth; ++at) {
+      result[at] = add_runs(0, y.rows(), [&](int64_t out) {
+        return std::pair(dy[out * y.c + at / depth], patch(image, out, at % depth));
+      });
+    }
+    return result;
+  }
+
+  ConvParams window;
+  Shape x, y;
+};
+
+class Order : public testing::TestWithParam<Kernels> {
+ protected:
+  void SetUp() override {
+    if (!why_absent(GetParam()).empty()) GTEST_SKIP() << why_absent(GetParam());
+    backend_ = open_kernels(GetParam());
+  }
+
+  Floats draw(const Shape& shape) {
+    Floats values(shape.elements());
+    std::ranges::generate(values, [&] { return std::normal_distribution<float>()(random_); });
+    return values;
+  }
+
+  void expect_defined_bits(const Shape& x, int64_t outputs, const ConvParams& window) {
+    const Shape y{x.n, window.positions(x.h), window.positions(x.w), outputs};
+    const Shape w{outputs, window.size, window.size, x.c};
+    ASSERT_NE(conv_method(window, x, y), ConvMethod::Winograd);
+    const DefinedConv defined{window, x, y};
+    const Floats image = draw(x), weight = draw(w), dy = draw(y);
+    const auto expect = [&](Conv::Pass pass, const Signature& tiles, const Floats& first,
+                            const Floats& second, const Floats& result) {
+      const Kernel kernel{make_op<Conv>(window, pass, false), tiles};
+      EXPECT_TRUE(guarded_call(*backend_, kernel, {to_bytes(first), to_bytes(second)})[0] ==
+                  to_bytes(result))
+          << kernel.describe();
+    };
+    expect(Conv::Pass::Forward, {{x, w}, {y}}, image, weight, defined.forward(image, weight));
+    expect(Conv::Pass::InputGradient, {{y, w}, {x}}, dy, weight,
+           defined.input_gradient(dy, weight));
+    expect(Conv::Pass::WeightGradient, {{y, x}, {w}}, dy, image,
+           defined.weight_gradient(dy, image));
+  }
+
+  std::unique_ptr<Backend> backend_;
+  std::mt19937 random_{1};
+};
+
+TEST_P(Order, OfProductsOfRandomSizes) {
+  for (int i = 0; i < 24; ++i) {
+    std::array<int64_t, 3> sizes{};
+    for (int64_t& size : sizes) size = 1 + random_() % 70;
+    sizes[i % 3] = 1 + random_() % 1000;
+    expect_defined_bits({1, 1, sizes[0], sizes[1]}, sizes[2], {});
+  }
+}
+
+TEST_P(Order, OfProductsOfManyBlocks) { expect_defined_bits({1, 1, 830, 260}, 400, {}); }
+
+/// Large enough for a GPU's large tiles. A sample of the rows is held to the definition.
+TEST_P(Order, OfALargeProduct) {
+  const Shape x{1, 1, 1400, 259}, w{1410, 1, 1, x.c}, y{1, 1, x.w, w.n};
+  const Floats image = draw(x), weight = draw(w);
+  const Kernel kernel{make_op<Conv>(ConvParams{}, Conv::Pass::Forward, false), {{x, w}, {y}}};
+  const Floats result =
+      from_bytes(guarded_call(*backend_, kernel, {to_bytes(image), to_bytes(weight)})[0]);
+  for (int64_t row = x.w - 1; row >= 0; row -= 37) {
+    const Floats expected = DefinedConv{{}, flat(x.c), flat(y.c)}.forward(
+        {image.begin() + row * x.c, image.begin() + (row + 1) * x.c}, weight);
+    EXPECT_TRUE(std::ranges::equal(expected, std::span(result).subspan(row * y.c, y.c))) << row;
+  }
+}
+
+TEST_P(Order, OfConvolutions) {
+  expect_defined_bits({3, 21, 19, 33}, 17, {3, 2, 1});
+  expect_defined_bits({2, 3, 2, 270}, 261, {3, 1, 1});
+  expect_defined_bits({70, 2, 2, 32}, 9, {3, 1, 1});  // runs of a tap that have few terms
+  expect_defined_bits({5, 1, 1, 40}, 24, {3, 1, 1});  // and taps that have none
+  expect_defined_bits({3, 9, 9, 48}, 20, {1, 2, 0});
+  expect_defined_bits({2, 3, 3, 32}, 5, {1, 1, 2});
+  expect_defined_bits({2, 3, 3, 5}, 5, {1, 1, 2});
+  expect_defined_bits({3, 29, 31, 7}, 12, {7, 2, 3});
+}
+
+TEST_P(Order, OfSumsDownColumns) {
+  for (const Shape& shape : {Shape{1, 1, 5, 3}, {1, 1, 777, 44}, {1, 1, 256 * 35 + 9, 8}}) {
+    const Floats x = draw(shape);
+    Floats expected(shape.c);
+    for (int64_t c = 0; c < shape.c; ++c) {
+      std::array<double, 32> runs{};
+      for (int64_t first = 0; first < shape.rows(); first += 256) {
+        std::array<float, 8> lanes{};
+        for (int64_t row = first; row < std::min<int64_t>(first + 256, shape.rows()); ++row)
+          lanes[row % 8] += x[row * shape.c + c];
+        runs[first / 256 % 32] += halving_sum(lanes);
+      }
+      expected[c] = static_cast<float>(halving_sum(runs));
+    }
+    const Kernel kernel{make_op<SumRows>(), {{shape}, {flat(shape.c)}}};
+    EXPECT_TRUE(guarded_call(*backend_, kernel, {to_bytes(x)})[0] == to_bytes(expected))
+        << kernel.describe();
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Table, Order,
+                         testing::Values(Kernels::Cpu, Kernels::PortableStandIn,
+                                         Kernels::PortableGpu),
+                         [](const auto& test) { return to_string(test.param); });
+
+TEST(Gelu, IsWithinAFewRoundingsOverTheWholeRange) {
+  Floats all{-1e18F, -1e4F, 1e4F, 1e18F};
+  for (int i = -20 * 1024; i <= 20 * 1024; ++i) all.push_back(static_cast<float>(i) / 1024);
+  // The distribution is at most 1, and takes an exponential, a division and a polynomial.
+  constexpr double kError = 6 * 0x1p-24;
+  for (const float x : all) {
+    const double at = x;
+    const double cdf = std::erfc(-at / std::numbers::sqrt2) / 2;
+    const double density = std::exp(-at * at / 2) / std::sqrt(2 * std::numbers::pi);
+    ASSERT_NEAR(gelu(x), at * cdf, kError * std::abs(at)) << at;
+    ASSERT_NEAR(gelu_slope(x), cdf + at * density, kError) << at;
+  }
+}
+
+TEST(FixedPoint, TheShortFormsAgreeWithTheFullOnes) {
+  std::mt19937_64 random(1);
+  for (int i = 0; i < 100000; ++i) {
+    const auto sum = static_cast<uint64_t>(static_cast<int64_t>(random()) >> (8 + i % 56));
+    const float value = gradient_of(sum);
+    ASSERT_TRUE(beyond_small(sum) != 0 || small_from_fixed(sum) == value) << sum;
+    const float tie = value + 0x1p-45F;
+    ASSERT_TRUE(std::abs(tie) >= kSmallGradient || small_to_fixed(tie) == to_fixed(tie)) << tie;
+    ASSERT_TRUE(beyond_small(sum) == 0 || std::abs(value) >= kSmallGradient) << sum;
+  }
+}
+
+}  // namespace
+}  // namespace isotrain
