@@ -19,6 +19,9 @@ constexpr int kPanelVectors = kRegisters / 8;
 /// A run of the right factor stays in the second-level cache, which is larger beside AVX-512.
 constexpr int64_t kBlockColumns = kLanes == 16 ? ProductScratch::kMostColumns : 192;
 
+/// A strip with fewer multiply-adds in a row is done in the time that asking for the next takes.
+constexpr int64_t kLeastWorkToLookAhead = 4096;
+
 /// Memory that the next strip needs. It is asked for in pieces, between the arithmetic of this one.
 class Lookahead {
  public:
@@ -26,20 +29,26 @@ class Lookahead {
 
   void clear() { next_ = end_ = 0; }
 
-  void add(const void* start, int64_t bytes) {
-    for (int64_t offset = 0; offset < bytes && end_ < count_of(pieces_); offset += kPieceBytes)
-      pieces_[end_++] = static_cast<const char*>(start) + offset;
+  /// At most a row of a block's fixed-point sums.
+  HWY_INLINE void add(const void* start, int64_t bytes) {
+    // More are written than are kept, so that this is a vector's store and no loop.
+    for (int i = 0; i < kMostAtOnce; ++i)
+      pieces_[end_ + i] = reinterpret_cast<uintptr_t>(start) + uintptr_t{kPieceBytes} * i;
+    end_ = std::min(end_ + static_cast<int>((bytes + kPieceBytes - 1U) / kPieceBytes), kMostPieces);
   }
 
   /// Up to `most` of them.
-  std::span<const char* const> take(int64_t most) {
+  std::span<const uintptr_t> take(int64_t most) {
     const auto count = static_cast<int>(std::min<int64_t>(most, end_ - next_));
     next_ += count;
     return std::span(pieces_).subspan(next_ - count, count);
   }
 
  private:
-  std::array<const char*, 512> pieces_;
+  static constexpr int kMostPieces = 512;
+  static constexpr int kMostAtOnce = round_up(kBlockColumns * 8 / kPieceBytes, 8);
+
+  std::array<uintptr_t, kMostPieces + kMostAtOnce> pieces_;
   int next_ = 0, end_ = 0;
 };
 
@@ -61,10 +70,11 @@ HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Strip& strip, const float* b,
   const auto step = [&](int offset) {
     chains.add([&](int i) { return a[i] + k + offset; }, b + offset * Vectors * kLanes);
   };
-  for (const char* piece : ahead.take(strip.depth / kRound)) {
+  for (const uintptr_t piece : ahead.take(strip.depth / kRound)) {
     ISOTRAIN_UNROLL
     for (int offset = 0; offset < kRound; ++offset) {
-      if (offset % 2 == 0) prefetch(piece + offset * Lookahead::kPieceBytes / kRound);
+      if (offset % 2 == 0)
+        prefetch(std::bit_cast<const void*>(piece + offset * Lookahead::kPieceBytes / kRound));
       step(offset);
     }
     k += kRound;
@@ -180,14 +190,20 @@ class BlockedProduct {
       }
       return;
     }
-    for (int64_t k = 0; k < block.depth; ++k) {
-      const float* row = p_.b.row(block.term + k) + block.column;
+    // Some rows at a time, so that reading and writing both go in runs of lines.
+    constexpr int64_t kRows = 8;
+    for (int64_t begin = 0; begin < block.depth; begin += kRows) {
       for (int64_t first = 0; first < block.columns; first += panel) {
         const int64_t columns = std::min(panel, block.columns - first);
-        float* to = right_ + first * block.depth + k * round_up(columns, kLanes);
-        for_each_vector(columns, [&](int64_t i, int64_t count) {
-          store(to + i, load(row + first + i, count));
-        });
+        const int64_t width = round_up(columns, kLanes);
+        float* to = right_ + first * block.depth + begin * width;
+        for (int64_t k = begin; k < std::min(begin + kRows, block.depth); ++k, to += width) {
+          const float* row = p_.b.row(block.term + k) + block.column + first;
+          ISOTRAIN_UNROLL
+          for (int i = 0; i < kPanelVectors * kLanes; i += kLanes) {
+            if (i < columns) store(to + i, load(row + i, columns - i));
+          }
+        }
       }
     }
   }
@@ -203,11 +219,13 @@ class BlockedProduct {
                   block.depth, std::min(kTurned, block.rows - first), left_,
                   ProductScratch::kTurnedStride);
       }
-      ahead_.clear();
-      const bool is_last = first + kStripRows >= block.rows;
-      ask_for_strip(is_last ? next : block, is_last ? 0 : first + kStripRows);
-      if (p_.a.transposed) ask_for_turning(block, next, first);
-      ask_for_right(next, first / kStripRows * right_share, right_share);
+      if (block.depth * block.columns >= kLeastWorkToLookAhead) {
+        ahead_.clear();
+        const bool is_last = first + kStripRows >= block.rows;
+        ask_for_strip(is_last ? next : block, is_last ? 0 : first + kStripRows);
+        if (p_.a.transposed) ask_for_turning(block, next, first);
+        ask_for_right(next, first / kStripRows * right_share, right_share);
+      }
 
       const Strip strip = strip_at(block, first);
       for (int64_t column = 0; column < block.columns; column += panel) {
@@ -225,17 +243,19 @@ class BlockedProduct {
     return sums_ + (one_run_ ? row % kStripRows : row) * scratch_.sums_stride;
   }
 
-  Strip strip_at(const Block& block, int64_t first) const {
+  HWY_INLINE Strip strip_at(const Block& block, int64_t first) const {
     Strip strip{{},
                 {},
                 std::min<int64_t>(kStripRows, block.rows - first),
                 block.depth,
                 p_.accumulate || block.term > 0};
+    const float* turned =
+        left_ + first % ProductScratch::kRowsTurned * ProductScratch::kTurnedStride;
+    ISOTRAIN_UNROLL
     for (int i = 0; i < kStripRows; ++i) {
       const int64_t row = std::min(first + i, block.rows - 1);
-      strip.a[i] = p_.a.transposed
-                       ? left_ + row % ProductScratch::kRowsTurned * ProductScratch::kTurnedStride
-                       : p_.a.row(block.row + row) + block.term;
+      strip.a[i] = p_.a.transposed ? turned + (row - first) * ProductScratch::kTurnedStride
+                                   : p_.a.row(block.row + row) + block.term;
       strip.c[i] = sums_of(block, row);
     }
     return strip;

@@ -9,34 +9,51 @@ namespace isotrain::cpu::HWY_NAMESPACE {
 
 namespace {
 
-/// One run.
 class Multiplier {
  public:
-  explicit Multiplier(const SmallProduct& product) : p_(product) {}
-
-  void run() {
-    const auto vectors = static_cast<int>(p_.columns) / kLanes;
-    const int strips = (vectors + kMostVectors - 1) / kMostVectors;
-    const int64_t corners = (strips + (p_.columns % kLanes != 0 ? 1 : 0)) * ceil_div(p_.rows, 8);
-    const float share = 4 / static_cast<float>(corners * std::max<int64_t>(p_.depth / kRound, 1));
+  explicit Multiplier(const SmallProduct& product)
+      : p_(product),
+        vectors_(static_cast<int>(p_.columns) / kLanes),
+        strips_((vectors_ + kMostVectors - 1) / kMostVectors),
+        strip_vectors_((vectors_ + strips_ - 1) / std::max(strips_, 1)) {
+    const int64_t corners = (strips_ + (p_.columns % kLanes != 0 ? 1 : 0)) *
+                            ceil_div(p_.rows, strip_vectors_ == kMostVectors ? 6 : 8);
+    const int64_t rounds =
+        corners * std::max<int64_t>(p_.depth / kRound, 1) * p_.outer.count * p_.inner.count;
     for (size_t i = 0; i < next_.size(); ++i) {
       next_[i] = reinterpret_cast<const char*>(p_.ahead[i].floats > 0 ? p_.ahead[i].first : p_.b);
-      step_[i] = std::min<int64_t>(64, static_cast<int64_t>(p_.ahead[i].floats * share + 0.9F));
+      step_[i] = std::min<int64_t>(64, ceil_div(p_.ahead[i].floats * 4, rounds));
     }
-    for (int done = 0, left = strips; left > 0; --left) {
-      const int width = left == 1 ? vectors - done : (vectors - done + left - 1) / left;
-      strip_of(width, done * kLanes);
-      done += width;
-    }
-    if constexpr (kLanes > 8) {
-      if (p_.columns % kLanes != 0) thin_strip<8>(vectors * kLanes);
+  }
+
+  void run() {
+    for (int i = 0; i < p_.outer.count; ++i) {
+      for (int j = 0; j < p_.inner.count; ++j) {
+        c_ = p_.c + i * p_.outer.c_step + j * p_.inner.c_step;
+        for (int64_t term = 0; term < p_.depth; term += p_.run) {
+          a_ = p_.a + i * p_.outer.a_step + j * p_.inner.a_step + term * p_.a_depth_stride;
+          b_ = p_.b + i * p_.outer.b_step + j * p_.inner.b_step + term * p_.b_stride;
+          depth_ = std::min(p_.run, p_.depth - term);
+          accumulate_ = p_.accumulate || term > 0;
+          add_run();
+        }
+      }
     }
   }
 
  private:
+  void add_run() {
+    for (int done = 0; done < vectors_; done += strip_vectors_)
+      strip_of(std::min(strip_vectors_, vectors_ - done), done * kLanes);
+    if constexpr (kLanes > 8) {
+      if (p_.columns % kLanes != 0) thin_strip<8>(vectors_ * kLanes);
+    }
+  }
+
   /// The sums may take three quarters of the registers.
   static constexpr int kMostSums = kRegisters * 3 / 4;
   static constexpr int kMostVectors = kMostSums / 6;
+  static constexpr size_t kStreams = 3;
   static constexpr int kRound = 4;  ///< steps along the depth from one prefetch to the next
 
   template <int Most = kMostVectors>
@@ -56,6 +73,7 @@ class Multiplier {
     if (p_.a_row_stride == 1) return strip<N, 1, 1>(column);
     if (p_.a_row_stride == 8) return strip<N, 1, 8>(column);
     if (p_.a_row_stride == 16) return strip<N, 1, 16>(column);
+    if (p_.a_row_stride == 32) return strip<N, 1, 32>(column);
     strip<N, 1, 0>(column);
   }
 
@@ -73,23 +91,26 @@ class Multiplier {
   void corner(int64_t row, int64_t column) {
     Chains<N, Rows, Vectors> chains;
     const int64_t down = Stride != 0 ? Stride : p_.a_row_stride;
-    const float* a = p_.a + row * down;
-    const float* b = p_.b + column;
+    const float* a = a_ + row * down;
+    const float* b = b_ + column;
     const auto step = [&, along = p_.a_depth_stride, b_stride = p_.b_stride] {
       chains.add([&](int i) { return a + i * down; }, b);
       a += along;
       b += b_stride;
     };
-    for (int64_t rounds = p_.depth / kRound; rounds > 0; --rounds) {
-      for (size_t i = 0; i < next_.size(); ++i) prefetch(next_[i] += step_[i]);
+    std::array next = next_;
+    for (int64_t rounds = depth_ / kRound; rounds > 0; --rounds) {
+      ISOTRAIN_UNROLL
+      for (size_t i = 0; i < kStreams; ++i) prefetch(next[i] += step_[i]);
       ISOTRAIN_UNROLL
       for (int k = 0; k < kRound; ++k) step();
     }
-    for (int64_t k = p_.depth % kRound; k > 0; --k) step();
+    next_ = next;
+    for (int64_t k = depth_ % kRound; k > 0; --k) step();
 
     const int64_t stride = p_.c_stride;
-    const bool accumulate = p_.accumulate;
-    float* c = p_.c + row * stride + column;
+    const bool accumulate = accumulate_;
+    float* c = c_ + row * stride + column;
     ISOTRAIN_UNROLL
     for (int i = 0; i < Rows; ++i, c += stride) {
       ISOTRAIN_UNROLL
@@ -99,23 +120,19 @@ class Multiplier {
   }
 
   const SmallProduct& p_;
+  int vectors_, strips_, strip_vectors_;
+  // Of the current run.
+  const float *a_ = nullptr, *b_ = nullptr;
+  float* c_ = nullptr;
+  int64_t depth_ = 0;
+  bool accumulate_ = false;
   std::array<const char*, 3> next_;
   std::array<int64_t, 3> step_;
 };
 
 }  // namespace
 
-void multiply(SmallProduct product) {
-  for (int64_t left = product.depth; left > 0; left -= product.run) {
-    product.depth = std::min(left, product.run);
-    Multiplier(product).run();
-    if (left <= product.run) break;
-    product.a += product.run * product.a_depth_stride;
-    product.b += product.run * product.b_stride;
-    product.accumulate = true;
-    product.ahead = {};
-  }
-}
+void multiply(const SmallProduct& product) { Multiplier(product).run(); }
 
 }  // namespace isotrain::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

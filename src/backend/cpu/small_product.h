@@ -12,6 +12,12 @@ struct Ahead {
   int64_t floats = 0;
 };
 
+/// Products of one size, whose matrices lie at even distances.
+struct Series {
+  int count = 1;
+  int64_t a_step = 0, b_step = 0, c_step = 0;
+};
+
 /// c = a x b, or c += a x b, for matrices that lie in cache. Packing them first would take as long
 /// as multiplying. The columns are a multiple of 8.
 struct SmallProduct {
@@ -24,6 +30,7 @@ struct SmallProduct {
   int64_t c_stride;
   bool accumulate = false;
   std::array<Ahead, 3> ahead{};  ///< fetched into cache, a line at a time, between the arithmetic
+  Series outer = {}, inner = {};
   int64_t run = kRun;
 };
 

@@ -174,12 +174,21 @@ class Winograd {
       const int64_t count = std::min(tiling_.at_once, tiling_.squares.count - first);
       read_squares<FromInputs>(x, first, count, of_x_);
       read_squares<FromOutputGradients>(dy, first, count, of_y_);
-      const std::array images = rows_of(x, first + count, dy, first + count);
-      for (int point = 0; point < kPoints; ++point) {
-        multiply({outputs, inputs, count, of_y_(0, point), 1, outputs, of_x_(0, point), inputs,
-                  weights_(0, point), inputs, first > 0, needed_after(point, images),
-                  kSquaresOfRun});
-      }
+      multiply({outputs,
+                inputs,
+                count,
+                of_y_.first,
+                1,
+                outputs,
+                of_x_.first,
+                inputs,
+                weights_.first,
+                inputs,
+                first > 0,
+                needed_next(rows_of(x, first + count, dy, first + count)),
+                by_points(of_y_, of_x_, weights_),
+                {},
+                kSquaresOfRun});
     }
     for_each_output([&](int slice, int64_t out, const Grid<float>& points) {
       float* row = conv_.deposits() ? turned_ : conv_.result(slice) + out * 9 * x_.c;
@@ -224,14 +233,14 @@ class Winograd {
     return all;
   }
 
-  /// The next point's matrices if they are out of cache, and otherwise a share of the images.
-  std::array<Ahead, 3> needed_after(int point, std::array<Ahead, 3> images) const {
-    if (tiling_.in_cache || point == kPoints - 1) {
-      for (Ahead& all : images)
-        all = {all.first + all.floats / kPoints * point, all.floats / kPoints};
-      return images;
-    }
-    const auto next = [&](const Grid<float>& of) { return Ahead{of(0, point + 1), of.stride}; };
+  static Series by_points(const Grid<float>& a, const Grid<float>& b, const Grid<float>& c) {
+    return {kPoints, a.stride, b.stride, c.stride};
+  }
+
+  /// Each next point's matrices if they are out of cache, and otherwise the images.
+  std::array<Ahead, 3> needed_next(const std::array<Ahead, 3>& images) const {
+    if (tiling_.in_cache) return images;
+    const auto next = [](const Grid<float>& of) { return Ahead{of(0, 1), kPoints * of.stride}; };
     return {next(weights_), next(of_x_), next(of_y_)};
   }
 
@@ -243,15 +252,20 @@ class Winograd {
     for (int64_t first = 0; first < tiling_.squares.count; first += tiling_.at_once) {
       const int64_t count = std::min(tiling_.at_once, tiling_.squares.count - first);
       read_squares<FromInputs>(from, first, count, of_inputs);
-      const std::array images = rows_of(from, first + count, to, first);
-      for (int point = 0; point < kPoints; ++point) {
-        for (int term = 0; term < terms; ++term) {
-          multiply({count, outputs, from.channels, of_inputs(0, point) + term * from.channels,
-                    from.all_channels(), 1, weights_(0, point) + term * from.channels * outputs,
-                    outputs, of_outputs(0, point) + term * count * outputs, outputs, false,
-                    term == 0 ? needed_after(point, images) : std::array<Ahead, 3>{}});
-        }
-      }
+      multiply({count,
+                outputs,
+                from.channels,
+                of_inputs.first,
+                from.all_channels(),
+                1,
+                weights_.first,
+                outputs,
+                of_outputs.first,
+                outputs,
+                false,
+                needed_next(rows_of(from, first + count, to, first)),
+                by_points(of_inputs, weights_, of_outputs),
+                {terms, from.channels, from.channels * outputs, count * outputs}});
       SquareCursor<4> square(x_, to.channels, first);
       for (int64_t i = 0; i < count; ++i, square.advance())
         write_square(of_outputs.from(i * outputs), terms == 2 ? count * outputs : 0, square, to);

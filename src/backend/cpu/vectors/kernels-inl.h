@@ -28,7 +28,7 @@ void add_thor(KernelTable& table);
 
 /// `room` holds the product's `ProductScratch`.
 void multiply(const Product& product, std::byte* room);
-void multiply(SmallProduct product);
+void multiply(const SmallProduct& product);
 
 void winograd(const ConvCall& conv, Workspace& workspace);
 
