@@ -93,10 +93,10 @@ std::optional<int64_t> first_changed_rate(const Log& stored, const std::string& 
   Job job = recorded_job(job_json);
   const int64_t samples = job.train_samples.value_or(0);
   job.epoch_steps = job.drop_last ? samples / job.batch_size : ceil_div(samples, job.batch_size);
+  // Releases up to 0.2 took their rates from the C library's cos and pow, which round otherwise.
+  const bool is_older = field_of(stored.environment, "arithmetic").empty();
+  const double rounding = is_older ? 0x1p-48 * job.base_rate() : 0;
   for (int64_t step = 0; step < stored.steps(); ++step) {
-    // Releases up to 0.2 took their rates from the C library's cos and pow, which round otherwise.
-    // A run that has since been resumed still has those in its log.
-    const double rounding = 0x1p-48 * job.base_rate();
     if (std::abs(learning_rate(job, step) - stored.train.lr[step]) > rounding) return step + 1;
   }
   return std::nullopt;

@@ -30,7 +30,7 @@ HWY_INLINE void for_each_of_channels(int64_t channels, Visit visit) {
   int64_t first = 0;
   for (; first + kLanes <= channels; first += kLanes) visit(Lanes<kLanes>(), first);
   if constexpr (kLanes > 8) {
-    if (first < channels) visit(Lanes<8>(), first);
+    if (first < channels) visit(Lanes<kLanes / 2>(), first);
   }
 }
 
