@@ -2,7 +2,7 @@
 #
 #   make          install what is missing, and build the binaries
 #   make demo     train on Fashion-MNIST, and show that layouts agree bit for bit
-#   make test     run every test
+#   make test     run every test, or those that match TESTS=REGEX
 #   make install  into PREFIX (/usr/local), under DESTDIR if that is set
 #   make deb      make Debian packages in $(BUILD)
 #   make aarch64  cross-compile, and hold the result to the golden digests under qemu
@@ -22,6 +22,7 @@ WERROR ?= 0
 PACKAGES ?= 1
 CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q ^GPU && echo 1 || echo 0)
 CMAKE_FLAGS ?=
+TESTS ?= .
 
 install_packages = $(if $(filter 1,$(PACKAGES)),.ci/install-packages.sh $(1),true)
 configure = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DISOTRAIN_WERROR=$(WERROR) \
@@ -47,7 +48,7 @@ demo: all
 
 test: configure
 	cmake --build $(BUILD)
-	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
+	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error -R "$(TESTS)"
 
 install: configure
 	cmake --build $(BUILD) --target installed

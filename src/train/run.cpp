@@ -18,8 +18,8 @@
 namespace isotrain {
 namespace {
 
-void introduce(const ResolvedJob& work, const Plan& plan, const OpenedBackend& device,
-               Progress& progress) {
+void introduce(const ResolvedJob& work, const RunSettings& settings, const Plan& plan,
+               const OpenedBackend& device, Progress& progress) {
   const Batch& batch = plan.programs[0].batch;
   const Job& job = work.job;
   std::string summary = fmt::format("{}: {} weights", job.model, work.network->weights());
@@ -46,11 +46,14 @@ void introduce(const ResolvedJob& work, const Plan& plan, const OpenedBackend& d
                            to_string(plan.layout), device.backend->name(),
                            device.why_not_cuda.empty() ? "" : " (" + device.why_not_cuda + ")"));
   for (const std::string& warning : work.warnings(plan)) progress.warn(warning);
+  if (settings.kernels == KernelChoice::Vendor && plan.device == DeviceKind::Cpu)
+    progress.warn("--kernels vendor is for a GPU; the CPU has only the portable kernels");
   if (usable_processors() < plan.threads()) {
     progress.warn(fmt::format(
         "{0} threads share {1}; under mpirun, add --map-by slot:PE={0} or --bind-to none",
         plan.threads(), counted(usable_processors(), "core")));
   }
+  if (settings.shows_strategy) progress.say(print_strategy(plan));
 }
 
 /// A run without data is one that exports or predicts.
@@ -141,6 +144,13 @@ void complete(const ResolvedJob& work, const RunSettings& settings, Trainer& tra
   progress.say(message);
 }
 
+Plan plan_run(const ResolvedJob& work, Layout layout, const RunSettings& settings,
+              DeviceKind device, int ranks, bool mixed) {
+  if (settings.choose_layout) layout = settings.choose_layout(work, layout, device);
+  if (mixed) layout = for_mixed_devices(layout);
+  return work.plan(fit_to_ranks(layout, ranks), device, !settings.no_eval);
+}
+
 /// What must be alike on all ranks for them to send the same messages.
 std::string shared_settings(const ResolvedJob& work, const Plan& plan, RunSettings settings) {
   Layout layout = plan.layout;
@@ -189,10 +199,7 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
     work = resolve_job(job);
     if (!settings.predict_path.empty()) open_images_to_classify(work, settings.predict_path);
     if (!settings.dry_run) check_memory_for_model(work, *device.backend, transport);
-    const DeviceKind kind = device.backend->kind();
-    Layout chosen = settings.choose_layout ? settings.choose_layout(work, layout, kind) : layout;
-    if (mixed) chosen = for_mixed_devices(chosen);
-    plan = work.plan(fit_to_ranks(chosen, transport.ranks()), kind, !settings.no_eval);
+    plan = plan_run(work, layout, settings, device.backend->kind(), transport.ranks(), mixed);
   });
   require_same(transport, "job", work.json);
   require_same(transport, "settings", shared_settings(work, plan, settings));
@@ -211,10 +218,7 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
   }
 
   Progress progress(transport.is_root() ? stdout : nullptr, terminal_columns(), work.steps);
-  introduce(work, plan, device, progress);
-  if (settings.kernels == KernelChoice::Vendor && plan.device == DeviceKind::Cpu)
-    progress.warn("--kernels vendor is for a GPU; the CPU has only the portable kernels");
-  if (settings.shows_strategy) progress.say(print_strategy(plan));
+  introduce(work, settings, plan, device, progress);
   if (settings.dry_run) {
     together(transport, [&] { verify(plan); });
     progress.say(print_memory(plan) + "the plan is verified; nothing was run");

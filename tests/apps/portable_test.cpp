@@ -40,8 +40,8 @@ TEST_F(Portable, OneJobMixesRanksOfDifferentKinds) {
   ASSERT_TRUE(gives(kOnCpu + out("one"), 0, {}));
   for (const std::string layout : {"--dp 2 --zero 3", "--tp 2", "--pp 2 --schedule zero-bubble"}) {
     const std::string flags = layout + " --overwrite" + out("mixed");
-    ASSERT_TRUE(
-        gives(over_stand_in() + mpirun(1) + kOnGpu + flags + ": -np 1 " + kOnCpu + flags, 0, {}));
+    const std::string ranks = fmt::format("{0}{2}: -np 1 {1}{2}", kOnGpu, kOnCpu, flags);
+    ASSERT_TRUE(gives(over_stand_in() + mpirun(1) + ranks, 0, {}));
     EXPECT_TRUE(identical("one", "mixed")) << layout;
   }
   ASSERT_TRUE(gives(

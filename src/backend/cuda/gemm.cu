@@ -110,7 +110,7 @@ class Fetcher {
     }
   }
 
-  __device__ void put(typename Tiles::Shared& tile) const {
+  __device__ void put(Tiles::Shared& tile) const {
     ISOTRAIN_UNROLL
     for (int i = 0; i < 4; ++i) tile.terms[term_ + terms_on(i)][line_ + lines_on(i)] = values_[i];
   }
@@ -139,7 +139,7 @@ class Sums {
     });
   }
 
-  __device__ void extend_chains(const typename Tiles::Shared& a, const typename Tiles::Shared& b) {
+  __device__ void extend_chains(const Tiles::Shared& a, const Tiles::Shared& b) {
     ISOTRAIN_UNROLL
     for (int k = 0; k < Tiles::kStep; ++k) {
       Floats<4> left[kPacks], right[kPacks];

@@ -125,7 +125,7 @@ class Fuser {
     if (from.empty() || from.front().kind != NodeKind::Compute ||
         graph_.slices(from.front()) != graph_.slices(node))
       return {};
-    const Node next = from.front();
+    const Node& next = from.front();
     op.epilogue = epilogue_for(method, op, next, result);
     if (op.epilogue == Epilogue::None) return {};
     std::ranges::remove_copy(next.inputs, std::back_inserter(node.inputs), result);
