@@ -43,9 +43,10 @@ results() {
 results "${@:2}" >"$scratch/results"
 if [[ -n ${WRITE:-} ]]; then
   cat "$scratch/results"
-elif diff "$here/golden.txt" "$scratch/results"; then
+elif [[ $(<"$here/golden.txt") == "$(<"$scratch/results")" ]]; then
   echo "all $(grep -c ' ' "$scratch/results") jobs give the golden digests"
 else
+  grep -vxFf "$here/golden.txt" "$scratch/results"
   echo "these are not the golden digests"
   exit 1
 fi
