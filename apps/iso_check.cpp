@@ -170,7 +170,7 @@ int run_audit(const Invocation& invocation, Job& job, Request& request, RunSetti
   if (!request.layouts.empty()) asked.layout = parse_layout(request.layouts[0]);
   const Audit result = audit(asked);
   fmt::print("{}", request.json ? result.json() : result.text());
-  return result.comparison.identical ? 0 : 1;
+  return result.comparison.identical ? 0 : kExitDifferent;
 }
 
 int check(int argc, char** argv) {

@@ -191,11 +191,8 @@ class Heads {
 };
 
 void attention(const Attention& op, const Call& call) {
-  if (op.pass == Attention::Pass::Forward) {
-    Heads(op, call, call.tiles.inputs[0]).forward(call);
-  } else {
-    Heads(op, call, call.tiles.inputs[1]).gradient(call);
-  }
+  Heads heads(op, call, op.qkv(call.tiles));
+  op.pass == Attention::Pass::Forward ? heads.forward(call) : heads.gradient(call);
 }
 
 }  // namespace

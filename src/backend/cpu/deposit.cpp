@@ -32,7 +32,7 @@ void deposit(const Deposit& into, int64_t first, const float* gradients, int64_t
     if (largest < kSmallGradient) {
       for (int64_t i = 0; i < length; ++i) sums[i] += small_to_fixed(gradients[i] * unscale);
     } else {
-      for (int64_t i = 0; i < length; ++i) sums[i] += to_fixed(gradients[i] * unscale);
+      for (int64_t i = 0; i < length; ++i) add_to_sum(sums[i], gradients[i] * unscale);
     }
     sums += length;
     gradients += length;

@@ -11,6 +11,11 @@ namespace isotrain::cpu::HWY_NAMESPACE {
 
 namespace {
 
+template <class Term>
+HWY_INLINE float row_mean(int64_t width, Term term) {
+  return row_sum(width, term) / static_cast<float>(width);
+}
+
 HWY_FLATTEN void forward(const LayerNorm& op, const Call& call) {
   const int64_t width = call.tiles.inputs[0].c;
   const float* scale = call.in(1);
@@ -18,19 +23,15 @@ HWY_FLATTEN void forward(const LayerNorm& op, const Call& call) {
   for (int64_t row = 0; row < call.tiles.inputs[0].rows(); ++row) {
     const float* x = call.in(0) + row * width;
     float* y = call.out(0) + row * width;
-    const float mean = row_sum(width,
-                               [&](int64_t i, int64_t n) {
-                                 prefetch(x + i + 2 * width);
-                                 prefetch(y + i + 2 * width);
-                                 return load(x + i, n);
-                               }) /
-                       static_cast<float>(width);
-    const float variance = row_sum(width,
-                                   [&](int64_t i, int64_t n) {
-                                     const Vector<> centred = load(x + i, n) - mean;
-                                     return centred * centred;
-                                   }) /
-                           static_cast<float>(width);
+    const float mean = row_mean(width, [&](int64_t i, int64_t n) {
+      prefetch(x + i + 2 * width);
+      prefetch(y + i + 2 * width);
+      return load(x + i, n);
+    });
+    const float variance = row_mean(width, [&](int64_t i, int64_t n) {
+      const Vector<> centred = load(x + i, n) - mean;
+      return centred * centred;
+    });
     const auto inverse = static_cast<float>(inverse_deviation(variance, op.epsilon));
     for_each_vector(width, [&](int64_t i, int64_t n) {
       const Vector<> normal = standardize(load(x + i, n), mean, inverse);
@@ -53,14 +54,12 @@ HWY_FLATTEN void input_gradient(const Call& call, int64_t row) {
   const auto normal = [&](int64_t i, int64_t n) {
     return standardize(load(x + i, n), centre, inverse);
   };
-  const float mean = row_sum(width, scaled) / static_cast<float>(width);
-  const float slope = row_sum(width,
-                              [&](int64_t i, int64_t n) {
-                                prefetch(dy + i + 2 * width);
-                                prefetch(x + i + 2 * width);
-                                return scaled(i, n) * normal(i, n);
-                              }) /
-                      static_cast<float>(width);
+  const float mean = row_mean(width, scaled);
+  const float slope = row_mean(width, [&](int64_t i, int64_t n) {
+    prefetch(dy + i + 2 * width);
+    prefetch(x + i + 2 * width);
+    return scaled(i, n) * normal(i, n);
+  });
   for_each_vector(width, [&](int64_t i, int64_t n) {
     prefetch(dx + i + 2 * width);
     store(dx + i, layer_norm_gradient(scaled(i, n), normal(i, n), mean, slope, inverse), n);

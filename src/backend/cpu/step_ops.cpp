@@ -54,7 +54,7 @@ void accumulate_grad(const AccumulateGrad& op, const Call& call) {
   for (int64_t i = 0; i < elements; ++i) {
     const float gradient = tile[i] * into.unscale;
     largest_bits = std::max(largest_bits, magnitude_bits(gradient));
-    sums[i] += gradient;
+    add_to_sum(sums[i], gradient);
   }
   into.faults->check(std::bit_cast<float>(largest_bits), into.limit);
 }

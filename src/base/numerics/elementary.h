@@ -13,7 +13,7 @@ namespace isotrain::portable {
 
 namespace detail {
 
-/// ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
+/// ln 2 as fdlibm splits it. The first part's product with any exponent is exact.
 inline constexpr double kLn2High = 0x1.62e42fee00000p-1;
 inline constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
 

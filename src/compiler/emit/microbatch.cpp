@@ -63,6 +63,7 @@ void Microbatch::fuse_products() {
   if (plan.device != DeviceKind::Cpu || plan.network->type != DType::F32 || grains_.empty()) return;
   std::vector<int> sizes = grains_;
   sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
+  const bool exact = emitter_.state().weights.sums.entry.type == DType::I64;
   auto fused = std::make_shared<std::vector<Block>>();
   for (int i = placement().blocks(chunk_).begin; i < placement().blocks(chunk_).end; ++i) {
     const TpMode mode = placement().modes[i];
@@ -70,7 +71,6 @@ void Microbatch::fuse_products() {
     const bool together =
         plan.joins_slices && (mode != TpMode::Slices || mesh().tp == 1) &&
         placement().tp_grains(mode, at().tp_rank, grains()).size() % plan.threads() == 0;
-    const bool exact = emitter_.state().weights.sums.entry.type == DType::I64;
     fused->push_back(
         with_epilogues(*plan.network, graph_, graph_.blocks[i], {sizes, together, exact}));
   }
