@@ -30,6 +30,8 @@ Options request_options(Request& request) {
              "for which kernels are timed (15)"),
       device_option(request.device),
       kernels_option(request.kernels),
+      option("tune-engines", request.settings.tunes_engines, on_off(),
+             "on a GPU, first find the fastest engine of cuDNN or cuBLASLt for each tile (true)"),
       transport_option(request.settings.transport),
       timeout_option(request.timeout_seconds),
   };
@@ -67,6 +69,11 @@ void measure(const Job& job, Request& request, Transport& transport) {
                counted(count_of(cluster.calibration.kernels), "kernel"),
                counted(count_of(cluster.calibration.message_bytes), "message size"),
                device.backend->name(), format_seconds(stopwatch.seconds()));
+    if (!cluster.calibration.engines.empty()) {
+      fmt::print(
+          "Those times are of the fastest engines for {}; a run uses them with --engines {}\n",
+          counted(count_of(cluster.calibration.engines), "tile"), request.out);
+    }
     if (stopwatch.seconds() > 1.5 * request.settings.seconds + 1) {
       fmt::print(
           "That is longer than --seconds: the messages took {}, and the kernels {}, since each "

@@ -6,6 +6,7 @@
 #include "comm/mpi_transport.h"
 #include "tools/dump/tensor_dump.h"
 #include "train/memory_check.h"
+#include "train/planning.h"
 #include "train/run.h"
 #include "train/trainer.h"
 #include "workload/logged_run.h"
@@ -18,6 +19,7 @@ constexpr const char* kProgram = "iso-dump";
 struct Request {
   std::optional<int64_t> step;
   std::string out;
+  std::string engines_file;
   bool overwrite = false;
   std::optional<DeviceChoice> device;
   TransportChoice transport = TransportChoice::Auto;
@@ -38,8 +40,13 @@ void rerun(const Log& log, const LoggedRun& logged, const Request& request, Tran
       require_new_file(std::filesystem::absolute(request.out), request.overwrite);
     device =
         open_backend(request.device.value_or(logged.device), logged.kernels, logged.job.precision);
+    if (!request.engines_file.empty())
+      device.backend->use_engines(read_engines(request.engines_file));
     work = logged_job(log);
-    plan = work.plan(fit_to_ranks(logged.layout, transport.ranks()), device.backend->kind(),
+  });
+  const Target target = target_of(*device.backend, transport);
+  together(transport, [&] {
+    plan = work.plan(fit_to_ranks(logged.layout, transport.ranks()), target,
                      log.planned_evaluations > 0);
   });
   check_memory_together(plan, transport.local_ranks(), transport);
@@ -70,7 +77,8 @@ int dump(int argc, char** argv) {
          option("overwrite", request.overwrite, on_off(), "replace it"),
          option("device", request.device, one_of<DeviceChoice>({"auto", "cpu", "cuda"}),
                 "(that of the log)"),
-         transport_option(request.transport), timeout_option(request.timeout_seconds)}}},
+         engines_option(request.engines_file), transport_option(request.transport),
+         timeout_option(request.timeout_seconds)}}},
       "the log, or its folder"};
 
   return run_reporting_once(*processes, kProgram, [&] {

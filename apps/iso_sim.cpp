@@ -122,7 +122,7 @@ class Study {
       if (request_.search) search_layouts(cluster);
     }
     const Plan plan =
-        work_.plan(layout_, cluster_ ? cluster_->kind() : DeviceKind::Cpu, !settings.no_eval);
+        work_.plan(layout_, cluster_ ? cluster_->target() : Target(), !settings.no_eval);
     verify(plan);
     for (const std::string& warning : work_.warnings(plan))
       fmt::print(stderr, "warning: {}\n", warning);

@@ -138,6 +138,9 @@ Cluster load_cluster(const std::string& name, const std::vector<std::string>& se
     if (setting.key.starts_with(kKernelTable)) {
       cluster.calibration.kernels[setting.key.substr(kKernelTable.size())] =
           measured_kernel(setting);
+    } else if (setting.key.starts_with(kEngineKeys)) {
+      cluster.calibration.engines[setting.key.substr(kEngineKeys.size())] =
+          join(setting.values, ",");
     } else {
       set(keys, setting.key, join(setting.values, ","), setting.source);
     }
@@ -170,6 +173,9 @@ std::string to_toml(const Cluster& cluster) {
   for (const auto& [name, kernel] : cluster.calibration.kernels) {
     text += fmt::format("{} = [{:.5g}, {:.0f}]\n", json_string(name), kernel.us, kernel.bytes);
   }
+  if (!cluster.calibration.engines.empty()) text += "\n[engines]  # for --engines\n";
+  for (const auto& [kernel, engine] : cluster.calibration.engines)
+    text += fmt::format("{} = {}\n", json_string(kernel), json_string(engine));
   return text;
 }
 

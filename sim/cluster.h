@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "base/integers.h"
-#include "compiler/device_kind.h"
+#include "compiler/target.h"
+#include "config/engines_file.h"
 
 namespace isotrain {
 
@@ -82,10 +83,15 @@ struct Cluster {
     std::vector<double> message_bytes = {};
     std::array<std::vector<double>, 5> message_us = {};  ///< in the order of `kMessageKinds`
     std::map<std::string, MeasuredKernel> kernels = {};
+    EngineTable engines = {};
   } calibration;
 
   /// A device with memory of its own is planned as a GPU.
   DeviceKind kind() const { return device.host_gb_per_s > 0 ? DeviceKind::Cuda : DeviceKind::Cpu; }
+  Target target() const {
+    return {kind(), static_cast<int64_t>(
+                        std::max(device.memory_gib * 0x1p30 - device.overhead_mib * 0x1p20, 0.0))};
+  }
   double speed_of(int node_number) const {
     return node_number < count_of(node.speeds) ? node.speeds[node_number] : 1;
   }

@@ -3,8 +3,10 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "compiler/launches.h"
 #include "compiler/print.h"
 #include "ir/ops/attention.h"
+#include "ir/ops/batched.h"
 #include "ir/ops/fused_conv.h"
 
 namespace isotrain {
@@ -17,9 +19,15 @@ constexpr double kGiga = 1e9;
 /// A multiprocessor computes a tile of about this many elements of a product at a time.
 constexpr double kTileElements = 128 * 128;
 
-/// A CPU runs all streams in the same way.
-std::string kernel_key(const Kernel& kernel, bool on_host, DeviceKind device) {
-  return (on_host && device == DeviceKind::Cuda ? "host " : "") + kernel.describe();
+/// A CPU runs all streams in the same way. Other numbers of the same tiles are other sizes of one
+/// op.
+std::pair<std::string, int64_t> kernel_entry(const Kernel& kernel, bool on_host,
+                                             DeviceKind device) {
+  if (const Batched* batched = as_batched(kernel))
+    return {fmt::format("{} x({})", batched->describe_tile(), batched->tiles()),
+            batched->tiles() * batched->tile.tiles.bytes()};
+  return {(on_host && device == DeviceKind::Cuda ? "host " : "") + kernel.describe(),
+          kernel.tiles.bytes()};
 }
 
 std::string copy_key(StreamId stream, int64_t bytes) {
@@ -45,8 +53,7 @@ std::pair<std::string, int64_t> calibration_entry(const Plan& plan,
   const StreamId stream = instruction.route.stream;
   if (instruction.route.action == Action::Copy)
     return {copy_key(stream, instruction.inputs[0].bytes), instruction.inputs[0].bytes};
-  const Kernel& kernel = plan.kernels[instruction.kernel];
-  return {kernel_key(kernel, stream == StreamId::Host, plan.device), kernel.tiles.bytes()};
+  return kernel_entry(plan.kernels[instruction.kernel], stream == StreamId::Host, plan.device);
 }
 
 std::pair<double Cluster::Device::*, const char*> peak_for(const Kernel& kernel) {
@@ -78,21 +85,37 @@ std::optional<LocalCost> KernelCosts::calibrated(const std::string& key, int64_t
   return LocalCost{us * kMicro * wanted / size, Source::Scaled};
 }
 
-/// The multiprocessors work through a product's tiles in waves, and on average half of the last
-/// wave is empty. A library splits along whichever matrix is largest.
 double KernelCosts::gemm_seconds(const Kernel& kernel) const {
   const double flops = kernel.op->flops(kernel.tiles);
   if (flops == 0) return 0;
+  const auto [peak, key] = peak_for(kernel);
+  return flops / (cluster_.required(cluster_.device.*peak, key) * 1e12 *
+                  efficiency(cluster_.device, *tile_of(kernel).op));
+}
+
+/// The multiprocessors work through a product's tiles in waves, and on average half of the last
+/// wave is empty. A library splits along whichever matrix is largest.
+double KernelCosts::last_wave_seconds(const Kernel& tile) const {
   int64_t largest = 0;
-  for (const auto* shapes : {&kernel.tiles.inputs, &kernel.tiles.outputs}) {
+  for (const auto* shapes : {&tile.tiles.inputs, &tile.tiles.outputs}) {
     for (const Shape& shape : *shapes) largest = std::max(largest, shape.elements());
   }
-  const Cluster::Device& device = cluster_.device;
-  const double idle_share =
-      device.multiprocessors / 2.0 * kTileElements / static_cast<double>(largest);
-  const auto [peak, key] = peak_for(kernel);
-  return flops * (1 + idle_share) /
-         (cluster_.required(device.*peak, key) * 1e12 * efficiency(device, *kernel.op));
+  return gemm_seconds(tile) * cluster_.device.multiprocessors / 2.0 * kTileElements /
+         static_cast<double>(largest);
+}
+
+/// A sum, since a kernel near the ridge hides neither side behind the other. Products that run side
+/// by side fill each other's launches and last waves, but no branch is faster than by itself.
+double KernelCosts::roofline_seconds(const Kernel& kernel) const {
+  const bool on_gpu = cluster_.kind() == DeviceKind::Cuda;
+  const GpuWork work = on_gpu ? gpu_work(kernel) : GpuWork{1, 1, kernel.tiles.bytes()};
+  const double busy = gemm_seconds(kernel) + memory_seconds(work.bytes);
+  const Batched* batched = as_batched(kernel);
+  const double calls = batched != nullptr && batched->on_branches() ? batched->tiles() : 1;
+  const double idle =
+      cluster_.device.launch_us * kMicro * static_cast<double>(work.launches) / calls +
+      last_wave_seconds(tile_of(kernel));
+  return std::max(busy + idle, std::ceil(calls / kBranches) * (busy / calls + idle));
 }
 
 double KernelCosts::memory_seconds(int64_t bytes) const {
@@ -105,9 +128,15 @@ double KernelCosts::memory_seconds(int64_t bytes) const {
 LocalCost KernelCosts::of(const Kernel& kernel, bool on_host) const {
   const int64_t bytes = kernel.tiles.bytes();
   if (!sizes_.empty()) {
-    const bool scales = kernel.op->flops(kernel.tiles) == 0;
-    if (const auto cost = calibrated(kernel_key(kernel, on_host, cluster_.kind()), bytes, scales))
+    const Batched* batched = as_batched(kernel);
+    const auto [key, size] = kernel_entry(kernel, on_host, cluster_.kind());
+    if (const auto cost =
+            calibrated(key, size, batched != nullptr || kernel.op->flops(kernel.tiles) == 0))
       return *cost;
+    // A GPU's calibration of release 0.2 has only single tiles.
+    if (const auto cost =
+            batched != nullptr ? calibrated(batched->tile.describe(), 0, false) : std::nullopt)
+      return {cost->seconds * batched->tiles(), Source::Scaled};
     // A calibration of release 0.2 has only the plain convolutions.
     if (const auto* fused = dynamic_cast<const FusedConv*>(kernel.op.get())) {
       const Kernel plain{make_op<Conv>(fused->conv), fused->of_slice(kernel.tiles)};
@@ -121,8 +150,7 @@ LocalCost KernelCosts::of(const Kernel& kernel, bool on_host) const {
     return {static_cast<double>(bytes) /
             (cluster_.required(cluster_.host.memory_gb_per_s, "host.memory_gb_per_s") * kGiga)};
   }
-  // A sum, since a kernel near the ridge hides neither side behind the other.
-  return {cluster_.device.launch_us * kMicro + gemm_seconds(kernel) + memory_seconds(bytes)};
+  return {roofline_seconds(kernel)};
 }
 
 LocalCost KernelCosts::of_copy(StreamId stream, int64_t bytes) const {

@@ -38,6 +38,8 @@ class KernelCosts {
  private:
   std::optional<LocalCost> calibrated(const std::string& key, int64_t bytes, bool scales) const;
   double gemm_seconds(const Kernel& kernel) const;
+  double last_wave_seconds(const Kernel& tile) const;
+  double roofline_seconds(const Kernel& kernel) const;
   double memory_seconds(int64_t bytes) const;
 
   const Cluster& cluster_;

@@ -83,6 +83,16 @@ TimeSplit split_time(const std::vector<Task>& tasks, const StepSimulation& simul
   return seconds;
 }
 
+Coordinates busiest_rank(const StepSimulation& simulation) {
+  std::vector<double> seconds;
+  for (const std::vector<Task>& tasks : simulation.tasks) {
+    double& sum = seconds.emplace_back();
+    for (const Task& task : tasks)
+      sum += task.span.first.instruction().route == Route{} ? task.work_seconds : 0;
+  }
+  return simulation.folding.ranks[std::ranges::max_element(seconds) - seconds.begin()].at;
+}
+
 /// Adds a kind of step that makes up `share` of all.
 void add_step(Prediction& prediction, const Plan& plan, const Cluster& cluster,
               const StepSimulation& simulation, double share) {
@@ -154,6 +164,7 @@ Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
   const double refreshes =
       rule.preconditions() ? 1.0 / static_cast<double>(rule.refresh_period) : 0;
   prediction.simulation = simulate_step(plan, program, cluster, assumptions);
+  prediction.work = step_work(plan, program.rank_program(busiest_rank(prediction.simulation)));
   add_step(prediction, plan, cluster, prediction.simulation, 1 - refreshes);
   if (refreshes > 0) {
     const Program& refresh = plan.program({true, program.batch.grains, true});
@@ -172,7 +183,7 @@ double kernel_factor_for(double images_per_second, const std::shared_ptr<const N
   cluster.node.speeds.clear();
   cluster.host.sample_us = 0;
   const Plan alone =
-      make_plan(network, job, {}, {{true, {grains.begin(), grains.end()}}}, cluster.kind());
+      make_plan(network, job, {}, {{true, {grains.begin(), grains.end()}}}, cluster.target());
   // Copies do not scale with the kernels, so the step is linear in the factor but not proportional.
   const double wanted = alone.programs[0].batch.samples() / images_per_second;
   const double at_one = simulate(alone, job, cluster).step_seconds;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/launches.h"
 #include "config/job.h"
 #include "sim/parts.h"
 #include "sim/step_simulation.h"
@@ -25,6 +26,7 @@ struct Prediction {
   int nodes = 0;
   int64_t peak_bytes = 0;  ///< on the fullest device, with the runtime's overhead
   int64_t memory_bytes = 0;
+  GpuWork work;               ///< of the rank that computes longest
   StepSimulation simulation;  ///< of a plain step; it points into the plan
 
   bool fits() const { return peak_bytes <= memory_bytes; }

@@ -158,7 +158,7 @@ class StepSimulator {
   /// With more grains in a microbatch, activations leave the caches between two kernels, and
   /// weights stay in them. By six grains both have run their course.
   double cache_factor(int block) const {
-    if (block < 0 || cluster_.calibration.per_doubling == 1) return 1;
+    if (block < 0 || !is_cpu() || cluster_.calibration.per_doubling == 1) return 1;
     const auto grains = static_cast<int>(
         ceil_div(count_of(plan_.grains(program_.batch, 0)), program_.schedule.microbatches));
     const int own = plan_.placement.tp_grains(plan_.placement.modes[block], 0, grains).size();

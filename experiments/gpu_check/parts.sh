@@ -181,7 +181,8 @@ prediction() {
     timed=$work/own_speed.$model.defaults.txt
     grep -qs '^done' "$timed" || continue
     large_job "$model"
-    iso-calibrate "${job[@]}" --device "$device" --seconds 1 --out "$work/$PART.$model.toml" --overwrite || return
+    iso-calibrate "${job[@]}" --device "$device" --seconds 1 --tune-engines=false \
+      --out "$work/$PART.$model.toml" --overwrite || return
     finding+=$(iso-sim "${job[@]}" --json --no-eval --cluster "$work/$PART.$model.toml" | tr -d ',' |
       awk -v model="$model" -v batch=$batch -v memory="$(peak_memory <"$timed")" \
         -v speed="$(images_per_second <"$timed")" '

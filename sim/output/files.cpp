@@ -60,6 +60,9 @@ Json as_json(const Forecast& forecast) {
               {"nodes", prediction.nodes},
               {"memory_bytes", prediction.memory_bytes},
               {"share_of_peak_flops", prediction.peak_share},
+              {"kernel_launches", prediction.work.launches},
+              {"longest_kernel_chain", prediction.work.chain},
+              {"memory_traffic_bytes", prediction.work.bytes},
               {"epoch_samples", forecast.epoch_samples},
               {"epoch_seconds", forecast.epoch_seconds()}};
   add_times(report, prediction.seconds);

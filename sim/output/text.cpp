@@ -51,6 +51,12 @@ std::string summary(const Forecast& forecast) {
                                    format_bytes(prediction.memory_bytes),
                                    prediction.fits() ? "fits" : "DOES NOT FIT")},
             {"kernels", sources_text(forecast)}};
+  if (plan.device == DeviceKind::Cuda) {
+    rows.push_back(
+        {"", fmt::format("{} launches, {} in a row, moving {}, in {}", prediction.work.launches,
+                         prediction.work.chain, format_bytes(prediction.work.bytes),
+                         counted(plan.programs[0].schedule.microbatches, "microbatch"))});
+  }
   if (forecast.cluster.host.sample_us == 0)
     rows.push_back({"input", "taken to keep up; host.sample_us would model it"});
   return format_table(rows, "ll");

@@ -32,11 +32,12 @@ class StageProfiler {
       const bool forward = function.name == "forward";
       for (const Instruction& instruction : function.instructions) {
         const Route& route = instruction.route;
-        if (route.stream >= StreamId::ActivationsIn) continue;
+        if (route.communicates() && !route.collective()) continue;
         const double total = count * seconds(instruction);
         if (instruction.block < 0) {
-          (route.stream == StreamId::Replicas ? shared.replica_seconds : shared.update_seconds) +=
-              total;
+          const bool among_replicas =
+              route.stream == StreamId::Replicas || route.stream == StreamId::Groups;
+          (among_replicas ? shared.replica_seconds : shared.update_seconds) += total;
           continue;
         }
         blocks_[instruction.block].seconds += total;

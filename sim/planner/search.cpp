@@ -152,8 +152,9 @@ class Searcher {
   const Trial& refine(const Trial& start) {
     const Trial* best = &start;
     for (const Trial* before = nullptr; std::exchange(before, best) != best;) {
-      for (const auto vary : {&Searcher::schedules, &Searcher::tp_ranks, &Searcher::cuts,
-                              &Searcher::microbatches, &Searcher::states}) {
+      for (const auto vary :
+           {&Searcher::schedules, &Searcher::tp_ranks, &Searcher::cuts, &Searcher::microbatches,
+            &Searcher::states, &Searcher::shard_groups}) {
         if (trials_.work() > work_limit_) return *best;
         for (const Layout& layout : prepared((this->*vary)(*best))) {
           if (const Trial& trial = recomputing_least(layout); beats(trial, *best)) best = &trial;
@@ -170,7 +171,9 @@ class Searcher {
                                        {Kind::ZeroBubble, 1},
                                        {Kind::GPipe, 1},
                                        {Kind::Interleaved, 2},
-                                       {Kind::Interleaved, 4}}) {
+                                       {Kind::Interleaved, 4},
+                                       {Kind::ZbV, 2},
+                                       {Kind::DualPipeV, 2}}) {
       Layout layout = trial.layout;
       layout.schedule = {kind};
       if (is_free("chunks")) layout.chunks = chunks > 2 ? std::optional(chunks) : std::nullopt;
@@ -183,6 +186,8 @@ class Searcher {
 
   std::vector<Layout> tp_ranks(const Trial& trial) {
     std::vector<Layout> layouts;
+    if (trial.layout.tp > 1 && is_free("shard-activations"))
+      layouts.emplace_back(trial.layout).shard_activations = !trial.layout.shard_activations;
     if (trial.layout.tp == 1 || !is_free("split-grains") || !is_free("replicate")) return layouts;
     Layout layout = trial.layout;
     layout.recompute = problem_.given.recompute;
@@ -259,6 +264,20 @@ class Searcher {
                           trial.layout.offload != Offload::None;
     for (const Offload offload : {Offload::None, Offload::Optimizer, Offload::All}) {
       if (is_tight && is_free("offload")) layouts.emplace_back(trial.layout).offload = offload;
+    }
+    return layouts;
+  }
+
+  /// The replicas of one node, of two, of four and so on, and all.
+  std::vector<Layout> shard_groups(const Trial& trial) {
+    std::vector<Layout> layouts;
+    if (trial.layout.zero == 0 || !is_free("shard-group")) return layouts;
+    const int dp = trial.layout.dp.value_or(1);
+    layouts.emplace_back(trial.layout).shard_group.reset();
+    for (int group =
+             std::max(problem_.cluster.ranks_per_node(trial.layout.threads) / trial.layout.tp, 2);
+         group < dp; group *= 2) {
+      if (dp % group == 0) layouts.emplace_back(trial.layout).shard_group = group;
     }
     return layouts;
   }

@@ -48,8 +48,9 @@ int64_t Trials::judge(Trial& trial) const {
   const Cluster& cluster = problem_.cluster;
   Layout uncapped = trial.layout;
   uncapped.mem_cap.reset();
-  const Plan plan =
-      make_plan(problem_.network, problem_.job, uncapped, {problem_.batch}, cluster.kind());
+  Target target = cluster.target();
+  target.cap_bytes = trial.layout.mem_cap;
+  const Plan plan = make_plan(problem_.network, problem_.job, uncapped, {problem_.batch}, target);
   int64_t work = 0;
   for (const Function& function : plan.functions) work += count_of(function.instructions);
   trial.placement = plan.placement;

@@ -13,7 +13,7 @@
 #include "ir/optim/update_rule.h"
 #include "runtime/tensors.h"
 #include "train/memory_check.h"
-#include "train/mixed_devices.h"
+#include "train/planning.h"
 #include "train/run.h"
 #include "train/train_engine.h"
 
@@ -74,7 +74,7 @@ struct Session::Implementation {
       job_json = definition->job_json;
       backend = open_backend(definition->device, definition->kernels, job.precision).backend;
     });
-    const bool mixed = mixes_devices(*transport, backend->kind());
+    const Target target = target_of(*backend, *transport);
     together(*transport, [&] {
       const Definition& asked = *definition;
       std::vector<Batch> batches;
@@ -82,10 +82,8 @@ struct Session::Implementation {
       for (const int size : asked.batch_sizes)
         batches.push_back(Batch::for_training(size, job.grain));
       batches.push_back(prediction_batch());
-      plan = make_plan(
-          asked.network, job,
-          fit_to_ranks(mixed ? for_mixed_devices(asked.layout) : asked.layout, transport->ranks()),
-          batches, backend->kind());
+      plan = make_plan(asked.network, job, layout_for(target, asked.layout, transport->ranks()),
+                       batches, target);
     });
     require_same(*transport, "job", job_json);
     require_same(

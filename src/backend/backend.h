@@ -9,9 +9,12 @@
 #include <vector>
 
 #include "compiler/device_kind.h"
+#include "config/engines_file.h"
 #include "ir/op.h"
 
 namespace isotrain {
+
+struct TileGrid;
 
 /// Where one call's operands lie, in the order of the kernel's signature.
 struct Addresses {
@@ -19,6 +22,8 @@ struct Addresses {
   std::span<std::byte* const> outputs;
   std::byte* workspace = nullptr;
   void* stream = nullptr;  ///< the `Stream::handle` that it runs on
+  /// Within the CUDA backend: the other tiles of the launch, if those above are only the first.
+  const TileGrid* grid = nullptr;
 };
 
 /// A kernel that is ready to run. Equal operands give equal bits, wherever they lie. One thread at
@@ -126,10 +131,16 @@ class Backend {
   /// Must come before a thread's other calls, unless that thread has opened the backend.
   virtual void enter_thread() {}
 
-  /// Chooses the algorithm from the kernel alone, never by timing.
+  /// Chooses the algorithm from the kernel alone, never by timing, unless `use_engines` names it.
   virtual Launch compile(const Kernel& kernel) = 0;
   /// Nothing, unless this kernel has been compiled and a heuristic had a say in it.
   virtual std::optional<EngineChoice> engine_choice(const Kernel& /*kernel*/) const { return {}; }
+
+  /// The engines that could run a tile's kernel with repeatable bits, from the heuristic's choice
+  /// on.
+  virtual std::vector<std::string> engines_for(const Kernel& /*tile*/) { return {}; }
+  /// For what is compiled from now on, in place of any earlier table.
+  virtual void use_engines(const EngineTable& /*table*/) {}
 
   virtual std::unique_ptr<Stream> open_stream() = 0;
 

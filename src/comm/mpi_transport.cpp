@@ -184,7 +184,9 @@ class MpiTransport final : public Transport {
 
   void connect(const Mesh& mesh) override {
     const Watchdog::Wait wait = wait_for_all("to form their groups");
-    for (const Axis axis : {Axis::Data, Axis::Tensor, Axis::Pipeline}) {
+    for (const Axis axis :
+         {Axis::Data, Axis::Tensor, Axis::Pipeline, Axis::InGroup, Axis::AcrossGroups}) {
+      if (axis >= Axis::InGroup && mesh.shard_group == 0) break;
       MPI_Comm_split(MPI_COMM_WORLD, mesh.first_in_group(rank_, axis), rank_, &groups_[axis]);
     }
   }
@@ -266,7 +268,7 @@ class MpiTransport final : public Transport {
   int thread_level_ = MPI_THREAD_SINGLE;
   int rank_ = 0;
   int ranks_ = 1;
-  ArrayOver<Axis, 4, MPI_Comm> groups_{};
+  ArrayOver<Axis, kAxes, MPI_Comm> groups_{};
   ByStream<std::optional<MpiMessage>> in_flight_{};
 };
 

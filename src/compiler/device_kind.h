@@ -4,8 +4,7 @@
 
 namespace isotrain {
 
-/// The kinds of device differ in how much scratch memory their kernels want, and in nothing else
-/// that a plan knows of.
+/// A CPU's kernel takes a tile, and a GPU's takes all tiles of a microbatch.
 enum class DeviceKind : uint8_t { Cpu, Cuda };
 
 }  // namespace isotrain

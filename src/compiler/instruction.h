@@ -58,7 +58,7 @@ struct Operand {
   int buffer = -1;
   int64_t offset = 0;
   int64_t bytes = 0;
-  int64_t dp_stride = 0;     ///< added once for each replica before this one: a ZeRO shard
+  int64_t dp_stride = 0;     ///< added once for each ZeRO shard before this replica's
   bool accumulates = false;  ///< an output that is read too
   /// Threads may add to it in any order, and the kernels keep each other out.
   bool commutes = false;
@@ -97,6 +97,7 @@ struct Instruction {
   std::optional<Operand> workspace = {};
   /// The tiles that it adds to sums, which are its first outputs.
   std::vector<TileId> accumulations = {};
+  int accumulated_grains = 1;  ///< each of those stands for so many, from its own on
   /// The bucket whose final sums it takes as its first input, to apply them.
   std::optional<int> applies = {};
   int block = -1;  ///< of the model, if it computes or moves that block's activations

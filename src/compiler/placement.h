@@ -61,6 +61,11 @@ struct Placement {
   }
 };
 
+/// Whether each TP rank keeps only a share of a block's whole activations for the backward pass.
+inline bool keeps_shares(const Layout& layout, TpMode mode) {
+  return layout.shard_activations && layout.tp > 1 && mode == TpMode::Slices;
+}
+
 /// What a layout asks of each of `blocks`.
 std::vector<TpMode> tp_modes(const Layout& layout, int blocks);
 

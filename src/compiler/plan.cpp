@@ -67,4 +67,13 @@ MemoryUse Plan::largest_memory(int stage) const {
   return largest;
 }
 
+std::pair<int, MemoryUse> Plan::fullest_stage() const {
+  std::pair<int, MemoryUse> fullest;
+  for (int stage = 0; stage < mesh().pp; ++stage) {
+    const MemoryUse use = largest_memory(stage);
+    if (use.device() > fullest.second.device()) fullest = {stage, use};
+  }
+  return fullest;
+}
+
 }  // namespace isotrain

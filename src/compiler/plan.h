@@ -3,10 +3,10 @@
 #include <memory>
 #include <vector>
 
-#include "compiler/device_kind.h"
 #include "compiler/instruction.h"
 #include "compiler/placement.h"
 #include "compiler/state.h"
+#include "compiler/target.h"
 #include "compiler/timeline.h"
 #include "config/job.h"
 
@@ -79,8 +79,7 @@ struct Plan {
   Layout layout;
   DeviceKind device;
   Placement placement;
-  /// Whether a CPU rank that holds two slices may take them in one kernel.
-  bool joins_slices = true;
+  bool joins_slices = true;  ///< as in its `Target`
   std::vector<Kernel> kernels = {};
   std::vector<Buffer> buffers = {};
   std::vector<Function> functions = {};
@@ -109,7 +108,8 @@ struct Plan {
   /// Where an operand lies in its arena.
   int64_t address(const FunctionCall& call, const Operand& operand, int dp_rank) const {
     const Buffer& buffer = buffers[operand.buffer];
-    return call.base[buffer.segment] + buffer.offset + operand.offset + dp_rank * operand.dp_stride;
+    return call.base[buffer.segment] + buffer.offset + operand.offset +
+           mesh().shard_of(dp_rank) * operand.dp_stride;
   }
 
   /// Where it begins and ends in its segment. All replicas share a function, so a shard stands for
@@ -122,11 +122,13 @@ struct Plan {
   MemoryUse memory(const Coordinates& at) const;
   /// That of the rank of a stage that needs the most on its device.
   MemoryUse largest_memory(int stage) const;
+  /// The stage where that is most, and that.
+  std::pair<int, MemoryUse> fullest_stage() const;
 };
 
 /// Lowers a network in a layout, with a program for each of `batches`. Refuses one that
 /// needs more memory than the layout allows.
 Plan make_plan(const std::shared_ptr<const Network>& network, const Job& job, const Layout& layout,
-               const std::vector<Batch>& batches, DeviceKind device, bool joins_slices = true);
+               const std::vector<Batch>& batches, const Target& target);
 
 }  // namespace isotrain

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "compiler/schedule.h"
+#include "ir/ops/batched.h"
 
 namespace isotrain {
 namespace {
@@ -15,11 +16,12 @@ const char* word_for(Enum value, const std::array<const char*, kCount>& names) {
   return names.at(static_cast<size_t>(value));
 }
 
-constexpr std::array kStreamNames{"compute", "collective", "replicas", "upload",  "download",
-                                  "host",    "act-in",     "act-out",  "grad-in", "grad-out"};
+constexpr std::array kStreamNames{"compute",  "collective", "replicas", "upload",
+                                  "download", "host",       "act-in",   "act-out",
+                                  "grad-in",  "grad-out",   "groups"};
 constexpr std::array kActionNames{"kernel",     "copy",           "send",       "receive",
                                   "all_reduce", "reduce_scatter", "all_gather", "all_to_all"};
-constexpr std::array kAxisNames{"dp", "tp", "pp", "world"};
+constexpr std::array kAxisNames{"dp", "tp", "pp", "world", "the group", "the groups"};
 constexpr std::array kSegmentNames{"state",      "scratch",   "arrival",      "stash",
                                    "deferred",   "departure", "grad-arrival", "grad-departure",
                                    "host-state", "host-frame"};
@@ -76,7 +78,10 @@ std::string to_string(StreamId stream) { return word_for(stream, kStreamNames); 
 
 std::string name_of(const Plan& plan, const Instruction& instruction) {
   const Route& route = instruction.route;
-  if (route.action == Action::Kernel) return plan.kernels[instruction.kernel].op->describe();
+  if (route.action == Action::Kernel) {
+    const Kernel& kernel = plan.kernels[instruction.kernel];
+    return tile_of(kernel).op->describe();
+  }
   const char* action = word_for(route.action, kActionNames);
   if (!route.communicates()) return action;
   const char* axis = word_for(route.axis, kAxisNames);

@@ -20,8 +20,10 @@ enum class StreamId : uint8_t {
   ActivationsOut,
   GradientsIn,
   GradientsOut,
+
+  Groups,  ///< sums across shard groups, whose slower links hold up nothing within a group
 };
-inline constexpr int kStreams = 10;
+inline constexpr int kStreams = 11;
 
 enum class Action : uint8_t {
   Kernel,

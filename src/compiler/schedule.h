@@ -36,8 +36,11 @@ struct Schedule {
   std::vector<std::vector<PipelineAction>> orders;  ///< for each stage
 };
 
-/// Deals chunks out to the stages in turn.
-std::vector<int> looped_chunks(const Layout& layout);
+/// Deals chunks out to the stages in turn, or down and up again for a V-shaped schedule.
+std::vector<int> stages_of_chunks(const Layout& layout);
+
+std::vector<PipelineAction> v_shaped_order(PipelineSchedule::Kind kind, int stage, int stages,
+                                           int microbatches);
 
 Schedule built_in_schedule(PipelineSchedule::Kind kind, const std::vector<int>& stage_of_chunk,
                            int microbatches);

@@ -19,7 +19,7 @@ Range ParamStore::buckets_of(const Slot& slot) const {
 }
 
 std::vector<OwnedRun> ParamStore::owned_runs(int dp_rank) const {
-  const int shard = shards == 1 ? 0 : dp_rank;
+  const int shard = dp_rank % shards;
   std::vector<OwnedRun> runs;
   for (const Slot& slot : slots) {
     const Range touched = buckets_of(slot);

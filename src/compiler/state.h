@@ -102,6 +102,11 @@ struct ParamStore {
   TensorView own(const PageArray& array, const Bucket& bucket) const;
 };
 
+/// Whether other groups of replicas have the same shards of a store.
+inline bool has_groups(const Mesh& mesh, const ParamStore& store) {
+  return store.shards > 1 && store.shards < mesh.dp;
+}
+
 /// A bucket of weights that several stages use. All stages join in summing it.
 struct SharedBucket {
   int bucket = -1;  ///< -1 on a stage that does not hold it

@@ -31,7 +31,8 @@ Syntax<int> tensor_ranks() {
 
 Syntax<PipelineSchedule> schedule_name_or_file() {
   using Kind = PipelineSchedule::Kind;
-  const Syntax<Kind> named = one_of<Kind>({"gpipe", "1f1b", "interleaved", "zero-bubble"});
+  const Syntax<Kind> named =
+      one_of<Kind>({"gpipe", "1f1b", "interleaved", "zero-bubble", "zbv", "dualpipev"});
   return {"NAME|FILE.csv",
           [named](std::string_view text) -> PipelineSchedule {
             const std::string word(trim(text));
@@ -184,16 +185,19 @@ Options layout_fields(Layout& layout) {
              "tensor-parallel ranks, which share a layer's slices (1)"),
       option("pp", layout.pp, integer(1, kMostRanks), "pipeline stages (1)"),
       option("microbatches", layout.microbatches, integer(1, 1 << 24),
-             "for each replica (one for each grain; fewer where state is streamed)"),
+             "for each replica (on the CPU one for each grain; on a GPU as few as fit)"),
       option("schedule", layout.schedule, schedule_name_or_file(),
-             "gpipe, 1f1b, interleaved, zero-bubble, or a file in PyTorch's notation (1f1b)"),
+             "gpipe, 1f1b, interleaved, zero-bubble, zbv, dualpipev, or a file in PyTorch's "
+             "notation (1f1b)"),
       option("chunks", layout.chunks, integer(1, 1 << 10),
-             "virtual pipeline stages on each rank (2 if interleaved, else 1)"),
+             "virtual pipeline stages on each rank (2 if interleaved or V-shaped, else 1)"),
       option("cuts", layout.cuts, list_of(integer(1, 1 << 20)),
              "the first block of each chunk after the first (balanced by cost)"),
       option("zero", layout.zero, integer(0, 3),
              "the ZeRO stage: 1 shards the optimizer state, 2 also the gradients, 3 also the "
              "weights (1)"),
+      option("shard-group", layout.shard_group, integer(1, kMostRanks),
+             "ZeRO shards within groups of so many replicas, such as those of a node (all)"),
       option("offload", layout.offload, one_of<Offload>({"none", "optimizer", "all"}),
              "what is kept in host memory (none)"),
       option("recompute", layout.recompute, chosen_blocks(),
@@ -202,6 +206,9 @@ Options layout_fields(Layout& layout) {
              "blocks in which the ranks of --tp share out the grains, and not the slices (none)"),
       option("replicate", layout.replicate, chosen_blocks(),
              "blocks that each rank of --tp computes whole (none)"),
+      option("shard-activations", layout.shard_activations, on_off(),
+             "each rank of --tp keeps only its share of the residual stream and of the norms' "
+             "inputs, and gathers them again in the backward pass (true)"),
       option("bucket-mb", layout.bucket_mb, real({0, 1 << 13, true}),
              "MiB of gradient sums in a message (4 on the CPU, 32 on a GPU)"),
       option("bucket-splits", layout.bucket_splits, list_of(integer(1, 1 << 24)),

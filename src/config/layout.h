@@ -13,9 +13,12 @@ struct Option;
 
 /// A built-in order of compute, or one from a CSV file.
 struct PipelineSchedule {
-  enum class Kind : std::uint8_t { GPipe, OneFOneB, Interleaved, ZeroBubble, File };
+  enum class Kind : std::uint8_t { GPipe, OneFOneB, Interleaved, ZeroBubble, ZbV, DualPipeV, File };
   Kind kind = Kind::OneFOneB;
   std::string file = {};
+
+  /// Whether the model goes down the stages and comes back up, in two chunks for each.
+  bool is_v_shaped() const { return kind == Kind::ZbV || kind == Kind::DualPipeV; }
 };
 
 enum class Offload : std::uint8_t { None, Optimizer, All };
@@ -43,11 +46,14 @@ struct Layout {
   std::optional<int> chunks;  ///< runs of blocks on each stage
   std::vector<int> cuts;      ///< the first block of each chunk after the first; empty: balanced
   int zero = 1;
+  std::optional<int> shard_group;  ///< the replicas among which ZeRO shards; unset: all
   Offload offload = Offload::None;
   BlockSet recompute;
   // What the ranks of --tp do in a block, if they do not split its slices.
   BlockSet split_grains;
   BlockSet replicate;
+  /// Whether each keeps only its share of the residual stream for the backward pass.
+  bool shard_activations = true;
   std::optional<double> bucket_mb;
   std::vector<int> bucket_splits;       ///< weights that start a bucket
   std::optional<std::int64_t> mem_cap;  ///< in bytes

@@ -7,6 +7,7 @@
 #include "base/numerics/hash.h"
 #include "base/text.h"
 #include "comm/agreement.h"
+#include "ir/ops/batched.h"
 
 namespace isotrain {
 
@@ -14,8 +15,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// Of all ranks.
-std::set<int> kernels_of(const Plan& plan, bool training) {
+/// Those of a tile, on all ranks, by their descriptions.
+std::set<std::string> kernels_of(const Plan& plan, bool training) {
   std::set<int> functions;
   for (const Program& program : plan.programs) {
     if (program.batch.training != training) continue;
@@ -28,7 +29,10 @@ std::set<int> kernels_of(const Plan& plan, bool training) {
     for (const Instruction& instruction : plan.functions[function].instructions)
       kernels.insert(instruction.kernel);
   }
-  return kernels;
+  kernels.erase(-1);
+  std::set<std::string> tiles;
+  for (const int kernel : kernels) tiles.insert(tile_of(plan.kernels[kernel]).describe());
+  return tiles;
 }
 
 }  // namespace
@@ -36,7 +40,7 @@ std::set<int> kernels_of(const Plan& plan, bool training) {
 Engines::Engines(const Plan& plan, const Backend& backend, Transport& transport) : plan_(plan) {
   Json own = Json::array();
   for (int kernel = 0; kernel < count_of(plan.kernels); ++kernel) {
-    if (const auto choice = backend.engine_choice(plan.kernels[kernel]))
+    if (const auto choice = backend.engine_choice(tile_of(plan.kernels[kernel])))
       own.push_back({kernel, choice->engines, choice->fallback});
   }
   const std::vector<std::string> all =
@@ -45,7 +49,7 @@ Engines::Engines(const Plan& plan, const Backend& backend, Transport& transport)
     for (const Json& item : Json::parse(all[rank])) {
       const Entry entry{{item[1], item[2]}, item[0], rank};
       const auto& [kernel, first] =
-          *entries_.try_emplace(plan.kernels[entry.kernel].describe(), entry).first;
+          *entries_.try_emplace(tile_of(plan.kernels[entry.kernel]).describe(), entry).first;
       if (first.choice.engines == entry.choice.engines) continue;
       throw SharedFailure(
           {kExitBadInput,
@@ -59,12 +63,11 @@ Engines::Engines(const Plan& plan, const Backend& backend, Transport& transport)
 std::string Engines::added_to(const std::string& environment) const {
   Json fields = Json::parse(environment);
   for (const bool training : {true, false}) {
-    const std::set<int> kernels = kernels_of(plan_, training);
+    const std::set<std::string> kernels = kernels_of(plan_, training);
     if (kernels.empty()) continue;
     uint64_t digest = 0;
     for (const auto& [kernel, entry] : entries_) {
-      if (kernels.contains(entry.kernel))
-        digest = hash_of(entry.choice.engines, hash_of(kernel, digest));
+      if (kernels.contains(kernel)) digest = hash_of(entry.choice.engines, hash_of(kernel, digest));
     }
     fields[training ? "engines" : "evaluation_engines"] = format_digest(digest);
   }
@@ -75,15 +78,15 @@ std::vector<std::string> Engines::fallbacks() const {
   std::map<std::string, std::vector<const Entry*>> by_op;
   for (const auto& [kernel, entry] : entries_) {
     if (entry.choice.fallback.empty()) continue;
-    by_op[split(plan_.kernels[entry.kernel].op->describe(), ' ')[0]].push_back(&entry);
+    by_op[split(tile_of(plan_.kernels[entry.kernel]).op->describe(), ' ')[0]].push_back(&entry);
   }
   std::vector<std::string> sentences;
   sentences.reserve(by_op.size());
   for (const auto& [op, entries] : by_op) {
-    sentences.push_back(
-        fmt::format("{} falls back from cuDNN to slower GEMMs in {}, such as {}: {}", op,
-                    counted(count_of(entries), "kernel"),
-                    plan_.kernels[entries[0]->kernel].describe(), entries[0]->choice.fallback));
+    sentences.push_back(fmt::format(
+        "{} falls back from cuDNN to slower GEMMs in {}, such as {}: {}", op,
+        counted(count_of(entries), "kernel"), tile_of(plan_.kernels[entries[0]->kernel]).describe(),
+        entries[0]->choice.fallback));
   }
   return sentences;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/cpu_backend.h"
+#include "compiler/launches.h"
 #include "ir/optim/step_ops.h"
 #include "ir/optim/thor.h"
 
@@ -14,6 +15,14 @@ namespace {
 /// the driver's memory.
 constexpr int kShortestGraph = 4;
 constexpr int kMostCapturedKernels = 1 << 17;
+
+int64_t launches_in(const Plan& plan, IssuedInstruction first, int length) {
+  if (plan.device == DeviceKind::Cpu) return length;
+  int64_t launches = 0;
+  for (; length > 0; --length, ++first.index)
+    launches += gpu_work(plan.kernels[first.instruction().kernel]).launches;
+  return launches;
+}
 
 std::vector<PageTag> page_tags(const Network& network, const ParamStore& store,
                                const std::vector<OwnedRun>& runs, bool of_factors) {
@@ -98,16 +107,18 @@ Rank::RunKey Rank::key_of(const IssuedInstruction& issued) {
 }
 
 void Rank::capture_runs() {
-  int budget = plan_->threads() > 1 ? 0 : kMostCapturedKernels;
+  int64_t budget = plan_->threads() > 1 ? 0 : kMostCapturedKernels;
   for (const Program& program : plan_->programs) {
     for_each_instruction(*plan_, program.rank_program(at_), [&](const IssuedInstruction& first) {
       const int length = stream_set_.run_length(first);
-      if (length < kShortestGraph || length > budget || graphs_.contains(key_of(first))) return;
+      if (length == 0 || budget == 0 || graphs_.contains(key_of(first))) return;
+      const int64_t launches = launches_in(*plan_, first, length);
+      if (launches < kShortestGraph || launches > budget) return;
       std::vector<KernelCall> calls;
       for (IssuedInstruction issued = first; issued.index < first.index + length; ++issued.index)
         calls.push_back(bind(issued));
       std::function<void()> launch_graph = stream_set_.stream(StreamId::Compute).capture(calls);
-      budget = launch_graph ? budget - length : 0;
+      budget = launch_graph ? budget - launches : 0;
       if (launch_graph) graphs_[key_of(first)] = std::move(launch_graph);
     });
   }
@@ -119,19 +130,20 @@ Rank::TimedKey Rank::timed_key(const IssuedInstruction& issued, int side) {
 
 void Rank::prepare_tracing(const RankProgram& rank_program) {
   if (!prepared_for_tracing_.insert(&rank_program).second) return;
-  int budget = plan_->threads() > 1 ? 0 : kMostCapturedKernels;
+  int64_t budget = plan_->threads() > 1 ? 0 : kMostCapturedKernels;
   for_each_instruction(*plan_, rank_program, [&](const IssuedInstruction& first) {
     const Route& route = first.instruction().route;
     const bool copies = route.action == Action::Copy;
     const int length = copies ? 1 : stream_set_.run_length(first);
     Stream& stream = stream_set_.stream(route.stream);
-    for (int side = 0; side < (copies ? 2 : 1) && length > 0 && length <= budget; ++side) {
+    const int64_t launches = copies ? 1 : launches_in(*plan_, first, length);
+    for (int side = 0; side < (copies ? 2 : 1) && length > 0 && launches <= budget; ++side) {
       TimedGraph launch_graph = stream.capture_timed(length, [&](int piece) {
         IssuedInstruction issued = first;
         issued.index += piece;
         copies ? add_copy(issued, side, stream) : stream.run(bind(issued));
       });
-      budget = launch_graph ? budget - length : 0;
+      budget = launch_graph ? budget - launches : 0;
       if (launch_graph) timed_graphs_[timed_key(first, side)] = std::move(launch_graph);
     }
   });

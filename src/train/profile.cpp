@@ -5,6 +5,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "compiler/print.h"
+#include "ir/ops/batched.h"
 
 namespace isotrain {
 
@@ -39,7 +40,9 @@ void Profile::add(const Executor& executor, double seconds) {
                                                            : 2 * instruction.inputs[0].bytes);
     };
     count(ops_[name_of(plan, instruction)]);
-    if (kernel != nullptr) count(kernels_[kernel->describe()]);
+    if (kernel == nullptr) continue;
+    const Batched* batched = as_batched(*kernel);
+    count(kernels_[batched != nullptr ? batched->describe_tile() : kernel->describe()]);
   }
   add_waits(plan, spans, seconds);
   waits_["input"].seconds += executor.input_wait_seconds();

@@ -8,10 +8,12 @@
 #include "compiler/print.h"
 #include "compiler/strategy.h"
 #include "compiler/verify.h"
+#include "config/difference.h"
+#include "config/engines_file.h"
 #include "data/resize.h"
 #include "train/export.h"
 #include "train/memory_check.h"
-#include "train/mixed_devices.h"
+#include "train/planning.h"
 #include "train/resumption.h"
 #include "train/training_loop.h"
 
@@ -48,6 +50,8 @@ void introduce(const ResolvedJob& work, const RunSettings& settings, const Plan&
   for (const std::string& warning : work.warnings(plan)) progress.warn(warning);
   if (settings.kernels == KernelChoice::Vendor && plan.device == DeviceKind::Cpu)
     progress.warn("--kernels vendor is for a GPU; the CPU has only the portable kernels");
+  if (!settings.engines_file.empty() && is_portable(device.backend->environment()))
+    progress.warn("--engines is for cuDNN and cuBLASLt, and this run has the portable kernels");
   if (usable_processors() < plan.threads()) {
     progress.warn(fmt::format(
         "{0} threads share {1}; under mpirun, add --map-by slot:PE={0} or --bind-to none",
@@ -145,10 +149,9 @@ void complete(const ResolvedJob& work, const RunSettings& settings, Trainer& tra
 }
 
 Plan plan_run(const ResolvedJob& work, Layout layout, const RunSettings& settings,
-              DeviceKind device, int ranks, bool mixed) {
-  if (settings.choose_layout) layout = settings.choose_layout(work, layout, device);
-  if (mixed) layout = for_mixed_devices(layout);
-  return work.plan(fit_to_ranks(layout, ranks), device, !settings.no_eval);
+              const Target& target, int ranks) {
+  if (settings.choose_layout) layout = settings.choose_layout(work, layout, target.device);
+  return work.plan(layout_for(target, layout, ranks), target, !settings.no_eval);
 }
 
 /// What must be alike on all ranks for them to send the same messages.
@@ -193,13 +196,15 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
     if (!settings.choose_layout)
       fit_to_ranks(layout, transport.ranks());  // before the data is read
     device = open_backend(settings.device, settings.kernels, job.precision);
+    if (!settings.engines_file.empty())
+      device.backend->use_engines(read_engines(settings.engines_file));
   });
-  const bool mixed = mixes_devices(transport, device.backend->kind());
+  const Target target = target_of(*device.backend, transport);
   together(transport, [&] {
     work = resolve_job(job);
     if (!settings.predict_path.empty()) open_images_to_classify(work, settings.predict_path);
     if (!settings.dry_run) check_memory_for_model(work, *device.backend, transport);
-    plan = plan_run(work, layout, settings, device.backend->kind(), transport.ranks(), mixed);
+    plan = plan_run(work, layout, settings, target, transport.ranks());
   });
   require_same(transport, "job", work.json);
   require_same(transport, "settings", shared_settings(work, plan, settings));

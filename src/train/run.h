@@ -26,6 +26,7 @@ struct RunSettings {
   std::string predict_path;
   std::string predictions_file;
   std::string trace_file;
+  std::string engines_file;
   DeviceChoice device = DeviceChoice::Auto;
   KernelChoice kernels = KernelChoice::Auto;
   TransportChoice transport = TransportChoice::Auto;

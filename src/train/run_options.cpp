@@ -1,4 +1,5 @@
 #include "base/process.h"
+#include "config/engines_file.h"
 #include "train/run.h"
 
 namespace isotrain {
@@ -23,6 +24,7 @@ Options run_options(RunSettings& settings) {
       option("overwrite", settings.overwrite, on_off(), "replace the results of an earlier run"),
       device_option(settings.device),
       kernels_option(settings.kernels),
+      engines_option(settings.engines_file),
       transport_option(settings.transport),
       option("eval-every", settings.eval_every, integer(1, 1 << 20), "epochs (only at the end)"),
       option("no-eval", settings.no_eval, on_off(), "do not evaluate"),

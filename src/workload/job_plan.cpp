@@ -45,7 +45,7 @@ Batch ResolvedJob::evaluation_batch(int64_t left) const {
   return Batch::for_evaluation(static_cast<int>(samples), grain);
 }
 
-Plan ResolvedJob::plan(const Layout& layout, DeviceKind device, bool evaluates) const {
+Plan ResolvedJob::plan(const Layout& layout, const Target& target, bool evaluates) const {
   std::vector<Batch> batches;
   for (const int samples : training_sizes()) batches.push_back(training_batch(samples));
   if (!batches.empty()) require_plannable(*network, batches[0], layout);
@@ -59,7 +59,7 @@ Plan ResolvedJob::plan(const Layout& layout, DeviceKind device, bool evaluates) 
   }
   // A run that only exports still needs its weights laid out.
   if (batches.empty()) batches.push_back(Batch::for_evaluation(1, 1));
-  return make_plan(network, job, layout, batches, device);
+  return make_plan(network, job, layout, batches, target);
 }
 
 std::vector<std::string> ResolvedJob::warnings(const Plan& plan) const {

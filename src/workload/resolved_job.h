@@ -44,7 +44,7 @@ struct ResolvedJob {
   Batch evaluation_batch(int64_t left) const;
 
   /// The plan for the kinds of step that the run takes, the full training step first.
-  Plan plan(const Layout& layout, DeviceKind device = DeviceKind::Cpu, bool evaluates = true) const;
+  Plan plan(const Layout& layout, const Target& target = {}, bool evaluates = true) const;
 
   std::vector<std::string> all_notices() const;
 

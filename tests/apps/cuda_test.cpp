@@ -130,11 +130,17 @@ TEST_F(Cuda, AProfileTimesGraphsAndNotLaunches) {
 
 TEST_F(Cuda, ACalibrationTimesGraphsAndServesTheSimulator) {
   const std::string job = kJob + "--image-size 8 --grain 2 ";
-  EXPECT_GT(count("graph launches", "iso-calibrate --device cuda --kernels vendor --seconds 0.1" +
-                                        job + "--out " + folder_ / "gpu.toml"),
-            count("timed events", "iso-calibrate --device cuda --kernels vendor --seconds 0.1" +
-                                      job + "--out " + folder_ / "again.toml"));
-  EXPECT_TRUE(gives("iso-sim" + job + "--cluster " + folder_ / "gpu.toml", 0, {"100.0% measured"}));
+  EXPECT_GT(
+      count("graph launches",
+            "iso-calibrate --device cuda --kernels vendor --tune-engines=false --seconds 0.1" +
+                job + "--out " + folder_ / "gpu.toml"),
+      count("timed events",
+            "iso-calibrate --device cuda --kernels vendor --tune-engines=false --seconds 0.1" +
+                job + "--out " + folder_ / "again.toml"));
+  // No probe has the job's number of grains.
+  const Outcome predicted = run("iso-sim" + job + "--cluster " + folder_ / "gpu.toml");
+  EXPECT_TRUE(mentions(predicted.output, {"% scaled from measured sizes"}));
+  EXPECT_FALSE(mentions(predicted.output, {"roofline"}));
 }
 
 TEST_F(Cuda, APluginThatCannotBeLoadedIsNoReasonToTakeTheCpu) {

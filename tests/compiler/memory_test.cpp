@@ -28,6 +28,41 @@ TEST(Zero, EachStageShardsOneMoreKind) {
   EXPECT_LT(three.device(), none.device() * 45 / 100);
 }
 
+TEST(Zero, ShardsOnlyWithinAGroup) {
+  const MemoryUse of_two = plan_of(kVitBase, "dp=2,zero=3").memory({});
+  const Plan grouped = plan_of(kVitBase, "dp=4,zero=3,shard-group=2");
+  EXPECT_EQ(grouped.memory({}).weights, of_two.weights);
+  EXPECT_EQ(grouped.memory({}).optimizer, of_two.optimizer);
+  // Each sum crosses between the groups once in a step, however many microbatches there are.
+  const Plan plan = plan_of("--model vit_base_patch16_224 --batch-size 8 --grain 1",
+                            "dp=4,zero=3,shard-group=2,microbatches=2");
+  int64_t across = 0;
+  for_each_instruction(plan, plan.programs[0].rank_program({}),
+                       [&](const IssuedInstruction& issued) {
+                         const Route& route = issued.instruction().route;
+                         EXPECT_FALSE(route.communicates() && route.axis == Axis::Data);
+                         if (route.axis == Axis::AcrossGroups)
+                           across += issued.instruction().inputs[0].bytes;
+                       });
+  EXPECT_EQ(across, plan.memory({}).gradients);
+  EXPECT_TRUE(
+      throws([] { plan_of(kVitBase, "dp=4,shard-group=3"); }, {"--shard-group 3", "4 replicas"}));
+}
+
+TEST(TensorParallelism, DividesAllOfAVitsActivations) {
+  const ResolvedJob work = resolve_job(job_from(
+      "--data synthetic --model vit_base_patch16_224 --precision bf16 --batch-size 32 --max-tp 4"));
+  for (const DeviceKind device : {DeviceKind::Cpu, DeviceKind::Cuda}) {
+    const auto kept = [&](const char* layout) {
+      return static_cast<double>(
+          work.plan(parse_layout(layout), device, false).largest_memory(0).activations);
+    };
+    EXPECT_GT(kept("tp=1") / kept("tp=2"), 2.2);
+    EXPECT_GT(kept("tp=1") / kept("tp=4"), 4.2);
+    EXPECT_LT(kept("tp=1") / kept("tp=4,shard-activations=false"), 2.3);
+  }
+}
+
 TEST(Offload, LeavesOnlyWhatItSaysOnTheDevice) {
   const MemoryUse none = plan_of(kVitBase, "dp=1").memory({});
   const MemoryUse optimizer = plan_of(kVitBase, "offload=optimizer").memory({});

@@ -16,7 +16,7 @@ using Kind = PipelineSchedule::Kind;
 
 Schedule built_in(const std::string& layout_text, int microbatches) {
   const Layout layout = parse_layout(layout_text);
-  return built_in_schedule(layout.schedule.kind, looped_chunks(layout), microbatches);
+  return built_in_schedule(layout.schedule.kind, stages_of_chunks(layout), microbatches);
 }
 
 std::string row(const std::string& layout, int stage, int microbatches) {
@@ -47,6 +47,32 @@ TEST(Schedules, AreReadBackAsTheyArePrintedAndNeverGetStuck) {
       ASSERT_EQ(from_text(to_csv(schedule), stages).orders, schedule.orders);
     }
   }
+}
+
+TEST(Schedules, VShapedOnesGoDownAndUpAndKeepTwoMicrobatchesForEachStage) {
+  EXPECT_EQ(row("pp=2,schedule=zbv", 0, 4),
+            "0F0,0F1,0F2,3F0,3I0,3W0,3F1,3I1,3W1,0F3,0I0,0W0,3F2,3I2,3W2,0I1,0W1,3F3,3I3,3W3,0I2,"
+            "0W2,0I3,0W3");
+  EXPECT_EQ(row("pp=2,schedule=dualpipev", 1, 4),
+            "1F0,2F0,1F1,2F1,1F2,2B0,2F2,1B0,1F3,2B1,2F3,1B1,2B2,1B2,2I3,1I3,2W3,1W3");
+  for (const char* name : {"zbv", "dualpipev"}) {
+    for (int size = 0; size < 7 * 20; ++size) {
+      const int stages = 1 + size % 7;
+      const Schedule schedule =
+          built_in(fmt::format("pp={},schedule={}", stages, name), 1 + size / 7);
+      ASSERT_EQ(from_text(to_csv(schedule), fmt::format("pp={}", stages)).orders, schedule.orders);
+      for (const std::vector<PipelineAction>& order : schedule.orders) {
+        int kept = 0;
+        for (const PipelineAction& action : order) {
+          if (action.pass != PipelineAction::Pass::InputGradient)
+            kept += action.pass == PipelineAction::Pass::Forward ? 1 : -1;
+          ASSERT_LE(kept, 2 * stages + 1) << name << ' ' << size;
+        }
+      }
+    }
+  }
+  EXPECT_TRUE(
+      throws([] { built_in("pp=2,schedule=zbv,chunks=3", 4); }, {"two chunks", "--chunks"}));
 }
 
 TEST(ScheduleFile, TakesWhatSpreadsheetsAndPyTorchWrite) {

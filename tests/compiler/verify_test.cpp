@@ -48,6 +48,18 @@ class Verifier : public testing::Test {
                    .plan(parse_layout("dp=2,tp=2,pp=2"));
 };
 
+TEST_F(Verifier, RejectsAShardThatMissesTheOtherGroups) {
+  plan_ = resolve_job(job_from("--model resnet8 --data synthetic --batch-size 32 --grain 4"))
+              .plan(parse_layout("dp=4,shard-group=2"));
+  verify(plan_);
+  for (Function& function : plan_.functions) {
+    for (Instruction& each : function.instructions) {
+      if (each.route.axis == Axis::AcrossGroups) each.route.axis = Axis::World;
+    }
+  }
+  EXPECT_TRUE(rejects({"summed over the groups 0 times"}));
+}
+
 TEST_F(Verifier, RejectsASendThatNobodyReceives) {
   calls(0).push_back(*call(0, "depart"));
   EXPECT_TRUE(rejects({"deadlock", "stage 0 waits for 'send pp+1'"}));

@@ -27,8 +27,8 @@ inline Prediction predict(const std::string& flags, const std::string& layout,
                           const Cluster& cluster = ideal_cluster(),
                           const Assumptions& assumptions = {}) {
   const ResolvedJob work = synthetic(flags);
-  Prediction prediction = simulate(work.plan(parse_layout(layout), cluster.kind(), false), work.job,
-                                   cluster, assumptions);
+  Prediction prediction = simulate(work.plan(parse_layout(layout), cluster.target(), false),
+                                   work.job, cluster, assumptions);
   prediction.simulation.tasks.clear();
   return prediction;
 }

@@ -112,17 +112,22 @@ std::string draw_layout(Dice& dice, int max_tp, int blocks, int most_ranks) {
   int tp = 0;
   int pp = 0;
   do {
-    dp = dice.pick({1, 2, 3, 4, 5});
+    dp = dice.pick({1, 2, 3, 4, 4, 5, 6});
     tp = std::min(dice.pick({1, 2, 2, 4, 8}), max_tp);
     pp = dice.between(1, std::min(blocks, 4));
   } while (dp * tp * pp > most_ranks || dp * tp * pp == 1);
   std::string layout = fmt::format("dp={},tp={},pp={}", dp, tp, pp);
   layout += draw_memory_options(dice, blocks);
+  if (const int group = dice.pick({1, 2, 2, 2, 3}); dp % group == 0 && dp > group)
+    layout += fmt::format(",shard-group={}", group);
+  layout += dice.pick({"", "", "", ",shard-activations=false"});
   const int each = dice.pick({false, true}) ? 1 : dice.between(1, std::min(blocks / pp, 3));
   const int chunks = each * pp;
   layout += fmt::format(",chunks={}", each);
-  layout += dice.pick(
-      {",schedule=gpipe", ",schedule=1f1b", ",schedule=interleaved", ",schedule=zero-bubble"});
+  layout += each == 2 && dice.between(0, 3) > 0
+                ? dice.pick({",schedule=zbv", ",schedule=dualpipev"})
+                : dice.pick({",schedule=gpipe", ",schedule=1f1b", ",schedule=interleaved",
+                             ",schedule=zero-bubble"});
   layout += dice.pick({"", "", ",microbatches=1", ",microbatches=2", ",microbatches=3"});
   if (chunks > 1 && dice.pick({false, true})) {
     std::set<int> cuts;

@@ -59,6 +59,9 @@ TEST(Simulator, ShrinksTheBubbleAsTheSchedulesPromise) {
   // forward pass and the two halves of a backward pass take equally long, as they nearly do.
   EXPECT_NEAR(bubble("pp=4,schedule=interleaved,chunks=3"), 3 / 24.0, 0.005);
   EXPECT_NEAR(bubble("pp=4,schedule=zero-bubble"), 1 / 8.0, 0.02);
+  // ZB-V has half of that, and what its 8 chunks of 26 blocks leave uneven.
+  EXPECT_LT(bubble("pp=4,schedule=zbv"), 1 / 8.0);
+  EXPECT_LT(bubble("pp=4,schedule=dualpipev"), 3 / 16.0);
 }
 
 TEST(Simulator, FindsNoReceiveSpinningBesideAGpusKernels) {

@@ -25,7 +25,7 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/kernels/gemm.cpp PROPERT
 set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=address)
 
 add_library(stand_in OBJECT cublaslt.cpp gpus.cpp matrices.cpp memory.cpp nccl.cpp rules.cpp
-  runtime.cpp streams.cpp wire.cpp)
+  runtime.cpp streams.cpp traffic.cpp wire.cpp)
 target_link_libraries(stand_in PUBLIC iso_cuda_host stand_in_kernels)
 target_sources(stand_in INTERFACE $<TARGET_OBJECTS:iso_cuda_host> $<TARGET_OBJECTS:stand_in_kernels>)
 set_source_files_properties(matrices.cpp PROPERTIES COMPILE_OPTIONS "${vector_flags}")

@@ -1,5 +1,5 @@
 // cuBLASLt's products, as plain loops. STAND_IN_SPLIT_K=N makes its heuristic choose an algorithm
-// with other bits.
+// with other bits. After that it offers one that splits each sum once more.
 
 #include <cublasLt.h>
 
@@ -29,6 +29,7 @@ struct MatrixLayout {
   std::int32_t batch = 1;
   int64_t batch_stride = 0;
 
+  int64_t own_bytes() const { return batch * rows * columns * bytes_of(type); }
   size_t bytes() const {
     return ((batch - 1) * batch_stride + (columns - 1) * leading + rows) * bytes_of(type);
   }
@@ -44,6 +45,8 @@ struct Matmul {
   static constexpr const char* kName = "a matmul description";
   bool tf32 = false;
   std::array<std::int32_t, 2> operations{CUBLAS_OP_N, CUBLAS_OP_N};
+  uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  const void* bias = nullptr;
 };
 
 /// Also what an algorithm holds: it may rely on all that it was promised.
@@ -115,6 +118,12 @@ void multiply(const Problem& problem, const void* a, const void* b, void* d, flo
     for (float& sum : sums.values) sum *= alpha;
     const Strided result = problem.d.by_columns(d, index, false);
     if (beta != 0) add_scaled(sums.values, beta, result.read().values);
+    if (problem.matmul.epilogue == CUBLASLT_EPILOGUE_BIAS) {
+      MatrixLayout column = problem.d;
+      column.columns = 1;
+      const Dense bias = column.by_columns(problem.matmul.bias, 0, false).read();
+      for (int64_t i = 0; i < sums.rows; ++i) add_scaled(sums.row(i), 1, bias.values);
+    }
     result.write(sums);
   }
 }
@@ -177,10 +186,18 @@ cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmul) {
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmul,
                                               cublasLtMatmulDescAttributes_t attribute,
                                               const void* value, size_t bytes) {
-  const bool of_a = attribute == CUBLASLT_MATMUL_DESC_TRANSA;
-  require(of_a || attribute == CUBLASLT_MATMUL_DESC_TRANSB, "the stand-in knows the attribute");
   return call(__func__, [&] {
-    assign(Handles<Matmul>::get(matmul).operations.at(of_a ? 0 : 1), value, bytes);
+    Matmul& own = Handles<Matmul>::get(matmul);
+    if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE) return assign(own.epilogue, value, bytes);
+    if (attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER) {
+      std::uintptr_t address = 0;
+      assign(address, value, bytes);
+      own.bias = std::bit_cast<const void*>(address);
+      return;
+    }
+    const bool of_a = attribute == CUBLASLT_MATMUL_DESC_TRANSA;
+    require(of_a || attribute == CUBLASLT_MATMUL_DESC_TRANSB, "the stand-in knows the attribute");
+    assign(own.operations.at(of_a ? 0 : 1), value, bytes);
   });
 }
 
@@ -218,9 +235,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
           "a sum that is split is added up in fp32, and not in place");
   preference.split_k = setting("STAND_IN_SPLIT_K", 1);
   return call(__func__, [&] {
-    results[0] = {};
-    std::memcpy(&results[0].algo, &preference, sizeof(preference));
-    *found = 1;
+    for (*found = 0; *found < std::min(wanted, 2); ++*found, ++preference.split_k) {
+      results[*found] = {};
+      std::memcpy(&results[*found].algo, &preference, sizeof(preference));
+    }
   });
 }
 
@@ -252,6 +270,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t matm
   require_on_device(b, problem.b.bytes(), promised.alignments[1], "B of a product");
   require_on_device(d, problem.d.bytes(), std::max(promised.alignments[2], promised.alignments[3]),
                     "D of a product");
+  if (problem.matmul.epilogue == CUBLASLT_EPILOGUE_BIAS)
+    require_on_device(problem.matmul.bias, problem.d.rows * bytes_of(problem.d.type), 256,
+                      "the bias of a product");
   require_on_device(workspace, workspace_bytes, 256, "the workspace of a product");
   require(workspace_bytes >= promised.workspace_bytes, "a workspace is as large as was promised");
   require(!overlap(workspace, workspace_bytes, a, problem.a.bytes()) &&
@@ -264,6 +285,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t matm
         stream, name,
         [=, scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
           scribble(workspace, workspace_bytes);
+          counts().bytes += problem.a.own_bytes() + problem.b.own_bytes() +
+                            problem.d.own_bytes() * (kept == 0 ? 1 : 2);
           multiply(problem, a, b, d, scale, kept, promised.split_k);
         });
   });

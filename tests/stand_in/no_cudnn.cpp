@@ -6,7 +6,7 @@ namespace isotrain::cuda {
 
 namespace {
 
-Launch none(EngineChoice& choice, int architecture) {
+Launch none(EngineRequest& choice, int architecture) {
   choice.fall_back("this stand-in was built without cuDNN, which would plan for sm_" +
                    std::to_string(10 * architecture));
   return {};
@@ -20,11 +20,11 @@ int64_t Cudnn::version() { return 0; }
 int64_t Cudnn::nvrtc_version() { return 0; }
 
 Launch Cudnn::convolution(const Conv& /*op*/, const Signature& /*tiles*/,
-                          EngineChoice& choice) const {
+                          EngineRequest& choice) const {
   return none(choice, architecture_);
 }
 
-Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineChoice& choice) const {
+Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineRequest& choice) const {
   return is_16_bit(op.qkv(tiles).type) ? none(choice, architecture_) : Launch();
 }
 

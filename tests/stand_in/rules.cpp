@@ -12,9 +12,9 @@ void print_counts() {
   const Counts& all = counts();
   fmt::print(stderr,
              "stand-in: {} kernel launches, {} graph launches with {} kernels, {} timed events, {} "
-             "copies, {} messages, {} synchronizations\n",
+             "copies, {} messages, {} synchronizations, {} kernels in a row, {} bytes\n",
              all.kernel_launches, all.graph_launches, all.kernels_in_graphs, all.timed_events,
-             all.copies, all.messages, all.synchronizations);
+             all.copies, all.messages, all.synchronizations, all.longest_chain, all.bytes);
 }
 
 }  // namespace

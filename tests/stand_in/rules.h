@@ -31,6 +31,8 @@ struct Counts {
   long copies = 0;
   long messages = 0;
   long synchronizations = 0;
+  long longest_chain = 0;  ///< of kernels that wait for each other
+  long bytes = 0;          ///< of tensors, that kernels have read and written
 };
 
 Counts& counts();

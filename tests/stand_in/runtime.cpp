@@ -13,6 +13,7 @@
 #include "tests/stand_in/memory.h"
 #include "tests/stand_in/rules.h"
 #include "tests/stand_in/streams.h"
+#include "tests/stand_in/traffic.h"
 
 namespace isotrain::stand_in {
 
@@ -23,20 +24,28 @@ constexpr int kUsualGpus = 64;
 struct Event {
   static constexpr const char* kName = "an event";
 
+  /// A recording that only orders the nodes of a graph, and never happens.
+  struct Edge {
+    std::weak_ptr<Capture> capture;
+    int branch;
+    size_t node;
+    std::optional<Point> point = {};  ///< in the launch that is being added
+  };
+
   bool timed = false;
-  bool only_captured = false;  ///< its last recording is an edge of a graph, and never happens
+  std::shared_ptr<Edge> edge = {};  ///< if its last recording is one
   std::optional<Point> point = {};
   std::shared_ptr<double> seconds = {};
 };
 
 struct Graph {
   static constexpr const char* kName = "a graph";
-  std::vector<Node> nodes;
+  std::vector<std::pair<int, Node>> nodes;  ///< with their branches
 };
 
 struct ExecutableGraph {
   static constexpr const char* kName = "an executable graph";
-  std::vector<Node> nodes;
+  std::vector<std::pair<int, Node>> nodes;  ///< with their branches
 };
 
 struct Runtime {
@@ -77,7 +86,7 @@ Stream& uncaptured(cudaStream_t handle) {
 
 const Point& recording_of(cudaEvent_t handle) {
   const Event& event = Handles<Event>::get(handle);
-  require(!event.only_captured, "an event captured without cudaEventRecordExternal never happens");
+  require(!event.edge, "an event captured without cudaEventRecordExternal never happens");
   if (!event.point) broken("an event is waited for or read before it has been recorded");
   return *event.point;
 }
@@ -242,8 +251,12 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t stream) {
   require_on_device(memory, bytes, 1, "the memory to set");
   const char* const name = __func__;
-  return call(name,
-              [&] { submit_kernel(stream, name, [=] { std::memset(memory, value, bytes); }); });
+  return call(name, [&] {
+    submit_kernel(stream, name, [=] {
+      std::memset(memory, value, bytes);
+      note_access(memory, static_cast<std::int64_t>(bytes), true);
+    });
+  });
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
@@ -255,11 +268,18 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t handle, cudaStream_t on, unsigned flags) {
-  const bool captures = Handles<Stream>::get(on).capture.has_value();
+  const Stream& recorded = Handles<Stream>::get(on);
   const bool external = flags == cudaEventRecordExternal;
-  require(captures || !external, "cudaEventRecordExternal is for a stream that is capturing");
-  Handles<Event>::get(handle).only_captured = captures && !external;
-  if (captures && !external) return cudaSuccess;
+  require(recorded.capture || !external,
+          "cudaEventRecordExternal is for a stream that is capturing");
+  std::shared_ptr<Event::Edge>& edge = Handles<Event>::get(handle).edge;
+  edge = nullptr;
+  if (recorded.capture && !external) {
+    edge = std::make_shared<Event::Edge>(
+        Event::Edge{recorded.capture, recorded.branch, recorded.capture->nodes.size() + 1});
+    submit(on, [edge](Stream& stream, bool /*in_graph*/) { edge->point = stream.end(); });
+    return cudaSuccess;
+  }
   return call(__func__, [&] {
     submit(on, [handle](Stream& stream, bool in_graph) {
       Event& event = Handles<Event>::get(handle);
@@ -278,7 +298,18 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned /*flags*/) {
-  require(!Handles<Stream>::get(handle).capture, "a capture does not wait for work outside it");
+  Stream& waiter = Handles<Stream>::get(handle);
+  const std::shared_ptr<Event::Edge> edge = Handles<Event>::get(event).edge;
+  if (const std::shared_ptr<Capture> capture = edge ? edge->capture.lock() : nullptr) {
+    if (!waiter.capture) capture->include(waiter, capture);
+    require(waiter.capture == capture, "a capture does not wait for another");
+    if (waiter.branch == 0) capture->awaited[edge->branch] = edge->node;
+    submit(handle, [edge](Stream& stream, bool /*in_graph*/) {
+      stream.add({{}, Task::Kind::Device, edge->point});
+    });
+    return cudaSuccess;
+  }
+  require(!waiter.capture, "a capture does not wait for work outside it");
   return call(__func__, [&] {
     submit(handle, [point = recording_of(event)](Stream& stream, bool /*in_graph*/) {
       stream.add({{}, Task::Kind::Device, point});
@@ -305,17 +336,24 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mo
   Stream& stream = Handles<Stream>::get(handle);
   require(!stream.capture, "captures do not nest");
   return call(__func__, [&] {
-    stream.capture.emplace();
+    const auto capture = std::make_shared<Capture>();
+    capture->include(stream, capture);
     runtime().in_strict_capture = mode != cudaStreamCaptureModeRelaxed;
   });
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
-  auto capture = std::exchange(Handles<Stream>::get(handle).capture, std::nullopt);
-  if (!capture) broken("only a capture that has begun can end");
+  const Stream& origin = Handles<Stream>::get(handle);
+  const std::shared_ptr<Capture> capture = origin.capture;
+  if (!capture || origin.branch != 0) broken("a capture ends on the stream where it has begun");
+  for (Stream* stream : capture->branches) {
+    require(
+        stream == &origin || capture->awaited[stream->branch] == capture->last_node[stream->branch],
+        "every branch of a capture is joined before it ends");
+    stream->capture = nullptr;
+  }
   runtime().in_strict_capture = false;
-  return call(__func__,
-              [&, &nodes = *capture] { Handles<Graph>::create(graph, {std::move(nodes)}); });
+  return call(__func__, [&] { Handles<Graph>::create(graph, {std::move(capture->nodes)}); });
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
@@ -340,7 +378,12 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t handle) {
   return call(__func__, [&] {
     Stream& stream = uncaptured(handle);
     ++counts().graph_launches;
-    for (const Node& node : Handles<ExecutableGraph>::get(executable).nodes) node(stream, true);
+    std::vector branches{stream.shared_from_this()};
+    for (const auto& [branch, node] : Handles<ExecutableGraph>::get(executable).nodes) {
+      while (std::ssize(branches) <= branch)
+        branches.push_back(std::make_shared<Stream>(stream.device));
+      node(*branches[branch], true);
+    }
   });
 }
 

@@ -9,6 +9,7 @@
 
 #include "tests/stand_in/memory.h"
 #include "tests/stand_in/rules.h"
+#include "tests/stand_in/traffic.h"
 
 namespace isotrain::stand_in {
 
@@ -84,8 +85,17 @@ void Stream::add(Task task) {
     all.busy.push_back(shared_from_this());
   }
   all.pending_messages += task.kind == Task::Kind::Message ? 1 : 0;
+  if (task.after) chain = std::max(chain, task.after->chain);
   tasks.push_back(std::move(task));
   was_polled = false;
+}
+
+void Capture::include(Stream& stream, const std::shared_ptr<Capture>& self) {
+  stream.capture = self;
+  stream.branch = static_cast<int>(branches.size());
+  branches.push_back(&stream);
+  last_node.push_back(0);
+  awaited.push_back(0);
 }
 
 int& current_device() {
@@ -97,8 +107,9 @@ void submit(void* handle, const Node& node) {
   require(!in_host_function(), "a host function makes no CUDA call");
   Stream& stream = Handles<Stream>::get(handle);
   require(stream.device == current_device(), "work goes to a stream of the thread's device");
-  if (stream.capture) return stream.capture->push_back(node);
-  node(stream, false);
+  if (!stream.capture) return node(stream, false);
+  stream.capture->nodes.emplace_back(stream.branch, node);
+  stream.capture->last_node[stream.branch] = stream.capture->nodes.size();
 }
 
 void submit_kernel(void* handle, const void* code, std::function<void()> work) {
@@ -106,8 +117,10 @@ void submit_kernel(void* handle, const void* code, std::function<void()> work) {
   const auto shared = std::make_shared<std::function<void()>>(std::move(work));
   submit(handle, [shared](Stream& stream, bool in_graph) {
     ++(in_graph ? counts().kernels_in_graphs : counts().kernel_launches);
+    counts().longest_chain = std::max(counts().longest_chain, ++stream.chain);
     stream.add({[shared] {
       (*shared)();
+      end_launch();
       return true;
     }});
   });

@@ -19,6 +19,7 @@ struct Stream;
 struct Point {
   std::shared_ptr<Stream> stream;
   std::int64_t count = 0;
+  long chain = 0;  ///< the most kernels in a row that come before it
 
   bool reached() const;
 };
@@ -35,6 +36,17 @@ struct Task {
 /// Adds work to a stream. A graph is a list of these.
 using Node = std::function<void(Stream&, bool in_graph)>;
 
+/// What a capture has recorded, on the stream where it began, which is branch 0, and on those that
+/// have joined it.
+struct Capture {
+  std::vector<std::pair<int, Node>> nodes;
+  std::vector<Stream*> branches;
+  std::vector<size_t> last_node;  ///< of each branch, counted from 1
+  std::vector<size_t> awaited;    ///< up to which node branch 0 has waited for each
+
+  void include(Stream& stream, const std::shared_ptr<Capture>& self);
+};
+
 struct Stream : std::enable_shared_from_this<Stream> {
   static constexpr const char* kName = "a stream";
 
@@ -45,10 +57,12 @@ struct Stream : std::enable_shared_from_this<Stream> {
   std::int64_t done = 0;
   bool hurries = false;
   bool was_polled = false;
-  std::optional<std::vector<Node>> capture = {};
+  long chain = 0;
+  std::shared_ptr<Capture> capture = {};
+  int branch = 0;  ///< of that
 
   void add(Task task);
-  Point end() { return {shared_from_this(), done + std::ssize(tasks)}; }
+  Point end() { return {shared_from_this(), done + std::ssize(tasks), chain}; }
 };
 
 /// That of the calling thread.

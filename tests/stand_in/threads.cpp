@@ -109,17 +109,18 @@ Position& position() {
 }
 
 void require_valid_grid(Extent blocks, unsigned threads) {
-  if (blocks.x == 0 || blocks.y == 0 || blocks.y > 65535 || threads == 0 ||
-      threads > kMostThreads) {
-    broken(fmt::format("CUDA refuses {} x {} blocks of {} threads", blocks.x, blocks.y, threads));
+  if (blocks.x == 0 || std::min(blocks.y, blocks.z) == 0 || std::max(blocks.y, blocks.z) > 65535 ||
+      threads == 0 || threads > kMostThreads) {
+    broken(fmt::format("CUDA refuses {} x {} x {} blocks of {} threads", blocks.x, blocks.y,
+                       blocks.z, threads));
   }
 }
 
 void run_grid(Extent blocks, unsigned threads, const std::function<void()>& kernel) {
   position().blocks = blocks;
   // Last to first: no kernel may count on an order.
-  for (unsigned block = blocks.x * blocks.y; block-- > 0;) {
-    position().block = {block % blocks.x, block / blocks.x};
+  for (unsigned block = blocks.x * blocks.y * blocks.z; block-- > 0;) {
+    position().block = {block % blocks.x, block / blocks.x % blocks.y, block / blocks.x / blocks.y};
     Scheduler::instance().run_block(threads, kernel);
   }
 }

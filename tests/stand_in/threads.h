@@ -8,8 +8,9 @@ namespace isotrain::stand_in {
 // CUDA's threads, as coroutines on one thread of the host. Each runs until it must wait for others.
 
 struct Extent {
-  Extent(unsigned width = 1, unsigned height = 1) : x(width), y(height) {}
-  unsigned x, y;
+  Extent(unsigned width = 1, unsigned height = 1, unsigned depth = 1)
+      : x(width), y(height), z(depth) {}
+  unsigned x, y, z;
 };
 
 /// Of the thread that is running.

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/local_run.h"
+#include "tests/harness/narrow_models.h"
 #include "tests/harness/random_case.h"
 #include "tools/check/compare.h"
 
@@ -41,6 +42,23 @@ INSTANTIATE_TEST_SUITE_P(Seeded, RandomLayoutsOnCuda,
                            return to_string(std::get<0>(test.param)) +
                                   std::to_string(std::get<1>(test.param));
                          });
+
+class ViewsOnCuda : public testing::TestWithParam<Kernels> {};
+
+// One rank joins the slices within its kernels, and also across blocks. These layouts cannot.
+TEST_P(ViewsOnCuda, ChangeNoBit) {
+  if (!why_absent(GetParam()).empty()) GTEST_SKIP() << why_absent(GetParam());
+  const TempFolder folder;
+  const std::string job =
+      "--precision bf16 --batch-size 5 --grain 2 --steps 3 --eval-samples 3 --momentum 0.9";
+  for (const std::string& model :
+       {narrow_resnet(folder), narrow_vit(folder), narrow_vit(folder) + "--max-tp 4 "})
+    EXPECT_TRUE(same_as_one_rank(
+        model + job, {"tp=2", "pp=5,dp=2,zero=3,recompute=2,microbatches=2"}, GetParam()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Both, ViewsOnCuda, testing::Values(Kernels::StandIn, Kernels::Gpu),
+                         [](const auto& test) { return to_string(test.param); });
 
 class RandomJobsOnCuda : public RandomLayoutsOnCuda {};
 

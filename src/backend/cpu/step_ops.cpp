@@ -44,12 +44,7 @@ void clear(const Clear& /*op*/, const Call& call) {
   std::memset(call.out(0), 0, call.tiles.outputs[0].bytes());
 }
 
-void accumulate_grad(const AccumulateGrad& op, const Call& call) {
-  const Deposit into(call.out<uint64_t>(0), call.out<Faults>(1), *call.in<StepControl>(1), op.uses);
-  const float* tile = call.in(0);
-  const int64_t elements = call.tiles.inputs[0].elements();
-  if (call.tiles.outputs[0].type != DType::F32) return deposit(into, 0, tile, elements);
-  float* sums = call.out(0);
+void add_as_floats(const Deposit& into, const float* tile, int64_t elements, float* sums) {
   uint32_t largest_bits = 0;
   for (int64_t i = 0; i < elements; ++i) {
     const float gradient = tile[i] * into.unscale;
@@ -57,6 +52,18 @@ void accumulate_grad(const AccumulateGrad& op, const Call& call) {
     add_to_sum(sums[i], gradient);
   }
   into.faults->check(std::bit_cast<float>(largest_bits), into.limit);
+}
+
+void accumulate_grad(const AccumulateGrad& op, const Call& call) {
+  const int terms = count_of(op.terms);
+  for (int i = 0; i < terms; ++i) {
+    const Deposit into(call.out<uint64_t>(i), call.out<Faults>(terms) + op.terms[i].parameter,
+                       *call.in<StepControl>(terms), op.terms[i].uses);
+    const int64_t elements = call.tiles.inputs[i].elements();
+    call.tiles.outputs[i].type == DType::F32
+        ? add_as_floats(into, call.in(i), elements, call.out(i))
+        : deposit(into, 0, call.in(i), elements);
+  }
 }
 
 template <class Sum>
@@ -72,12 +79,15 @@ void accumulate(const Accumulate& /*op*/, const Call& call) {
 
 void accumulate_stats(const AccumulateStats& op, const Call& call) {
   const auto weight = static_cast<double>(op.samples);
-  uint32_t largest_bits = 0;
-  for (int64_t i = 0; i < call.tiles.inputs[0].elements(); ++i) {
-    largest_bits = std::max(largest_bits, magnitude_bits(call.in(0)[i]));
-    call.out<WideSum>(0)[i].add(weight * call.in(0)[i]);
+  for (int term = 0; term < call.inputs(); ++term) {
+    uint32_t largest_bits = 0;
+    for (int64_t i = 0; i < call.tiles.inputs[term].elements(); ++i) {
+      largest_bits = std::max(largest_bits, magnitude_bits(call.in(term)[i]));
+      call.out<WideSum>(term)[i].add(weight * call.in(term)[i]);
+    }
+    call.out<Faults>(call.inputs())[op.parameters[term]].check(std::bit_cast<float>(largest_bits),
+                                                               op.limit());
   }
-  call.out<Faults>(1)->check(std::bit_cast<float>(largest_bits), op.limit());
 }
 
 void accumulate_metrics(const AccumulateMetrics& /*op*/, const Call& call) {

@@ -1,158 +1,205 @@
-#include <numeric>
+#include <vector>
 
 #include "backend/common/formulas.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
+#include "compiler/scratch/attention.h"
 
 namespace isotrain::cuda {
 
 namespace {
 
-/// One head of all samples. Each of its matrices has a row for each sample and token.
-struct Head {
-  int64_t samples, tokens, padded_tokens;
-  int64_t index, count;
+/// All heads of some samples. Each head has a square matrix, and a row of it is padded.
+struct Heads {
+  int64_t samples, count, tokens, width;
 
-  constexpr int64_t matrix_elements() const { return samples * tokens * padded_tokens; }
-  constexpr int64_t in_saved(int64_t row) const {
-    return (row / tokens * count + index) * tokens + row % tokens;
+  constexpr int64_t rows() const { return samples * count * tokens; }
+  constexpr int64_t stride() const { return round_up(tokens, 8); }
+  /// From the queries of all heads to their keys, and so on, where each lies head by head.
+  constexpr int64_t part_bytes(DType type) const {
+    return round_up(rows() * width * bytes_of(type), 256);
   }
 };
 
-template <class T>
-struct Softmax {
-  static void run(void* stream, const Head& given, const float* scores, std::byte* result,
-                  float* saved) {
-    const Head head = given;
-    T* weights = reinterpret_cast<T*>(result);
-    for_each_row(stream, head.samples * head.tokens, [=] __device__(int64_t row, Warp warp) {
-      const int64_t first = row * head.padded_tokens;
-      const float largest = warp.largest(head.tokens, [&](int64_t i) { return scores[first + i]; });
-      const auto weight = [&](int64_t i) { return exponential(scores[first + i] - largest); };
-      const float sum = warp.total(head.tokens, weight);
-      const float share = 1 / sum;
-      warp.for_each(head.tokens, [&](int64_t i) { weights[first + i] = T(weight(i) * share); });
-      if (warp.leads()) saved[head.in_saved(row)] = largest + logarithm(sum);
-    });
-  }
-};
-
-/// The matrices of a head's gradient: two that products wrote in fp32, and two that products read.
-struct GradientMatrices {
-  float* scores;
-  float* dweights;
-  std::byte* weights;
-  std::byte* dscores;
-};
-
-template <class T>
-struct SoftmaxGradient {
-  static void run(const Call& call, const Head& given, const GradientMatrices& matrices) {
-    const Head head = given;
-    const float* saved = call.in(3);
-    const float* scores = matrices.scores;
-    const float* dweights = matrices.dweights;
-    T* weights = reinterpret_cast<T*>(matrices.weights);
-    T* dscores = reinterpret_cast<T*>(matrices.dscores);
-    for_each_row(
-        call.at.stream, head.samples * head.tokens, [=] __device__(int64_t row, Warp warp) {
-          const int64_t first = row * head.padded_tokens;
-          const float log_sum = saved[head.in_saved(row)];
-          const auto weight = [&](int64_t i) { return exponential(scores[first + i] - log_sum); };
-          const float expected =
-              warp.total(head.tokens, [&](int64_t i) { return weight(i) * dweights[first + i]; });
-          warp.for_each(head.tokens, [&](int64_t i) {
-            weights[first + i] = T(weight(i));
-            dscores[first + i] = T(softmax_gradient(weight(i), dweights[first + i], expected));
-          });
+/// Copies between the op's order, token by token, and one in which each head lies by itself.
+template <class T, int N>
+struct Transpose {
+  static void run(void* stream, const Heads& heads, int parts, int64_t part_bytes,
+                  std::byte* by_token, std::byte* by_head, bool to_heads) {
+    const Divisor tokens(heads.tokens);
+    const Divisor count(heads.count);
+    const Divisor width(heads.width);
+    const int channels = parts * count.value() * width.value();
+    for_each_pack<N>(
+        stream, {.n = heads.samples * heads.tokens, .c = channels},
+        [=] __device__(int row, int column) {
+          const auto [sample, token] = tokens.divide(row);
+          const auto [run, within] = width.divide(column);
+          const auto [part, head] = count.divide(run);
+          T* packed = reinterpret_cast<T*>(by_token) + (row * channels + column);
+          T* apart =
+              reinterpret_cast<T*>(by_head + part * part_bytes) +
+              (((sample * count.value() + head) * tokens.value() + token) * width.value() + within);
+          put_pack(to_heads ? apart : packed, fetch_pack<N>(to_heads ? packed : apart));
         });
   }
 };
 
-/// Attention as batched matrix products, a head at a time.
+/// Two that products write in fp32, and two that products read. A forward pass has the first of
+/// each.
+struct Matrices {
+  float* scores;
+  std::byte* weights;
+  float* dweights = nullptr;
+  std::byte* dscores = nullptr;
+};
+
+template <class T>
+struct Softmax {
+  static void run(void* stream, const Heads& given, const Matrices& matrices, float* saved) {
+    const Heads heads = given;
+    const float* scores = matrices.scores;
+    T* weights = reinterpret_cast<T*>(matrices.weights);
+    for_each_row(stream, heads.rows(), [=] __device__(int64_t row, Warp warp) {
+      const int64_t first = row * heads.stride();
+      const auto score = [&](int64_t i) { return fetch(scores + first + i); };
+      const float largest = warp.largest(heads.tokens, score);
+      const auto weight = [&](int64_t i) { return exponential(score(i) - largest); };
+      const float sum = warp.total(heads.tokens, weight);
+      const float share = 1 / sum;
+      warp.for_each(heads.tokens,
+                    [&](int64_t i) { put(weights + first + i, T(weight(i) * share)); });
+      if (warp.leads()) saved[row] = largest + logarithm(sum);
+    });
+  }
+};
+
+template <class T>
+struct SoftmaxGradient {
+  static void run(void* stream, const Heads& given, const Matrices& matrices, const float* saved) {
+    const Heads heads = given;
+    const float* scores = matrices.scores;
+    const float* dweights = matrices.dweights;
+    T* weights = reinterpret_cast<T*>(matrices.weights);
+    T* dscores = reinterpret_cast<T*>(matrices.dscores);
+    for_each_row(stream, heads.rows(), [=] __device__(int64_t row, Warp warp) {
+      const int64_t first = row * heads.stride();
+      const float log_sum = saved[row];
+      const auto weight = [&](int64_t i) {
+        return exponential(fetch(scores + first + i) - log_sum);
+      };
+      const auto dweight = [&](int64_t i) { return fetch(dweights + first + i); };
+      const float expected =
+          warp.total(heads.tokens, [&](int64_t i) { return weight(i) * dweight(i); });
+      warp.for_each(heads.tokens, [&](int64_t i) {
+        put(weights + first + i, T(weight(i)));
+        put(dscores + first + i, T(softmax_gradient(weight(i), dweight(i), expected)));
+      });
+    });
+  }
+};
+
+/// Attention over some samples, as products that each take all of their heads.
 class UnfusedAttention {
  public:
-  UnfusedAttention(const Attention& op, const Signature& tiles, Libraries& libraries)
+  UnfusedAttention(const Attention& op, const Signature& tiles, int64_t samples,
+                   Libraries& libraries)
       : op_(op),
         tiles_(tiles),
         qkv_(op.qkv(tiles)),
-        first_head_{qkv_.n, qkv_.w, round_up(qkv_.w, 8), 0, qkv_.c / 3 / op.head_width},
-        head_bytes_(op.head_width * bytes_of(qkv_.type)),
-        part_bytes_(first_head_.count * head_bytes_) {
-    const int64_t tokens = qkv_.w;
-    const float scale = 1 / std::sqrt(static_cast<float>(op.head_width));
-    const Matrix packed{qkv_.type, qkv_.c, tokens * qkv_.c};
-    const Matrix y{qkv_.type, qkv_.c / 3, tokens * qkv_.c / 3};
-    const Matrix square{qkv_.type, first_head_.padded_tokens, tokens * first_head_.padded_tokens};
-    const Matrix fp32_square{DType::F32, square.stride, square.batch_stride};
+        heads_{samples, qkv_.c / 3 / op.head_width, qkv_.w, op.head_width},
+        part_bytes_(heads_.part_bytes(qkv_.type)) {
+    const int64_t tokens = heads_.tokens;
+    const float scale = 1 / std::sqrt(static_cast<float>(heads_.width));
+    const Matrix tall{qkv_.type, heads_.width, tokens * heads_.width};
+    const Matrix square{qkv_.type, heads_.stride(), tokens * heads_.stride()};
     const auto product = [&](int64_t columns, int64_t depth, const Matrix& a, const Matrix& b,
                              const Matrix& c, float factor) {
-      return libraries.product({tokens, columns, depth, a, b, c, qkv_.n, factor, false, op.tf32,
-                                std::gcd(head_bytes_, 256), library_workspace(tiles.bytes())});
+      return libraries.product({tokens, columns, depth, a, b, c, samples * heads_.count, factor,
+                                false, op.tf32, 256, library_workspace(tiles.bytes())});
     };
-    score_ = product(tokens, op.head_width, packed, packed.transpose(), fp32_square, scale);
+    const auto to_square = [&](float factor) {
+      return product(tokens, heads_.width, tall, tall.transpose(),
+                     {DType::F32, square.stride, square.batch_stride}, factor);
+    };
+    const auto to_tall = [&](const Matrix& a, float factor) {
+      return product(heads_.width, tokens, a, tall, tall, factor);
+    };
+    score_ = to_square(scale);
     if (op.pass == Attention::Pass::Forward) {
-      mix_ = product(op.head_width, tokens, square, packed, y, 1);
+      mix_ = to_tall(square, 1);
       return;
     }
-    dweights_ = product(tokens, op.head_width, y, packed.transpose(), fp32_square, 1);
-    dvalues_ = product(op.head_width, tokens, square.transpose(), y, packed, 1);
-    dqueries_ = product(op.head_width, tokens, square, packed, packed, scale);
-    dkeys_ = product(op.head_width, tokens, square.transpose(), packed, packed, scale);
+    dweights_ = to_square(1);
+    dvalues_ = to_tall(square.transpose(), 1);
+    dqueries_ = to_tall(square, scale);
+    dkeys_ = to_tall(square.transpose(), scale);
   }
 
-  void operator()(const Addresses& at) const {
-    const Call call{tiles_, at};
-    Workspace workspace(op_, call, DeviceKind::Cuda);
+  void operator()(const Addresses& at, int64_t first_sample) const {
+    const auto operand = [&](bool is_output, int index) {
+      const Shape& shape = (is_output ? tiles_.outputs : tiles_.inputs)[index];
+      return (is_output ? at.outputs : at.inputs)[index] + first_sample * (shape.bytes() / shape.n);
+    };
+    const auto transpose = [&](int parts, std::byte* by_token, std::byte* by_head, bool to_heads) {
+      dispatch<Transpose>(flat(heads_.width, qkv_.type), at.stream, heads_, parts, part_bytes_,
+                          by_token, by_head, to_heads);
+    };
+    const auto multiply = [&](const Gemm& product, const void* a, const void* b, void* c) {
+      product(a, b, c, at.workspace, at.stream);
+    };
+
+    Workspace workspace(op_, {tiles_, at}, DeviceKind::Cuda);
     workspace.take_bytes(library_workspace(tiles_.bytes()));
-    op_.pass == Attention::Pass::Forward ? forward(call, workspace) : gradient(call, workspace);
+    const int64_t elements = heads_.rows() * heads_.stride();
+    const auto take_matrix = [&] { return workspace.take_bytes(elements * bytes_of(qkv_.type)); };
+    const bool forward = op_.pass == Attention::Pass::Forward;
+    std::byte* queries = workspace.take_bytes(3 * part_bytes_);
+    std::byte* keys = queries + part_bytes_;
+    std::byte* values = keys + part_bytes_;
+    std::byte* y = workspace.take_bytes(part_bytes_);  // or its gradient
+    Matrices matrices{workspace.take<float>(elements), take_matrix()};
+
+    transpose(3, operand(false, forward ? 0 : 1), queries, true);
+    multiply(score_, queries, keys, matrices.scores);
+    if (forward) {
+      dispatch_type<Softmax>(qkv_.type, at.stream, heads_, matrices,
+                             reinterpret_cast<float*>(operand(true, 1)));
+      multiply(mix_, matrices.weights, values, y);
+      return transpose(1, operand(true, 0), y, false);
+    }
+    matrices.dweights = workspace.take<float>(elements);
+    matrices.dscores = take_matrix();
+    std::byte* dqueries = workspace.take_bytes(3 * part_bytes_);
+    transpose(1, operand(false, 0), y, true);
+    multiply(dweights_, y, values, matrices.dweights);
+    dispatch_type<SoftmaxGradient>(qkv_.type, at.stream, heads_, matrices,
+                                   reinterpret_cast<const float*>(operand(false, 3)));
+    multiply(dqueries_, matrices.dscores, keys, dqueries);
+    multiply(dkeys_, matrices.dscores, queries, dqueries + part_bytes_);
+    multiply(dvalues_, matrices.weights, y, dqueries + 2 * part_bytes_);
+    transpose(3, operand(true, 0), dqueries, false);
   }
 
  private:
-  std::byte* take_matrix(Workspace& workspace) const {
-    return workspace.take_bytes(first_head_.matrix_elements() * bytes_of(qkv_.type));
-  }
-
-  void forward(const Call& call, Workspace& workspace) const {
-    const Addresses& at = call.at;
-    auto* scores = workspace.take<float>(first_head_.matrix_elements());
-    std::byte* weights = take_matrix(workspace);
-    for (Head head = first_head_; head.index != head.count; ++head.index) {
-      const std::byte* queries = at.inputs[0] + head.index * head_bytes_;
-      score_(queries, queries + part_bytes_, scores, at.workspace, at.stream);
-      dispatch_type<Softmax>(qkv_.type, at.stream, head, scores, weights, call.out(1));
-      mix_(weights, queries + 2 * part_bytes_, at.outputs[0] + head.index * head_bytes_,
-           at.workspace, at.stream);
-    }
-  }
-
-  void gradient(const Call& call, Workspace& workspace) const {
-    const Addresses& at = call.at;
-    const int64_t elements = first_head_.matrix_elements();
-    const GradientMatrices matrices{workspace.take<float>(elements),
-                                    workspace.take<float>(elements), take_matrix(workspace),
-                                    take_matrix(workspace)};
-    for (Head head = first_head_; head.index != head.count; ++head.index) {
-      const std::byte* dy = at.inputs[0] + head.index * head_bytes_;
-      const std::byte* queries = at.inputs[1] + head.index * head_bytes_;
-      std::byte* dqueries = at.outputs[0] + head.index * head_bytes_;
-      score_(queries, queries + part_bytes_, matrices.scores, at.workspace, at.stream);
-      dweights_(dy, queries + 2 * part_bytes_, matrices.dweights, at.workspace, at.stream);
-      dispatch_type<SoftmaxGradient>(qkv_.type, call, head, matrices);
-      dqueries_(matrices.dscores, queries + part_bytes_, dqueries, at.workspace, at.stream);
-      dkeys_(matrices.dscores, queries, dqueries + part_bytes_, at.workspace, at.stream);
-      dvalues_(matrices.weights, dy, dqueries + 2 * part_bytes_, at.workspace, at.stream);
-    }
-  }
-
   Attention op_;
   Signature tiles_;
   Shape qkv_;
-  Head first_head_;
-  int64_t head_bytes_;
-  int64_t part_bytes_;  ///< from a token's queries to its keys, and from those to its values
+  Heads heads_;
+  int64_t part_bytes_;
   Gemm score_, mix_, dweights_, dvalues_, dqueries_, dkeys_;
 };
+
+Launch in_rounds(const Attention& op, const Signature& tiles, Libraries& libraries) {
+  const int64_t samples = op.qkv(tiles).n;
+  const int64_t at_once = unfused_samples(op, tiles);
+  std::vector<UnfusedAttention> rounds{{op, tiles, at_once, libraries}};
+  if (samples % at_once != 0) rounds.emplace_back(op, tiles, samples % at_once, libraries);
+  return [=](const Addresses& at) {
+    for (int64_t first = 0; first < samples; first += at_once)
+      (first + at_once <= samples ? rounds.front() : rounds.back())(at, first);
+  };
+}
 
 }  // namespace
 
@@ -160,7 +207,7 @@ void add_attention(KernelTable& table, Libraries& libraries) {
   table.add_prepared<Attention>(
       [&libraries](const Attention& op, const Signature& tiles) -> Launch {
         if (Launch fused = libraries.attention(op, tiles)) return fused;
-        return UnfusedAttention(op, tiles, libraries);
+        return in_rounds(op, tiles, libraries);
       });
 }
 

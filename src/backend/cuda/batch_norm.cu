@@ -1,35 +1,68 @@
 #include <limits>
 
 #include "backend/common/formulas.h"
+#include "backend/cuda/columns.cuh"
 #include "backend/cuda/kernels.h"
-#include "backend/cuda/loops.cuh"
+
+// Each way takes two passes over the tile: one for the sums, and one that applies them.
 
 namespace isotrain::cuda {
 
 namespace {
 
+/// The gradient before the ReLU, by its outputs or by their mask. Without either it is dy.
+template <class T, int N>
+struct Upstream {
+  static Upstream of(const BatchNorm& op, const Tiles& tiles) {
+    const int last = tiles.inputs() - 1;
+    if (!op.relu) return {tiles.source<T>(0)};
+    if (tiles.input(last).type == DType::U8)
+      return {tiles.source<T>(0), {}, tiles.in<uint8_t>(last)};
+    return {tiles.source<T>(0), tiles.in<T>(last)};
+  }
+
+  __device__ Floats<N> read(int row, int column) const {
+    Floats<N> above = dy.template read<N>(row, column);
+    const unsigned at = row * dy.channels + column;
+    if (mask) {
+      const unsigned bits = fetch(mask + at / N);
+      for (int i = 0; i < N; ++i) above[i] = (bits >> i & 1U) != 0 ? above[i] : 0.0F;
+    } else if (y) {
+      const Floats<N> output = load<N>(y + at);
+      for (int i = 0; i < N; ++i) above[i] = rectify_gradient(above[i], output[i]);
+    }
+    return above;
+  }
+
+  Source<T> dy;
+  Tiled<const T> y = {};
+  Tiled<const uint8_t> mask = {};
+};
+
 template <class T, int N>
 struct Passes {
-  static void run(const BatchNorm& op, const Call& call) {
-    Workspace workspace(op, call, DeviceKind::Cuda);
-    auto* gains = workspace.take<float>(call.tiles.inputs[0].c);
+  static void run(const BatchNorm& op, const Tiles& tiles) {
+    Workspace workspace = tiles.workspace(op);
+    const Tiled<float> gains = tiles.take(workspace, tiles.input(0).c);
     if (op.pass == BatchNorm::Pass::Training) {
-      measure(op.epsilon, call, workspace, gains);
-      normalize(op, call, call.out(1), gains, call.inputs() == 4 ? call.in<T>(3) : nullptr);
+      measure(op.epsilon, tiles, workspace, gains);
+      normalize(op, tiles, tiles.source<T>(0).again(), tiles.out(1).read_only(), gains,
+                tiles.out<uint8_t>(4));
     } else if (op.pass == BatchNorm::Pass::Evaluation) {
-      running_gains(op.epsilon, call, call.in(4), gains);
-      normalize(op, call, call.in(3), gains, call.inputs() == 6 ? call.in<T>(5) : nullptr);
+      running_gains(op.epsilon, tiles, tiles.in(4), gains);
+      normalize(op, tiles, tiles.source<T>(0), tiles.in(3), gains, tiles.out<uint8_t>(1));
     } else if (op.pass == BatchNorm::Pass::FrozenGradient) {
-      running_gains(op.epsilon, call, call.in(2), gains);
-      frozen_gradient(op, call, gains);
+      running_gains(op.epsilon, tiles, tiles.in(2), gains);
+      frozen_gradient(op, tiles, gains);
     } else {
-      gradient(op, call, workspace, gains);
+      gradient(op, tiles, workspace, gains);
     }
   }
 
-  static void running_gains(double epsilon, const Call& call, const float* variance, float* gains) {
-    const T* scale = call.in<T>(1);
-    for_each(call.at.stream, call.tiles.inputs[0].c, [=] __device__(int64_t c) {
+  static void running_gains(double epsilon, const Tiles& tiles, Tiled<const float> variance,
+                            Tiled<float> gains) {
+    const auto scale = tiles.in<T>(1);
+    for_each(tiles, tiles.input(0).c, [=] __device__(int64_t c) {
       gains[c] = static_cast<float>(static_cast<float>(scale[c]) *
                                     inverse_deviation(variance[c], epsilon));
     });
@@ -37,109 +70,110 @@ struct Passes {
 
   /// The sums are in fp32, so they are taken around the first row, where a large mean cannot
   /// cancel.
-  static void measure(double epsilon, const Call& call, Workspace& workspace, float* gains) {
-    const Shape shape = call.tiles.inputs[0];
-    const T* x = call.in<T>(0);
-    const T* scale = call.in<T>(1);
-    float* saved = call.out(1);
-    float* mean = call.out(2);
-    float* variance = call.out(3);
+  static void measure(double epsilon, const Tiles& tiles, Workspace& workspace,
+                      Tiled<float> gains) {
+    const auto count = static_cast<double>(tiles.input(0).rows());
+    const Source<T> x = tiles.source<T>(0);
+    const auto scale = tiles.in<T>(1);
+    const Tiled<float> saved = tiles.out(1);
+    const Tiled<float> mean = tiles.out(2);
+    const Tiled<float> variance = tiles.out(3);
+    const Tiled<float> origins = tiles.take(workspace, x.channels);
+    const int channels = x.channels;
     sum_columns<2, N>(
-        call.at.stream, shape, workspace,
-        [=] __device__(int64_t row, int64_t column, ColumnSums<2, N>& sums) {
-          const Floats<N> origin = load<N>(x + column);
-          const Floats<N> value = load<N>(x + row * shape.c + column);
-          for (int i = 0; i < N; ++i) {
-            const float offset = value[i] - origin[i];
-            sums[0][i] += offset;
-            sums[1][i] += offset * offset;
+        tiles, workspace,
+        [=] __device__(int column, Lane rows, ColumnSums<2, N>& sums) {
+          const Floats<N> origin = x.template read<N>(0, column);
+          if (rows.first == 0) {
+            for (int i = 0; i < N; ++i) origins[column + i] = origin[i];
           }
+          rows.for_each([&](int row) {
+            const Floats<N> value = x.template read_and_keep<N>(row, column);
+            for (int i = 0; i < N; ++i) {
+              const float offset = value[i] - origin[i];
+              sums[0][i] += offset;
+              sums[1][i] += offset * offset;
+            }
+          });
         },
-        [=] __device__(int64_t c, std::array<double, 2> sums) {
-          const ChannelMoments moments(sums[0], sums[1], static_cast<double>(shape.rows()), epsilon,
-                                       static_cast<float>(x[c]));
+        [=] __device__(int c, std::array<double, 2> sums) {
+          const ChannelMoments moments(sums[0], sums[1], count, epsilon, origins[c]);
           saved[c] = mean[c] = moments.mean;
-          saved[shape.c + c] = moments.inverse;
+          saved[channels + c] = moments.inverse;
           variance[c] = moments.unbiased_variance;
           gains[c] = static_cast<float>(scale[c]) * moments.inverse;
         });
   }
 
-  static void normalize(const BatchNorm& op, const Call& call, const float* means,
-                        const float* gains, const T* residual) {
-    const Shape shape = call.tiles.inputs[0];
+  static void normalize(const BatchNorm& op, const Tiles& tiles, Source<T> x,
+                        Tiled<const float> means, Tiled<float> gains, Tiled<uint8_t> mask) {
     const float floor = op.relu ? 0 : -std::numeric_limits<float>::infinity();
-    const T* x = call.in<T>(0);
-    const T* shifts = call.in<T>(2);
-    T* y = call.out<T>(0);
-    for_each_pack<N>(call.at.stream, shape, [=] __device__(int64_t row, int64_t column) {
-      const int64_t at = row * shape.c + column;
-      const Floats<N> value = load<N>(x + at);
-      const Floats<N> skipped = load_term<N>(residual, at);
-      const Floats<N> mean = load<N>(means + column);
-      const Floats<N> gain = load<N>(gains + column);
-      const Floats<N> shift = load<N>(shifts + column);
+    const Source<T> residual = tiles.source<T>(op.residual_input());
+    const auto shifts = tiles.in<T>(2);
+    const Tiled<T> y = tiles.out<T>(0);
+    for_each_pack<N>(tiles, tiles.input(0), [=] __device__(int row, int column) {
+      const unsigned at = row * x.channels + column;
+      const Floats<N> value = x.template read_and_keep<N>(row, column);
+      const Floats<N> skipped = residual ? residual.template read<N>(row, column) : no_term<N>();
+      const Floats<N> mean = look_up<N>(means + column);
+      const Floats<N> gain = look_up<N>(gains + column);
+      const Floats<N> shift = look_up<N>(shifts + column);
+      unsigned bits = 0;
       store<N>(y + at, [&](int i) {
-        return rectify(batch_norm_output(value[i], mean[i], gain[i], shift[i]) + skipped[i], floor);
+        const float output =
+            rectify(batch_norm_output(value[i], mean[i], gain[i], shift[i]) + skipped[i], floor);
+        bits |= (rounded_to<T>(output) > 0 ? 1U : 0U) << i;
+        return output;
       });
+      if (mask) put(mask + at / N, static_cast<uint8_t>(bits));
     });
   }
 
-  /// The gradient before the ReLU, if there is a `y`.
-  __device__ static Floats<N> upstream(const T* dy, const T* y, int64_t at) {
-    Floats<N> above = load<N>(dy + at);
-    if (y == nullptr) return above;
-    const Floats<N> output = load<N>(y + at);
-    for (int i = 0; i < N; ++i) above[i] = rectify_gradient(above[i], output[i]);
-    return above;
-  }
-
-  static void frozen_gradient(const BatchNorm& op, const Call& call, const float* gains) {
-    const Shape shape = call.tiles.inputs[0];
-    const T* dy = call.in<T>(0);
-    const T* y = op.relu ? call.in<T>(3) : nullptr;
-    T* dx = call.out<T>(0);
-    T* dresidual = call.outputs() == 2 ? call.out<T>(1) : nullptr;
-    for_each_pack<N>(call.at.stream, shape, [=] __device__(int64_t row, int64_t column) {
-      const int64_t at = row * shape.c + column;
-      const Floats<N> above = upstream(dy, y, at);
-      const Floats<N> gain = load<N>(gains + column);
-      if (dresidual != nullptr) store<N>(dresidual + at, [&](int i) { return above[i]; });
-      store<N>(dx + at, [&](int i) { return above[i] * gain[i]; });
+  static void frozen_gradient(const BatchNorm& op, const Tiles& tiles, Tiled<float> gains) {
+    const auto upstream = Upstream<T, N>::of(op, tiles);
+    const Sink<T> dx = tiles.sink<T>(0);
+    const Sink<T> dresidual = tiles.sink<T>(1);
+    for_each_pack<N>(tiles, tiles.input(0), [=] __device__(int row, int column) {
+      const Floats<N> above = upstream.read(row, column);
+      const Floats<N> gain = look_up<N>(gains + column);
+      if (dresidual) dresidual.template write<N>(row, column, [&](int i) { return above[i]; });
+      dx.template write<N>(row, column, [&](int i) { return above[i] * gain[i]; });
     });
   }
 
-  static void gradient(const BatchNorm& op, const Call& call, Workspace& workspace, float* gains) {
-    const Shape shape = call.tiles.inputs[0];
-    const T* dy = call.in<T>(0);
-    const T* x = call.in<T>(1);
-    const T* scale = call.in<T>(2);
-    const float* saved = call.in(3);
-    const T* y = op.relu ? call.in<T>(4) : nullptr;
-    T* dx = call.out<T>(0);
-    T* dscale = call.out<T>(1);
-    T* dshift = call.out<T>(2);
-    T* dresidual = call.outputs() == 4 ? call.out<T>(3) : nullptr;
-    auto* offsets = workspace.take<float>(shape.c);
-    auto* slopes = workspace.take<float>(shape.c);
+  static void gradient(const BatchNorm& op, const Tiles& tiles, Workspace& workspace,
+                       Tiled<float> gains) {
+    const auto count = static_cast<double>(tiles.input(0).rows());
+    auto upstream = Upstream<T, N>::of(op, tiles);
+    const Source<T> x = tiles.source<T>(1);
+    const auto scale = tiles.in<T>(2);
+    const auto saved = tiles.in(3);
+    const Sink<T> dx = tiles.sink<T>(0);
+    const Tiled<T> dscale = tiles.out<T>(1);
+    const Tiled<T> dshift = tiles.out<T>(2);
+    const Sink<T> dresidual = tiles.sink<T>(3);
+    const int channels = x.channels;
+    const Tiled<float> offsets = tiles.take(workspace, channels);
+    const Tiled<float> slopes = tiles.take(workspace, channels);
 
     sum_columns<2, N>(
-        call.at.stream, shape, workspace,
-        [=] __device__(int64_t row, int64_t column, ColumnSums<2, N>& sums) {
-          const int64_t at = row * shape.c + column;
-          const Floats<N> above = upstream(dy, y, at);
-          const Floats<N> value = load<N>(x + at);
-          const Floats<N> mean = load<N>(saved + column);
-          if (dresidual != nullptr) store<N>(dresidual + at, [&](int i) { return above[i]; });
-          for (int i = 0; i < N; ++i) {
-            sums[0][i] += above[i];
-            sums[1][i] += above[i] * (value[i] - mean[i]);
-          }
+        tiles, workspace,
+        [=] __device__(int column, Lane rows, ColumnSums<2, N>& sums) {
+          const Floats<N> mean = look_up<N>(saved + column);
+          rows.for_each([&](int row) {
+            const Floats<N> above = upstream.read(row, column);
+            const Floats<N> value = x.template read<N>(row, column);
+            if (dresidual)
+              dresidual.template write<N>(row, column, [&](int i) { return above[i]; });
+            for (int i = 0; i < N; ++i) {
+              sums[0][i] += above[i];
+              sums[1][i] += above[i] * (value[i] - mean[i]);
+            }
+          });
         },
-        [=] __device__(int64_t c, std::array<double, 2> sums) {
-          const float inverse = saved[shape.c + c];
-          const ChannelGradients channel(sums[0], sums[1], static_cast<double>(shape.rows()),
-                                         inverse);
+        [=] __device__(int c, std::array<double, 2> sums) {
+          const float inverse = saved[channels + c];
+          const ChannelGradients channel(sums[0], sums[1], count, inverse);
           dscale[c] = T(channel.dscale);
           dshift[c] = T(channel.dshift);
           offsets[c] = channel.offset;
@@ -147,31 +181,23 @@ struct Passes {
           gains[c] = static_cast<float>(scale[c]) * inverse;
         });
 
-    if (dresidual != nullptr) {  // it holds the same, and is one tile less to read
-      dy = dresidual;
-      y = nullptr;
-    }
-    for_each_pack<N>(call.at.stream, shape, [=] __device__(int64_t row, int64_t column) {
-      const int64_t at = row * shape.c + column;
-      const Floats<N> above = upstream(dy, y, at);
-      const Floats<N> value = load<N>(x + at);
-      const Floats<N> mean = load<N>(saved + column);
-      const Floats<N> offset = load<N>(offsets + column);
-      const Floats<N> slope = load<N>(slopes + column);
-      const Floats<N> gain = load<N>(gains + column);
-      store<N>(dx + at, [&](int i) {
+    if (dresidual) upstream = {dresidual.read_back(channels)};  // it holds the same, in one tile
+    for_each_pack<N>(tiles, tiles.input(0), [=] __device__(int row, int column) {
+      const Floats<N> above = upstream.read(row, column);
+      const Floats<N> value = x.template read<N>(row, column);
+      const Floats<N> mean = look_up<N>(saved + column);
+      const Floats<N> offset = look_up<N>(offsets + column);
+      const Floats<N> slope = look_up<N>(slopes + column);
+      const Floats<N> gain = look_up<N>(gains + column);
+      dx.template write<N>(row, column, [&](int i) {
         return batch_norm_gradient(above[i], value[i] - mean[i], offset[i], slope[i], gain[i]);
       });
     });
   }
 };
 
-void batch_norm(const BatchNorm& op, const Call& call) {
-  dispatch<Passes>(call.tiles.inputs[0], op, call);
-}
-
 }  // namespace
 
-void add_batch_norm(KernelTable& table) { table.add(batch_norm); }
+void add_batch_norm(KernelTable& table) { table.add(by_first_input<BatchNorm, Passes>); }
 
 }  // namespace isotrain::cuda

@@ -12,18 +12,24 @@ namespace {
 
 template <class T, int N>
 struct Unfold {
-  static void run(void* stream, const Sliding& given, int64_t first, int64_t rows,
+  /// It copies `piece` taps of a row of the window at a time.
+  static void run(void* stream, const Sliding& given, int64_t first_pixel, int64_t rows, int piece,
                   const std::byte* images, std::byte* unfolded) {
     const Sliding sliding = given;
-    const int64_t taps = sliding.window.size * sliding.window.size;
+    const auto first = static_cast<int>(first_pixel);
+    const int channels = narrow_count(sliding.x.elements()) / static_cast<int>(sliding.x.rows());
+    const Divisor down(sliding.size());
+    const Divisor across(sliding.size() / piece);
     const T* x = reinterpret_cast<const T*>(images);
     T* patches = reinterpret_cast<T*>(unfolded);
     for_each_pack<N>(
-        stream, {.n = rows * taps, .c = sliding.x.c}, [=] __device__(int64_t row, int64_t column) {
-          const int64_t pixel = sliding.source(first + row / taps, row % taps);
-          const Floats<N> value =
-              pixel < 0 ? Floats<N>{} : load<N>(x + pixel * sliding.x.c + column);
-          store<N>(patches + row * sliding.x.c + column, [&](int i) { return value[i]; });
+        stream, {.n = rows * sliding.taps() / piece, .c = sliding.x.c * piece},
+        [=] __device__(int row, int column) {
+          const auto [line, j] = across.divide(row);
+          const auto [out, i] = down.divide(line);
+          const int pixel = sliding.source(sliding.corner(first + out), i, j);
+          put_pack(patches + (row * channels * piece + column),
+                   pixel < 0 ? Pack<T, N>{} : fetch_pack<N>(x + (pixel * channels + column)));
         });
   }
 };
@@ -33,19 +39,56 @@ struct Fold {
   static void run(void* stream, const Sliding& given, const std::byte* unfolded,
                   std::byte* images) {
     const Sliding sliding = given;
-    const int64_t taps = sliding.window.size * sliding.window.size;
+    const int channels = narrow_count(sliding.y.rows() * sliding.taps() * sliding.x.c) /
+                         static_cast<int>(sliding.y.rows() * sliding.taps());
     const auto* patches = reinterpret_cast<const float*>(unfolded);
     T* dx = reinterpret_cast<T*>(images);
-    for_each_pack<N>(stream, sliding.x, [=] __device__(int64_t pixel, int64_t column) {
+    for_each_pack<N>(stream, sliding.x, [=] __device__(int pixel, int column) {
       Floats<N> sum{};
-      sliding.for_each_cover(pixel, [&](int64_t out, int64_t tap) {
-        const Floats<N> term = load<N>(patches + (out * taps + tap) * sliding.x.c + column);
+      sliding.for_each_cover(pixel, [&](int out, int tap) {
+        const Floats<N> term =
+            load<N>(patches + ((out * sliding.taps() + tap) * channels + column));
         for (int i = 0; i < N; ++i) sum[i] += term[i];
       });
-      store<N>(dx + pixel * sliding.x.c + column, [&](int i) { return sum[i]; });
+      store<N>(dx + (pixel * channels + column), [&](int i) { return sum[i]; });
     });
   }
 };
+
+/// Gives each row of a narrow tensor 8 channels, of which the new ones are zero.
+template <class T>
+struct PadChannels {
+  static void run(void* stream, const Shape& narrow, const std::byte* from, std::byte* to) {
+    const auto channels = static_cast<int>(narrow.c);
+    for_each(stream, narrow.rows(), [=] __device__(int64_t row) {
+      const T* values = reinterpret_cast<const T*>(from) + row * channels;
+      store<8>(reinterpret_cast<T*>(to) + row * 8,
+               [&](int i) { return i < channels ? load<1>(values + i)[0] : 0.0F; });
+    });
+  }
+};
+
+/// A stem on copies of its images and its weight that lie after the library's workspace. cuDNN
+/// would copy the far larger outputs too.
+Launch padded_conv(const Conv& op, const Signature& tiles, const Signature& padded,
+                   Libraries& libraries) {
+  const Launch wider = libraries.convolution(op, padded);
+  if (!wider) return {};
+  const int64_t x_offset = workspace_bytes(op, padded, DeviceKind::Cuda);
+  const int64_t weight_offset = x_offset + round_up(op.shapes(padded).x.bytes(), 256);
+  return [=, shapes = op.shapes(tiles),
+          forward = op.pass == Conv::Pass::Forward](const Addresses& at) {
+    std::byte* x = at.workspace + x_offset;
+    std::byte* weight = at.workspace + weight_offset;
+    dispatch_type<PadChannels>(shapes.x.type, at.stream, shapes.x, at.inputs[forward ? 0 : 1], x);
+    if (forward) {
+      dispatch_type<PadChannels>(shapes.x.type, at.stream, shapes.weight, at.inputs[1], weight);
+      return wider({std::array{x, weight}, at.outputs, at.workspace, at.stream});
+    }
+    wider({std::array{at.inputs[0], x}, std::array{weight}, at.workspace, at.stream});
+    copy_rows(at.stream, shapes.weight, weight, 8, at.outputs[0], shapes.weight.c);
+  };
+}
 
 /// A pass as a product of matrices, in which each of `rows` output pixels is a row that holds its
 /// input patch.
@@ -78,7 +121,7 @@ class PatchGemm {
     const Shape x = op.shapes(tiles).x;
     const Shape y = op.shapes(tiles).y;
     const DType result = pass_ == Conv::Pass::Forward ? y.type : DType::F32;
-    const Sliding all{op.window, x, y};
+    const Sliding all(op.window, x, y);
     const int64_t room_bytes = workspace_bytes(op, tiles, DeviceKind::Cuda) - patches_offset_;
     const int64_t pixels = y.h * y.w;
     const int64_t at_once =
@@ -145,10 +188,11 @@ Launch conv(const Conv& op, const Signature& tiles, Libraries& libraries) {
       product(at.inputs[0], at.inputs[1], at.outputs[0], at.workspace, at.stream);
     };
   }
-  // A ViT's patches do not overlap, so unfolding them is one copy, and the product has no padding.
-  const bool is_patch_embedding = op.window.size == op.window.stride && shapes.x.c % 8 != 0;
-  if (!is_patch_embedding) {
-    if (Launch fused = libraries.convolution(op, tiles)) return fused;
+  if (!is_patch_embedding(op, tiles)) {
+    const std::optional<Signature> padded = padded_for_tensor_cores(op, tiles);
+    if (Launch fused =
+            padded ? padded_conv(op, tiles, *padded, libraries) : libraries.convolution(op, tiles))
+      return fused;
   }
   return PatchGemm(op, tiles, libraries);
 }
@@ -157,12 +201,23 @@ Launch conv(const Conv& op, const Signature& tiles, Libraries& libraries) {
 
 void unfold(void* stream, const Sliding& sliding, int64_t first, int64_t rows, const std::byte* x,
             std::byte* patches) {
-  dispatch<Unfold>(sliding.x, stream, sliding, first, rows, x, patches);
+  // Narrow pixels may still make whole packs, if a window's rows are taken in one piece.
+  const Shape& images = sliding.x;
+  const int64_t unit = std::gcd(std::gcd(sliding.size(), sliding.stride()), images.w) * images.c;
+  if (!sliding.has_no_padding())
+    return dispatch<Unfold>(images, stream, sliding, first, rows, 1, x, patches);
+  dispatch<Unfold>(flat(unit, images.type), stream, sliding, first, rows, sliding.size(), x,
+                   patches);
 }
 
 void add_conv(KernelTable& table, Libraries& libraries) {
   table.add_prepared<Conv>(
       [&libraries](const Conv& op, const Signature& tiles) { return conv(op, tiles, libraries); });
+  // A GPU's only epilogue is a linear layer's bias.
+  table.add_prepared<FusedConv>([&libraries](const FusedConv& op, const Signature& tiles) {
+    const Shape& y = tiles.outputs[0];
+    return libraries.linear_with_bias(gemm_shape(op.conv, tiles, y.rows(), y.type));
+  });
 }
 
 }  // namespace isotrain::cuda

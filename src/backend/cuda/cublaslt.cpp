@@ -36,19 +36,24 @@ Owned<cublasLtMatrixLayout_t> layout_of(const Matrix& matrix, int64_t rows, int6
   return layout;
 }
 
+template <class Value>
+void set_attribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t attribute,
+                   Value value) {
+  check(cublasLtMatmulDescSetAttribute(operation, attribute, &value, sizeof(value)),
+        "cublasLtMatmulDescSetAttribute");
+}
+
 Owned<cublasLtMatmulDesc_t> operation_of(const GemmShape& shape) {
   cublasLtMatmulDesc_t made = nullptr;
   check(cublasLtMatmulDescCreate(
             &made, shape.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F),
         "cublasLtMatmulDescCreate");
   Owned<cublasLtMatmulDesc_t> operation(made, cublasLtMatmulDescDestroy);
-  const auto orient = [&](cublasLtMatmulDescAttributes_t attribute, const Matrix& matrix) {
-    const std::int32_t value = matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    check(cublasLtMatmulDescSetAttribute(made, attribute, &value, sizeof(value)),
-          "cublasLtMatmulDescSetAttribute");
+  const auto orientation = [](const Matrix& matrix) -> std::int32_t {
+    return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
   };
-  orient(CUBLASLT_MATMUL_DESC_TRANSA, shape.a);
-  orient(CUBLASLT_MATMUL_DESC_TRANSB, shape.b);
+  set_attribute(made, CUBLASLT_MATMUL_DESC_TRANSA, orientation(shape.a));
+  set_attribute(made, CUBLASLT_MATMUL_DESC_TRANSB, orientation(shape.b));
   return operation;
 }
 
@@ -101,30 +106,40 @@ CublasLt::CublasLt() {
   handle_ = {made, cublasLtDestroy};
 }
 
-Gemm CublasLt::product(const GemmShape& shape, EngineChoice& choice) const {
+CublasLt::BiasedGemm CublasLt::product(const GemmShape& shape, bool has_bias,
+                                       EngineRequest& choice) const {
   const auto operation = operation_of(shape);
+  if (has_bias) {
+    set_attribute(operation.get(), CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t{CUBLASLT_EPILOGUE_BIAS});
+    // The heuristic looks only at how its address is aligned.
+    set_attribute(operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, std::uintptr_t{256});
+  }
   const auto left = layout_of(shape.a, shape.rows, shape.depth, shape.batch);
   const auto right = layout_of(shape.b, shape.depth, shape.columns, shape.batch);
   const auto result = layout_of(shape.c, shape.rows, shape.columns, shape.batch);
-  cublasLtMatmulHeuristicResult_t chosen{};
+  std::vector<cublasLtMatmulHeuristicResult_t> offered(choice.place + 1);
   int found = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
       handle_.get(), operation.get(), left.get(), right.get(), result.get(), result.get(),
-      preference_of(shape).get(), 1, &chosen, &found);
+      preference_of(shape).get(), count_of(offered), offered.data(), &found);
   if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "cublasLtMatmulAlgoGetHeuristic");
   if (found == 0) {
     fail("cuBLASLt has no {} GEMM of {} x {} x {} on this GPU; try --precision fp32",
          to_string(shape.a.type), shape.rows, shape.columns, shape.depth);
   }
+  const cublasLtMatmulHeuristicResult_t chosen = offered[found - 1];
   choice.add(name_of(chosen.algo));
-  return
-      [=, handle = handle_](const void* a, const void* b, void* c, void* workspace, void* stream) {
-        const float kept = shape.accumulate ? 1 : 0;
-        check(cublasLtMatmul(handle.get(), operation.get(), &shape.scale, a, left.get(), b,
-                             right.get(), &kept, c, result.get(), c, result.get(), &chosen.algo,
-                             workspace, shape.workspace_bytes, static_cast<cudaStream_t>(stream)),
-              "cublasLtMatmul");
-      };
+  return [=, handle = handle_](const void* a, const void* b, const void* bias, void* c,
+                               void* workspace, void* stream) {
+    if (has_bias)
+      set_attribute(operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                    reinterpret_cast<std::uintptr_t>(bias));
+    const float kept = shape.accumulate ? 1 : 0;
+    check(cublasLtMatmul(handle.get(), operation.get(), &shape.scale, a, left.get(), b, right.get(),
+                         &kept, c, result.get(), c, result.get(), &chosen.algo, workspace,
+                         shape.workspace_bytes, static_cast<cudaStream_t>(stream)),
+          "cublasLtMatmul");
+  };
 }
 
 }  // namespace isotrain::cuda

@@ -11,9 +11,13 @@ class CublasLt {
  public:
   CublasLt();
 
+  /// As a `Gemm`, with a bias for each row of c or with null.
+  using BiasedGemm = std::function<void(const void* a, const void* b, const void* bias, void* c,
+                                        void* workspace, void* stream)>;
+
   /// As in BLAS, `Matrix::stride` leads from one column to the next. Notes its algorithm in
   /// `choice`.
-  Gemm product(const GemmShape& shape, EngineChoice& choice) const;
+  BiasedGemm product(const GemmShape& shape, bool has_bias, EngineRequest& choice) const;
 
  private:
   Owned<cublasLtHandle_t> handle_;

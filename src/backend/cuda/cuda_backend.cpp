@@ -4,6 +4,8 @@
 #include <map>
 #include <thread>
 
+#include "backend/cuda/batched.h"
+#include "backend/cuda/branches.h"
 #include "backend/cuda/check.h"
 #include "backend/cuda/cublaslt.h"
 #include "backend/cuda/cudnn_graphs.h"
@@ -20,6 +22,8 @@ namespace isotrain::cuda {
 namespace {
 
 constexpr int kOldestArchitecture = 8;
+/// How far down a heuristic's list a faster engine is sought.
+constexpr int kMostEngines = 6;
 
 /// With these, NVIDIA's libraries multiply in another precision than they are asked to.
 constexpr std::array kArithmeticVariables{"NVIDIA_TF32_OVERRIDE",
@@ -29,7 +33,7 @@ constexpr std::array kArithmeticVariables{"NVIDIA_TF32_OVERRIDE",
 /// share.
 cudaDeviceProp choose_device(int local_rank) {
   // With fewer hardware streams than streams, one stream that waits would hold up another.
-  ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", 0);
+  ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   int devices = 0;
   const cudaError_t status = cudaGetDeviceCount(&devices);
   if (status != cudaSuccess || devices == 0) {
@@ -58,25 +62,30 @@ class PortableLibraries final : public Libraries {
       fail("a product of depth {} is too deep; lower --grain", shape.depth);
     return ordered_gemm(shape);
   }
+  Launch linear_with_bias(GemmShape /*shape*/) override {
+    fail("the portable kernels multiply only in fp32");
+  }
   Launch convolution(const Conv& op, const Signature& tiles) override {
     return conv_method(op, tiles) == ConvMethod::Winograd ? winograd(op, tiles) : Launch();
   }
   Launch attention(const Attention& /*op*/, const Signature& /*tiles*/) override { return {}; }
 };
 
-/// Each algorithm is the first that a heuristic offers for the shape, among those that repeat their
-/// bits and fit the workspace. It is noted in `choice`.
+/// Each algorithm is the one at the place that `choice` asks for, and is noted there.
 class NvidiaLibraries final : public Libraries {
  public:
-  NvidiaLibraries(int architecture, EngineChoice& choice) : cudnn_(architecture), choice_(choice) {}
+  NvidiaLibraries(int architecture, EngineRequest& choice)
+      : cudnn_(architecture), choice_(choice) {}
 
-  /// Read by columns each matrix is its transpose, so this is the product of b and a.
   Gemm product(GemmShape shape) override {
-    std::swap(shape.rows, shape.columns);
-    std::swap(shape.a, shape.b);
-    return [swapped = cublaslt_.product(shape, choice_)](const void* a, const void* b, void* c,
-                                                         void* workspace, void* stream) {
-      swapped(b, a, c, workspace, stream);
+    return [swapped = by_columns(shape, false)](const void* a, const void* b, void* c,
+                                                void* workspace, void* stream) {
+      swapped(b, a, nullptr, c, workspace, stream);
+    };
+  }
+  Launch linear_with_bias(GemmShape shape) override {
+    return [swapped = by_columns(shape, true)](const Addresses& at) {
+      swapped(at.inputs[1], at.inputs[0], at.inputs[2], at.outputs[0], at.workspace, at.stream);
     };
   }
   Launch convolution(const Conv& op, const Signature& tiles) override {
@@ -87,9 +96,16 @@ class NvidiaLibraries final : public Libraries {
   }
 
  private:
+  /// Read by columns each matrix is its transpose, so this is the product of b and a.
+  CublasLt::BiasedGemm by_columns(GemmShape shape, bool has_bias) {
+    std::swap(shape.rows, shape.columns);
+    std::swap(shape.a, shape.b);
+    return cublaslt_.product(shape, has_bias, choice_);
+  }
+
   CublasLt cublaslt_;
   Cudnn cudnn_;
-  EngineChoice& choice_;
+  EngineRequest& choice_;
 };
 
 class CudaBackend final : public Backend {
@@ -169,10 +185,26 @@ class CudaBackend final : public Backend {
   }
 
   Launch compile(const Kernel& kernel) override {
-    choice_ = {};  // of a kernel that failed
-    Launch launch = kernels_.compile(kernel);
-    if (!choice_.engines.empty()) choices_[kernel.describe()] = choice_;
-    return launch;
+    const Batched* batched = as_batched(kernel);
+    if (batched == nullptr) return compile_tile(kernel);
+    Launch& tile = tiles_[batched->tile.describe()];
+    if (!tile) tile = compile_tile(batched->tile);
+    return over_all_tiles(kernel, tile, branches_);
+  }
+
+  std::vector<std::string> engines_for(const Kernel& tile) override {
+    std::vector<std::string> names;
+    for (int place = 0; place < kMostEngines; ++place) {
+      compile_at(tile, place);
+      if (choice_.engines.empty()) break;
+      if (std::ranges::count(names, choice_.engines) == 0) names.push_back(choice_.engines);
+    }
+    return names;
+  }
+
+  void use_engines(const EngineTable& table) override {
+    if (!portable_) wanted_ = table;
+    tiles_.clear();
   }
 
   std::optional<EngineChoice> engine_choice(const Kernel& kernel) const override {
@@ -192,6 +224,27 @@ class CudaBackend final : public Backend {
   void idle() override { std::this_thread::yield(); }
 
  private:
+  Launch compile_at(const Kernel& tile, int place) {
+    choice_ = {{}, place};
+    return kernels_.compile(tile);
+  }
+
+  Launch compile_tile(const Kernel& tile) {
+    const std::string description = tile.describe();
+    const auto wanted = wanted_.find(description);
+    for (int place = 0; place < kMostEngines; ++place) {
+      Launch launch = compile_at(tile, place);
+      if (wanted != wanted_.end() && wanted->second != choice_.engines) continue;
+      if (!choice_.engines.empty())
+        choices_[description] = static_cast<const EngineChoice&>(choice_);
+      return launch;
+    }
+    refuse(
+        "--engines names '{}' for {}, which the libraries do not offer on this {}; run "
+        "iso-calibrate here, or leave --engines out",
+        wanted->second, description, name());
+  }
+
   std::unique_ptr<Libraries> open_libraries() {
     if (portable_) return std::make_unique<PortableLibraries>();
     return std::make_unique<NvidiaLibraries>(properties_.major, choice_);
@@ -219,10 +272,13 @@ class CudaBackend final : public Backend {
   cudaDeviceProp properties_;
   int number_ = current_device();
   bool portable_;
-  EngineChoice choice_;  ///< for the kernel that is being compiled
+  EngineRequest choice_;  ///< for the kernel that is being compiled
   std::unique_ptr<Libraries> libraries_;
   KernelTable kernels_;
   std::map<std::string, EngineChoice> choices_;
+  EngineTable wanted_;
+  std::map<std::string, Launch> tiles_;  ///< each is prepared once, for any number of them
+  Branches branches_;
   std::unique_ptr<Stream> between_steps_ = open_stream();
 };
 

@@ -22,6 +22,7 @@ struct EngineDemands {
   std::vector<fe::NumericalNote_t> barred;
   bool prefers_tensor_cores = false;
   int64_t workspace_bytes = 0;
+  int place = 0;  ///< as in `EngineRequest`
 };
 
 /// A cuDNN graph that chooses its engine. An engine is passed over only for what follows from the
@@ -32,7 +33,7 @@ class EngineGraph final : public fe::graph::Graph {
   /// `subject` names the kernel in messages.
   explicit EngineGraph(std::string subject) : subject_(std::move(subject)) {}
 
-  /// Takes the first engine of the heuristics that meets the demands. Returns false if there is
+  /// Takes an engine of the first heuristic that can meet the demands. Returns false if there is
   /// none.
   bool choose(cudnnHandle_t handle, const EngineDemands& demands) {
     if (!supported(validate()) || !supported(build_operation_graph(handle))) return false;
@@ -41,9 +42,15 @@ class EngineGraph final : public fe::graph::Graph {
       if (only_tensor_cores && !demands.prefers_tensor_cores) continue;
       for (const fe::HeurMode_t mode : {fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}) {
         if (!ask_heuristic(mode)) continue;
-        for (chosen_ = 0; chosen_ < get_execution_plan_count(); ++chosen_) {
-          if (builds(demands, only_tensor_cores)) return true;
+        std::vector<int64_t> fitting;
+        for (chosen_ = 0;
+             chosen_ < get_execution_plan_count() && count_of(fitting) <= demands.place;
+             ++chosen_) {
+          if (builds(demands, only_tensor_cores)) fitting.push_back(chosen_);
         }
+        if (fitting.empty()) continue;
+        chosen_ = fitting.back();
+        return true;
       }
     }
     return false;

@@ -70,10 +70,10 @@ class Operation {
 
   /// Returns whether it has an engine. See `EngineDemands`.
   bool prepare(std::vector<fe::NumericalNote_t> barred, bool prefers_tensor_cores,
-               EngineChoice& choice) const {
+               EngineRequest& choice) const {
     check(cudnnSetStream(handle_.get(), nullptr), "cudnnSetStream");  // its last one may be gone
-    if (!graph_->choose(handle_.get(),
-                        {std::move(barred), prefers_tensor_cores, workspace_bytes_})) {
+    if (!graph_->choose(handle_.get(), {std::move(barred), prefers_tensor_cores, workspace_bytes_,
+                                        choice.place})) {
       choice.fall_back(graph_->objection());
       return false;
     }
@@ -206,7 +206,7 @@ int64_t Cudnn::nvrtc_version() {
   return 1000 * major + 10 * minor;
 }
 
-Launch Cudnn::convolution(const Conv& op, const Signature& tiles, EngineChoice& choice) const {
+Launch Cudnn::convolution(const Conv& op, const Signature& tiles, EngineRequest& choice) const {
   Operation operation(handle_, op, tiles);
   fe::graph::Graph& graph = operation.graph();
   // cuDNN takes the operands of each pass in the op's order.
@@ -231,7 +231,7 @@ Launch Cudnn::convolution(const Conv& op, const Signature& tiles, EngineChoice& 
   return operation;
 }
 
-Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineChoice& choice) const {
+Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineRequest& choice) const {
   const Shape& qkv = op.qkv(tiles);
   if (!is_16_bit(qkv.type)) return {};
   const int64_t first_version = first_with_deterministic_gradient(architecture_);

@@ -17,8 +17,8 @@ class Cudnn {
   static int64_t nvrtc_version();
 
   /// See `Libraries`. Each notes in `choice` the engine that it takes, or why it has none.
-  Launch convolution(const Conv& op, const Signature& tiles, EngineChoice& choice) const;
-  Launch attention(const Attention& op, const Signature& tiles, EngineChoice& choice) const;
+  Launch convolution(const Conv& op, const Signature& tiles, EngineRequest& choice) const;
+  Launch attention(const Attention& op, const Signature& tiles, EngineRequest& choice) const;
 
  private:
   Owned<cudnnContext*> handle_;

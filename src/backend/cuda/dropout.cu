@@ -6,31 +6,35 @@ namespace isotrain::cuda {
 
 namespace {
 
-template <class T>
+template <class T, int N>
 struct Masking {
-  static void run(const Dropout& op, const Call& call) {
-    const Shape shape = call.tiles.inputs[0];
-    const int64_t length = shape.elements() / shape.n;
+  static void run(const Dropout& op, const Shape& samples, const Tiles& tiles) {
+    constexpr int kGroup = DropoutMask::kGroup;
+    const auto length = static_cast<int>(samples.c);
     const DropoutMask mask(op);
-    const T* x = call.in<T>(0);
-    const auto* positions = call.in<std::int32_t>(1);
-    const auto* control = call.in<StepControl>(2);
-    const T* residual = call.inputs() == 4 ? call.in<T>(3) : nullptr;
-    T* y = call.out<T>(0);
-    const Shape groups{.n = shape.n, .c = ceil_div(length, DropoutMask::kGroup)};
-    for_each_pack<1>(call.at.stream, groups, [=] __device__(int64_t sample, int64_t group) {
-      const auto factors = mask.factors(*control, positions[sample], group);
-      for (int i = 0; i < DropoutMask::kGroup && group * DropoutMask::kGroup + i < length; ++i) {
-        const int64_t at = sample * length + group * DropoutMask::kGroup + i;
-        y[at] = T(static_cast<float>(x[at]) * factors[i] +
-                  (residual != nullptr ? static_cast<float>(residual[at]) : 0));
-      }
+    const auto x = tiles.in<T>(0);
+    const auto positions = tiles.in<std::int32_t>(1);
+    const auto control = tiles.in<StepControl>(2);
+    const auto residual = tiles.in<T>(3);
+    const Tiled<T> y = tiles.out<T>(0);
+    for_each_pack<N>(tiles, samples, [=] __device__(int sample, int element) {
+      const int at = sample * length + element;
+      const Floats<N> value = load<N>(x + at);
+      const Floats<N> skipped = residual ? load<N>(residual + at) : Floats<N>{};
+      std::array<float, kGroup> factors{};
+      store<N>(y + at, [&](int i) {
+        if (i % kGroup == 0)
+          factors = mask.factors(control[0], positions[sample], (element + i) / kGroup);
+        return value[i] * factors[(N == 1 ? element : i) % kGroup] + skipped[i];
+      });
     });
   }
 };
 
 void dropout(const Dropout& op, const Call& call) {
-  dispatch_type<Masking>(call.tiles.inputs[0].type, op, call);
+  const Shape& shape = call.tiles.inputs[0];
+  const Shape samples{.n = shape.n, .c = shape.elements() / shape.n, .type = shape.type};
+  dispatch<Masking>(samples, op, samples, Tiles(call));
 }
 
 }  // namespace

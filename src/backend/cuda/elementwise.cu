@@ -1,8 +1,8 @@
 #include <numeric>
 
 #include "backend/common/formulas.h"
+#include "backend/cuda/columns.cuh"
 #include "backend/cuda/kernels.h"
-#include "backend/cuda/loops.cuh"
 #include "config/job.h"
 #include "ir/ops/add.h"
 #include "ir/ops/bias.h"
@@ -18,13 +18,13 @@ namespace {
 
 template <class T, int N>
 struct AddKernel {
-  static void run(const Call& call) {
-    T* sum = call.out<T>(0);
-    const int64_t packs = call.tiles.outputs[0].elements() / N;
-    if (call.inputs() != 2) return tree(call, sum, packs);
-    const T* left = call.in<T>(0);
-    const T* right = call.in<T>(1);
-    for_each(call.at.stream, packs, [=] __device__(int64_t pack) {
+  static void run(const Tiles& tiles) {
+    const Tiled<T> sum = tiles.out<T>(0);
+    const int64_t packs = tiles.output(0).elements() / N;
+    if (tiles.inputs() != 2) return tree(tiles, sum, packs);
+    const auto left = tiles.in<T>(0);
+    const auto right = tiles.in<T>(1);
+    for_each(tiles, packs, [=] __device__(int64_t pack) {
       const Floats<N> a = load<N>(left + pack * N);
       const Floats<N> b = load<N>(right + pack * N);
       store<N>(sum + pack * N, [&](int i) { return a[i] + b[i]; });
@@ -32,12 +32,12 @@ struct AddKernel {
   }
 
   /// Counts in binary: `waiting[level]` is the sum of a finished subtree of 2^level terms.
-  static void tree(const Call& call, T* sum, int64_t packs) {
+  static void tree(const Tiles& tiles, Tiled<T> sum, int64_t packs) {
     constexpr int kLevels = std::bit_width(unsigned{kLargestMaxTp});
-    const int count = call.inputs();
-    std::array<const T*, kLargestMaxTp> terms{};
-    for (int i = 0; i < count; ++i) terms.at(i) = call.in<T>(i);
-    for_each(call.at.stream, packs, [=] __device__(int64_t pack) {
+    const int count = tiles.inputs();
+    std::array<Tiled<const T>, kLargestMaxTp> terms{};
+    for (int i = 0; i < count; ++i) terms.at(i) = tiles.in<T>(i);
+    for_each(tiles, packs, [=] __device__(int64_t pack) {
       std::array<Floats<N>, kLevels> waiting{};
       Floats<N> node{};
       for (int term = 0; term < count; ++term) {
@@ -53,35 +53,39 @@ struct AddKernel {
   }
 };
 
+/// Stores what a view puts together. A bias is such a view of its first input.
 template <class T, int N>
-struct BiasKernel {
-  static void run(const Call& call) {
-    const Shape shape = call.tiles.inputs[0];
-    const T* x = call.in<T>(0);
-    const T* bias = call.in<T>(1);
-    const T* residual = call.inputs() == 3 ? call.in<T>(2) : nullptr;
-    T* y = call.out<T>(0);
-    for_each_pack<N>(call.at.stream, shape, [=] __device__(int64_t row, int64_t column) {
-      const int64_t at = row * shape.c + column;
-      const Floats<N> value = load<N>(x + at);
-      const Floats<N> shift = load<N>(bias + column);
-      const Floats<N> skipped = load_term<N>(residual, at);
-      store<N>(y + at, [&](int i) { return (value[i] + shift[i]) + skipped[i]; });
+struct Combine {
+  static void run(const Convert& /*op*/, const Tiles& tiles) { copy(tiles, tiles.source<T>(0)); }
+
+  static void run(const Bias& /*op*/, const Tiles& tiles) {
+    Source<T> x = tiles.source<T>(0);
+    x.bias = tiles.in<T>(1);
+    x.addend = tiles.in<T>(2);
+    copy(tiles, x);
+  }
+
+  static void copy(const Tiles& tiles, Source<T> x) {
+    const Tiled<T> y = tiles.out<T>(0);
+    for_each_pack<N>(tiles, tiles.input(0), [=] __device__(int row, int column) {
+      const Floats<N> value = x.template read<N>(row, column);
+      store<N>(y + (row * x.channels + column), [&](int i) { return value[i]; });
     });
   }
 };
 
 template <class T, int N>
 struct MultiplyKernel {
-  static void run(bool by_channel, const Call& call) {
-    const Shape shape = call.tiles.inputs[0];
-    const T* x = call.in<T>(0);
-    const T* factors = call.in<T>(1);
-    T* y = call.out<T>(0);
-    for_each_pack<N>(call.at.stream, shape, [=] __device__(int64_t row, int64_t column) {
-      const int64_t at = row * shape.c + column;
+  static void run(const Multiply& op, const Tiles& tiles) {
+    const bool by_channel = op.by_channel;
+    const auto width = static_cast<int>(tiles.input(0).c);
+    const auto x = tiles.in<T>(0);
+    const auto factors = tiles.in<T>(1);
+    const Tiled<T> y = tiles.out<T>(0);
+    for_each_pack<N>(tiles, tiles.input(0), [=] __device__(int row, int column) {
+      const int at = row * width + column;
       const Floats<N> value = load<N>(x + at);
-      const Floats<N> factor = load<N>(factors + (by_channel ? column : at));
+      const Floats<N> factor = by_channel ? look_up<N>(factors + column) : load<N>(factors + at);
       store<N>(y + at, [&](int i) { return value[i] * factor[i]; });
     });
   }
@@ -89,18 +93,20 @@ struct MultiplyKernel {
 
 template <class T, int N>
 struct SumRowsKernel {
-  static void run(const SumRows& op, const Call& call) {
-    const Shape shape = call.tiles.inputs[0];
-    const T* x = call.in<T>(0);
-    T* result = call.out<T>(0);
-    Workspace workspace(op, call, DeviceKind::Cuda);
+  static void run(const SumRows& op, const Tiles& tiles) {
+    const auto width = static_cast<int>(tiles.input(0).c);
+    const auto x = tiles.in<T>(0);
+    const Tiled<T> result = tiles.out<T>(0);
+    Workspace workspace = tiles.workspace(op);
     sum_columns<1, N>(
-        call.at.stream, shape, workspace,
-        [=] __device__(int64_t row, int64_t column, ColumnSums<1, N>& sums) {
-          const Floats<N> value = load<N>(x + row * shape.c + column);
-          for (int i = 0; i < N; ++i) sums[0][i] += value[i];
+        tiles, workspace,
+        [=] __device__(int column, Lane rows, ColumnSums<1, N>& sums) {
+          rows.for_each([&](int row) {
+            const Floats<N> value = load<N>(x + (row * width + column));
+            for (int i = 0; i < N; ++i) sums[0][i] += value[i];
+          });
         },
-        [=] __device__(int64_t column, std::array<double, 1> sums) {
+        [=] __device__(int column, std::array<double, 1> sums) {
           result[column] = T(static_cast<float>(sums[0]));
         });
   }
@@ -109,50 +115,55 @@ struct SumRowsKernel {
 /// With one input it is the ReLU, and with two its gradient.
 template <class T, int N>
 struct ReluKernel {
-  static void run(const Call& call) {
-    const T* first = call.in<T>(0);
-    const T* y = call.inputs() == 2 ? call.in<T>(1) : nullptr;
-    T* result = call.out<T>(0);
-    for_each(call.at.stream, call.tiles.inputs[0].elements() / N, [=] __device__(int64_t pack) {
+  static void run(const Tiles& tiles) {
+    const auto first = tiles.in<T>(0);
+    const auto y = tiles.in<T>(1);
+    const Tiled<T> result = tiles.out<T>(0);
+    for_each(tiles, tiles.input(0).elements() / N, [=] __device__(int64_t pack) {
       const Floats<N> value = load<N>(first + pack * N);
-      const Floats<N> output = y != nullptr ? load<N>(y + pack * N) : value;
+      const Floats<N> output = y ? load<N>(y + pack * N) : value;
       store<N>(result + pack * N, [&](int i) {
-        return y != nullptr ? rectify_gradient(value[i], output[i]) : rectify(value[i]);
+        return y ? rectify_gradient(value[i], output[i]) : rectify(value[i]);
       });
     });
   }
 };
 
 template <class T, int N>
-struct RoundKernel {
-  static void run(void* stream, int64_t elements, const float* from, void* rounded) {
-    T* to = static_cast<T*>(rounded);
-    for_each(stream, elements / N, [=] __device__(int64_t pack) {
+struct ConvertKernel {
+  template <class From>
+  static void run(const Where& where, int64_t elements, Tiled<const From> from,
+                  Tiled<std::byte> to) {
+    for_each(where, elements / N, [=] __device__(int64_t pack) {
       const Floats<N> value = load<N>(from + pack * N);
-      store<N>(to + pack * N, [&](int i) { return value[i]; });
+      store<N>(reinterpret_cast<T*>(to.own()) + pack * N, [&](int i) { return value[i]; });
     });
+  }
+
+  static void run(const Tiles& tiles) {
+    run(tiles, tiles.input(0).elements(), tiles.in<T>(0), tiles.out<std::byte>(0));
   }
 };
 
 template <class T, int N>
 struct NormalizeKernel {
   static void run(const Normalize& op, const Call& call) {
-    const Shape shape = call.tiles.inputs[0];
-    auto* table = reinterpret_cast<float*>(call.at.workspace);
-    for (int64_t channel = 0; channel < shape.c; ++channel) {
+    const Tiles tiles(call);
+    const Divisor channels(tiles.input(0).c);
+    auto* table = reinterpret_cast<float*>(call.at.workspace);  // one for all tiles
+    for (int channel = 0; channel < channels.value(); ++channel) {
       const double mean = op.mean[channel];
       const double deviation = op.stddev[channel];
-      for_each(call.at.stream, 256, [=] __device__(int64_t pixel) {
+      for_each(tiles.stream, 256, [=] __device__(int64_t pixel) {
         table[channel * 256 + pixel] = normalized_pixel(static_cast<int>(pixel), mean, deviation);
       });
     }
-    const auto* pixels = call.in<uint8_t>(0);
-    T* y = call.out<T>(0);
-    for_each(call.at.stream, shape.elements() / N, [=] __device__(int64_t pack) {
-      const int64_t first = pack * N % shape.c;
-      store<N>(y + pack * N, [&](int i) {
-        const int channel = static_cast<int>(first + i) % static_cast<int>(shape.c);
-        return table[channel * 256 + pixels[pack * N + i]];
+    const auto pixels = tiles.in<uint8_t>(0);
+    const Tiled<T> y = tiles.out<T>(0);
+    for_each_pack<N>(tiles, as_one_row(tiles.input(0)), [=] __device__(int /*row*/, int at) {
+      const Pack<uint8_t, N> pack = fetch_pack<N>(pixels + at);
+      store<N>(y + at, [&](int i) {
+        return table[channels.divide(at + i).remainder * 256 + pack.values[i]];
       });
     });
   }
@@ -160,75 +171,69 @@ struct NormalizeKernel {
 
 /// Strides are in bytes.
 template <class Unit>
-void copy_units(void* stream, int64_t rows, int64_t row_bytes, const std::byte* from,
-                int64_t from_stride, std::byte* to, int64_t to_stride) {
+void copy_units(const Where& where, int64_t rows, int64_t row_bytes, Tiled<const std::byte> from,
+                int64_t from_stride, Tiled<std::byte> to, int64_t to_stride) {
   constexpr int kBytes = sizeof(Unit);
-  for_each_pack<kBytes>(stream, {.n = rows, .c = row_bytes},
-                        [=] __device__(int64_t row, int64_t byte) {
-                          *reinterpret_cast<Unit*>(to + row * to_stride + byte) =
-                              *reinterpret_cast<const Unit*>(from + row * from_stride + byte);
-                        });
+  for_each_pack<1>(where, {.n = rows, .c = row_bytes / kBytes}, [=] __device__(int row, int unit) {
+    put(reinterpret_cast<Unit*>(to + row * to_stride) + unit,
+        fetch(reinterpret_cast<const Unit*>(from + row * from_stride) + unit));
+  });
 }
 
 void add(const Add& /*op*/, const Call& call) {
-  dispatch<AddKernel>(as_one_row(call.tiles.outputs[0]), call);
-}
-
-void multiply(const Multiply& op, const Call& call) {
-  dispatch<MultiplyKernel>(call.tiles.inputs[0], op.by_channel, call);
-}
-
-void sum_rows(const SumRows& op, const Call& call) {
-  dispatch<SumRowsKernel>(call.tiles.inputs[0], op, call);
+  dispatch<AddKernel>(as_one_row(call.tiles.outputs[0]), Tiles(call));
 }
 
 template <class Either>
 void relu(const Either& /*op*/, const Call& call) {
-  dispatch<ReluKernel>(as_one_row(call.tiles.inputs[0]), call);
+  dispatch<ReluKernel>(as_one_row(call.tiles.inputs[0]), Tiles(call));
 }
 
 void normalize(const Normalize& op, const Call& call) {
   dispatch<NormalizeKernel>(as_one_row(call.tiles.outputs[0]), op, call);
 }
 
-void convert(const Convert& /*op*/, const Call& call) {
-  const Shape result = as_one_row(call.tiles.outputs[0]);
-  if (call.tiles.inputs[0].type == result.type)
-    return copy_rows(call.at.stream, result, call.in(0), 0, call.out(0), 0);
-  round_floats(call.at.stream, result, call.in(0), call.out(0));
+void convert(const Convert& op, const Call& call) {
+  const Tiles tiles(call);
+  if (!tiles.is_plain(0)) return dispatch<Combine>(tiles.input(0), op, tiles);
+  if (tiles.input(0).type == tiles.output(0).type)
+    return dispatch<ConvertKernel>(as_one_row(tiles.input(0)), tiles);
+  round_floats(tiles, tiles.output(0), tiles.in(0), tiles.out<std::byte>(0));
 }
 
 void concatenate(const Concatenate& /*op*/, const Call& call) {
-  auto* y = call.out<std::byte>(0);
-  for (int i = 0; i < call.inputs(); ++i) {
-    const Shape& part = call.tiles.inputs[i];
-    copy_rows(call.at.stream, part, call.in(i), part.c, y, call.tiles.outputs[0].c);
-    y += part.c * bytes_of(part.type);
+  const Tiles tiles(call);
+  Tiled<std::byte> y = tiles.out<std::byte>(0);
+  for (int i = 0; i < tiles.inputs(); ++i) {
+    const Shape& part = tiles.input(i);
+    copy_rows(tiles, part, tiles.in<std::byte>(i), part.c, y, tiles.output(0).c);
+    y = y.from(part.c * bytes_of(part.type));
   }
 }
 
 void take_channels(const TakeChannels& op, const Call& call) {
-  const Shape& part = call.tiles.outputs[0];
-  copy_rows(call.at.stream, part, call.in<std::byte>(0) + op.first * bytes_of(part.type),
-            call.tiles.inputs[0].c, call.out(0), part.c);
+  const Tiles tiles(call);
+  const Shape& part = tiles.output(0);
+  copy_rows(tiles, part, tiles.in<std::byte>(0).from(op.first * bytes_of(part.type)),
+            tiles.input(0).c, tiles.out<std::byte>(0), part.c);
 }
 
 }  // namespace
 
-void copy_rows(void* stream, const Shape& rows, const void* from, int64_t from_stride, void* to,
-               int64_t to_stride) {
+void copy_rows(const Where& where, const Shape& rows, Tiled<const std::byte> from,
+               int64_t from_stride, Tiled<std::byte> to, int64_t to_stride) {
   const int64_t size = bytes_of(rows.type);
   const auto addresses =
-      reinterpret_cast<std::uintptr_t>(from) | reinterpret_cast<std::uintptr_t>(to);
+      reinterpret_cast<std::uintptr_t>(from.first) | reinterpret_cast<std::uintptr_t>(to.first);
   const bool wide =
       addresses % 16 == 0 && std::gcd(rows.c, std::gcd(from_stride, to_stride)) * size % 16 == 0;
   const auto copy = wide ? copy_units<Pack<uint32_t, 4>> : copy_units<std::uint16_t>;
-  copy(stream, rows.rows(), rows.c * size, static_cast<const std::byte*>(from), from_stride * size,
-       static_cast<std::byte*>(to), to_stride * size);
+  copy(where, rows.rows(), rows.c * size, from, from_stride * size, to, to_stride * size);
 }
 
-void round_floats(void* stream, const Shape& tile, const float* from, void* to) {
-  dispatch<RoundKernel>(as_one_row(tile), stream, tile.elements(), from, to);
+void round_floats(const Where& where, const Shape& tile, Tiled<const float> from,
+                  Tiled<std::byte> to) {
+  dispatch<ConvertKernel>(as_one_row(tile), where, tile.elements(), from, to);
 }
 
 void add_elementwise(KernelTable& table) {
@@ -236,9 +241,9 @@ void add_elementwise(KernelTable& table) {
   table.add(convert);
   table.add(relu<Relu>);
   table.add(relu<ReluGradient>);
-  table.add(by_first_input<Bias, BiasKernel>);
-  table.add(multiply);
-  table.add(sum_rows);
+  table.add(by_first_input<Bias, Combine>);
+  table.add(by_first_input<Multiply, MultiplyKernel>);
+  table.add(by_first_input<SumRows, SumRowsKernel>);
   table.add(concatenate);
   table.add(take_channels);
   table.add(normalize);

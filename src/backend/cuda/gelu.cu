@@ -1,6 +1,6 @@
 #include "backend/common/formulas.h"
+#include "backend/cuda/columns.cuh"
 #include "backend/cuda/kernels.h"
-#include "backend/cuda/loops.cuh"
 #include "ir/ops/gelu.h"
 
 namespace isotrain::cuda {
@@ -9,64 +9,63 @@ namespace {
 
 template <class T, int N>
 struct Forward {
-  static void run(const Call& call) {
-    const Shape shape = call.tiles.inputs[0];
-    const T* x = call.in<T>(0);
-    const T* bias = call.inputs() == 2 ? call.in<T>(1) : nullptr;
-    T* y = call.out<T>(0);
-    for_each_pack<N>(call.at.stream, shape, [=] __device__(int64_t row, int64_t column) {
-      const Floats<N> value = load<N>(x + row * shape.c + column);
-      const Floats<N> shift = load_term<N>(bias, column);
-      store<N>(y + row * shape.c + column, [&](int i) { return gelu(value[i] + shift[i]); });
+  static void run(const Gelu& /*op*/, const Tiles& tiles) {
+    const auto width = static_cast<int>(tiles.input(0).c);
+    const auto x = tiles.in<T>(0);
+    const auto bias = tiles.in<T>(1);
+    const Tiled<T> y = tiles.out<T>(0);
+    for_each_pack<N>(tiles, tiles.input(0), [=] __device__(int row, int column) {
+      const int at = row * width + column;
+      const Floats<N> value = load<N>(x + at);
+      const Floats<N> shift = bias ? look_up<N>(bias + column) : no_term<N>();
+      store<N>(y + at, [&](int i) { return gelu(value[i] + shift[i]); });
     });
   }
 };
 
 template <class T, int N>
 struct Gradient {
-  static void run(const GeluGradient& op, const Call& call) {
-    const Shape shape = call.tiles.inputs[0];
-    const T* dy = call.in<T>(0);
-    const T* x = call.in<T>(1);
-    T* dx = call.out<T>(0);
+  static void run(const GeluGradient& op, const Tiles& tiles) {
+    const auto width = static_cast<int>(tiles.input(0).c);
+    const auto dy = tiles.in<T>(0);
+    const auto x = tiles.in<T>(1);
+    const Tiled<T> dx = tiles.out<T>(0);
     if (!op.has_bias) {
-      return for_each(call.at.stream, shape.elements() / N, [=] __device__(int64_t pack) {
+      return for_each(tiles, tiles.input(0).elements() / N, [=] __device__(int64_t pack) {
         const Floats<N> above = load<N>(dy + pack * N);
         const Floats<N> value = load<N>(x + pack * N);
         store<N>(dx + pack * N, [&](int i) { return above[i] * gelu_slope(value[i]); });
       });
     }
-    const T* bias = call.in<T>(2);
-    T* dbias = call.out<T>(1);
-    Workspace workspace(op, call, DeviceKind::Cuda);
+    const auto bias = tiles.in<T>(2);
+    const Tiled<T> dbias = tiles.out<T>(1);
+    Workspace workspace = tiles.workspace(op);
     sum_columns<1, N>(
-        call.at.stream, shape, workspace,
-        [=] __device__(int64_t row, int64_t column, ColumnSums<1, N>& sums) {
-          const int64_t at = row * shape.c + column;
-          const Floats<N> above = load<N>(dy + at);
-          const Floats<N> value = load<N>(x + at);
-          const Floats<N> shift = load<N>(bias + column);
-          store<N>(dx + at, [&](int i) {
-            const float gradient = above[i] * gelu_slope(value[i] + shift[i]);
-            sums[0][i] += gradient;
-            return gradient;
+        tiles, workspace,
+        [=] __device__(int column, Lane rows, ColumnSums<1, N>& sums) {
+          const Floats<N> shift = look_up<N>(bias + column);
+          rows.for_each([&](int row) {
+            const int at = row * width + column;
+            const Floats<N> above = load<N>(dy + at);
+            const Floats<N> value = load<N>(x + at);
+            store<N>(dx + at, [&](int i) {
+              const float gradient = above[i] * gelu_slope(value[i] + shift[i]);
+              sums[0][i] += gradient;
+              return gradient;
+            });
           });
         },
-        [=] __device__(int64_t column, std::array<double, 1> sums) {
+        [=] __device__(int column, std::array<double, 1> sums) {
           dbias[column] = T(static_cast<float>(sums[0]));
         });
   }
 };
 
-void gradient(const GeluGradient& op, const Call& call) {
-  dispatch<Gradient>(call.tiles.inputs[0], op, call);
-}
-
 }  // namespace
 
 void add_gelu(KernelTable& table) {
   table.add(by_first_input<Gelu, Forward>);
-  table.add(gradient);
+  table.add(by_first_input<GeluGradient, Gradient>);
 }
 
 }  // namespace isotrain::cuda

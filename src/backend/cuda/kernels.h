@@ -10,6 +10,7 @@ namespace isotrain::cuda {
 // No kernel here adds floats atomically, and the order of each sum follows from the shapes alone.
 // In fp32 it is the order of base/numerics/order.h, unless NVIDIA's libraries multiply.
 
+void add_accumulate(KernelTable& table);
 void add_attention(KernelTable& table, Libraries& libraries);
 void add_batch_norm(KernelTable& table);
 void add_conv(KernelTable& table, Libraries& libraries);
@@ -33,8 +34,8 @@ inline KernelTable kernel_table(Libraries& libraries) {
   add_attention(table, libraries);
   add_conv(table, libraries);
   add_thor(table, libraries);
-  for (const auto add : {add_batch_norm, add_dropout, add_elementwise, add_gelu, add_layer_norm,
-                         add_loss, add_pool, add_step_ops, add_tokens})
+  for (const auto add : {add_accumulate, add_batch_norm, add_dropout, add_elementwise, add_gelu,
+                         add_layer_norm, add_loss, add_pool, add_step_ops, add_tokens})
     add(table);
   return table;
 }

@@ -37,6 +37,12 @@ struct GemmShape {
 using Gemm =
     std::function<void(const void* a, const void* b, void* c, void* workspace, void* stream)>;
 
+/// Which of the engines that a heuristic offers is to be taken, and which was.
+struct EngineRequest : EngineChoice {
+  /// Among those that repeat their bits and fit the workspace. Past the last, it is the last.
+  int place = 0;
+};
+
 /// All that the kernels ask of cuBLASLt and cuDNN, or of our own ordered kernels in their place.
 class Libraries {
  public:
@@ -44,6 +50,9 @@ class Libraries {
 
   /// `Matrix::stride` leads from one row to the next.
   virtual Gemm product(GemmShape shape) = 0;
+
+  /// a, b, a bias for each column -> c.
+  virtual Launch linear_with_bias(GemmShape shape) = 0;
 
   /// These return nothing where they have no kernel for the op. Any other failure is thrown.
   virtual Launch convolution(const Conv& op, const Signature& tiles) = 0;

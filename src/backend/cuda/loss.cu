@@ -7,12 +7,42 @@ namespace isotrain::cuda {
 
 namespace {
 
+/// `LossOperands` for each tile.
+template <class T>
+class TiledLossOperands {
+ public:
+  TiledLossOperands(const Call& call, const Tiles& tiles)
+      : first_(call),
+        outputs_(tiles.in<T>(0)),
+        answers_(tiles.in<std::byte>(2)),
+        scores_(tiles.out(0)),
+        gradients_(tiles.out<T>(1)) {}
+
+  __device__ LossOperands<T> own() const {
+    LossOperands<T> own = first_;
+    own.outputs = outputs_.own();
+    own.scores = scores_.own();
+    own.gradients = gradients_.own();
+    if (own.labels != nullptr) own.labels = reinterpret_cast<const std::int32_t*>(answers_.own());
+    if (own.targets != nullptr) own.targets = reinterpret_cast<const float*>(answers_.own());
+    return own;
+  }
+
+ private:
+  LossOperands<T> first_;
+  Tiled<const T> outputs_;
+  Tiled<const std::byte> answers_;
+  Tiled<float> scores_;
+  Tiled<T> gradients_;
+};
+
 template <class T>
 struct CrossEntropies {
   static void run(float smoothing, const Call& call) {
-    const LossOperands<T> operands(call);
-    for_each_row(call.at.stream, call.tiles.inputs[0].n, [=] __device__(int64_t sample, Warp warp) {
-      cross_entropy(operands, smoothing, sample, warp);
+    const Tiles tiles(call);
+    const TiledLossOperands<T> operands(call, tiles);
+    for_each_row(tiles, tiles.input(0).n, [=] __device__(int64_t sample, Warp warp) {
+      cross_entropy(operands.own(), smoothing, sample, warp);
     });
   }
 };
@@ -20,9 +50,10 @@ struct CrossEntropies {
 template <class T>
 struct OutputLosses {
   static void run(const Call& call) {
-    const LossOperands<T> operands(call);
-    for_each_row(call.at.stream, call.tiles.inputs[0].n, [=] __device__(int64_t sample, Warp warp) {
-      output_loss(operands, sample, warp);
+    const Tiles tiles(call);
+    const TiledLossOperands<T> operands(call, tiles);
+    for_each_row(tiles, tiles.input(0).n, [=] __device__(int64_t sample, Warp warp) {
+      output_loss(operands.own(), sample, warp);
     });
   }
 };

@@ -18,18 +18,49 @@ struct alignas(sizeof(T) * N) Pack {
   T values[N];
 };
 
+template <class T>
+__device__ T fetch(const T* from) {
+  touch(from, sizeof(T), false);
+  return *from;
+}
+
+template <class T>
+__device__ void put(T* to, const T& value) {
+  touch(to, sizeof(T), true);
+  *to = value;
+}
+
 template <int N, class T>
-__device__ Floats<N> load(const T* from) {
-  const Pack<T, N> pack = *reinterpret_cast<const Pack<T, N>*>(from);
+__device__ Pack<T, N> fetch_pack(const T* from) {
+  return fetch(reinterpret_cast<const Pack<T, N>*>(from));
+}
+
+template <class T, int N>
+__device__ void put_pack(T* to, const Pack<T, N>& pack) {
+  put(reinterpret_cast<Pack<T, N>*>(to), pack);
+}
+
+template <class T, int N>
+__device__ Floats<N> widened(const Pack<T, N> pack) {
   Floats<N> values;
   for (int i = 0; i < N; ++i) values[i] = static_cast<float>(pack.values[i]);
   return values;
 }
 
-/// A term that may be absent. Adding -0 changes nothing, not even the sign of a zero.
 template <int N, class T>
-__device__ Floats<N> load_term(const T* tile, int64_t at) {
-  if (tile != nullptr) return load<N>(tile + at);
+__device__ Floats<N> load(const T* from) {
+  return widened(fetch_pack<N>(from));
+}
+
+/// The same from what has an element for each channel or so, and stays in cache.
+template <int N, class T>
+__device__ Floats<N> look_up(const T* from) {
+  return widened(*reinterpret_cast<const Pack<T, N>*>(from));
+}
+
+/// Stands for a term that is absent. Adding -0 changes nothing, not even the sign of a zero.
+template <int N>
+__device__ Floats<N> no_term() {
   Floats<N> values;
   for (float& value : values) value = -0.0F;
   return values;
@@ -40,7 +71,7 @@ template <int N, class T, class Of>
 __device__ void store(T* to, Of of) {
   Pack<T, N> pack;
   for (int i = 0; i < N; ++i) pack.values[i] = T(of(i));
-  *reinterpret_cast<Pack<T, N>*>(to) = pack;
+  put_pack(to, pack);
 }
 
 template <class T>
@@ -69,7 +100,7 @@ struct WidestPack {
   };
 };
 
-/// Calls `Kernel<T, N>::run` with the type of `rows`, and the widest pack that divides a row.
+/// Calls `Kernel<T, N>::run` with the type of `rows`, and its `pack_elements`.
 template <template <class, int> class Kernel, class... Arguments>
 void dispatch(const Shape& rows, const Arguments&... arguments) {
   dispatch_type<WidestPack<Kernel>::template Of>(rows.type, rows.c, arguments...);

@@ -15,6 +15,9 @@ namespace isotrain::cuda {
 using Bf16 = __nv_bfloat16;
 using Fp16 = __half;
 
+/// Marks a read or a write of a tensor. Only the stand-in takes note.
+__device__ inline void touch(const void* /*memory*/, int /*bytes*/, bool /*writes*/) {}
+
 template <class... Arguments>
 void launch(void (*kernel)(Arguments...), dim3 blocks, dim3 threads, void* stream,
             Arguments... arguments) {

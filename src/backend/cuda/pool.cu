@@ -9,100 +9,97 @@ namespace {
 
 template <class T, int N>
 struct MaxForward {
-  static void run(ConvParams window, const Call& call) {
-    const Shape images = call.tiles.inputs[0];
-    const Shape pooled = call.tiles.outputs[0];
-    const T* x = call.in<T>(0);
-    T* y = call.out<T>(0);
-    auto* positions = call.out<uint8_t>(1);
-    for_each_pack<N>(call.at.stream, pooled, [=] __device__(int64_t out, int64_t column) {
-      const Sliding sliding{window, images, pooled};
+  static void run(const MaxPool& op, const Tiles& tiles) {
+    const Sliding sliding(op.window, tiles.input(0), tiles.output(0));
+    const int width = narrow_count(sliding.x.elements()) / static_cast<int>(sliding.x.rows());
+    const auto x = tiles.in<T>(0);
+    const Tiled<T> y = tiles.out<T>(0);
+    const auto positions = tiles.out<uint8_t>(1);
+    for_each_pack<N>(tiles, sliding.y, [=] __device__(int out, int column) {
+      const Sliding::Place corner = sliding.corner(out);
       Floats<N> best{};
       Pack<uint8_t, N> winners{};
       bool first = true;
-      for (int tap = 0; tap < window.size * window.size; ++tap) {
-        const int64_t pixel = sliding.source(out, tap);
-        if (pixel < 0) continue;
-        const Floats<N> value = load<N>(x + pixel * images.c + column);
-        for (int i = 0; i < N; ++i) {
-          if (!first && !(value[i] > best[i])) continue;
-          best[i] = value[i];
-          winners.values[i] = static_cast<uint8_t>(tap);
+      for (int down = 0; down < sliding.size(); ++down) {
+        for (int across = 0; across < sliding.size(); ++across) {
+          const int pixel = sliding.source(corner, down, across);
+          if (pixel < 0) continue;
+          const Floats<N> value = load<N>(x + (pixel * width + column));
+          for (int i = 0; i < N; ++i) {
+            if (!first && !(value[i] > best[i])) continue;
+            best[i] = value[i];
+            winners.values[i] = static_cast<uint8_t>(down * sliding.size() + across);
+          }
+          first = false;
         }
-        first = false;
       }
-      store<N>(y + out * pooled.c + column, [&](int i) { return best[i]; });
-      *reinterpret_cast<Pack<uint8_t, N>*>(positions + out * pooled.c + column) = winners;
+      store<N>(y + (out * width + column), [&](int i) { return best[i]; });
+      put_pack(positions + (out * width + column), winners);
     });
   }
 };
 
 template <class T, int N>
 struct MaxGradient {
-  static void run(ConvParams window, const Call& call) {
-    const Shape pooled = call.tiles.inputs[0];
-    const Shape images = call.tiles.outputs[0];
-    const T* dy = call.in<T>(0);
-    const auto* positions = call.in<uint8_t>(1);
-    T* dx = call.out<T>(0);
-    for_each_pack<N>(call.at.stream, images, [=] __device__(int64_t pixel, int64_t column) {
+  static void run(const MaxPoolGradient& op, const Tiles& tiles) {
+    const Sliding sliding(op.window, tiles.output(0), tiles.input(0));
+    const auto width = static_cast<int>(sliding.x.c);
+    const auto dy = tiles.in<T>(0);
+    const auto positions = tiles.in<uint8_t>(1);
+    const Tiled<T> dx = tiles.out<T>(0);
+    for_each_pack<N>(tiles, sliding.x, [=] __device__(int pixel, int column) {
       Floats<N> sum{};
-      Sliding{window, images, pooled}.for_each_cover(pixel, [&](int64_t out, int64_t tap) {
-        const Floats<N> above = load<N>(dy + out * pooled.c + column);
-        const auto winners =
-            *reinterpret_cast<const Pack<uint8_t, N>*>(positions + out * pooled.c + column);
+      sliding.for_each_cover(pixel, [&](int out, int tap) {
+        const Floats<N> above = load<N>(dy + (out * width + column));
+        const Pack<uint8_t, N> winners = fetch_pack<N>(positions + (out * width + column));
         for (int i = 0; i < N; ++i) sum[i] += winners.values[i] == tap ? above[i] : 0.0F;
       });
-      store<N>(dx + pixel * images.c + column, [&](int i) { return sum[i]; });
+      store<N>(dx + (pixel * width + column), [&](int i) { return sum[i]; });
     });
   }
 };
 
 template <class T, int N>
 struct MeanForward {
-  static void run(const Call& call) {
-    const Shape shape = call.tiles.inputs[0];
-    const int64_t pixels = shape.h * shape.w;
-    const T* x = call.in<T>(0);
-    T* y = call.out<T>(0);
-    for_each_pack<N>(
-        call.at.stream, call.tiles.outputs[0], [=] __device__(int64_t sample, int64_t column) {
-          Floats<N> sum{};
-          for (int64_t pixel = sample * pixels; pixel < (sample + 1) * pixels; ++pixel) {
-            const Floats<N> value = load<N>(x + pixel * shape.c + column);
-            for (int i = 0; i < N; ++i) sum[i] += value[i];
-          }
-          store<N>(y + sample * shape.c + column,
-                   [&](int i) { return sum[i] / static_cast<float>(pixels); });
-        });
+  static void run(const MeanPool& /*op*/, const Tiles& tiles) {
+    const auto width = static_cast<int>(tiles.input(0).c);
+    const int pixels =
+        narrow_count(tiles.input(0).elements()) / width / static_cast<int>(tiles.input(0).n);
+    const auto x = tiles.in<T>(0);
+    const Tiled<T> y = tiles.out<T>(0);
+    for_each_pack<N>(tiles, tiles.output(0), [=] __device__(int sample, int column) {
+      Floats<N> sum{};
+      for (int pixel = sample * pixels; pixel < (sample + 1) * pixels; ++pixel) {
+        const Floats<N> value = load<N>(x + (pixel * width + column));
+        for (int i = 0; i < N; ++i) sum[i] += value[i];
+      }
+      store<N>(y + (sample * width + column),
+               [&](int i) { return sum[i] / static_cast<float>(pixels); });
+    });
   }
 };
 
 template <class T, int N>
 struct MeanGradient {
-  static void run(const Call& call) {
-    const Shape shape = call.tiles.outputs[0];
-    const int64_t pixels = shape.h * shape.w;
-    const float share = 1 / static_cast<float>(pixels);
-    const T* dy = call.in<T>(0);
-    T* dx = call.out<T>(0);
-    for_each_pack<N>(call.at.stream, shape, [=] __device__(int64_t pixel, int64_t column) {
-      const Floats<N> above = load<N>(dy + pixel / pixels * shape.c + column);
-      store<N>(dx + pixel * shape.c + column, [&](int i) { return above[i] * share; });
+  static void run(const MeanPoolGradient& /*op*/, const Tiles& tiles) {
+    const Shape& shape = tiles.output(0);
+    const auto width = static_cast<int>(shape.c);
+    const Divisor pixels(shape.h * shape.w);
+    const float share = 1 / static_cast<float>(pixels.value());
+    const auto dy = tiles.in<T>(0);
+    const Tiled<T> dx = tiles.out<T>(0);
+    for_each_pack<N>(tiles, shape, [=] __device__(int pixel, int column) {
+      const Floats<N> above = load<N>(dy + (pixels.divide(pixel).quotient * width + column));
+      store<N>(dx + (pixel * width + column), [&](int i) { return above[i] * share; });
     });
   }
 };
 
-template <class PoolOp, template <class, int> class Kernel>
-void over_window(const PoolOp& op, const Call& call) {
-  dispatch<Kernel>(call.tiles.inputs[0], op.window, call);
-}
-
 }  // namespace
 
 void add_pool(KernelTable& table) {
-  table.add(over_window<MaxPool, MaxForward>);
-  table.add(over_window<MaxPoolGradient, MaxGradient>);
+  table.add(by_first_input<MaxPool, MaxForward>);
+  table.add(by_first_input<MaxPoolGradient, MaxGradient>);
   table.add(by_first_input<MeanPool, MeanForward>);
   table.add(by_first_input<MeanPoolGradient, MeanGradient>);
 }

@@ -14,75 +14,38 @@ void clear(const Clear& /*op*/, const Call& call) {
   clear_bytes(call.out(0), call.tiles.outputs[0].bytes(), call.at.stream);
 }
 
-template <class T, int N>
-struct AccumulateGradKernel {
-  static void run(const AccumulateGrad& op, const Call& call) {
-    call.tiles.outputs[0].type == DType::F32 ? into(op, call, call.out<float>(0))
-                                             : into(op, call, call.out<uint64_t>(0));
+template <int N, class Sum>
+__device__ Floats<N> load_gradient(const Sum* sums) {
+  const Pack<Sum, N> pack = fetch_pack<N>(sums);
+  Floats<N> values;
+  for (int i = 0; i < N; ++i) values[i] = gradient_of(pack.values[i]);
+  return values;
+}
+
+/// A pack of the weights, and one of each tensor of the optimizer's state.
+template <size_t kState, int N>
+struct StatePacks {
+  template <class Float>
+  __device__ StatePacks(const StateArrays<Float, kState>& state, int64_t at) {
+    for (size_t i = 0; i <= kState; ++i) packs[i] = load<N>(state.arrays[i] + at);
   }
 
-  template <class Sum>
-  static void into(const AccumulateGrad& op, const Call& call, Sum* sums) {
-    const int uses = op.uses;
-    const T* tile = call.in<T>(0);
-    const auto* control = call.in<StepControl>(1);
-    auto* faults = call.out<Faults>(1);
-    for_each(call.at.stream, call.tiles.inputs[0].elements() / N, [=] __device__(int64_t pack) {
-      const float unscale = 1 / control->loss_scale;
-      const double limit = AccumulateGrad::limit(*control, uses);
-      const Floats<N> scaled = load<N>(tile + pack * N);
-      Pack<Sum, N> sum = reinterpret_cast<Pack<Sum, N>*>(sums)[pack];
-      for (int i = 0; i < N; ++i) {
-        add_to_sum(sum.values[i], scaled[i] * unscale);
-        faults->check(scaled[i] * unscale, limit);  // all threads that write, write the same
-      }
-      reinterpret_cast<Pack<Sum, N>*>(sums)[pack] = sum;
-    });
+  template <class Function>
+  __device__ auto apply(const Function& function, float gradient, int element) {
+    StateArrays<float, kState> own;
+    for (size_t i = 0; i <= kState; ++i) own.arrays[i] = packs[i].data();
+    return own.apply(function, gradient, element);
   }
+
+  std::array<Floats<N>, 1 + kState> packs;
 };
-
-void accumulate_grad(const AccumulateGrad& op, const Call& call) {
-  dispatch<AccumulateGradKernel>(as_one_row(call.tiles.inputs[0]), op, call);
-}
-
-void accumulate_stats(const AccumulateStats& op, const Call& call) {
-  const auto weight = static_cast<double>(op.samples);
-  const double limit = op.limit();
-  const float* observed = call.in(0);
-  auto* sums = call.out<WideSum>(0);
-  auto* faults = call.out<Faults>(1);
-  for_each(call.at.stream, call.tiles.inputs[0].elements(), [=] __device__(int64_t i) {
-    sums[i].add(weight * observed[i]);
-    faults->check(observed[i], limit);
-  });
-}
-
-void accumulate_metrics(const AccumulateMetrics& /*op*/, const Call& call) {
-  const int64_t samples = call.tiles.inputs[0].n;
-  const float* scores = call.in(0);
-  auto* totals = call.out<StepTotals>(0);
-  for_each_row(call.at.stream, 1, [=] __device__(int64_t /*row*/, Warp warp) {
-    WideSum loss;
-    Word correct = 0;
-    Word top5 = 0;
-    for (int64_t sample = warp.lane; sample < samples; sample += kWarpSize) {
-      loss.add(scores[2 * sample]);
-      correct += is_among_first(scores[2 * sample + 1], 1) ? 1 : 0;
-      top5 += is_among_first(scores[2 * sample + 1], 5) ? 1 : 0;
-    }
-    add_atomically(warp, &totals->loss, loss);
-    add_atomically(warp, &totals->correct, correct);
-    add_atomically(warp, &totals->correct_top5, top5);
-    if (warp.lane == 0) totals->samples += samples;
-  });
-}
 
 /// What `measure_pages` reads: fp32 values or fixed-point sums, as they are.
 template <class Sum>
 struct StoredValues {
   __device__ bool are_void() const { return false; }
   __device__ StoredValues of_page(int64_t /*page*/) const { return *this; }
-  __device__ float operator()(int64_t element) const { return gradient_of(sums[element]); }
+  __device__ Floats<2> operator()(int64_t at) const { return load_gradient<2>(sums + at); }
 
   const Sum* sums;
 };
@@ -91,8 +54,11 @@ struct StoredValues {
 template <class Sum, class Rule, size_t kState>
 struct Directions {
   struct OfPage {
-    __device__ float operator()(int64_t element) const {
-      return state.apply(direction, gradient_of(sums[element]) * clip, element);
+    __device__ Floats<2> operator()(int64_t at) const {
+      const Floats<2> gradient = load_gradient<2>(sums + at);
+      StatePacks<kState, 2> own(state, at);
+      return {own.apply(direction, gradient[0] * clip, 0),
+              own.apply(direction, gradient[1] * clip, 1)};
     }
 
     const Sum* sums;
@@ -111,8 +77,8 @@ struct Directions {
 };
 
 /// Adds the counted pages of `values` to a digest, to a squared norm, and to their layers'
-/// sums, where those are given. Eight
-/// threads share a page, as its norm's lanes do on the host, so that offload changes no bit.
+/// sums, where those are given. Four threads share a page. Each has two of the lanes that its norm
+/// has on the host, so that offload changes no bit.
 template <class Values>
 void measure_pages(const Call& call, Values values, const PageTag* tags, uint64_t* digest,
                    WideSum* squared_norm, LayerSums* layers = nullptr, uint32_t which = 0) {
@@ -121,25 +87,29 @@ void measure_pages(const Call& call, Values values, const PageTag* tags, uint64_
 
   for_each_row(
       call.at.stream, ceil_div(pages, kPagesPerWarp), [=] __device__(int64_t row, Warp warp) {
-        const int lane = warp.lane % kNormLanes;
+        constexpr int kSharers = kNormLanes / 2;
+        const int lane = warp.lane % kSharers;
         WideSum norms;
         uint64_t digests = 0;
-        for (int turn = warp.lane / kNormLanes; turn < kPagesPerWarp;
-             turn += kWarpSize / kNormLanes) {
+        for (int turn = warp.lane / kSharers; turn < kPagesPerWarp; turn += kWarpSize / kSharers) {
           const int64_t page = row * kPagesPerWarp + turn;
           const bool counted = page < pages && tags[page].counted != 0 && !values.are_void();
-          const auto element = values.of_page(counted ? page : 0);
-          double squares = 0;
+          const auto pair_at = values.of_page(counted ? page : 0);
+          std::array<double, 2> lanes{};
           Word terms = 0;
-          for (int i = lane; counted && i < kPageElements; i += kNormLanes) {
-            const float value = element(page * kPageElements + i);
-            squares += static_cast<double>(value) * value;
-            terms += digest_term(value, i);
+          for (int i = 2 * lane; counted && i < kPageElements; i += kNormLanes) {
+            const Floats<2> pair = pair_at(page * kPageElements + i);
+            for (int k = 0; k < 2; ++k) {
+              lanes[k] += static_cast<double>(pair[k]) * pair[k];
+              terms += digest_term(pair[k], i + k);
+            }
           }
-          for (const int distance : std::array{4, 1, 2}) {  // the tree of `join_lanes`
-            squares += Warp::exchange(squares, distance);
-            terms += Warp::exchange(terms, distance);
-          }
+          // The tree of `join_lanes`.
+          for (double& each : lanes) each += Warp::exchange(each, 2);
+          double squares = lanes[0] + lanes[1];
+          squares += Warp::exchange(squares, 1);
+          terms += Warp::exchange(terms, 2);
+          terms += Warp::exchange(terms, 1);
           if (!counted || lane != 0) continue;
           if (layers != nullptr) {
             WideSum own;
@@ -165,8 +135,9 @@ struct OverSums {
   static void run(const Accumulate& /*op*/, const Call& call) {
     const Sum* terms = call.in<Sum>(0);
     Sum* sums = call.out<Sum>(0);
-    for_each(call.at.stream, call.tiles.inputs[0].elements(),
-             [=] __device__(int64_t i) { sums[i] += terms[i]; });
+    for_each(call.at.stream, call.tiles.inputs[0].elements(), [=] __device__(int64_t i) {
+      put(sums + i, static_cast<Sum>(fetch(sums + i) + fetch(terms + i)));
+    });
   }
 
   static void run(const MeasureGradient& /*op*/, const Call& call) {
@@ -181,20 +152,56 @@ struct OverSums {
   }
 };
 
+/// The weights as the model's kernels read them, unless those are the masters.
+struct RoundedWeights {
+  template <int N>
+  __device__ void write(int64_t at, const Floats<N>& weights) const {
+    const auto each = [&](int i) { return weights[i]; };
+    if (type == DType::BF16) store<N>(static_cast<Bf16*>(values) + at, each);
+    if (type == DType::F16) store<N>(static_cast<Fp16*>(values) + at, each);
+  }
+
+  void* values = nullptr;
+  DType type = DType::F32;
+};
+
 template <class Rule, size_t kState>
 struct UpdateKernel {
+  /// A warp takes a page at a time, and hashes and rounds it while it is in registers.
   template <class Sum>
   static void run(const Update& op, const Call& call, const Sum* sums) {
+    constexpr int kPack = kPageElements / kWarpSize;
+    constexpr int kPagesPerWarp = 8;
+    constexpr int kDigest = kState + 1;
     const UpdateOperands<kState> on(op.rule, call);
-    for_each_row(call.at.stream, call.tiles.inputs[0].elements() / kPageElements,
-                 [=] __device__(int64_t page, Warp warp) {
-                   if (on.clock->skip != 0) return;
-                   const float clip = on.clip_factor();
-                   const Rule rule(on.settings(page));
-                   for (int64_t i = page * kPageElements + warp.lane;
-                        i < (page + 1) * kPageElements; i += kWarpSize)
-                     on.state.apply(rule, gradient_of(sums[i]) * clip, i);
-                 });
+    auto* digest = call.outputs() > kDigest ? call.out<uint64_t>(kDigest) : nullptr;
+    RoundedWeights rounded;
+    if (call.outputs() > kDigest + 1)
+      rounded = {call.out(kDigest + 1), call.tiles.outputs.back().type};
+    const int64_t pages = call.tiles.inputs[0].elements() / kPageElements;
+    for_each_row(
+        call.at.stream, ceil_div(pages, kPagesPerWarp), [=] __device__(int64_t row, Warp warp) {
+          Word digests = 0;
+          for (int64_t page = row * kPagesPerWarp;
+               page < std::min(pages, (row + 1) * kPagesPerWarp); ++page) {
+            const int64_t at = page * kPageElements + warp.lane * kPack;
+            StatePacks<kState, kPack> own(on.state, at);
+            if (on.clock->skip == 0) {
+              const Floats<kPack> gradient = load_gradient<kPack>(sums + at);
+              const Rule rule(on.settings(page));
+              for (int i = 0; i < kPack; ++i) own.apply(rule, gradient[i] * on.clip_factor(), i);
+              for (size_t k = 0; k <= kState; ++k)
+                store<kPack>(on.state.arrays[k] + at, [&](int i) { return own.packs[k][i]; });
+            }
+            rounded.write<kPack>(at, own.packs[0]);
+            Word terms = 0;
+            for (int i = 0; i < kPack; ++i)
+              terms += digest_term(own.packs[0][i], warp.lane * kPack + i);
+            terms = Warp::sum(terms);
+            if (on.tags[page].counted != 0) digests += finish_digest(terms, on.tags[page].id);
+          }
+          if (digest != nullptr && warp.leads()) add_atomically(digest, digests);
+        });
   }
 
   template <class Sum>
@@ -245,10 +252,7 @@ void move_statistics(const MoveStatistics& /*op*/, const Call& call) {
 
 void add_step_ops(KernelTable& table) {
   table.add(clear);
-  table.add(accumulate_grad);
   table.add(by_sum_type<Accumulate, OverSums>);
-  table.add(accumulate_stats);
-  table.add(accumulate_metrics);
   table.add(by_sum_type<MeasureGradient, OverSums>);
   table.add(check_step);
   table.add(by_sum_type<MeasureLayers, OverSums>);

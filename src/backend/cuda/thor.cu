@@ -69,7 +69,7 @@ Launch factors(const Factors& op, const Signature& tiles, Libraries& libraries) 
                        true,  false, 256,  patches_offset};
     });
   };
-  const Sliding sliding{op.window, x, y};
+  const Sliding sliding(op.window, x, y);
   const int64_t at_once =
       op.window.pointwise()
           ? y.rows()

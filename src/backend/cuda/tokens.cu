@@ -8,57 +8,71 @@ namespace {
 
 template <class T, int N>
 struct EmbedForward {
-  static void run(const Call& call) {
-    const Shape shape = call.tiles.outputs[0];
-    const T* patches = call.in<T>(0);
-    const T* first = call.in<T>(1);
-    const T* positions = call.in<T>(2);
-    T* y = call.out<T>(0);
-    for_each_pack<N>(call.at.stream, shape, [=] __device__(int64_t row, int64_t column) {
-      const int64_t token = row % shape.w;
-      const Floats<N> value =
-          load<N>((token == 0 ? first : patches + (row - row / shape.w - 1) * shape.c) + column);
-      const Floats<N> position = load<N>(positions + token * shape.c + column);
-      store<N>(y + row * shape.c + column, [&](int i) { return value[i] + position[i]; });
+  static void run(const Embed& /*op*/, const Tiles& tiles) {
+    const auto width = static_cast<int>(tiles.output(0).c);
+    const Divisor tokens(tiles.output(0).w);
+    const auto patches = tiles.in<T>(0);
+    const auto first = tiles.in<T>(1);
+    const auto positions = tiles.in<T>(2);
+    const Tiled<T> y = tiles.out<T>(0);
+    for_each_pack<N>(tiles, tiles.output(0), [=] __device__(int row, int column) {
+      const auto [sample, token] = tokens.divide(row);
+      const Floats<N> value = token == 0 ? look_up<N>(first + column)
+                                         : load<N>(patches + ((row - sample - 1) * width + column));
+      const Floats<N> position = look_up<N>(positions + (token * width + column));
+      store<N>(y + (row * width + column), [&](int i) { return value[i] + position[i]; });
     });
   }
 };
 
 template <class T, int N>
 struct EmbedBackward {
-  static void run(const Call& call) {
-    const Shape shape = call.tiles.inputs[0];
-    const int64_t length = shape.w * shape.c;
-    const T* dy = call.in<T>(0);
-    T* dfirst = call.out<T>(1);
-    T* dpositions = call.out<T>(2);
-    const Shape patches{.n = shape.n, .c = length - shape.c, .type = shape.type};
-    copy_rows(call.at.stream, patches, dy + shape.c, length, call.out<T>(0), patches.c);
-    for_each(call.at.stream, length / N, [=] __device__(int64_t pack) {
+  static void run(const EmbedGradient& /*op*/, const Tiles& tiles) {
+    const Shape& shape = tiles.input(0);
+    const auto samples = static_cast<int>(shape.n);
+    const auto width = static_cast<int>(shape.c);
+    const int length = narrow_count(shape.elements()) / samples;
+    const auto dy = tiles.in<T>(0);
+    const Tiled<T> dpatches = tiles.out<T>(0);
+    const Tiled<T> dfirst = tiles.out<T>(1);
+    const Tiled<T> dpositions = tiles.out<T>(2);
+    for_each_pack<N>(tiles, flat(length), [=] __device__(int /*row*/, int at) {
       Floats<N> sum{};
-      for (int64_t sample = 0; sample < shape.n; ++sample) {
-        const Floats<N> above = load<N>(dy + sample * length + pack * N);
+      for (int sample = 0; sample < samples; ++sample) {
+        const Floats<N> above = load<N>(dy + (sample * length + at));
         for (int i = 0; i < N; ++i) sum[i] += above[i];
+        if (at >= width)
+          store<N>(dpatches + (sample * (length - width) + at - width),
+                   [&](int i) { return above[i]; });
       }
       const auto total = [&](int i) { return sum[i]; };
-      store<N>(dpositions + pack * N, total);
-      if (pack * N < shape.c) store<N>(dfirst + pack * N, total);
+      store<N>(dpositions + at, total);
+      if (at < width) store<N>(dfirst + at, total);
     });
   }
 };
 
 void first_token(const FirstToken& /*op*/, const Call& call) {
-  const Shape& tokens = call.tiles.inputs[0];
-  copy_rows(call.at.stream, call.tiles.outputs[0], call.in(0), tokens.w * tokens.c, call.out(0),
-            tokens.c);
+  const Tiles tiles(call);
+  const Shape& tokens = tiles.input(0);
+  copy_rows(tiles, tiles.output(0), tiles.in<std::byte>(0), tokens.w * tokens.c,
+            tiles.out<std::byte>(0), tokens.c);
 }
 
-void first_token_gradient(const FirstTokenGradient& /*op*/, const Call& call) {
-  const Shape& tokens = call.tiles.outputs[0];
-  clear_bytes(call.out(0), tokens.bytes(), call.at.stream);
-  copy_rows(call.at.stream, call.tiles.inputs[0], call.in(0), tokens.c, call.out(0),
-            tokens.w * tokens.c);
-}
+template <class T, int N>
+struct FirstTokenBackward {
+  static void run(const FirstTokenGradient& /*op*/, const Tiles& tiles) {
+    const auto width = static_cast<int>(tiles.output(0).c);
+    const Divisor tokens(tiles.output(0).w);
+    const auto dy = tiles.in<T>(0);
+    const Tiled<T> dx = tiles.out<T>(0);
+    for_each_pack<N>(tiles, tiles.output(0), [=] __device__(int row, int column) {
+      const auto [sample, token] = tokens.divide(row);
+      const Floats<N> value = token == 0 ? load<N>(dy + (sample * width + column)) : Floats<N>{};
+      store<N>(dx + (row * width + column), [&](int i) { return value[i]; });
+    });
+  }
+};
 
 }  // namespace
 
@@ -66,7 +80,7 @@ void add_tokens(KernelTable& table) {
   table.add(by_first_input<Embed, EmbedForward>);
   table.add(by_first_input<EmbedGradient, EmbedBackward>);
   table.add(first_token);
-  table.add(first_token_gradient);
+  table.add(by_first_input<FirstTokenGradient, FirstTokenBackward>);
 }
 
 }  // namespace isotrain::cuda

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/divisor.h"
 #include "backend/cuda/platform.cuh"
 #include "base/numerics/order.h"
 #include "ir/ops/conv.h"
@@ -10,40 +11,83 @@ namespace isotrain::cuda {
 
 /// A window that slides over the images `x` and gives `y`. Pixels are counted through all samples,
 /// and taps row by row within the window.
-struct Sliding {
-  ConvParams window;
-  Shape x, y;
+class Sliding {
+ public:
+  /// A pixel's sample, and its row and column in that.
+  struct Place {
+    int sample, row, column;
+  };
+
+  Sliding(const ConvParams& window, const Shape& images, const Shape& result)
+      : x(images),
+        y(result),
+        size_(window.size),
+        stride_(window.stride),
+        padding_(static_cast<int>(window.padding)),
+        of_x_{Divisor(x.h), Divisor(x.w)},
+        of_y_{Divisor(y.h), Divisor(y.w)} {}
+
+  constexpr int size() const { return size_.value(); }
+  constexpr int taps() const { return size() * size(); }
+  /// Whether each row of a patch is a piece of a row of x.
+  bool has_no_padding() const { return padding_ == 0; }
+  int stride() const { return stride_.value(); }
 
   /// How many patches to unfold at a time: all, or whole runs of them.
   int64_t patches_at_once(int64_t room_bytes) const {
-    const int64_t most = room_bytes / flat(window.size * window.size * x.c, x.type).bytes();
+    const int64_t most = room_bytes / flat(taps() * x.c, x.type).bytes();
     return most >= y.rows() ? y.rows() : most / kRun * kRun;
   }
 
-  /// The pixel of x under a tap of the window at a pixel of y, or -1 in the padding.
-  __device__ int64_t source(int64_t out, int64_t tap) const {
-    const int64_t row = out / y.w % y.h * window.stride - window.padding + tap / window.size;
-    const int64_t column = out % y.w * window.stride - window.padding + tap % window.size;
-    if (row < 0 || row >= x.h || column < 0 || column >= x.w) return -1;
-    return (out / (y.h * y.w) * x.h + row) * x.w + column;
+  /// Where in x the window of a pixel of y begins, which may be in the padding.
+  __device__ Place corner(int out) const {
+    const Place at = of_y_.place(out);
+    return {at.sample, at.row * stride_.value() - padding_, at.column * stride_.value() - padding_};
+  }
+
+  /// The pixel of x at a row and a column of a window, or -1 in the padding.
+  __device__ int source(const Place& corner, int i, int j) const {
+    const Place at{corner.sample, corner.row + i, corner.column + j};
+    const bool is_inside = at.row >= 0 && at.row < of_x_.height.value() && at.column >= 0 &&
+                           at.column < of_x_.width.value();
+    return is_inside ? of_x_.pixel(at) : -1;
   }
 
   /// Calls `visit(pixel of y, tap)` for each window that covers a pixel of x. A gradient gathers
   /// its terms this way, in a fixed order, where scattering them would need atomics.
   template <class Visit>
-  __device__ void for_each_cover(int64_t pixel, Visit visit) const {
-    const int64_t row = pixel / x.w % x.h + window.padding;
-    const int64_t column = pixel % x.w + window.padding;
-    const int64_t first_row = pixel / (x.h * x.w) * y.h;
-    for (int64_t i = std::min(row / window.stride, y.h - 1);
-         i >= 0 && row - i * window.stride < window.size; --i) {
-      for (int64_t j = std::min(column / window.stride, y.w - 1);
-           j >= 0 && column - j * window.stride < window.size; --j) {
-        visit((first_row + i) * y.w + j,
-              (row - i * window.stride) * window.size + column - j * window.stride);
-      }
+  __device__ void for_each_cover(int pixel, Visit visit) const {
+    const Place at = of_x_.place(pixel);
+    const int row = at.row + padding_;
+    const int column = at.column + padding_;
+    const int step = stride_.value();
+    const int last_column = std::min(stride_.divide(column).quotient, of_y_.width.value() - 1);
+    for (int i = std::min(stride_.divide(row).quotient, of_y_.height.value() - 1);
+         i >= 0 && row - i * step < size(); --i) {
+      for (int j = last_column; j >= 0 && column - j * step < size(); --j)
+        visit(of_y_.pixel({at.sample, i, j}), (row - i * step) * size() + column - j * step);
     }
   }
+
+  Shape x, y;
+
+ private:
+  struct Sides {
+    __device__ Place place(int pixel) const {
+      const auto [line, column] = width.divide(pixel);
+      const auto [sample, row] = height.divide(line);
+      return {sample, row, column};
+    }
+    __device__ int pixel(const Place& at) const {
+      return (at.sample * height.value() + at.row) * width.value() + at.column;
+    }
+
+    Divisor height, width;
+  };
+
+  Divisor size_, stride_;
+  int padding_;
+  Sides of_x_, of_y_;
 };
 
 /// Writes a row for each of `rows` pixels of y from `first` on, which holds its patch of x.

@@ -16,72 +16,84 @@ namespace {
 
 /// Some of the squares of images. Their transforms are 36 matrices, with a row for each square.
 struct Round {
-  /// Of the pixel at a row and a column of a square, or -1 if that lies outside the image.
-  __device__ int64_t pixel(int64_t square, int row, int column) const {
-    square += first;
-    const int64_t i = square / squares.across % squares.down * 4 + row;
-    const int64_t j = square % squares.across * 4 + column;
-    if (i < 0 || i >= height || j < 0 || j >= width) return -1;
-    return (square / (squares.across * squares.down) * height + i) * width + j;
+  /// Where a square begins.
+  struct Corner {
+    int sample, row, column;
+  };
+
+  __device__ Corner corner(int square) const {
+    const auto [band, column] = across.divide(first + square);
+    const auto [sample, row] = down.divide(band);
+    return {sample, 4 * row, 4 * column};
   }
 
-  Squares squares;
-  int64_t height, width;
-  int64_t first, count;
+  /// Of the pixel at a row and a column of a square, or -1 if that lies outside the image.
+  __device__ int pixel(const Corner& of, int row, int column) const {
+    const int i = of.row + row;
+    const int j = of.column + column;
+    return i < 0 || i >= height || j < 0 || j >= width ? -1 : (of.sample * height + i) * width + j;
+  }
+
+  Divisor down, across;
+  int height, width;
+  int first, count;
 };
 
 template <class Transform>
-void read_squares(void* stream, const Round& given, const float* images, int64_t channels,
+void read_squares(void* stream, const Round& given, const float* images, int channels,
                   float* points) {
   const Round round = given;
-  const int64_t elements = round.count * channels;
-  for_each(stream, elements, [=] __device__(int64_t at) {
+  const int elements = round.count * channels;
+  for_each_pack<1>(stream, {.n = round.count, .c = channels}, [=] __device__(int square, int c) {
     constexpr int kBorder = (Transform::kIn - 4) / 2;
+    const Round::Corner corner = round.corner(square);
     transform_square<Transform>(
         [&](int i, int j) {
-          const int64_t pixel = round.pixel(at / channels, i - kBorder, j - kBorder);
-          return pixel < 0 ? 0.0F : images[pixel * channels + at % channels];
+          const int pixel = round.pixel(corner, i - kBorder, j - kBorder);
+          return pixel < 0 ? 0.0F : images[pixel * channels + c];
         },
-        [&](int i, int j, float value) { points[(6 * i + j) * elements + at] = value; });
+        [&](int i, int j, float value) {
+          points[(6 * i + j) * elements + square * channels + c] = value;
+        });
   });
 }
 
-void write_squares(void* stream, const Round& given, const float* points, int64_t channels,
+void write_squares(void* stream, const Round& given, const float* points, int channels,
                    float* images) {
   const Round round = given;
-  const int64_t elements = round.count * channels;
-  for_each(stream, elements, [=] __device__(int64_t at) {
-    transform_square<ToOutputs>([&](int i, int j) { return points[(6 * i + j) * elements + at]; },
-                                [&](int i, int j, float value) {
-                                  const int64_t pixel = round.pixel(at / channels, i, j);
-                                  if (pixel >= 0) images[pixel * channels + at % channels] = value;
-                                });
+  const int elements = round.count * channels;
+  for_each_pack<1>(stream, {.n = round.count, .c = channels}, [=] __device__(int square, int c) {
+    const Round::Corner corner = round.corner(square);
+    transform_square<ToOutputs>(
+        [&](int i, int j) { return points[(6 * i + j) * elements + square * channels + c]; },
+        [&](int i, int j, float value) {
+          const int pixel = round.pixel(corner, i, j);
+          if (pixel >= 0) images[pixel * channels + c] = value;
+        });
   });
 }
 
 /// A weight's transform is 36 matrices with a row for each output.
-void read_weight(void* stream, const Shape& shape, const float* weight, bool mirrored,
+void read_weight(void* stream, int outputs, int inputs, const float* weight, bool mirrored,
                  float* points) {
-  const int64_t inputs = shape.c;
-  const int64_t elements = shape.n * inputs;
-  for_each(stream, elements, [=] __device__(int64_t at) {
+  for_each_pack<1>(stream, {.n = outputs, .c = inputs}, [=] __device__(int output, int c) {
     transform_square<FromWeights>(
         [&](int i, int j) {
           const int tap = mirrored ? 8 - (3 * i + j) : 3 * i + j;
-          return weight[(at / inputs * 9 + tap) * inputs + at % inputs];
+          return weight[(output * 9 + tap) * inputs + c];
         },
-        [&](int i, int j, float value) { points[(6 * i + j) * elements + at] = value; });
+        [&](int i, int j, float value) {
+          points[((6 * i + j) * outputs + output) * inputs + c] = value;
+        });
   });
 }
 
-void write_weight(void* stream, const Shape& shape, const float* points, float* gradient) {
-  const int64_t inputs = shape.c;
-  const int64_t elements = shape.n * inputs;
-  for_each(stream, elements, [=] __device__(int64_t at) {
+void write_weight(void* stream, int outputs, int inputs, const float* points, float* gradient) {
+  for_each_pack<1>(stream, {.n = outputs, .c = inputs}, [=] __device__(int output, int c) {
     transform_square<ToWeightGradients>(
-        [&](int i, int j) { return points[(6 * i + j) * elements + at]; },
+        [&](int i, int j) { return points[((6 * i + j) * outputs + output) * inputs + c]; },
         [&](int i, int j, float value) {
-          gradient[(at / inputs * 9 + 3 * i + j) * inputs + at % inputs] = value;
+          gradient[(output * 9 + 3 * i + j) * inputs + c] = value;
         });
   });
 }
@@ -95,21 +107,26 @@ class Winograd {
         tiling_(op.shapes(tiles).x, op.shapes(tiles).y),
         library_bytes_(library_workspace(tiles.bytes())) {
     const Shape y = op.shapes(tiles).y;
+    narrow_count(std::max(op.shapes(tiles).x.elements(), y.elements()));
     for (int64_t first = 0; first < tiling_.squares.count; first += tiling_.at_once) {
       const int64_t count = std::min(tiling_.at_once, tiling_.squares.count - first);
-      rounds_.emplace_back(Round{tiling_.squares, y.h, y.w, first, count}, product(first, count));
+      rounds_.emplace_back(Round{Divisor(tiling_.squares.down), Divisor(tiling_.squares.across),
+                                 static_cast<int>(y.h), static_cast<int>(y.w),
+                                 static_cast<int>(first), static_cast<int>(count)},
+                           product(first, count));
     }
   }
 
   void operator()(const Addresses& at) const {
     const Call call{tiles_, at};
-    const int64_t inputs = weight_.c;
-    const int64_t outputs = weight_.n;
+    const auto inputs = static_cast<int>(weight_.c);
+    const auto outputs = static_cast<int>(weight_.n);
     auto* weights = reinterpret_cast<float*>(at.workspace + library_bytes_);
     float* of_x = weights + kPoints * inputs * outputs;
     float* of_y = of_x + kPoints * inputs * tiling_.at_once;
     if (pass_ != Conv::Pass::WeightGradient)
-      read_weight(at.stream, weight_, call.in(1), pass_ == Conv::Pass::InputGradient, weights);
+      read_weight(at.stream, outputs, inputs, call.in(1), pass_ == Conv::Pass::InputGradient,
+                  weights);
     for (const auto& [round, multiply] : rounds_) {
       if (pass_ == Conv::Pass::Forward) {
         read_squares<FromInputs>(at.stream, round, call.in(0), inputs, of_x);
@@ -125,7 +142,8 @@ class Winograd {
         multiply(of_y, of_x, weights, at.workspace, at.stream);
       }
     }
-    if (pass_ == Conv::Pass::WeightGradient) write_weight(at.stream, weight_, weights, call.out(0));
+    if (pass_ == Conv::Pass::WeightGradient)
+      write_weight(at.stream, outputs, inputs, weights, call.out(0));
   }
 
  private:

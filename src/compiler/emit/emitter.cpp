@@ -75,7 +75,9 @@ TensorView Emitter::copy_into(const TensorView& tile, const Operand& room) {
 void Emitter::collective(Action action, Axis axis, const Operand& input, const Operand& output,
                          DType type) {
   if (plan_.mesh().size(axis) == 1) return;  // in place, and so nothing to do
-  const StreamId stream = axis == Axis::Data ? StreamId::Replicas : StreamId::Collective;
+  StreamId stream = StreamId::Collective;
+  if (axis == Axis::Data || axis == Axis::InGroup) stream = StreamId::Replicas;
+  if (axis == Axis::AcrossGroups) stream = StreamId::Groups;
   add({{action, stream, axis}, {input}, {output}, -1, type});
 }
 

@@ -1,6 +1,10 @@
 #include "compiler/emit/microbatch.h"
 
 #include "compiler/emit/epilogues.h"
+#include "compiler/emit/views.h"
+#include "compiler/passes/passes.h"
+#include "ir/ops/batch_norm.h"
+#include "ir/ops/layer_norm.h"
 
 namespace isotrain {
 
@@ -32,7 +36,8 @@ Microbatch::Microbatch(Emitter& emitter, const Graph& graph, int chunk, std::vec
       grains_(std::move(grains)),
       blocks_(emitter.plan().placement.blocks_of(graph, chunk)) {
   follow_tp_modes();
-  fuse_products();
+  choose_shared();
+  emitter.plan().device == DeviceKind::Cpu ? fuse_products() : fuse_for_gpu();
   choose_segments(halved);
 }
 
@@ -60,7 +65,7 @@ void Microbatch::follow_tp_modes() {
 
 void Microbatch::fuse_products() {
   const Plan& plan = emitter_.plan();
-  if (plan.device != DeviceKind::Cpu || plan.network->type != DType::F32 || grains_.empty()) return;
+  if (plan.network->type != DType::F32 || grains_.empty()) return;
   std::vector<int> sizes = grains_;
   sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
   const bool exact = emitter_.state().weights.sums.entry.type == DType::I64;
@@ -78,9 +83,55 @@ void Microbatch::fuse_products() {
   fused_blocks_ = std::move(fused);
 }
 
+void Microbatch::fuse_for_gpu() {
+  const Plan& plan = emitter_.plan();
+  const auto fused = std::make_shared<std::vector<Block>>(blocks_.begin(), blocks_.end());
+  use_views(graph_, *fused,
+            {std::span(placement().modes).subspan(placement().blocks(chunk_).begin), mesh().tp == 1,
+             plan.joins_slices, streams_weights(plan.layout, mesh())});
+  blocks_ = *fused;
+  fused_blocks_ = fused;
+}
+
+/// The residual stream and the norms' inputs, where backward passes read them and all of those are
+/// in blocks that keep shares.
+void Microbatch::choose_shared() {
+  const Layout& layout = emitter_.plan().layout;
+  if (!keeps_shares(layout, TpMode::Slices)) return;
+  std::unordered_set<ValueId> suited;
+  for (const Block& block : blocks_) {
+    suited.insert({block.input, block.output});
+    for (const Node& node : block.forward) {
+      if (node.op_as<LayerNorm>() != nullptr || node.op_as<BatchNorm>() != nullptr)
+        suited.insert(node.inputs[0]);
+    }
+  }
+  std::unordered_set<ValueId> wanted_whole;
+  int index = placement().blocks(chunk_).begin;
+  for (const Block& block : blocks_) {
+    auto& read = keeps_shares(layout, placement().modes[index++]) ? shared_ : wanted_whole;
+    for (const Node& node : block.backward) read.insert(node.inputs.begin(), node.inputs.end());
+  }
+  std::erase_if(shared_, [&](ValueId id) {
+    return !suited.contains(id) || wanted_whole.contains(id) || graph_.is_input(id) ||
+           graph_.values[id].sharding != Sharding::Replicated || mode(id) == TpMode::Grains;
+  });
+}
+
 TpMode Microbatch::mode(ValueId id) const {
   const auto found = modes_.find(id);
   return found == modes_.end() ? TpMode::Slices : found->second;
+}
+
+std::vector<Range> Microbatch::grain_runs(ValueId id) const {
+  const bool batches = emitter_.plan().device == DeviceKind::Cuda;
+  std::vector<Range> runs;
+  for (int grain = own_grains(id).begin; grain < own_grains(id).end; ++grain) {
+    if (!batches || runs.empty() || grains_[grain] != grains_[grain - 1])
+      runs.push_back({grain, grain});
+    ++runs.back().end;
+  }
+  return runs;
 }
 
 Range Microbatch::held_grains(ValueId id) const {
@@ -98,7 +149,7 @@ void Microbatch::keep_between(PipelineAction::Pass earlier, PipelineAction::Pass
   for (const NodeRun& run : nodes_of(graph_, blocks_, later)) {
     for (const Node* node : run) {
       for (const ValueId id : node->inputs) {
-        if (made.contains(id)) segments_[id] = segment;
+        if (made.contains(id) && !shared_.contains(id)) segments_[id] = segment;
       }
     }
   }
@@ -149,25 +200,44 @@ Operand Microbatch::in_frame(std::string name, Segment segment, int64_t bytes) {
 }
 
 void Microbatch::forget_scratch() {
+  regathered_.clear();
   std::erase_if(storage_, [&](const auto& entry) { return !segments_.contains(entry.first); });
 }
 
-const Microbatch::Storage& Microbatch::storage(ValueId id) {
-  Storage& found = storage_[id];
-  if (!found.tile_starts.empty()) return found;
-  found.tile_starts = {0};
+Microbatch::Storage Microbatch::lay_out(ValueId id, std::optional<Segment> segment) {
+  std::vector<int64_t> starts{0};
   for (int slice = slices(id).begin; slice < slices(id).end; ++slice) {
-    for (int grain = held_grains(id).begin; grain < held_grains(id).end; ++grain) {
-      found.tile_starts.push_back(found.tile_starts.back() + stride_bytes(id, slice, grain));
-    }
+    for (int grain = held_grains(id).begin; grain < held_grains(id).end; ++grain)
+      starts.push_back(starts.back() + stride_bytes(id, slice, grain));
   }
   const std::string name = 'v' + std::to_string(id);
-  const int64_t bytes = is_handed_over(id) ? round_up(grains(), mesh().tp) * stride_bytes(id, 0, 0)
-                                           : found.tile_starts.back();
-  const auto segment = segments_.find(id);
-  found.buffer = segment == segments_.end() ? emitter_.scratch(name, bytes)
-                                            : in_frame(name, segment->second, bytes);
+  const int64_t bytes =
+      is_handed_over(id) ? round_up(grains(), mesh().tp) * stride_bytes(id, 0, 0) : starts.back();
+  return {segment ? in_frame(name, *segment, bytes) : emitter_.scratch(name, bytes),
+          std::move(starts)};
+}
+
+const Microbatch::Storage& Microbatch::storage(ValueId id) {
+  if (const auto again = regathered_.find(id); again != regathered_.end()) return again->second;
+  Storage& found = storage_[id];
+  if (found.tile_starts.empty()) {
+    const auto segment = segments_.find(id);
+    found = lay_out(id, segment == segments_.end() ? std::nullopt : std::optional(segment->second));
+  }
   return found;
+}
+
+Operand Microbatch::share(ValueId id) {
+  const auto [entry, is_new] = shares_.try_emplace(id);
+  if (is_new)
+    entry->second =
+        in_frame('v' + std::to_string(id) + "_share", Segment::Stash, all(id).bytes / mesh().tp);
+  return entry->second;
+}
+
+Operand Microbatch::regathered(ValueId id) {
+  regathered_[id] = lay_out(id, std::nullopt);
+  return all(id);
 }
 
 Operand Microbatch::all(ValueId id) { return padded(id).part(0, storage(id).tile_starts.back()); }

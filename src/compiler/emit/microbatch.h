@@ -44,7 +44,10 @@ class Microbatch {
   /// all.
   bool is_handed_over(ValueId id) const { return handed_over_.contains(id); }
 
-  /// Of an activation.
+  /// What kernels take at once of those grains: on a GPU each run of one size, else each by itself.
+  std::vector<Range> grain_runs(ValueId id) const;
+
+  /// Of an activation. Its operand reaches to where the next grain's begins.
   TensorView tile(ValueId id, int slice, int grain);
   /// All that this rank holds of a value.
   Operand all(ValueId id);
@@ -52,6 +55,16 @@ class Microbatch {
   Operand for_block(ValueId id, int block);
   /// All of it with room after it, if it is handed over, so that every TP rank has an equal share.
   Operand padded(ValueId id) { return storage(id).buffer; }
+
+  /// The TP ranks each keep a share of some whole values. These say that one's has yet to be
+  /// written, and that this pass has yet to gather it.
+  bool awaits_sharing(ValueId id) const { return shared_.contains(id) && !shares_.contains(id); }
+  bool awaits_regathering(ValueId id) const {
+    return shared_.contains(id) && !regathered_.contains(id);
+  }
+  Operand share(ValueId id);
+  /// Gives the value a new buffer until the end of the pass, and returns that.
+  Operand regathered(ValueId id);
 
   /// A buffer in this microbatch's frame of a segment.
   Operand in_frame(std::string name, Segment segment, int64_t bytes);
@@ -67,10 +80,13 @@ class Microbatch {
 
   void follow_tp_modes();
   void fuse_products();
+  void fuse_for_gpu();
+  void choose_shared();
   void choose_segments(bool halved);
   Range held_grains(ValueId id) const;
   void keep_between(PipelineAction::Pass earlier, PipelineAction::Pass later, Segment segment);
   int64_t stride_bytes(ValueId id, int slice, int grain) const;
+  Storage lay_out(ValueId id, std::optional<Segment> segment);
   const Storage& storage(ValueId id);
 
   Emitter& emitter_;
@@ -81,8 +97,9 @@ class Microbatch {
   std::shared_ptr<const std::vector<Block>> fused_blocks_;
   std::unordered_map<ValueId, Segment> segments_;  ///< of the values that outlive a function
   std::unordered_map<ValueId, TpMode> modes_;      ///< of the values that are not split by slices
-  std::unordered_set<ValueId> gathered_, handed_over_;
-  std::unordered_map<ValueId, Storage> storage_;
+  std::unordered_set<ValueId> gathered_, handed_over_, shared_;
+  std::unordered_map<ValueId, Storage> storage_, regathered_;
+  std::unordered_map<ValueId, Operand> shares_;
   BySegment<int64_t> frame_bytes_{};
 };
 

@@ -6,6 +6,19 @@
 
 namespace isotrain {
 
+namespace {
+
+/// In place, into the shard of each. Without shards it sums over all replicas.
+void reduce_among_shards(Emitter& emit, const ParamStore& store, const PageArray& sums,
+                         const Bucket& bucket) {
+  const bool sharded = store.shards > 1;
+  emit.collective(sharded ? Action::ReduceScatter : Action::AllReduce,
+                  sharded ? emit.plan().mesh().shard_axis() : Axis::Data, store.all(sums, bucket),
+                  store.own(sums, bucket).operand, sums.entry.type);
+}
+
+}  // namespace
+
 std::set<int> buckets_touched(const Graph& graph, const NodeRun& nodes, const ParamStore& store,
                               Role role) {
   std::set<int> buckets;
@@ -29,10 +42,25 @@ PageArray window_of(Emitter& emit, const ParamStore& store, int unit, const Shap
   return array;
 }
 
-void reduce_bucket(Emitter& emit, const ParamStore& store, const PageArray& sums,
-                   const Bucket& bucket) {
-  emit.collective(store.shards > 1 ? Action::ReduceScatter : Action::AllReduce, Axis::Data,
-                  store.all(sums, bucket), store.own(sums, bucket).operand, sums.entry.type);
+void sum_along(Emitter& emit, Axis axis, const SharedBucket& shared) {
+  const ParamStore& store = emit.state().weights;
+  const bool held = shared.bucket >= 0;
+  const Operand own =
+      held ? store.own(store.sums, store.buckets[shared.bucket]).operand : Operand{};
+  const bool in_place = held && !store.sums.on_host;
+  const Operand sums =
+      in_place ? own : emit.scratch("shared_sums", shared.shard_pages * store.sums.entry.bytes());
+  if (!held) emit.clear(sums);
+  if (held && !in_place) emit.copy(own, sums);
+  emit.collective(Action::AllReduce, axis, sums, sums, store.sums.entry.type);
+  if (held && !in_place) emit.copy(sums, own);
+}
+
+void reduce_bucket(Emitter& emit, const ParamStore& store, const Bucket& bucket) {
+  reduce_among_shards(emit, store, store.sums, bucket);
+  if (!has_groups(emit.plan().mesh(), store)) return;
+  const Operand own = store.own(store.sums, bucket).operand;
+  emit.collective(Action::AllReduce, Axis::AcrossGroups, own, own, store.sums.entry.type);
 }
 
 void reduce_over_tp_ranks(Emitter& emit, const ParamStore& store) {
@@ -73,13 +101,12 @@ void ShardPrefetcher::enter(int run) {
 }
 
 void ShardPrefetcher::leave(int run) {
-  reduce_closed(run);
-  if (store_.sums.whole) return;
+  if (store_.sums.whole) return reduce_closed(run);
   // A block behind, so that the messages had this block's time to finish.
   if (run > 0) collect(run - 1, previous_sums_);
   for (const int index : accumulated_[run]) {
     const Bucket& bucket = store_.buckets[index];
-    reduce_bucket(emit_, store_, sums_.at(bucket.unit), bucket);
+    reduce_among_shards(emit_, store_, sums_.at(bucket.unit), bucket);
   }
   previous_sums_ = std::exchange(sums_, {});
   if (run + 1 == count_of(accumulated_)) collect(run, previous_sums_);
@@ -112,7 +139,8 @@ ShardPrefetcher::Windows ShardPrefetcher::fetch(int run) {
       emit_.copy(kept, shard);
     }
     if (store_.shards > 1)
-      emit_.collective(Action::AllGather, Axis::Data, shard, store_.all(values, bucket));
+      emit_.collective(Action::AllGather, emit_.plan().mesh().shard_axis(), shard,
+                       store_.all(values, bucket));
   }
   return windows;
 }
@@ -124,11 +152,17 @@ void ShardPrefetcher::collect(int run, const Windows& sums) {
     if (store_.sums.on_host) share = emit_.copy_into(share, emit_.state().staged_sums[index % 2]);
     emit_.kernel(make_op<Accumulate>(), {share}, {store_.own(store_.sums, bucket).accumulated()});
   }
+  reduce_closed(run);
 }
 
 void ShardPrefetcher::reduce_closed(int run) {
   for (const auto& [bucket, last] : last_run_) {
-    if (last == run) reduce_bucket(emit_, store_, store_.sums, store_.buckets[bucket]);
+    if (last != run) continue;
+    if (store_.sums.whole) {
+      reduce_bucket(emit_, store_, store_.buckets[bucket]);
+    } else {
+      sum_along(emit_, Axis::AcrossGroups, {bucket, store_.buckets[bucket].shard_pages});
+    }
   }
 }
 

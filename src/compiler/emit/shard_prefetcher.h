@@ -20,9 +20,11 @@ std::set<int> buckets_touched(const Graph& graph, const NodeRun& nodes, const Pa
 PageArray window_of(Emitter& emit, const ParamStore& store, int unit, const Shape& entry,
                     const char* name);
 
-/// Sums a bucket of a whole array over the replicas, in place, into the shard of each.
-void reduce_bucket(Emitter& emit, const ParamStore& store, const PageArray& sums,
-                   const Bucket& bucket);
+/// Sums a bucket of whole sums over the replicas, in place, into the shard of each.
+void reduce_bucket(Emitter& emit, const ParamStore& store, const Bucket& bucket);
+
+/// Sums the rank's shard of a bucket of weights along an axis. Without the bucket, it adds zeros.
+void sum_along(Emitter& emit, Axis axis, const SharedBucket& shared);
 
 /// Sums the slots of a store's whole sums over the TP ranks, where those have different grains.
 void reduce_over_tp_ranks(Emitter& emit, const ParamStore& store);
@@ -33,7 +35,8 @@ void reduce_over_tp_ranks(Emitter& emit, const ParamStore& store);
 /// It emits the same messages for any grains, even for none, so that all replicas meet in them.
 class ShardPrefetcher {
  public:
-  /// `closing` names the buckets of whole sums that get their last accumulations in this pass.
+  /// `closing` names the buckets that get their last accumulations in this pass, and then have a
+  /// reduction left: whole sums, or those that other shard groups have too.
   ShardPrefetcher(Emitter& emit, const Graph& graph, const ParamStore& store,
                   const std::vector<NodeRun>& runs, const std::set<int>& closing);
 

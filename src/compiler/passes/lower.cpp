@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <limits>
 #include <optional>
+#include <utility>
 
 #include "base/errors.h"
 #include "compiler/passes/passes.h"
@@ -11,34 +13,50 @@ namespace {
 
 constexpr int kMostGrainsPerReplica = 1 << 14;
 
-/// One for each grain, which needs the least memory, or for a grain on each thread and on each TP
-/// rank that splits them. But streamed state moves for every microbatch, so there each takes grains
-/// until its activations are a quarter of the gradient sums' size.
-int usual_microbatches(const Plan& plan, const Batch& batch, int grains) {
-  const int tp_ranks = plan.placement.splits_grains() ? plan.mesh().tp : 1;
-  const auto most = static_cast<int>(ceil_div(grains, tp_ranks * plan.threads()));
-  if (!streams_sums(plan.layout, plan.mesh())) return most;
-  int64_t grain_bytes = 1;
-  for (const Value& value : plan.network->evaluation.values) {
-    for (int slice = 0; value.role == Role::Activation && slice < count_of(value.tiles); ++slice) {
-      grain_bytes += value.tile(slice, batch.grains[0]).bytes();
-    }
+/// Beyond this a GPU gains nothing, and a pass would be too long for a CUDA graph.
+constexpr int kMostGrainsOnGpu = 256;
+/// The rest is for the graphs, and for what NCCL and the libraries take once they are used.
+constexpr double kShareOfFreeMemory = 0.9;
+
+int64_t activation_bytes(const Network& network, int samples) {
+  int64_t bytes = 1;
+  for (const Value& value : network.evaluation.values) {
+    for (int slice = 0; value.role == Role::Activation && slice < count_of(value.tiles); ++slice)
+      bytes += value.tile(slice, samples).bytes();
   }
-  const int64_t together = std::max<int64_t>(2 * plan.network->trained_weights() / grain_bytes, 1);
-  const int to_fill_pipeline = 4 * (plan.mesh().pp - 1);
+  return bytes;
+}
+
+/// A CPU takes a grain at a time, which then stays in its caches, or one for each thread and for
+/// each TP rank that splits them. But streamed state moves for every microbatch, so there each
+/// takes grains until its activations are a quarter of the gradient sums' size. A GPU takes
+/// `grains_at_once`. Either leaves a pipeline enough microbatches to keep its bubble small.
+int usual_microbatches(const Plan& plan, const Batch& batch, std::optional<int> grains_at_once) {
+  const int grains = count_of(plan.grains(batch, 0));
+  const Mesh& mesh = plan.mesh();
+  const int tp_ranks = plan.placement.splits_grains() ? mesh.tp : 1;
+  const auto most = static_cast<int>(ceil_div(grains, tp_ranks * plan.threads()));
+  const bool streams = streams_sums(plan.layout, mesh);
+  if (!grains_at_once && !streams) return most;
+  const int64_t together =
+      grains_at_once ? *grains_at_once
+                     : std::max<int64_t>(2 * plan.network->trained_weights() /
+                                             activation_bytes(*plan.network, batch.grains[0]),
+                                         1);
+  const int to_fill_pipeline = streams || mesh.pp == 1 ? 4 * (mesh.pp - 1) : 8 * mesh.pp;
   return std::min(most, std::max(static_cast<int>(ceil_div(grains, together)), to_fill_pipeline));
 }
 
-Schedule choose_schedule(const Plan& plan, const Batch& batch,
-                         const std::optional<Schedule>& given) {
+Schedule choose_schedule(const Plan& plan, const Batch& batch, const std::optional<Schedule>& given,
+                         std::optional<int> grains_at_once) {
   const int grains = count_of(plan.grains(batch, 0));
   if (grains > kMostGrainsPerReplica) {
     refuse("a replica would have {} grains a step, and the limit is {}; raise --grain or --dp",
            grains, kMostGrainsPerReplica);
   }
   if (given && batch.training) return *given;
-  const int microbatches =
-      std::min(plan.layout.microbatches.value_or(usual_microbatches(plan, batch, grains)), grains);
+  const int microbatches = std::min(
+      plan.layout.microbatches.value_or(usual_microbatches(plan, batch, grains_at_once)), grains);
   const std::vector<int>& stages = plan.placement.stage_of_chunk;
   return batch.training ? built_in_schedule(plan.layout.schedule.kind, stages, microbatches)
                         : evaluation_schedule(stages, microbatches);
@@ -54,14 +72,17 @@ Program fold_replicas(const Plan& plan, const Batch& batch, const Schedule& sche
     }
     program.class_of_replica.push_back(count_of(program.first_replica_of_class) - 1);
   }
+  program.folded.shard_group = 0;
   program.folded.dp = count_of(program.first_replica_of_class);
   program.rank_programs.resize(program.folded.ranks());
   return program;
 }
 
 Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout& layout,
-           const std::vector<Batch>& batches, DeviceKind device, bool joins_slices) {
-  network = with_recomputation(std::move(network), layout.recompute);
+           const std::vector<Batch>& batches, const Target& target,
+           std::optional<int> grains_at_once) {
+  if (target.device == DeviceKind::Cuda) network = with_relu_masks(*network);
+  network = with_recomputation(std::move(network), layout);
   const UpdateRule rule = UpdateRule::of(job);
   if (rule.preconditions()) {
     const auto extended = std::make_shared<Network>(*network);
@@ -71,11 +92,12 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
   std::optional<Schedule> given;
   if (layout.schedule.kind == PipelineSchedule::Kind::File) given = read_schedule(layout);
   Placement placement =
-      place(*network, layout, given ? given->stage_of_chunk : looped_chunks(layout),
+      place(*network, layout, given ? given->stage_of_chunk : stages_of_chunks(layout),
             batches.at(0).grains.at(0));
-  Plan plan{std::move(network), layout, device, std::move(placement), joins_slices};
+  Plan plan{std::move(network), layout, target.device, std::move(placement), target.joins_slices};
   for (const Batch& batch : batches) {
-    plan.programs.push_back(fold_replicas(plan, batch, choose_schedule(plan, batch, given)));
+    plan.programs.push_back(
+        fold_replicas(plan, batch, choose_schedule(plan, batch, given, grains_at_once)));
   }
   for (size_t i = 0; rule.preconditions() && i < batches.size(); ++i) {
     if (!batches[i].training) continue;
@@ -96,12 +118,50 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
   return plan;
 }
 
+/// Of the fullest microbatch whose size the layout leaves open.
+int open_grains(const Plan& plan) {
+  int64_t most = 1;
+  for (const Program& program : plan.programs) {
+    if (plan.layout.microbatches || (program.batch.training && !plan.layout.schedule.file.empty()))
+      continue;
+    most = std::max(
+        most, ceil_div(count_of(plan.grains(program.batch, 0)), program.schedule.microbatches));
+  }
+  return static_cast<int>(most);
+}
+
+/// The plan with the largest microbatches that fit `room_bytes`, or else with the smallest.
+template <class Lower>
+Plan fill_gpu(int64_t room_bytes, Lower lower_with) {
+  int64_t bytes_before = std::numeric_limits<int64_t>::max();
+  for (int grains = kMostGrainsOnGpu;;) {
+    Plan plan = lower_with(grains);
+    const MemoryUse use = plan.fullest_stage().second;
+    grains = std::min(grains, open_grains(plan));
+    if (use.device() <= room_bytes || grains == 1) return plan;
+    const int64_t growing = use.activations + use.workspace;
+    const int64_t fitting = grains * (room_bytes - use.device() + growing) / growing;
+    const bool shrinks = std::exchange(bytes_before, use.device()) > use.device();
+    grains = shrinks ? static_cast<int>(std::clamp<int64_t>(fitting, 1, grains - 1)) : 1;
+  }
+}
+
 }  // namespace
 
 Plan make_plan(const std::shared_ptr<const Network>& network, const Job& job, const Layout& layout,
-               const std::vector<Batch>& batches, DeviceKind device, bool joins_slices) {
+               const std::vector<Batch>& batches, const Target& target) {
   const auto plan_for = [&](const Layout& tried) {
-    return lower(network, job, tried, batches, device, joins_slices);
+    const auto lower_with = [&](std::optional<int> grains_at_once) {
+      return lower(network, job, tried, batches, target, grains_at_once);
+    };
+    if (target.device == DeviceKind::Cpu || target.mixed) return lower_with(std::nullopt);
+    int64_t room_bytes =
+        tried.mem_cap.value_or(target.cap_bytes.value_or(std::numeric_limits<int64_t>::max()));
+    if (target.free_bytes > 0)
+      room_bytes = std::min(
+          room_bytes,
+          static_cast<int64_t>(kShareOfFreeMemory * static_cast<double>(target.free_bytes)));
+    return fill_gpu(room_bytes, lower_with);
   };
   Plan plan = plan_for(layout);
   require_under_cap(plan, plan_for);

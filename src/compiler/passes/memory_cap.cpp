@@ -29,8 +29,12 @@ std::vector<Remedy> remedies_for(const Plan& plan) {
   }
   if (!layout.recompute.all)
     remedies.push_back({"--recompute all", [](Layout& tried) { tried.recompute = {true}; }});
-  for (int zero = layout.zero + 1; zero <= 3 && plan.mesh().dp > 1; ++zero) {
+  for (int zero = layout.zero + 1; zero <= 3 && plan.mesh().shards() > 1; ++zero) {
     remedies.push_back({fmt::format("--zero {}", zero), [=](Layout& tried) { tried.zero = zero; }});
+  }
+  if (plan.mesh().shards() < plan.mesh().dp) {
+    remedies.push_back({fmt::format("--shard-group {}", plan.mesh().dp),
+                        [](Layout& tried) { tried.shard_group.reset(); }});
   }
   if (layout.offload == Offload::None) {
     remedies.push_back(
@@ -42,20 +46,11 @@ std::vector<Remedy> remedies_for(const Plan& plan) {
   return remedies;
 }
 
-std::pair<int, MemoryUse> fullest_stage(const Plan& plan) {
-  std::pair<int, MemoryUse> fullest;
-  for (int stage = 0; stage < plan.mesh().pp; ++stage) {
-    const MemoryUse use = plan.largest_memory(stage);
-    if (use.device() > fullest.second.device()) fullest = {stage, use};
-  }
-  return fullest;
-}
-
 /// The smallest sets of remedies that bring the plan under `cap`, each tried by planning it.
 std::string advice(const Plan& plan, int64_t cap,
                    const std::function<Plan(const Layout&)>& replan) {
   const std::vector<Remedy> remedies = remedies_for(plan);
-  int64_t least = fullest_stage(plan).second.device();
+  int64_t least = plan.fullest_stage().second.device();
   for (int size = 1; size <= count_of(remedies); ++size) {
     std::vector<std::string> fitting;
     for (unsigned chosen = 1; chosen < 1U << remedies.size(); ++chosen) {
@@ -70,7 +65,7 @@ std::string advice(const Plan& plan, int64_t cap,
         fields.insert(split(remedies[i].flag, ' ')[0]);
       }
       if (fields.size() < flags.size()) continue;
-      const int64_t bytes = fullest_stage(replan(tried)).second.device();
+      const int64_t bytes = replan(tried).fullest_stage().second.device();
       least = std::min(least, bytes);
       if (bytes <= cap)
         fitting.push_back(fmt::format("{} ({})", join(flags, " "), format_bytes(bytes)));
@@ -88,7 +83,7 @@ std::string advice(const Plan& plan, int64_t cap,
 void require_under_cap(const Plan& plan, const std::function<Plan(const Layout&)>& replan) {
   if (!plan.layout.mem_cap) return;
   const int64_t cap = *plan.layout.mem_cap;
-  const auto [stage, use] = fullest_stage(plan);
+  const auto [stage, use] = plan.fullest_stage();
   if (use.device() <= cap) return;
   refuse(
       "{} would need {}, and --mem-cap is {}: weights {}, gradients {}, optimizer {}, activations "

@@ -10,12 +10,17 @@
 namespace isotrain {
 
 // The passes in the order in which lower.cpp runs them. Each is defined in the file that it names.
-// Placement and the schedule come after the first.
+// Placement and the schedule come after the first two.
+
+/// relu_masks.cpp: for a GPU, the network in which a BatchNorm with a ReLU keeps a bit for each
+/// output, so that its gradient need not read the outputs.
+std::shared_ptr<const Network> with_relu_masks(const Network& network);
 
 /// recompute.cpp: the network with the chosen blocks' forward nodes repeated in their backward
-/// pass.
+/// pass. Where the TP ranks keep shares of activations, LayerNorms are repeated too: that saves
+/// gathering their outputs beside their inputs.
 std::shared_ptr<const Network> with_recomputation(std::shared_ptr<const Network> network,
-                                                  const BlockSet& recompute);
+                                                  const Layout& layout);
 
 /// shard_state.cpp: lays out the weights, sums and optimizer state of a stage and TP rank. What is
 /// streamed is never whole on the device.
@@ -27,8 +32,8 @@ bool streams_weights(const Layout& layout, const Mesh& mesh);
 /// below.
 void write_rank_programs(Plan& plan, Emitter& emit, const UpdateRule& rule, const Coordinates& at);
 
-/// compute.cpp: a kernel call for each tile of each node, and an accumulation for each tile of a
-/// sum. The buckets in `closing` are reduced as soon as they have their last accumulation.
+/// compute.cpp: the kernels of each node, and the accumulation of each tile of a sum.
+/// The buckets in `closing` are reduced as soon as they have their last accumulation.
 void emit_pass(Microbatch& microbatch, PipelineAction::Pass pass, const std::set<int>& closing);
 
 /// slices.cpp: the nodes that change how a value is sharded, with their tensor-parallel messages.
@@ -37,6 +42,11 @@ void emit_reshard(Microbatch& microbatch, const Node& node);
 /// The same file: after a block whose TP ranks share out the grains, gives all TP ranks all grains
 /// of what it passes on, if the next block needs that.
 void emit_handover(Microbatch& microbatch, int block, PipelineAction::Pass pass);
+
+/// activation_shares.cpp: keeps this TP rank's share of what a block of the forward pass has made
+/// or first read, and gathers the shares of what a block of a backward pass reads.
+void emit_sharing(Microbatch& microbatch, const NodeRun& run);
+void emit_regathering(Microbatch& microbatch, const NodeRun& run);
 
 /// transfers.cpp: what enters and leaves a chunk, from its neighbours or from the host. `source` is
 /// the neighbour, if that is on the same rank.

@@ -42,6 +42,18 @@ void require_shared_alike(const Network& network, const std::vector<TpMode>& mod
   }
 }
 
+Mesh mesh_of(const Layout& layout) {
+  Mesh mesh{layout.ranks() / (layout.tp * layout.pp), layout.tp, layout.pp};
+  const int group = layout.shard_group.value_or(mesh.dp);
+  if (group >= mesh.dp) return mesh;
+  if (mesh.dp % group != 0) {
+    refuse("--shard-group {} does not divide the {} replicas; use a divisor of --dp", group,
+           mesh.dp);
+  }
+  mesh.shard_group = group;
+  return mesh;
+}
+
 }  // namespace
 
 std::vector<std::set<int>> users_of(const Network& network) {
@@ -146,11 +158,10 @@ Placement place(const Network& network, const Layout& layout, std::vector<int> s
   }
   std::vector<TpMode> modes = tp_modes(layout, blocks);
   require_shared_alike(network, modes);
-  return {{layout.ranks() / (layout.tp * layout.pp), layout.tp, layout.pp},
+  return {mesh_of(layout),
           layout.cuts.empty() ? balanced_cuts(block_costs(network, layout, grain_samples), chunks)
                               : given_cuts(layout, chunks, blocks),
-          std::move(stage_of_chunk),
-          std::move(modes)};
+          std::move(stage_of_chunk), std::move(modes)};
 }
 
 }  // namespace isotrain

@@ -8,7 +8,7 @@ namespace isotrain {
 void emit_traces(Emitter& emit) {
   const ParamStore& store = emit.state().factors;
   reduce_over_tp_ranks(emit, store);
-  for (const Bucket& bucket : store.buckets) reduce_bucket(emit, store, store.sums, bucket);
+  for (const Bucket& bucket : store.buckets) reduce_bucket(emit, store, bucket);
   for (const Bucket& bucket : store.buckets) {
     emit.kernel(make_op<MeasureTraces>(),
                 {store.own(store.sums, bucket), store.own(store.tags, bucket)},
@@ -31,7 +31,7 @@ void emit_inversion(Emitter& emit, const UpdateRule& rule) {
                  control, clock},
                 {inverses.accumulated()})
         .applies = index;
-    emit.collective(Action::AllGather, Axis::Data, inverses.operand,
+    emit.collective(Action::AllGather, emit.plan().mesh().shard_axis(), inverses.operand,
                     store.all(store.values, bucket));
   }
   emit.release_temporaries();
@@ -50,7 +50,8 @@ PageArray emit_directions(Emitter& emit, int unit) {
     const TensorView own = store.own(directions, bucket);
     emit.kernel(make_op<SumsToFloat>(), {sums}, {own}).applies = index;
     if (store.shards > 1)
-      emit.collective(Action::AllGather, Axis::Data, own.operand, store.all(directions, bucket));
+      emit.collective(Action::AllGather, emit.plan().mesh().shard_axis(), own.operand,
+                      store.all(directions, bucket));
   }
   for (const Slot& slot : store.slots) {
     const Slot* inverses = state.factors.find(slot.parameter, slot.slice);

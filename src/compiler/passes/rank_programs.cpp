@@ -76,11 +76,13 @@ class RankProgramWriter {
     return {pass};
   }
 
-  /// For each action, the buckets of whole sums that no later action accumulates into.
+  /// For each action, the buckets that no later action accumulates into, if a reduction of them is
+  /// left for then.
   std::map<PipelineAction, std::set<int>> closing_buckets(const Schedule& schedule) const {
     const ParamStore& store = emit_.state().weights;
     std::map<PipelineAction, std::set<int>> closing;
-    if (!training_ || !store.sums.whole || plan_.mesh().dp == 1) return closing;
+    const bool is_left = store.sums.whole ? plan_.mesh().dp > 1 : has_groups(plan_.mesh(), store);
+    if (!training_ || !is_left) return closing;
     std::set<int> seen_chunks;
     std::set<int> seen_buckets;
     const std::vector<PipelineAction>& order = schedule.orders[emit_.at().stage];

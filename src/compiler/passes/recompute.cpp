@@ -4,18 +4,20 @@
 
 #include "base/errors.h"
 #include "compiler/passes/passes.h"
+#include "ir/ops/layer_norm.h"
 
 namespace isotrain {
 
 namespace {
 
 /// The forward nodes whose outputs the backward nodes need, directly or through each other.
-std::vector<Node> needed_nodes(const Block& block) {
+std::vector<Node> needed_nodes(const Block& block, bool only_layer_norms) {
   std::unordered_set<ValueId> needed;
   for (const Node& node : block.backward) needed.insert(node.inputs.begin(), node.inputs.end());
   std::vector<Node> nodes;
   for (size_t i = block.forward.size(); i-- > 0;) {
     const Node& node = block.forward[i];
+    if (only_layer_norms && node.op_as<LayerNorm>() == nullptr) continue;
     if (std::ranges::none_of(node.outputs, [&](ValueId id) { return needed.contains(id); }))
       continue;
     needed.insert(node.inputs.begin(), node.inputs.end());
@@ -27,8 +29,8 @@ std::vector<Node> needed_nodes(const Block& block) {
 
 /// Starts the block's backward pass with copies of those nodes. The copies accumulate nothing, so
 /// statistics and scores count once.
-void recompute_block(Graph& graph, Block& block) {
-  std::vector<Node> nodes = needed_nodes(block);
+void recompute_block(Graph& graph, Block& block, bool only_layer_norms) {
+  std::vector<Node> nodes = needed_nodes(block, only_layer_norms);
   std::unordered_map<ValueId, ValueId> copies;
   for (Node& node : nodes) {
     for (ValueId& id : node.outputs) {
@@ -48,14 +50,17 @@ void recompute_block(Graph& graph, Block& block) {
 }  // namespace
 
 std::shared_ptr<const Network> with_recomputation(std::shared_ptr<const Network> network,
-                                                  const BlockSet& recompute) {
-  if (!recompute.any()) return network;
+                                                  const Layout& layout) {
+  const BlockSet& recompute = layout.recompute;
+  if (!recompute.any() && !keeps_shares(layout, TpMode::Slices)) return network;
   auto changed = std::make_shared<Network>(*network);
   Graph& graph = changed->training;
   const int blocks = count_of(graph.blocks);
   recompute.require_within(blocks, "--recompute");
+  const std::vector<TpMode> modes = tp_modes(layout, blocks);
   for (int i = 0; i < blocks; ++i) {
-    if (recompute.contains(i)) recompute_block(graph, graph.blocks[i]);
+    if (recompute.contains(i) || keeps_shares(layout, modes[i]))
+      recompute_block(graph, graph.blocks[i], !recompute.contains(i));
   }
   return changed;
 }

@@ -82,12 +82,17 @@ std::vector<PipelineAction> stage_order(Kind kind, std::vector<int> chunks, int 
 
 }  // namespace
 
-std::vector<int> looped_chunks(const Layout& layout) {
-  const int each = layout.chunks.value_or(layout.schedule.kind == Kind::Interleaved ? 2 : 1);
+std::vector<int> stages_of_chunks(const Layout& layout) {
+  const bool turns = layout.schedule.is_v_shaped();
+  const int each =
+      layout.chunks.value_or(turns || layout.schedule.kind == Kind::Interleaved ? 2 : 1);
+  if (turns && each != 2)
+    refuse("a V-shaped schedule has two chunks on each stage; leave --chunks out");
   if (int64_t{each} * layout.pp > kMostRanks)
     refuse("--pp x --chunks is over {}; lower them", kMostRanks);
   std::vector<int> stages(static_cast<size_t>(each) * layout.pp);
   for (int chunk = 0; chunk < count_of(stages); ++chunk) stages[chunk] = chunk % layout.pp;
+  if (turns) std::reverse(stages.begin() + layout.pp, stages.end());
   return stages;
 }
 
@@ -96,7 +101,9 @@ Schedule built_in_schedule(Kind kind, const std::vector<int>& stage_of_chunk, in
   const int stages = std::ranges::max(stage_of_chunk) + 1;
   for (int stage = 0; stage < stages; ++stage) {
     schedule.orders.push_back(
-        stage_order(kind, chunks_on(stage_of_chunk, stage), stage, stages, microbatches));
+        PipelineSchedule{kind}.is_v_shaped()
+            ? v_shaped_order(kind, stage, stages, microbatches)
+            : stage_order(kind, chunks_on(stage_of_chunk, stage), stage, stages, microbatches));
   }
   return schedule;
 }

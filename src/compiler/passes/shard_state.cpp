@@ -30,7 +30,7 @@ class StateBuilder {
         sum_type_(job.sums == Sums::Exact ? DType::I64 : DType::F32) {}
 
   RankState build() {
-    state_.weights.shards = layout_.zero >= 1 ? plan_.mesh().dp : 1;
+    state_.weights.shards = layout_.zero >= 1 ? plan_.mesh().shards() : 1;
     assign_slots();
     place_weights();
     place_statistics();
@@ -244,7 +244,7 @@ class StateBuilder {
   /// The replicas share out the inversions, so each shard is whole matrices.
   void place_factors() {
     ParamStore& store = state_.factors;
-    store.shards = plan_.mesh().dp;
+    store.shards = plan_.mesh().shards();
     int64_t pages = 0;
     for (Slot slot : state_.weights.slots) {
       const Parameter& parameter = plan_.network->parameters[slot.parameter];
@@ -280,11 +280,11 @@ class StateBuilder {
 }  // namespace
 
 bool streams_sums(const Layout& layout, const Mesh& mesh) {
-  return layout.offload == Offload::All || (layout.zero >= 2 && mesh.dp > 1);
+  return layout.offload == Offload::All || (layout.zero >= 2 && mesh.shards() > 1);
 }
 
 bool streams_weights(const Layout& layout, const Mesh& mesh) {
-  return layout.offload == Offload::All || (layout.zero == 3 && mesh.dp > 1);
+  return layout.offload == Offload::All || (layout.zero == 3 && mesh.shards() > 1);
 }
 
 RankState shard_state(Emitter& emit, const Job& job, const Coordinates& at) {

@@ -1,3 +1,4 @@
+#include "compiler/emit/batching.h"
 #include "compiler/passes/passes.h"
 #include "ir/ops/add.h"
 #include "ir/ops/channels.h"
@@ -13,16 +14,16 @@ int tp_ranks_of(const Microbatch& microbatch, ValueId id) {
 /// Adds up the slices that this rank holds, into `whole`, or into a buffer laid out like it.
 void sum_own_slices(Microbatch& microbatch, ValueId partial, ValueId whole, const Operand& sum) {
   const Range held = microbatch.slices(partial);
-  const Range grains = microbatch.own_grains(partial);
-  for (int grain = grains.begin; grain < grains.end; ++grain) {
-    microbatch.emit().take_tile(grain - grains.begin);
+  for (const Range run : microbatch.grain_runs(partial)) {
+    const int grain = run.begin;
+    microbatch.emit().take_tile(grain - microbatch.own_grains(partial).begin);
     std::vector<TensorView> terms;
     for (int slice = held.begin; slice < held.end; ++slice) {
       terms.push_back(microbatch.tile(partial, slice, grain));
     }
     const Operand place = microbatch.tile(whole, 0, grain).operand;
-    microbatch.emit().kernel(make_op<Add>(), terms,
-                             {{sum.part(place.offset, place.bytes), terms[0].shape}});
+    emit_over_grains(microbatch.emit(), make_op<Add>(), run.size(), terms,
+                     {sum.part(place.offset, place.bytes), terms[0].shape});
   }
 }
 
@@ -66,29 +67,30 @@ void all_gather_slices(Microbatch& microbatch, ValueId split, ValueId whole) {
     emit.collective(Action::AllGather, Axis::Tensor, microbatch.all(split), slices);
   }
   const int64_t run_bytes = slices.bytes / count_of(value.tiles);
-  const Range grains = microbatch.own_grains(split);
-  for (int grain = grains.begin; grain < grains.end; ++grain) {
-    emit.take_tile(grain - grains.begin);
+  for (const Range run : microbatch.grain_runs(split)) {
+    const int grain = run.begin;
+    emit.take_tile(grain - microbatch.own_grains(split).begin);
     const Operand in_run = microbatch.tile(split, microbatch.slices(split).begin, grain).operand;
     std::vector<TensorView> parts(value.tiles.size());
     for (int slice = 0; slice < count_of(parts); ++slice) {
       parts[slice] = {slices.part(slice * run_bytes + in_run.offset, in_run.bytes),
                       value.tile(slice, microbatch.samples(grain))};
     }
-    emit.kernel(make_op<Concatenate>(), parts, {microbatch.tile(whole, 0, grain)});
+    emit_over_grains(emit, make_op<Concatenate>(), run.size(), parts,
+                     microbatch.tile(whole, 0, grain));
   }
 }
 
 void split_slices(Microbatch& microbatch, ValueId whole, ValueId split) {
   const Range held = microbatch.slices(split);
-  const Range grains = microbatch.own_grains(split);
   int64_t first_channel = 0;
   for (int slice = 0; slice < held.end; ++slice) {
-    for (int grain = grains.begin; held.contains(slice) && grain < grains.end; ++grain) {
-      microbatch.emit().take_tile(grain - grains.begin);
-      microbatch.emit().kernel(make_op<TakeChannels>(first_channel),
-                               {microbatch.tile(whole, 0, grain)},
-                               {microbatch.tile(split, slice, grain)});
+    for (const Range run :
+         held.contains(slice) ? microbatch.grain_runs(split) : std::vector<Range>()) {
+      microbatch.emit().take_tile(run.begin - microbatch.own_grains(split).begin);
+      emit_over_grains(microbatch.emit(), make_op<TakeChannels>(first_channel), run.size(),
+                       {microbatch.tile(whole, 0, run.begin)},
+                       microbatch.tile(split, slice, run.begin));
     }
     first_channel += microbatch.graph().values[split].tiles[slice].c;
   }

@@ -25,28 +25,13 @@ void accumulate_into(Emitter& emit, const TensorView& record, bool on_host, Fill
   emit.kernel(make_op<Accumulate>(), {uploaded}, {record.accumulated()});
 }
 
-/// Sums the rank's shard of a bucket along an axis. Without the bucket, it adds zeros.
-void sum_along(Emitter& emit, Axis axis, const SharedBucket& shared) {
-  const ParamStore& store = emit.state().weights;
-  const bool held = shared.bucket >= 0;
-  const Operand own =
-      held ? store.own(store.sums, store.buckets[shared.bucket]).operand : Operand{};
-  const bool in_place = held && !store.sums.on_host;
-  const Operand sums =
-      in_place ? own : emit.scratch("shared_sums", shared.shard_pages * store.sums.entry.bytes());
-  if (!held) emit.clear(sums);
-  if (held && !in_place) emit.copy(own, sums);
-  emit.collective(Action::AllReduce, axis, sums, sums, store.sums.entry.type);
-  if (held && !in_place) emit.copy(sums, own);
-}
-
 /// The reductions that the backward pass has left: of statistics, of gradients whose TP ranks had
 /// different grains, and of weights that several stages use.
 void finish_sums(Emitter& emit) {
   const RankState& state = emit.state();
   reduce_over_tp_ranks(emit, state.statistics);
   for (const Bucket& bucket : state.statistics.buckets)
-    reduce_bucket(emit, state.statistics, state.statistics.sums, bucket);
+    reduce_bucket(emit, state.statistics, bucket);
   for (int index = 0; index < count_of(state.weights.buckets); ++index) {
     const Bucket& bucket = state.weights.buckets[index];
     if (state.weights.units[bucket.unit].by_grains)
@@ -89,8 +74,8 @@ void measure(Emitter& emit, const OpPtr& op, const PageArray& array, const Tenso
   measure(emit, op, array.on_host, inputs_of, record);
 }
 
-/// Brings a bucket's values up to date with its masters, on every replica that keeps them whole.
-void publish(Emitter& emit, int index) {
+/// Brings the rank's shard of a bucket's values up to date with its masters.
+void refresh_values(Emitter& emit, int index) {
   const ParamStore& store = emit.state().weights;
   const Bucket& bucket = store.buckets[index];
   const TensorView values = store.own(store.values, bucket);
@@ -105,9 +90,6 @@ void publish(Emitter& emit, int index) {
     emit.copy(masters.operand, values.operand);
   } else if (store.has_own_masters()) {
     emit.kernel(make_op<Convert>(), {masters}, {values});
-  }
-  if (store.values.whole && store.shards > 1) {
-    emit.collective(Action::AllGather, Axis::Data, values.operand, store.all(store.values, bucket));
   }
 }
 
@@ -184,10 +166,25 @@ class OptimizerPhases {
     std::vector<TensorView> updated = weights_and_state(index);
     const TensorView masters = updated[0];
     for (TensorView& tensor : updated) tensor = tensor.accumulated();
+    // A CPU finds the bucket in its cache again.
+    const bool in_one_pass = emit_.plan().device == DeviceKind::Cuda && !on_host_;
+    if (in_one_pass) {
+      updated.push_back(digest);
+      if (store_.has_own_masters())
+        updated.push_back(store_.own(store_.values, store_.buckets[index]));
+    }
     Instruction& update = emit_.kernel(make_op<Update>(rule_), inputs, updated);
     if (!rule_.preconditions()) update.applies = index;
-    emit_.kernel(make_op<Digest>(), {masters, tags(index)}, {digest});
-    publish(emit_, index);
+    if (!in_one_pass) {
+      emit_.kernel(make_op<Digest>(), {masters, tags(index)}, {digest});
+      refresh_values(emit_, index);
+    }
+    if (store_.values.whole && store_.shards > 1) {
+      const Bucket& bucket = store_.buckets[index];
+      emit_.collective(Action::AllGather, emit_.plan().mesh().shard_axis(),
+                       store_.own(store_.values, bucket).operand,
+                       store_.all(store_.values, bucket));
+    }
   }
 
   Emitter& emit_;

@@ -5,6 +5,7 @@ namespace isotrain {
 namespace {
 
 constexpr int64_t kMostFusedBytes = int64_t{2} << 30;
+constexpr int64_t kMostUnfusedBytes = 128 << 20;
 
 /// For each head and sample, cuDNN's deterministic gradient keeps a padded 16-bit matrix, and a sum
 /// for each token.
@@ -13,7 +14,36 @@ int64_t fused_gradient_bytes(const Shape& qkv, int64_t head_width) {
   return qkv.c / 3 / head_width * (padded * padded * 2 + qkv.w * 4);
 }
 
+int64_t fused_bytes(const Attention& op, const Signature& tiles) {
+  if (op.pass == Attention::Pass::Forward || !cudnn_fuses(op, tiles)) return 0;
+  return round_up(fused_samples(op, tiles) * fused_gradient_bytes(op.qkv(tiles), op.head_width),
+                  256);
+}
+
+/// Copies of the operands that lie head by head, and each matrix of scores in two types.
+int64_t unfused_bytes(const Attention& op, const Shape& qkv, int64_t samples) {
+  const int64_t part = round_up(flat(samples * qkv.w * qkv.c / 3, qkv.type).bytes(), 256);
+  const int64_t scores = samples * qkv.c / 3 / op.head_width * qkv.w * round_up(qkv.w, 8);
+  const int64_t matrix =
+      round_up(flat(scores).bytes(), 256) + round_up(flat(scores, qkv.type).bytes(), 256);
+  return op.pass == Attention::Pass::Forward ? 4 * part + matrix : 7 * part + 2 * matrix;
+}
+
 }  // namespace
+
+bool cudnn_fuses(const Attention& op, const Signature& tiles) {
+  return is_16_bit(op.qkv(tiles).type) && op.head_width % 8 == 0;
+}
+
+int64_t unfused_samples(const Attention& op, const Signature& tiles) {
+  const Shape& qkv = op.qkv(tiles);
+  // Where it is only the fallback, it gets little more room than cuDNN.
+  const int64_t room = cudnn_fuses(op, tiles)
+                           ? std::max(fused_bytes(op, tiles), kMostUnfusedBytes / 8)
+                           : kMostUnfusedBytes;
+  const int64_t most = std::max<int64_t>(room / unfused_bytes(op, qkv, 1), 1);
+  return ceil_div(qkv.n, ceil_div(qkv.n, most));
+}
 
 int64_t fused_samples(const Attention& op, const Signature& tiles) {
   const Shape& all = op.qkv(tiles);
@@ -27,22 +57,16 @@ int64_t fused_samples(const Attention& op, const Signature& tiles) {
 
 int64_t attention_workspace(const Attention& op, const Signature& tiles, DeviceKind device) {
   const Shape& qkv = op.qkv(tiles);
-  const int64_t matrices = op.pass == Attention::Pass::Forward ? 1 : 2;
   if (device == DeviceKind::Cpu) {
+    const int64_t matrices = op.pass == Attention::Pass::Forward ? 1 : 2;
     const HeadScratch room(qkv.w, op.head_width);
     const int64_t copies = op.pass == Attention::Pass::Forward ? 4 : 7;
     return flat((copies * room.tokens + room.stride) * room.width + matrices * qkv.w * room.stride)
         .bytes();
   }
 
-  // Matrix products take one head of all samples at a time, and keep each matrix in two types.
-  const int64_t unfused =
-      matrices * 2 * round_up(flat(qkv.n * qkv.w * round_up(qkv.w, 8)).bytes(), 256);
-  const bool fuses =
-      op.pass == Attention::Pass::Gradient && is_16_bit(qkv.type) && op.head_width % 8 == 0;
-  const int64_t fused =
-      fuses ? fused_samples(op, tiles) * fused_gradient_bytes(qkv, op.head_width) : 0;
-  return library_workspace(tiles.bytes()) + std::max(unfused, round_up(fused, 256));
+  return library_workspace(tiles.bytes()) +
+         std::max(unfused_bytes(op, qkv, unfused_samples(op, tiles)), fused_bytes(op, tiles));
 }
 
 }  // namespace isotrain

@@ -18,8 +18,12 @@ struct HeadScratch {
   int64_t stride;   ///< of the scores, an odd number of cache lines
 };
 
-/// How many samples cuDNN takes at a time, so that its workspace stays within bounds.
+/// Whether cuDNN is asked for a fused kernel. Otherwise a GPU runs products around a softmax.
+bool cudnn_fuses(const Attention& op, const Signature& tiles);
+
+/// How many samples either takes at a time, so that its workspace stays within bounds.
 int64_t fused_samples(const Attention& op, const Signature& tiles);
+int64_t unfused_samples(const Attention& op, const Signature& tiles);
 
 int64_t attention_workspace(const Attention& op, const Signature& tiles, DeviceKind device);
 

@@ -30,8 +30,9 @@ int64_t vendor_bytes(const Conv& op, const Signature& tiles) {
   const int64_t patches =
       flat(std::clamp(kRun, y.h * y.w, y.rows()) * weight.elements() / weight.n).bytes();
   // A deterministic engine keeps each part of a split sum over the pixels by itself.
-  const int64_t parts =
-      op.pass == Conv::Pass::WeightGradient ? std::min<int64_t>(256 << 20, 8 * tiles.bytes()) : 0;
+  const int64_t parts = op.pass == Conv::Pass::WeightGradient && !is_patch_embedding(op, tiles)
+                            ? std::min<int64_t>(256 << 20, 8 * tiles.bytes())
+                            : 0;
   // An A100's tensor cores compute a gradient in tf32 from copies of the tensors.
   const int64_t copies = op.tf32 && op.pass != Conv::Pass::Forward ? x.bytes() + y.bytes() : 0;
   return round_up(flat(weight.elements()).bytes(), 256) +
@@ -42,6 +43,12 @@ int64_t cuda_bytes(const Conv& op, const Signature& tiles) {
   const auto [x, weight, y] = op.shapes(tiles);
   const ConvMethod method = conv_method(op, tiles);
   if (method == ConvMethod::Pointwise) return library_workspace(tiles.bytes());
+  if (const std::optional<Signature> padded = padded_for_tensor_cores(op, tiles)) {
+    const Conv::Shapes wider = op.shapes(*padded);
+    const int64_t own = round_up(wider.x.bytes(), 256) + round_up(wider.weight.bytes(), 256);
+    return std::max(cuda_bytes(op, *padded) + own,
+                    library_workspace(tiles.bytes()) + vendor_bytes(op, tiles));
+  }
   // One plan serves the portable kernels and the vendor's.
   const bool transforms = method == ConvMethod::Winograd && x.type == DType::F32 && !op.tf32;
   return library_workspace(tiles.bytes()) +
@@ -76,12 +83,29 @@ ConvMethod conv_method(const ConvParams& window, const Shape& x, const Shape& y)
   return x.c >= kLeastChannelsOfTap ? ConvMethod::Taps : ConvMethod::Patches;
 }
 
+bool is_patch_embedding(const Conv& op, const Signature& tiles) {
+  return !op.window.pointwise() && op.window.size == op.window.stride &&
+         op.shapes(tiles).x.c % 8 != 0;
+}
+
+std::optional<Signature> padded_for_tensor_cores(const Conv& op, const Signature& tiles) {
+  const auto [x, weight, y] = op.shapes(tiles);
+  if (x.c >= 8 || y.c % 8 != 0 || op.window.pointwise() || is_patch_embedding(op, tiles) ||
+      op.pass == Conv::Pass::InputGradient || (!op.tf32 && !is_16_bit(x.type)))
+    return std::nullopt;
+  Signature padded = tiles;
+  padded.inputs[1].c = 8;
+  (op.pass == Conv::Pass::Forward ? padded.inputs : padded.outputs)[0].c = 8;
+  return padded;
+}
+
 int64_t conv_workspace(const Conv& op, const Signature& tiles, DeviceKind device) {
   if (device == DeviceKind::Cuda) return cuda_bytes(op, tiles);
   return cpu_bytes({op, CutAxis::None, FusedConv::Epilogue::None}, tiles);
 }
 
-int64_t fused_conv_workspace(const FusedConv& op, const Signature& tiles, DeviceKind /*device*/) {
+int64_t fused_conv_workspace(const FusedConv& op, const Signature& tiles, DeviceKind device) {
+  if (device == DeviceKind::Cuda) return library_workspace(tiles.bytes());
   return cpu_bytes(op, op.of_slice(tiles));
 }
 

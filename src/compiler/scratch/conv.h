@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "compiler/scratch/workspace.h"
 #include "ir/ops/fused_conv.h"
 
@@ -22,6 +24,13 @@ ConvMethod conv_method(const ConvParams& window, const Shape& x, const Shape& y)
 inline ConvMethod conv_method(const Conv& op, const Signature& tiles) {
   return conv_method(op.window, op.shapes(tiles).x, op.shapes(tiles).y);
 }
+
+/// A ViT's patches do not overlap, so a GPU unfolds them in one copy, and multiplies without
+/// padding.
+bool is_patch_embedding(const Conv& op, const Signature& tiles);
+
+/// A stem's shapes with 8 input channels, which tensor cores want. Nothing for any other.
+std::optional<Signature> padded_for_tensor_cores(const Conv& op, const Signature& tiles);
 
 /// How many patches the CPU unfolds at a time: whole runs.
 inline constexpr int64_t kPatchesAtOnce = 2 * kRun;

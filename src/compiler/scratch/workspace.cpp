@@ -7,6 +7,7 @@
 #include "compiler/scratch/conv.h"
 #include "compiler/scratch/product.h"
 #include "ir/ops/batch_norm.h"
+#include "ir/ops/batched.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/gelu.h"
 #include "ir/ops/layer_norm.h"
@@ -53,6 +54,15 @@ int64_t column_sums(const Op& /*op*/, const Signature& tiles, DeviceKind device)
   return column_sums_workspace(tiles.inputs[0], device);
 }
 
+int64_t layer_norm_workspace(const LayerNormGradient& /*op*/, const Signature& tiles,
+                             DeviceKind device) {
+  return column_sums_workspace(tiles.inputs[0], device, layer_norm_run(tiles.inputs[0].type));
+}
+
+int64_t batched_workspace(const Batched& op, const Signature& /*tiles*/, DeviceKind device) {
+  return op.workspaces() * round_up(workspace_bytes(op.tile, device), 256);
+}
+
 using Sizer = int64_t (*)(const Op&, const Signature&, DeviceKind);
 
 template <class T, auto kBytes>
@@ -67,13 +77,14 @@ std::pair<std::type_index, Sizer> row() {
 int64_t workspace_bytes(const Op& op, const Signature& tiles, DeviceKind device) {
   static const std::unordered_map<std::type_index, Sizer> sizers{
       row<Attention, attention_workspace>(),
+      row<Batched, batched_workspace>(),
       row<BatchNorm, column_sums>(),
       row<GeluGradient, column_sums>(),
       row<Conv, conv_workspace>(),
       row<Factors, factors_workspace>(),
       row<FusedConv, fused_conv_workspace>(),
       row<Invert, invert_workspace>(),
-      row<LayerNormGradient, column_sums>(),
+      row<LayerNormGradient, layer_norm_workspace>(),
       row<Normalize, normalize_workspace>(),
       row<Precondition, precondition_workspace>(),
       row<SumRows, column_sums>()};

@@ -10,11 +10,17 @@ namespace isotrain {
 /// A row of fewer channels is taken together with its neighbours.
 inline constexpr int64_t kWideRow = 128;
 
+/// The rows that a GPU's block takes of LayerNorm's gradient. In 16 bits, where the order is free,
+/// they are so few that its second look at them finds them in cache.
+constexpr int64_t layer_norm_run(DType type) { return type == DType::F32 ? kRun : 32; }
+
 /// Room for the partial sums of two quantities over a tile's columns, and for a few coefficients
 /// for each column.
-constexpr int64_t column_sums_workspace(const Shape& tile, DeviceKind device) {
+constexpr int64_t column_sums_workspace(const Shape& tile, DeviceKind device,
+                                        int64_t gpu_run = kRun) {
+  if (device == DeviceKind::Cuda)
+    return 8 * ceil_div(tile.rows(), gpu_run) * tile.c + 64 * (tile.c + 256);
   const int64_t runs = ceil_div(tile.rows(), kRun);
-  if (device == DeviceKind::Cuda) return 8 * runs * tile.c + 64 * (tile.c + 256);
   return (8 * kColumnLanes + 16 * std::min<int64_t>(runs, kRowLanes)) * tile.c +
          24 * (tile.c + kColumnLanes * kWideRow);
 }

@@ -55,10 +55,12 @@ void check_accumulations(const Plan& plan, const Program& program, const Coordin
   for_each_instruction(plan, program.rank_program(at), [&](const IssuedInstruction& issued) {
     for (TileId tile : issued.instruction().accumulations) {
       tile.grain += issued.call->first_grain;
-      const auto count = counts.find(tile);
-      if (count == counts.end())
-        reject(at, describe(plan, issued) + " accumulates another rank's tile");
-      ++count->second;
+      for (int i = 0; i < issued.instruction().accumulated_grains; ++i, ++tile.grain) {
+        const auto count = counts.find(tile);
+        if (count == counts.end())
+          reject(at, describe(plan, issued) + " accumulates another rank's tile");
+        ++count->second;
+      }
     }
   });
   for (const auto& [tile, count] : counts) {

@@ -122,7 +122,8 @@ class BufferChecker {
     const Buffer& buffer = plan_.buffers[operand.buffer];
     const int last_replica = plan_.mesh().dp - 1;
     if (operand.offset < 0 ||
-        operand.offset + last_replica * operand.dp_stride + operand.bytes > buffer.bytes ||
+        operand.offset + plan_.mesh().shard_of(last_replica) * operand.dp_stride + operand.bytes >
+            buffer.bytes ||
         plan_.address(*issued.call, operand, last_replica) + operand.bytes >
             (on_host(buffer.segment) ? arenas_.host : arenas_.device())) {
       complain(issued, "reaches outside " + buffer.name + " or its arena");

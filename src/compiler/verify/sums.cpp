@@ -16,7 +16,9 @@ struct Sum {
   const Slot* slot = nullptr;
   int64_t shift = 0;  ///< from an address to the byte's place in the slot
   int accumulations = 0;
-  int over_replicas = 0;  ///< how often it has been reduced
+  // How often it has been reduced. A sum over all replicas counts for the first two.
+  int over_replicas = 0;  ///< of a shard group
+  int over_groups = 0;
   int over_tp_ranks = 0;
   int over_stages = 0;
 };
@@ -45,7 +47,8 @@ class SumTracker {
     const Instruction& instruction = issued.instruction();
     const Op* op = instruction.kernel < 0 ? nullptr : plan_.kernels[instruction.kernel].op.get();
     for (size_t i = 0; i < instruction.accumulations.size(); ++i)
-      accumulate(instruction.accumulations[i], instruction.outputs[i]);
+      accumulate(instruction.accumulations[i], instruction.accumulated_grains,
+                 instruction.outputs[i]);
     if (!instruction.accumulations.empty()) return;
     if (instruction.route.reduces()) return reduce(instruction);
     if (instruction.route.action == Action::Copy) return entry(instruction, false);
@@ -84,7 +87,7 @@ class SumTracker {
     into.accumulations += from.accumulations;
   }
 
-  void accumulate(const TileId& tile, const Operand& into) {
+  void accumulate(const TileId& tile, int grains, const Operand& into) {
     const Value& value = graph_.values[tile.value];
     if (value.role == Role::Metric) {
       if (begin(into) != begin(state_.totals())) complain("adds into the wrong sum");
@@ -94,7 +97,7 @@ class SumTracker {
     sums_.for_each(begin(into), begin(into) + into.bytes, [&](Sum& sum) {
       if (sum.over_replicas + sum.over_tp_ranks + sum.over_stages > 0)
         complain("adds to a sum that has been reduced");
-      merge(sum, {true, slot, -begin(into), 1});
+      merge(sum, {true, slot, -begin(into), grains});
     });
   }
 
@@ -102,9 +105,11 @@ class SumTracker {
   void reduce(const Instruction& instruction) {
     const Operand& result = instruction.outputs[0];
     sums_.for_each(begin(result), begin(result) + result.bytes, [&](Sum& sum) {
-      sum.over_replicas += instruction.route.axis == Axis::Data ? 1 : 0;
-      sum.over_tp_ranks += instruction.route.axis == Axis::Tensor ? 1 : 0;
-      sum.over_stages += instruction.route.axis == Axis::Pipeline ? 1 : 0;
+      const Axis axis = instruction.route.axis;
+      sum.over_replicas += axis == Axis::Data || axis == Axis::InGroup ? 1 : 0;
+      sum.over_groups += axis == Axis::Data || axis == Axis::AcrossGroups ? 1 : 0;
+      sum.over_tp_ranks += axis == Axis::Tensor ? 1 : 0;
+      sum.over_stages += axis == Axis::Pipeline ? 1 : 0;
     });
   }
 
@@ -119,7 +124,7 @@ class SumTracker {
           sum = moved;
           return;
         }
-        if (sum.over_replicas != moved.over_replicas)
+        if (sum.over_replicas != moved.over_replicas || sum.over_groups != moved.over_groups)
           complain("adds a reduced sum and one that is not");
         merge(sum, moved);
       });
@@ -133,7 +138,7 @@ class SumTracker {
 
   void apply(const Instruction& instruction, const ParamStore& store, int bucket) {
     const Operand masters = store.own(store.masters, store.buckets.at(bucket)).operand;
-    const int64_t first = masters.offset + at_.dp_rank * masters.dp_stride;
+    const int64_t first = masters.offset + plan_.mesh().shard_of(at_.dp_rank) * masters.dp_stride;
     const int64_t entry_bytes = store.sums.entry.bytes();
     auto next = unapplied_.lower_bound({masters.buffer, first});
     for (;
@@ -159,6 +164,9 @@ class SumTracker {
     if (sum.over_replicas != (plan_.mesh().dp > 1 ? 1 : 0) && owed > 0) {
       complain(fmt::format("finds a sum reduced {} times", sum.over_replicas));
     }
+    if (sum.over_groups != sum.over_replicas && owed > 0)
+      complain(
+          fmt::format("finds {} summed over the groups {} times", name(slot), sum.over_groups));
     if (sum.over_tp_ranks !=
         (plan_.placement.splits_grains(*users_[slot.parameter].begin()) ? 1 : 0)) {
       complain(

@@ -9,6 +9,9 @@ inline constexpr double kBatchNormEpsilon = 1e-5;
 inline constexpr double kBatchNormMomentum = 0.1;
 
 /// BatchNorm over one grain, fused with an optional residual and an optional ReLU after that.
+///
+/// On a GPU a forward pass may have a last output of bytes, each with a bit for the elements of one
+/// pack of y that are positive. That mask then takes the place of y in the gradient.
 struct BatchNorm final : Op {
   enum class Pass : uint8_t {
     /// x, scale, shift [, residual] -> y, saved (mean and 1/deviation), mean, unbiased variance

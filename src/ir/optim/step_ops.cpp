@@ -2,7 +2,23 @@
 
 #include <fmt/format.h>
 
+#include "base/text.h"
+
 namespace isotrain {
+
+std::string AccumulateGrad::describe() const {
+  std::string text = "deposit";
+  for (const Term& term : terms) {
+    if (terms.size() > 1) text += fmt::format(" #{}", term.parameter);
+    if (term.uses > 1) text += fmt::format(" 1/{}", term.uses);
+  }
+  return text;
+}
+
+std::string AccumulateStats::describe() const {
+  return fmt::format("observe x{}{}", samples,
+                     parameters.size() > 1 ? " #" + join_numbers(parameters, " #") : "");
+}
 
 std::string RuleOp::describe_as(const char* name) const {
   const OptimizerSpec& spec = spec_of(rule.optimizer);

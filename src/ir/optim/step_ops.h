@@ -9,23 +9,31 @@
 
 namespace isotrain {
 
+/// The most tensors that one kernel adds to their sums.
+inline constexpr int kMostAccumulated = 48;
+
 /// -> zeros.
 struct Clear final : Op {
   std::string describe() const override { return "clear"; }
 };
 
-/// gradient tile, StepControl -> +sums, +Faults. The tile is divided by the loss scale first.
+/// gradient tiles..., StepControl -> +sums of each..., +Faults of a run of parameters. A tile is
+/// divided by the loss scale first.
 struct AccumulateGrad final : Op {
-  explicit AccumulateGrad(int uses_of_weight) : uses(uses_of_weight) {}
-  std::string describe() const override {
-    return uses == 1 ? "deposit" : "deposit 1/" + std::to_string(uses);
-  }
+  struct Term {
+    int uses;           ///< of its weight
+    int parameter = 0;  ///< within the run
+  };
+
+  explicit AccumulateGrad(int uses_of_weight) : terms{{uses_of_weight}} {}
+  explicit AccumulateGrad(std::vector<Term> each) : terms(std::move(each)) {}
+  std::string describe() const override;
 
   static constexpr double limit(const StepControl& control, int uses) {
     return static_cast<double>(control.gradient_limit) / uses;
   }
 
-  int uses;
+  std::vector<Term> terms;
 };
 
 /// terms -> +sums, of the same type.
@@ -33,15 +41,18 @@ struct Accumulate final : Op {
   std::string describe() const override { return "accumulate"; }
 };
 
-/// a grain's statistic -> +WideSum for each element, weighted by `samples`; +Faults.
+/// a grain's statistics... -> +WideSum for each element of each, weighted by `samples`...; +Faults
+/// of a run of parameters.
 struct AccumulateStats final : Op {
-  explicit AccumulateStats(int64_t grain_samples) : samples(grain_samples) {}
-  std::string describe() const override { return "observe x" + std::to_string(samples); }
+  explicit AccumulateStats(int64_t grain_samples, std::vector<int> within_run = {0})
+      : samples(grain_samples), parameters(std::move(within_run)) {}
+  std::string describe() const override;
 
   /// Half the range, so that rounding the limit cannot admit what the sum rejects.
   double limit() const { return WideSum::kRange / 2 / static_cast<double>(samples); }
 
   int64_t samples;
+  std::vector<int> parameters;
 };
 
 /// scores -> +StepTotals (loss, correct, samples).
@@ -85,7 +96,8 @@ struct MeasureUpdate final : RuleOp {
 };
 
 /// gradient sums, StepControl, OptimizerClock, PageTags [, LayerSums] [, each parameter's factor on
-/// the learning rate] -> +weights, +optimizer state....
+/// the learning rate] -> +weights, +optimizer state.... A GPU's may go on: +digest of the weights,
+/// as `Digest` has it [, the weights in 16 bits].
 struct Update final : RuleOp {
   using RuleOp::RuleOp;
   std::string describe() const override { return describe_as("update"); }

@@ -7,6 +7,7 @@
 #include "config/difference.h"
 #include "train/checkpoint.h"
 #include "train/memory_check.h"
+#include "train/planning.h"
 #include "train/trainer.h"
 #include "workload/logged_run.h"
 
@@ -51,14 +52,16 @@ Audit audit(const AuditRequest& request) {
   const OpenedBackend device = open_backend(
       settings.device, settings.kernels == KernelChoice::Auto ? logged.kernels : settings.kernels,
       logged.job.precision);
+  if (!settings.engines_file.empty())
+    device.backend->use_engines(read_engines(settings.engines_file));
 
   // Sums in floating point depend on the layout.
   Layout layout =
       request.layout.value_or(logged.job.sums == Sums::Float ? logged.layout : Layout{});
   const auto transport = open_local_transport(layout.ranks());
   const ResolvedJob work = logged_job(log, request.moved);
-  const Plan plan =
-      work.plan(fit_to_ranks(layout, transport->ranks()), device.backend->kind(), false);
+  const Plan plan = work.plan(fit_to_ranks(layout, transport->ranks()),
+                              target_of(*device.backend, *transport), false);
   check_memory_together(plan, transport->local_ranks(), *transport);
   const DeviceContext context(plan, *device.backend, *transport);
   Trainer trainer(work, plan, context, loader_threads(settings));

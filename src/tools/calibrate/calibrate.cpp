@@ -52,6 +52,7 @@ Calibration calibrate(const ResolvedJob& work, Backend& backend, Transport& tran
   Cluster cluster;
   cluster.device.name = backend.kind() == DeviceKind::Cpu ? "a core of this CPU" : backend.name();
   const Machines machines = find_machines(backend, transport, cluster);
+  if (settings.tunes_engines) choose_engines(work, backend, transport, settings, cluster);
   probe_kernels(work, backend, transport, machines, settings, cluster);
   const Stopwatch messages;
   if (transport.ranks() > 1) probe_links(backend, transport, machines, settings.transport, cluster);

@@ -9,6 +9,7 @@
 namespace isotrain {
 
 struct CalibrationSettings {
+  bool tunes_engines = true;
   double seconds = 15;  ///< for which kernels are timed
   Layout memory;        ///< offload or recomputation, for a model that one device cannot hold
   TransportChoice transport = TransportChoice::Auto;

@@ -7,11 +7,13 @@
 #include "comm/agreement.h"
 #include "comm/local_transport.h"
 #include "io/hdf5_file.h"
+#include "ir/ops/batched.h"
 #include "ir/optim/learning_rate.h"
 #include "ir/optim/update_rule.h"
 #include "sim/step_simulation.h"
 #include "tools/calibrate/probes.h"
 #include "train/memory_check.h"
+#include "train/planning.h"
 #include "train/trainer.h"
 
 namespace isotrain {
@@ -42,7 +44,17 @@ Plan probe_plan(const ResolvedJob& work, Layout layout, DeviceKind device, int c
   batch.grains.assign(count, batch.grains.front());
   batch.grains.back() = last;
   layout.microbatches = together ? 1 : count;
-  return make_plan(work.network, work.job, layout, {batch}, device, joins_slices);
+  Target target(device);
+  target.joins_slices = joins_slices;
+  return make_plan(work.network, work.job, layout, {batch}, target);
+}
+
+/// Enough grains to occupy all of a GPU's branches, in as few microbatches as fit.
+Plan filling_plan(const ResolvedJob& work, const Layout& layout, const Target& target) {
+  Batch batch = work.full_batch();
+  const int count = std::min(count_of(batch.grains), kBranches);
+  batch.grains.assign(count + (count == count_of(batch.grains) ? 1 : 0), batch.grains.front());
+  return make_plan(work.network, work.job, layout, {batch}, target);
 }
 
 int64_t planned_bytes(const Plan& plan) {
@@ -111,11 +123,14 @@ class Probe {
 class Rounds {
  public:
   Rounds(const ResolvedJob& work, const Layout& layout, Backend& backend, Transport& transport,
-         const Machines& machines, bool joins_slices = true)
+         const Machines& machines, bool joins_slices = true, bool fills_device = false)
       : transport_(transport), machines_(machines) {
     Plan plan;
+    const Target target = target_of(backend, transport);
     together(transport, [&] {
-      if (machines.is_busy) plan = probe_plan(work, layout, backend.kind(), 2, false, joins_slices);
+      if (!machines.is_busy) return;
+      plan = fills_device ? filling_plan(work, layout, target)
+                          : probe_plan(work, layout, backend.kind(), 2, false, joins_slices);
     });
     check_memory_together(plan, {0, machines.is_busy ? 1 : 0}, transport);
     together(transport, [&] {
@@ -292,6 +307,7 @@ void probe_kernels(const ResolvedJob& work, Backend& backend, Transport& transpo
                    Cluster& cluster) {
   together(transport, [&] { cluster.host.sample_us = rounded(sample_seconds(work) * 1e6); });
   Recorder recorder(cluster);
+  const bool on_gpu = backend.kind() == DeviceKind::Cuda;
   {
     Rounds rounds(work, settings.memory, backend, transport, machines);
     if (transport.is_root()) {
@@ -301,8 +317,8 @@ void probe_kernels(const ResolvedJob& work, Backend& backend, Transport& transpo
       const int64_t beyond = backend.measured_peak_bytes() - planned_bytes(rounds.plan());
       cluster.device.overhead_mib = rounded(std::max(static_cast<double>(beyond), 0.0) / 0x1p20);
     }
-    rounds.add_larger_microbatch(work, settings.memory, backend);
-    for (int round = 0; !rounds.is_over(0.9 * settings.seconds); ++round) {
+    if (!on_gpu) rounds.add_larger_microbatch(work, settings.memory, backend);
+    for (int round = 0; !rounds.is_over((on_gpu ? 0.4 : 0.9) * settings.seconds); ++round) {
       rounds.time_all();
       if (round % 4 == 1) rounds.time_larger_microbatch();
       if (round % 4 == 3 && machines.busy_per_node > 1) rounds.time_root_alone();
@@ -314,6 +330,11 @@ void probe_kernels(const ResolvedJob& work, Backend& backend, Transport& transpo
     recorder.take(rounds);
     while (UpdateRule::of(work.job).preconditions() && !rounds.is_over(0)) rounds.time_all(true);
     if (UpdateRule::of(work.job).preconditions()) recorder.take(rounds);
+  }
+  if (on_gpu) {
+    Rounds rounds(work, settings.memory, backend, transport, machines, true, true);
+    while (!rounds.is_over(0.5 * settings.seconds)) rounds.time_all();
+    recorder.take(rounds);
   }
   // The kernels and copies that only streamed state has, and those of slices that lie apart.
   Layout streamed = settings.memory;

@@ -28,4 +28,9 @@ std::vector<double> from_all(Transport& transport, double own);
 /// To four digits, which is more than any timing has.
 double rounded(double value);
 
+/// On a GPU, times the libraries' deterministic engines for each tile, records the fastest, and has
+/// the backend use them.
+void choose_engines(const ResolvedJob& work, Backend& backend, Transport& transport,
+                    const CalibrationSettings& settings, Cluster& cluster);
+
 }  // namespace isotrain

@@ -16,7 +16,8 @@ std::optional<std::string> calibrate_here(const Launcher& launcher, int most_ran
   std::vector<std::string> words = launcher.start_of("iso-calibrate", ranks);
   words.insert(words.end(), launcher.job_flags.begin(), launcher.job_flags.end());
   for (const std::string& flag : launcher.flags_like({"--timeout="})) words.push_back(flag);
-  words.insert(words.end(), {"--seconds=2", "--overwrite", "--out=" + file.string()});
+  words.insert(words.end(),
+               {"--seconds=2", "--tune-engines=false", "--overwrite", "--out=" + file.string()});
   const Path output = Path(file).replace_extension(".txt");
   std::filesystem::remove(file);  // an old one must not stand in for this
   const int status = launch(words, output);
@@ -27,7 +28,7 @@ std::optional<std::string> calibrate_here(const Launcher& launcher, int most_ran
 
 Expectation expectation_for(const ResolvedJob& work, const Layout& layout, const Cluster& cluster,
                             bool evaluates, const Path& file) {
-  const Plan plan = work.plan(layout, cluster.kind(), evaluates);
+  const Plan plan = work.plan(layout, cluster.target(), evaluates);
   const Prediction prediction = simulate(plan, work.job, cluster);
   write_forecast(file, {plan, cluster, prediction, work.data.train->size()}, work.json);
   return {prediction.step_seconds, prediction.peak_bytes};

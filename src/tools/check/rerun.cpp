@@ -25,7 +25,8 @@ class Reruns {
     std::filesystem::remove(file);  // an old one must not stand in for this
     std::vector<std::string> words{(program_folder() / "iso-dump").string()};
     if (!launcher_.in_one_process) words = launcher_.start_of("iso-dump", ranks);
-    for (const std::string& flag : launcher_.flags_like({"--transport=", "--timeout="}))
+    for (const std::string& flag :
+         launcher_.flags_like({"--engines=", "--transport=", "--timeout="}))
       words.push_back(flag);
     words.insert(words.end(), {std::filesystem::absolute(run.log_path).string(),
                                fmt::format("--step={}", step), "--out=" + file.string()});

@@ -27,7 +27,7 @@ PredictionSummary predict(const Log& log, const std::optional<Cluster>& named) {
   const ResolvedJob work = resolve_job(without_files(run.job));
   if (field_of(work.json, "model-fingerprint") != field_of(log.job, "model-fingerprint"))
     refuse("{} has changed since the run", run.job.model);
-  const Plan plan = work.plan(run.layout, device, log.planned_evaluations > 0);
+  const Plan plan = work.plan(run.layout, cluster.target(), log.planned_evaluations > 0);
   const Prediction prediction = simulate(plan, work.job, cluster);
   return summary_of(record_of({plan, cluster, prediction, work.data.train->size()}, log.job),
                     "the prediction");

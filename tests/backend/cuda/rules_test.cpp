@@ -38,8 +38,9 @@ class StandInDeathTest : public testing::Test {
     const cuda::Matrix matrix{DType::F32, 8};
     cuda::GemmShape shape{8, 8, 8, matrix, matrix, matrix};
     shape.workspace_bytes = 4096;
-    EngineChoice choice;
-    cuda::CublasLt().product(shape, choice)(a, device_, device_ + 256, workspace, stream_);
+    cuda::EngineRequest choice;
+    cuda::CublasLt().product(shape, false, choice)(a, device_, nullptr, device_ + 256, workspace,
+                                                   stream_);
   }
 
   static ncclComm_t join(ncclUniqueId id, int ranks, int rank) {

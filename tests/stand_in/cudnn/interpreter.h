@@ -33,6 +33,18 @@ class Interpreter {
   /// See `sample_graphs`.
   void run(bool sampled) const;
 
+  /// Of all tensors in memory outside the workspace.
+  int64_t operand_bytes(std::span<const std::byte> workspace) const {
+    int64_t bytes = 0;
+    for (const auto& [id, each] : tensors_) {
+      if (each.start == nullptr ||
+          (each.start >= workspace.data() && each.start < workspace.data() + workspace.size()))
+        continue;
+      bytes += each.dims[0] * each.dims[1] * each.dims[2] * each.dims[3] * bytes_of(each.type);
+    }
+    return bytes;
+  }
+
   const BoundTensor& tensor(const Descriptor& operation, Descriptor::Name name) const {
     return tensors_.at(operation.child(name).value(CUDNN_ATTR_TENSOR_UNIQUE_ID));
   }

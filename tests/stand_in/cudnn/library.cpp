@@ -159,6 +159,7 @@ void execute(cudaStream_t stream, Raw plan, const Descriptor& pack) {
         {!has_note(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC), tensor_cores, workspace + bytes});
   submit_kernel(stream, plan, [=, sampled = state().sampled != nullptr] {
     scribble(workspace, bytes);
+    counts().bytes += interpreter.operand_bytes({workspace, static_cast<size_t>(bytes)});
     interpreter.run(sampled);
   });
 }

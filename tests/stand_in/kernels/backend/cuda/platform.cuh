@@ -8,6 +8,7 @@
 
 #include "base/numerics/rounding.h"
 #include "tests/stand_in/launch.h"
+#include "tests/stand_in/traffic.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): these are CUDA's names
 #define __global__
@@ -59,6 +60,10 @@ class Float16 {
 
 using Bf16 = Float16<DType::BF16>;
 using Fp16 = Float16<DType::F16>;
+
+inline void touch(const void* memory, int bytes, bool writes) {
+  if (stand_in::counts_traffic) stand_in::note_access(memory, bytes, writes);
+}
 
 template <class... Arguments>
 void launch(void (*kernel)(Arguments...), dim3 blocks, dim3 threads, void* stream,

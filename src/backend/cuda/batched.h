@@ -1,0 +1,41 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "ir/ops/batched.h"
+
+namespace isotrain {
+
+/// One call of a `Batched` kernel.
+struct TileGrid {
+  /// Where one of its operands lies, for all grains.
+  struct Run {
+    std::byte* first = nullptr;
+    int64_t grain_bytes = 0;
+  };
+
+  /// The number -1 gives none.
+  Run run(bool is_output, int number) const;
+  /// From each of a view's pieces to the next.
+  int64_t piece_bytes(bool is_output, const View& view) const;
+  void require_plain(const View& view) const;
+  /// Of each tile, or branch.
+  int64_t workspace_bytes() const;
+
+  const Batched& op;
+  const Signature& shapes;
+  const Addresses& at;
+};
+
+}  // namespace isotrain
+
+namespace isotrain::cuda {
+
+class Branches;
+
+/// Refuses a tile with more elements than 32 bits can count.
+int narrow_count(int64_t elements);
+
+/// Runs a `Batched` kernel, given the launch for its tile. `branches` must outlive the result.
+Launch over_all_tiles(const Kernel& kernel, Launch tile, Branches& branches);
+
+}  // namespace isotrain::cuda

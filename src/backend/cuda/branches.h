@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace isotrain::cuda {
+
+/// Lets work that is added to a stream run side by side. Under capture, that makes parallel
+/// branches of the graph.
+class Branches {
+ public:
+  /// Calls `add(branch, its stream)` for each of `count`. All follow what `stream` has so far, and
+  /// what it gets later follows them.
+  void run(void* stream, int count, const std::function<void(int, void*)>& add);
+
+ private:
+  struct Side;
+  /// Each stream has its own, or one that waits for a message would hold up the others.
+  std::map<void*, std::vector<std::shared_ptr<Side>>> sides_;
+};
+
+}  // namespace isotrain::cuda

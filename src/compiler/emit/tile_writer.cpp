@@ -1,0 +1,104 @@
+#include <fmt/format.h>
+
+#include "compiler/emit/node_writer.h"
+#include "ir/ops/fused_conv.h"
+#include "ir/optim/step_ops.h"
+
+namespace isotrain {
+
+namespace {
+
+class TileWriter final : public NodeWriter {
+ public:
+  using NodeWriter::NodeWriter;
+
+  void write(const Node& node) override {
+    const Range slices = node.takes_all_slices ? Range{0, 1} : microbatch().slices(node.outputs[0]);
+    const Range grains = microbatch().own_grains(node.outputs[0]);
+    int tile = 0;
+    for (int slice = slices.begin; slice < slices.end; ++slice) {
+      for (int grain = grains.begin; grain < grains.end; ++grain) {
+        emit().take_tile(tile++);
+        write_tile(node, slice, grain);
+      }
+    }
+    emit().release_temporaries();
+  }
+
+ private:
+  std::vector<TileId> tiles_of(const Node& node, const std::vector<ValueId>& ids, int slice,
+                               int grain) const {
+    std::vector<TileId> tiles;
+    for (const ValueId id : ids) {
+      const int count = node.takes_all_slices ? count_of(value(id).tiles) : 1;
+      for (int i = 0; i < count; ++i) tiles.push_back({id, slice + i, grain});
+    }
+    return tiles;
+  }
+
+  std::vector<TensorView> operands(const std::vector<TileId>& tiles) {
+    std::vector<TensorView> views;
+    views.reserve(tiles.size());
+    for (size_t i = 0; i < tiles.size(); ++i) {
+      if (const std::optional<TensorView> stored = stored_tile(tiles[i])) {
+        views.push_back(*stored);
+        continue;
+      }
+      const auto [id, slice, grain] = tiles[i];
+      const bool is_second = i > 0 && tiles[i - 1].value == id;  // slice of a value
+      const Shape shape = value(id).tile(slice, microbatch().samples(grain));
+      views.push_back(
+          {emit().temporary(fmt::format("v{}{}", id, is_second ? "'" : ""), shape.bytes()), shape});
+    }
+    return views;
+  }
+
+  void write_tile(const Node& node, int slice, int grain) {
+    std::vector<TensorView> inputs = operands(tiles_of(node, node.inputs, slice, grain));
+    const std::vector<TileId> results = tiles_of(node, node.outputs, slice, grain);
+    if (const auto* fused = node.op_as<FusedConv>();
+        fused != nullptr && fused->epilogue == FusedConv::Epilogue::Deposit) {
+      inputs.push_back(control());
+      emit().kernel(node.op, inputs, sums_and_faults(results, true)).accumulations = results;
+      return;
+    }
+    const std::vector<TensorView> outputs = operands(results);
+    emit().kernel(node.op, inputs, outputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (value(results[i].value).accumulated()) accumulate(results[i], outputs[i]);
+    }
+  }
+
+  /// Of tiles of one value.
+  std::vector<TensorView> sums_and_faults(const std::vector<TileId>& tiles,
+                                          bool keep_shape = false) const {
+    std::vector<TensorView> outputs;
+    outputs.reserve(tiles.size() + 1);
+    for (const TileId& tile : tiles) outputs.push_back(sums_of(tile, keep_shape));
+    const int number = value(tiles[0].value).parameter;
+    outputs.push_back(faults({number, number + 1}, outputs[0].operand.commutes));
+    return outputs;
+  }
+
+  void accumulate(const TileId& id, const TensorView& tile) {
+    const Role role = value(id.value).role;
+    if (role == Role::Metric) {
+      if (const auto totals = totals_for(id.value))
+        emit().kernel(make_op<AccumulateMetrics>(), {tile}, {*totals}).accumulations = {id};
+    } else if (role == Role::BatchStatistic) {
+      const OpPtr op = make_op<AccumulateStats>(microbatch().samples(id.grain));
+      emit().kernel(op, {tile}, sums_and_faults({id})).accumulations = {id};
+    } else {
+      const OpPtr op = make_op<AccumulateGrad>(parameter(id.value).uses);
+      emit().kernel(op, {tile, control()}, sums_and_faults({id})).accumulations = {id};
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<NodeWriter> tile_writer(Microbatch& microbatch, const ShardPrefetcher& prefetcher) {
+  return std::make_unique<TileWriter>(microbatch, prefetcher);
+}
+
+}  // namespace isotrain

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+
+#include "compiler/placement.h"
+
+namespace isotrain {
+
+/// How a kernel gets or leaves a value without that having a buffer: a `View`, in the graph's
+/// terms.
+struct ValueView {
+  ValueId value = kNoValue;
+  /// Partial values, whose terms are added slice by slice and then along the tree; or one that is
+  /// sharded, or whole. Without any, the value itself is meant.
+  std::vector<ValueId> sources = {};
+  ValueId bias = kNoValue;
+  ValueId addend = kNoValue;
+  bool kept = false;
+};
+
+/// The op of a node with such operands. The node itself names the values that have buffers.
+struct ViewedOp final : Op {
+  /// With plain operands, unless the node has one of these already.
+  static ViewedOp of(const Node& node);
+  std::string describe() const override { return op->describe(); }
+
+  OpPtr op;
+  std::vector<ValueView> inputs, outputs;
+};
+
+/// What a rank's share of a chunk allows.
+struct ViewTerms {
+  std::span<const TpMode> modes;  ///< of the blocks
+  bool holds_all_slices;          ///< also where the mode is to split them
+  bool joins_slices;
+  bool streams_weights;  ///< so that a block has only its own
+};
+
+/// Rewrites a chunk's blocks for a GPU. Joining and taking slices, the slice tree, biases and adds
+/// move into the kernels beside them, also from one block into the next. None of that changes a
+/// bit. A linear layer on tensor cores also adds its bias, which it then does in every layout.
+void use_views(const Graph& graph, std::span<Block> blocks, const ViewTerms& terms);
+
+}  // namespace isotrain

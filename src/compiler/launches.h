@@ -1,0 +1,25 @@
+#pragma once
+
+#include "compiler/plan.h"
+
+namespace isotrain {
+
+/// What a GPU is asked to do. A call of cuBLASLt or cuDNN counts as one launch, and so does a
+/// portable product.
+struct GpuWork {
+  int64_t launches = 0;
+  int64_t chain = 0;  ///< the most of them that must follow each other
+  /// What each launch reads or writes of tensors, each byte once, as if a cache served it within a
+  /// launch and never between two. It
+  /// leaves out what has only an element for each channel, row or page, and the libraries'
+  /// workspaces.
+  int64_t bytes = 0;
+};
+
+/// As the CUDA backend runs a kernel.
+GpuWork gpu_work(const Kernel& kernel);
+
+/// Of one rank's step. For a CPU it counts the kernels, and each of their operands once.
+GpuWork step_work(const Plan& plan, const RankProgram& rank_program);
+
+}  // namespace isotrain

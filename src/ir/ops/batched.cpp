@@ -1,0 +1,30 @@
+#include "ir/ops/batched.h"
+
+#include <fmt/format.h>
+
+namespace isotrain {
+
+std::string Batched::describe_tile() const {
+  std::string text = tile.describe();
+  for (const auto* views : {&inputs, &outputs}) {
+    for (size_t i = 0; i < views->size(); ++i) {
+      const View& view = (*views)[i];
+      if (view.is_plain()) continue;
+      text += fmt::format(", {} {}", views == &inputs ? "input" : "output", i);
+      if (view.kind != View::Pieces::Slices)
+        text += fmt::format(" in {} {}", view.pieces,
+                            view.kind == View::Pieces::Terms ? "terms" : "parts");
+      text += fmt::format("{}{}{}", view.bias < 0 ? "" : " +bias", view.addend < 0 ? "" : " +add",
+                          view.kept < 0 ? "" : " kept");
+    }
+  }
+  return text;
+}
+
+std::string Batched::describe() const {
+  std::string text = fmt::format("{}, for {}x{} tiles from", describe_tile(), grains, slices);
+  for (const View& view : inputs) text += fmt::format(" {}", view.pieces);
+  return text + ' ';
+}
+
+}  // namespace isotrain
