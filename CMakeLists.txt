@@ -113,7 +113,7 @@ target_link_libraries(iso_mpi PUBLIC iso_comm PRIVATE MPI::MPI_CXX)
 
 add_folder(runtime src/runtime USES backend comm LINKS Threads::Threads)
 add_folder(train src/train USES runtime workload LINKS Threads::Threads)
-add_folder(sim sim USES compiler io LINKS Threads::Threads)
+add_folder(sim sim USES workload LINKS Threads::Threads)
 
 add_folder(check src/tools/check USES workload sim)
 add_folder(report src/tools/report USES check)
@@ -142,12 +142,15 @@ target_link_libraries(iso-report PRIVATE iso_report)
 add_executable(iso-sim apps/iso_sim.cpp)
 target_link_libraries(iso-sim PRIVATE iso_train iso_sim)
 
-add_executable(validate-simulator experiments/published/main.cpp experiments/published/fit.cpp)
-target_link_libraries(validate-simulator PRIVATE iso_workload iso_sim Eigen3::Eigen)
+file(GLOB validation CONFIGURE_DEPENDS experiments/published/*.cpp)
+add_executable(validate-simulator ${validation})
+target_link_libraries(validate-simulator PRIVATE iso_sim Eigen3::Eigen)
+add_executable(search-quality experiments/search/main.cpp)
+target_link_libraries(search-quality PRIVATE iso_sim)
 
 # What plain `make` builds, beside all that is installed.
 add_custom_target(everyday)
-add_dependencies(everyday zero-consistency validate-simulator)
+add_dependencies(everyday zero-consistency validate-simulator search-quality)
 
 if(is_x86)
   add_executable(core-peak experiments/speed/peak.cpp)

@@ -16,7 +16,7 @@ int write_report(int argc, char** argv) {
   bool overwrite = false;
   const Invocation invocation = parse_command_line(
       {kProgram,
-       "Turns logs, predictions, searches and traces into one self-contained HTML page.",
+       "Turns logs, predictions, searches, sweeps and traces into one self-contained HTML page.",
        "Examples:\n"
        "  iso-report runs/one/log.h5 runs/eight/log.h5 --out report.html\n"
        "  iso-report runs/check runs/search --out report.html",

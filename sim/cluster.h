@@ -31,6 +31,19 @@ struct Cluster {
     std::optional<double> convolution_efficiency = {};
     std::optional<double> attention_efficiency = {};
     int multiprocessors = 0;
+    double fed_tile = 112;
+    double tile_us = 0.5;
+    double split_us = 3;
+    double overlap = 2.5;
+    double attention_tile_us = 0;
+    double attention_backward = 3;
+    std::optional<double> attention_launch_us = {};
+    double l2_mib = 0;
+    double l2_speedup = 2;
+    std::optional<double> streaming_efficiency = {};
+    double norm_share = 1;
+    double headroom = 0;
+    double watts = 0;
     double memory_gib = 0;
     double memory_gb_per_s = 0;
     double memory_efficiency = 1;
@@ -46,6 +59,8 @@ struct Cluster {
     double memory_gb_per_s = 0;  ///< what one rank's thread reaches
     double sample_us = 0;
     int cores = 0;
+    double memory_gib = 0;  ///< of a node; 0 if that is no limit
+    double watts = 0;
   } host;
 
   struct Node {
@@ -58,6 +73,13 @@ struct Cluster {
     double link_latency_us = 0;
     double message_us = 0;
     double switch_gb_per_s = 0;
+    std::optional<double> simple_us = {};  ///< unset: the protocols follow NCCL's tuning model
+    double ll128_us = 0;
+    double ll128_share = 0.92;
+    double ll_share = 0.5;
+    double all_reduce_gain = 1;
+    double all_to_all_hops = 1;
+    int devices_per_pcie_switch = 1;
   } node;
 
   struct Network {
@@ -68,6 +90,26 @@ struct Cluster {
     double oversubscription = 1;
     int nodes_per_switch = 1;
   } network;
+
+  struct Storage {
+    double write_gb_per_s = 0;  ///< 0 if that is no limit
+    double read_gb_per_s = 0;
+    double sample_kb = 0;
+  } storage;
+
+  struct Failures {
+    double device_mtbf_hours = 0;  ///< 0 if there are none
+    double restart_seconds = 0;
+  } failures;
+
+  std::optional<double> per_device_hour;
+
+  /// By how much a time may be longer, or shorter, as a share.
+  struct Uncertainty {
+    double kernels = 0.3;
+    double links = 0.3;
+    double network = 0.3;
+  } uncertainty;
 
   struct MeasuredKernel {
     double us = 0;

@@ -11,7 +11,7 @@ enum class Part : uint8_t {
   Optimizer,
   Communication,  ///< messages and host copies that compute does not hide
   Bubble,         ///< waiting for other ranks
-  Input,          ///< waiting for the next step's samples
+  Input,          ///< waiting for the next step's samples, or for PyTorch's launches
 };
 inline constexpr std::array kPartNames{"compute", "optimizer", "communication", "bubble", "input"};
 

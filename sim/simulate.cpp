@@ -136,21 +136,27 @@ double seconds_at_peak(const Graph& graph, const Cluster& cluster) {
 
 }  // namespace
 
-Prediction predict_memory(const Plan& plan, const Cluster& cluster) {
+Prediction predict_memory(const Plan& plan, const Cluster& cluster, const std::optional<Eager>& eager) {
   Prediction prediction;
   prediction.nodes = nodes_needed(plan, cluster);
   const Cluster::Device& device = cluster.device;
   prediction.memory_bytes =
-      static_cast<int64_t>(cluster.required(device.memory_gib, "device.memory_gib") * 0x1p30 *
+      static_cast<int64_t>(cluster.required(device.memory_gib, "device.memory_gib") * 0x1p30 * (1 - device.headroom) *
                            cluster.node.devices / ranks_per_node(cluster, plan));
+  prediction.devices = std::min(plan.devices(), prediction.nodes * cluster.node.devices);
+  const bool on_gpus = cluster.kind() == DeviceKind::Cuda;
+  prediction.host_memory_bytes = static_cast<int64_t>(cluster.host.memory_gib * 0x1p30);
   for (int index = 0; index < plan.mesh().pp; ++index) {
     Prediction::Stage& stage = prediction.stages.emplace_back();
-    stage.memory = plan.largest_memory(index);
+    stage.memory = eager ? eager_memory(plan, *eager) : plan.largest_memory(index);
     stage.overhead_bytes = static_cast<int64_t>(
         device.overhead_mib * 0x1p20 +
         device.reduction_buffers * static_cast<double>(longest_reduction(plan, index)));
     stage.peak_bytes = stage.memory.device() + stage.overhead_bytes +
-                       (cluster.kind() == DeviceKind::Cuda ? 0 : stage.memory.host);
+                       (on_gpus ? 0 : stage.memory.host);
+    prediction.host_bytes =
+        std::max(prediction.host_bytes, (on_gpus ? stage.memory.host : stage.peak_bytes) *
+                     std::min(ranks_per_node(cluster, plan), plan.mesh().ranks()));
     prediction.peak_bytes = std::max(prediction.peak_bytes, stage.peak_bytes);
   }
   return prediction;
@@ -158,13 +164,16 @@ Prediction predict_memory(const Plan& plan, const Cluster& cluster) {
 
 Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
                     const Assumptions& assumptions) {
-  Prediction prediction = predict_memory(plan, cluster);
+  Prediction prediction = predict_memory(plan, cluster, assumptions.eager);
   const Program& program = plan.programs.at(0);
   const UpdateRule rule = UpdateRule::of(job);
   const double refreshes =
-      rule.preconditions() ? 1.0 / static_cast<double>(rule.refresh_period) : 0;
+      rule.preconditions() && program.batch.training ? 1.0 / static_cast<double>(rule.refresh_period) : 0;
   prediction.simulation = simulate_step(plan, program, cluster, assumptions);
-  prediction.work = step_work(plan, program.rank_program(busiest_rank(prediction.simulation)));
+  const RankProgram& busiest = program.rank_program(busiest_rank(prediction.simulation));
+  prediction.work = assumptions.eager
+                        ? EagerCosts(plan, cluster, *assumptions.eager).step_work(busiest)
+                        : step_work(plan, busiest);
   add_step(prediction, plan, cluster, prediction.simulation, 1 - refreshes);
   if (refreshes > 0) {
     const Program& refresh = plan.program({true, program.batch.grains, true});
@@ -172,23 +181,27 @@ Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
              refreshes);
   }
   prediction.images_per_second = program.batch.samples() / prediction.step_seconds;
-  const int devices = std::min(plan.devices(), prediction.nodes * cluster.node.devices);
   prediction.peak_share =
-      prediction.images_per_second * seconds_at_peak(plan.network->training, cluster) / devices;
+      prediction.images_per_second * seconds_at_peak(plan.graph(program.batch), cluster) / prediction.devices;
   return prediction;
 }
 
 double kernel_factor_for(double images_per_second, const std::shared_ptr<const Network>& network,
-                         const Job& job, std::span<const int> grains, Cluster cluster) {
+                         const Job& job, const Batch& batch, Cluster cluster, const std::optional<Eager>& eager) {
   cluster.node.speeds.clear();
   cluster.host.sample_us = 0;
-  const Plan alone =
-      make_plan(network, job, {}, {{true, {grains.begin(), grains.end()}}}, cluster.target());
+  cluster.storage.sample_kb = 0;
+  Layout layout;
+  if (eager) layout.microbatches = count_of(batch.grains);
+  const Plan alone = make_plan(network, job, layout, {batch}, cluster.target());
+  Assumptions assumptions{.eager = eager};
+
   // Copies do not scale with the kernels, so the step is linear in the factor but not proportional.
   const double wanted = alone.programs[0].batch.samples() / images_per_second;
-  const double at_one = simulate(alone, job, cluster).step_seconds;
+  const double at_one = simulate(alone, job, cluster, assumptions).step_seconds;
   const double guess = wanted / at_one;
-  const double at_guess = simulate(alone, job, cluster, {.kernel_factor = guess}).step_seconds;
+  assumptions.kernel_factor = guess;
+  const double at_guess = simulate(alone, job, cluster, assumptions).step_seconds;
   const double factor = std::abs(at_guess - at_one) < 1e-9 * wanted
                             ? guess
                             : guess + (wanted - at_guess) * (guess - 1) / (at_guess - at_one);

@@ -24,24 +24,30 @@ struct Prediction {
   TimeSplit seconds{};  ///< the mean of all ranks
   std::vector<Stage> stages;
   int nodes = 0;
+  int devices = 0;
   int64_t peak_bytes = 0;  ///< on the fullest device, with the runtime's overhead
-  int64_t memory_bytes = 0;
+  int64_t memory_bytes = 0;  ///< without the headroom
+  int64_t host_bytes = 0;  ///< of a node's ranks together, if all are of the neediest stage
+  int64_t host_memory_bytes = 0;  ///< 0 if that is no limit
   GpuWork work;               ///< of the rank that computes longest
   StepSimulation simulation;  ///< of a plain step; it points into the plan
 
-  bool fits() const { return peak_bytes <= memory_bytes; }
+  int64_t host_excess_bytes() const {
+    return host_memory_bytes > 0 ? std::max<int64_t>(host_bytes - host_memory_bytes, 0) : 0;
+  }
+  bool fits() const { return peak_bytes <= memory_bytes && host_excess_bytes() == 0; }
 };
 
 /// The memory alone, which needs no simulation.
-Prediction predict_memory(const Plan& plan, const Cluster& cluster);
+Prediction predict_memory(const Plan& plan, const Cluster& cluster, const std::optional<Eager>& eager = {});
 
-/// Predicts the plan's full training step.
+/// Predicts the plan's first kind of step, which is its full training step if it has one.
 Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
                     const Assumptions& assumptions = {});
 
-/// The `Assumptions::kernel_factor` at which one device alone, with `grains` as its batch, reaches
+/// The `Assumptions::kernel_factor` at which one device alone, with `batch`, reaches
 /// a measured throughput.
 double kernel_factor_for(double images_per_second, const std::shared_ptr<const Network>& network,
-                         const Job& job, std::span<const int> grains, Cluster cluster);
+                         const Job& job, const Batch& batch, Cluster cluster, const std::optional<Eager>& eager = {});
 
 }  // namespace isotrain

@@ -6,16 +6,21 @@
 #include "base/errors.h"
 #include "config/job.h"
 #include "sim/events.h"
-#include "sim/message_costs.h"
+#include "sim/costs/message_costs.h"
 
 namespace isotrain {
 
 namespace {
 
 enum class OfRank : uint8_t { Device, LinkOut, LinkIn };
-enum class OfNode : uint8_t { NicsOut, NicsIn, Devices, HostCores };
+enum class OfNode : uint8_t { NicsOut, NicsIn, Devices, HostCores, PcieIn, PcieOut };
 constexpr int kOfRank = 3;
-constexpr int kOfNode = 4;
+constexpr int kOfNode = 6;
+
+/// The uncertainty of what has been measured on the machine itself.
+constexpr double kMeasuredUncertainty = 0.1;
+/// Assumed: by how much more isotrain's own GPU kernels may be slower, as they have not been timed.
+constexpr double kUntimedKernels = 1.2;
 
 /// Turns the rank programs into activities. A message is one activity for all of its ranks.
 class StepSimulator {
@@ -35,6 +40,10 @@ class StepSimulator {
     factor_ =
         assumptions.kernel_factor * std::lerp(calibration.alone, 1.0, std::max(others_busy, 0.0));
     jitter_ = cluster.device.jitter * expected_maximum(plan.devices());
+    if (assumptions.eager) eager_.emplace(plan, cluster, *assumptions.eager);
+    // A receive that is posted early spins beside the kernels.
+    if (!is_cpu() && plan.layout.overlap_p2p && plan.mesh().pp > 1)
+      factor_ *= 1 + cluster.device.message_share.value_or(0);
   }
 
   StepSimulation run() {
@@ -95,6 +104,11 @@ class StepSimulator {
         issue({call, run.first, &rank_program.calls[call], &function}, run);
     }
     add_loading(rank_program);
+    if (!eager_) return;
+    // PyTorch's host runs ahead of the device, if it can.
+    const auto launches = static_cast<double>(eager_->step_work(rank_program).launches);
+    loadings_.push_back(events_.add(
+        {launches * assumptions_.eager->dispatch_us * 1e-6 * leaning(cluster_.uncertainty.kernels)}));
   }
 
   /// Instructions that follow each other on one stream, with no wait in between.
@@ -146,13 +160,30 @@ class StepSimulator {
     return runs;
   }
 
+  double leaning(double uncertainty) const {
+    return assumptions_.lean == 0 ? 1 : std::pow(1 + uncertainty, assumptions_.lean);
+  }
+
+  double leaning(Source source) const {
+    if (source != Source::Roofline || assumptions_.kernel_factor != 1)
+      return leaning(kMeasuredUncertainty);
+    const bool untimed = assumptions_.lean > 0 && !is_cpu() && !eager_;
+    return leaning(cluster_.uncertainty.kernels) * (untimed ? kUntimedKernels : 1);
+  }
+
   LocalCost local_cost(const Instruction& instruction) {
-    if (instruction.route.action == Action::Copy)
-      return costs_.of_copy(instruction.route.stream, instruction.inputs[0].bytes);
+    if (instruction.route.action == Action::Copy) {
+      // PyTorch's loader has the next batch on the device in time.
+      return costs_.of_copy(instruction.route.stream, eager_ ? 0 : instruction.inputs[0].bytes);
+    }
     const bool on_host = instruction.route.stream == StreamId::Host;
     std::optional<LocalCost>& cost = known_costs_[2 * instruction.kernel + (on_host ? 1 : 0)];
-    if (!cost) cost = costs_.of(plan_.kernels[instruction.kernel], on_host);
-    return {cost->seconds * factor_ * cache_factor(instruction.block), cost->source};
+    if (!cost) {
+      const Kernel& kernel = plan_.kernels[instruction.kernel];
+      cost = eager_ ? LocalCost{eager_->of(kernel).seconds} : costs_.of(kernel, on_host);
+      cost->seconds *= factor_ * leaning(cost->source);
+    }
+    return {cost->seconds * cache_factor(instruction.block), cost->source};
   }
 
   /// With more grains in a microbatch, activations leave the caches between two kernels, and
@@ -194,6 +225,15 @@ class StepSimulator {
           {resource(OfNode::Devices), threads * seconds * own().on_node / cluster_.node.devices});
   }
 
+  void occupy_pcie(Events::Activity& copy, StreamId stream) const {
+    if (cluster_.node.devices_per_pcie_switch == 1) return;
+    const auto switches =
+        static_cast<double>(ceil_div(std::min(folding_.ranks_per_node, plan_.mesh().ranks()),
+                                     cluster_.node.devices_per_pcie_switch));
+    copy.demands.push_back({resource(stream == StreamId::Upload ? OfNode::PcieIn : OfNode::PcieOut),
+                            copy.moving_seconds * own().on_node / switches});
+  }
+
   Issued add_work(const IssuedInstruction& issued, const Run& run) {
     Task task{{issued}, 0, run.length_seconds / own().speed};
     double work = 0;
@@ -205,7 +245,9 @@ class StepSimulator {
     const bool on_device = is_cpu() || stream == StreamId::Compute;
     task.jitter_seconds = on_device ? task.work_seconds * jitter_ : 0;
     Events::Activity activity{0, task.work_seconds + task.jitter_seconds};
-    if (on_device) occupy_device(activity, activity.moving_seconds, work / run.length_seconds);
+    if (on_device && work > 0)
+      occupy_device(activity, activity.moving_seconds, work / run.length_seconds);
+    if (!on_device && stream != StreamId::Host) occupy_pcie(activity, stream);
     for (IssuedInstruction part = issued;
          assumptions_.each_instruction && part.index < issued.index + count_of(run.times);
          ++part.index) {
@@ -222,6 +264,9 @@ class StepSimulator {
     int64_t longest = 0;
     instruction.for_each_operand(
         [&](const Operand& operand, bool, bool) { longest = std::max(longest, operand.bytes); });
+    // FSDP gathers its weights in fp32.
+    if (eager_ && instruction.route.action == Action::AllGather)
+      longest *= 4 / bytes_of(plan_.network->type);
     const bool narrowed = assumptions_.gradient_bytes > 0 && instruction.route.reduces() &&
                           instruction.route.axis != Axis::World;
     return static_cast<double>(
@@ -258,8 +303,10 @@ class StepSimulator {
 
     const Reach reach = reach_of(cluster_, plan_.mesh(), plan_.mesh().rank(own().at), route,
                                  folding_.ranks_per_node);
-    const MessageCost cost =
-        message_cost(cluster_, route.action, wire_bytes(issued.instruction()), reach);
+    MessageCost cost = message_cost(cluster_, route.action, wire_bytes(issued.instruction()), reach);
+    const double of_links =
+        cluster_.calibration.message_ranks > 0 ? kMeasuredUncertainty : cluster_.uncertainty.links;
+    cost.scale(leaning(reach.nodes > 1 ? cluster_.uncertainty.network : of_links));
     Events::Activity& message = events_[number];
     message.latency_seconds = std::max(message.latency_seconds, cost.latency_seconds);
     message.moving_seconds = std::max(message.moving_seconds, cost.moving_seconds);
@@ -284,12 +331,17 @@ class StepSimulator {
       for (const Port& port : plan_.functions[call.function].ports)
         samples += port.input == 0 ? grains[call.first_grain + port.grain] : 0;
     }
+    if (rank_ == 0 && cluster_.storage.sample_kb > 0) {
+      loadings_.push_back(events_.add(
+          {program_.batch.samples() * cluster_.storage.sample_kb * 1e-6 /
+           cluster_.required(cluster_.storage.read_gb_per_s, "storage.read_gb_per_s")}));
+    }
     const double seconds =
         static_cast<double>(samples) * cluster_.host.sample_us * 1e-6 / own().speed;
     if (seconds == 0) return;
     const double cores =
         is_cpu() ? cluster_.node.devices : cluster_.required(cluster_.host.cores, "host.cores");
-    const double threads = is_cpu() ? 1 : std::min<double>(cores, kUsualLoaderThreads);
+    const double threads = std::min<double>(cores, assumptions_.loader_threads.value_or(is_cpu() ? 1 : kUsualLoaderThreads));
     loadings_.push_back(events_.add({0,
                                      seconds / threads,
                                      {{resource(is_cpu() ? OfNode::Devices : OfNode::HostCores),
@@ -303,6 +355,7 @@ class StepSimulator {
   const Cluster& cluster_;
   const Assumptions& assumptions_;
   KernelCosts costs_;
+  std::optional<EagerCosts> eager_;
   Folding folding_;
   double factor_ = 1;
   double jitter_ = 0;

@@ -1,38 +1,54 @@
 #include "experiments/published/fit.h"
 
+#include <fmt/format.h>
 #include <Eigen/Dense>
 
 namespace isotrain {
 
-/// Gauss-Newton on the logarithms, with a little damping for constants that no row depends on.
-std::vector<double> least_squares(
-    const std::vector<double>& guess,
-    const std::function<std::vector<double>(const std::vector<double>&)>& residuals) {
-  constexpr int kSteps = 12;
-  constexpr double kNudge = 0.01;
-  constexpr double kDamping = 1e-3;
-  const auto as_vector = [](const std::vector<double>& values) -> Eigen::VectorXd {
-    return Eigen::Map<const Eigen::VectorXd>(values.data(), std::ssize(values));
-  };
-  const auto constants_of = [](const Eigen::VectorXd& logarithms) {
-    const Eigen::VectorXd values = logarithms.array().exp();
-    return std::vector(values.begin(), values.end());
-  };
-  Eigen::VectorXd at = as_vector(guess).array().log();
-  const Eigen::MatrixXd identity = Eigen::MatrixXd::Identity(at.size(), at.size());
-  for (int step = 0; step < kSteps; ++step) {
-    const Eigen::VectorXd here = as_vector(residuals(constants_of(at)));
-    Eigen::MatrixXd slopes(here.size(), at.size());
-    for (int i = 0; i < at.size(); ++i)
-      slopes.col(i) =
-          (as_vector(residuals(constants_of(at + kNudge * identity.col(i)))) - here) / kNudge;
-    at -= (slopes.transpose() * slopes + kDamping * identity)
-              .ldlt()
-              .solve(slopes.transpose() * here)
-              .cwiseMax(-1)
-              .cwiseMin(1);
+/// Levenberg-Marquardt on the logarithms.
+void fit(const std::vector<Unknown>& unknowns, int count, const std::function<double(int)>& ratio,
+         bool quiet) {
+  constexpr int kSteps = 30;
+  constexpr double kNudge = 0.02;
+  const auto size = std::ssize(unknowns);
+  Eigen::VectorXd at(size);
+  Eigen::VectorXd most(size);
+  for (int i = 0; i < size; ++i) {
+    at[i] = std::log(*unknowns[i].value);
+    most[i] = std::log(unknowns[i].most);
   }
-  return constants_of(at);
+  // A residual's square is about the size of the error, so that a few far rows do not rule the fit.
+  const auto residuals = [&](const Eigen::VectorXd& logarithms) {
+    for (int i = 0; i < size; ++i) *unknowns[i].value = std::exp(logarithms[i]);
+    Eigen::VectorXd all(count);
+    for (int row = 0; row < count; ++row) {
+      const double error = std::log(ratio(row));
+      all[row] = error / std::sqrt(std::hypot(error, 0.03));
+    }
+    return all;
+  };
+  const Eigen::MatrixXd identity = Eigen::MatrixXd::Identity(size, size);
+  Eigen::VectorXd here = residuals(at);
+  double damping = 1e-3 * count;
+  for (int step = 0; step < kSteps; ++step) {
+    Eigen::MatrixXd slopes(count, size);
+    for (int i = 0; i < size; ++i)
+      slopes.col(i) = (here - residuals(at - kNudge * identity.col(i))) / kNudge;
+    const Eigen::VectorXd next =
+        (at - (slopes.transpose() * slopes + damping * identity).ldlt().solve(slopes.transpose() * here))
+            .cwiseMin(most);
+    const Eigen::VectorXd there = residuals(next);
+    const bool gains = there.squaredNorm() < here.squaredNorm();
+    damping *= gains ? 0.5 : 8;
+    if (damping > 10.0 * count) break;
+    if (!gains) continue;
+    at = next;
+    here = there;
+  }
+  residuals(at);
+  for (const Unknown& unknown : unknowns) {
+    if (!quiet) fmt::print("{} = {:.3g}\n", unknown.name, *unknown.value);
+  }
 }
 
 }  // namespace isotrain

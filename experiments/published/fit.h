@@ -1,13 +1,21 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <vector>
 
 namespace isotrain {
 
-/// The positive constants, from a guess, for which the sum of the squared residuals is least.
-std::vector<double> least_squares(
-    const std::vector<double>& guess,
-    const std::function<std::vector<double>(const std::vector<double>&)>& residuals);
+/// A positive constant, which starts as a guess.
+struct Unknown {
+  std::string name;
+  double* value;
+  double most = 1e9;
+};
+
+/// Sets the unknowns so that the mean relative error of `count` rows is about least, and prints
+/// them unless `quiet`. `ratio` gives a row's prediction over its measurement.
+void fit(const std::vector<Unknown>& unknowns, int count, const std::function<double(int)>& ratio,
+         bool quiet = false);
 
 }  // namespace isotrain

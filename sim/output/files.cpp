@@ -48,6 +48,25 @@ Json trial_json(const Trial& trial, const Trial& best) {
   return object;
 }
 
+Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
+
+Json run_json(const WholeRun& run) {
+  return {{"steps", run.steps},
+          {"run_seconds", run.seconds()},
+          {"run_training_seconds", run.training_seconds},
+          {"run_evaluation_seconds", run.evaluation_seconds},
+          {"run_checkpoint_seconds", run.checkpoint_seconds},
+          {"run_failure_seconds", run.failure_seconds},
+          {"failures", run.failures},
+          {"goodput", run.goodput()},
+          {"device_hours", run.device_hours()},
+          {"cost", or_null(run.cost)},
+          {"kilowatt_hours", or_null(run.kilowatt_hours)},
+          {"checkpoint_bytes", run.checkpoint_bytes},
+          {"checkpoint_seconds", run.interval_seconds},
+          {"best_checkpoint_seconds", run.best_interval_seconds}};
+}
+
 Json as_json(const Forecast& forecast) {
   const Prediction& prediction = forecast.prediction;
   Json report{{"step_seconds", prediction.step_seconds},
@@ -58,13 +77,30 @@ Json as_json(const Forecast& forecast) {
               {"cluster", forecast.cluster.name},
               {"ranks", forecast.plan.mesh().ranks()},
               {"nodes", prediction.nodes},
+              {"devices", prediction.devices},
+              {"framework", forecast.assumptions.eager ? "pytorch" : "isotrain"},
+              {"precision", to_string(forecast.job.precision)},
+              {"batch_size", forecast.plan.programs[0].batch.samples()},
+              {"grain", forecast.plan.programs[0].batch.grains[0]},
+              {"max_tp", forecast.job.max_tp},
+              {"microbatches", forecast.plan.programs[0].schedule.microbatches},
+              {"bucket_bytes", forecast.bucket_bytes()},
               {"memory_bytes", prediction.memory_bytes},
+              {"host_bytes", prediction.host_bytes},
+              {"host_memory_bytes", prediction.host_memory_bytes},
               {"share_of_peak_flops", prediction.peak_share},
               {"kernel_launches", prediction.work.launches},
               {"longest_kernel_chain", prediction.work.chain},
               {"memory_traffic_bytes", prediction.work.bytes},
               {"epoch_samples", forecast.epoch_samples},
               {"epoch_seconds", forecast.epoch_seconds()}};
+  if (forecast.range) {
+    report["step_seconds_low"] = forecast.range->low_seconds;
+    report["step_seconds_high"] = forecast.range->high_seconds;
+  }
+  report["not_validated"] =
+      not_validated(forecast.plan, forecast.cluster, prediction, forecast.assumptions);
+  if (forecast.run) report.update(run_json(*forecast.run));
   add_times(report, prediction.seconds);
   for (size_t i = 0; i < kSourceNames.size(); ++i)
     report[std::string(kSourceNames.at(i)) + "_share"] = forecast.source_shares().at(i);

@@ -9,6 +9,7 @@
 namespace isotrain {
 
 inline constexpr const char* kPredictionFile = "prediction.h5";
+inline constexpr const char* kSweepFile = "sweep.json";
 
 /// A prediction as plain data, which outlives its plan; docs/formats.md describes each field.
 struct ForecastRecord {

@@ -3,6 +3,8 @@
 #include "base/files.h"
 #include "sim/output/record.h"
 #include "sim/planner/other_jobs.h"
+#include "sim/validity.h"
+#include "sim/whole_run.h"
 
 namespace isotrain {
 
@@ -10,18 +12,26 @@ namespace isotrain {
 struct Forecast {
   const Plan& plan;
   const Cluster& cluster;
-  const Prediction& prediction;
-  int64_t epoch_samples = 0;
-  bool anchored = false;  ///< its kernels are scaled to a measured throughput
+  Prediction prediction;
+  int64_t epoch_samples;
+  const Job& job;
+  Assumptions assumptions = {};
+  std::optional<StepRange> range = {};
+  std::optional<WholeRun> run = {};
   const std::vector<Trial>* search = nullptr;
   std::vector<OtherJob> other_jobs = {};
 
   double epoch_seconds() const {
     return static_cast<double>(epoch_samples) / prediction.images_per_second;
   }
+  /// The largest message of gradients.
+  int64_t bucket_bytes() const;
   /// Of the kernels' time, in the order of `kSourceNames`.
   std::array<double, kSourceNames.size()> source_shares() const;
 };
+
+/// Three digits, or a whole number if that has more.
+std::string format_amount(double amount);
 
 std::string forecast_text(const Forecast& forecast);
 std::string forecast_json(const Forecast& forecast);

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <set>
 
-#include "sim/message_costs.h"
+#include "sim/costs/message_costs.h"
 
 namespace isotrain {
 

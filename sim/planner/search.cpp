@@ -154,7 +154,7 @@ class Searcher {
     for (const Trial* before = nullptr; std::exchange(before, best) != best;) {
       for (const auto vary :
            {&Searcher::schedules, &Searcher::tp_ranks, &Searcher::cuts, &Searcher::microbatches,
-            &Searcher::states, &Searcher::shard_groups}) {
+            &Searcher::states, &Searcher::shard_groups, &Searcher::buckets}) {
         if (trials_.work() > work_limit_) return *best;
         for (const Layout& layout : prepared((this->*vary)(*best))) {
           if (const Trial& trial = recomputing_least(layout); beats(trial, *best)) best = &trial;
@@ -166,7 +166,10 @@ class Searcher {
 
   std::vector<Layout> schedules(const Trial& trial) {
     std::vector<Layout> layouts;
-    if (trial.layout.pp == 1 || !is_free("schedule")) return layouts;
+    if (trial.layout.pp == 1) return layouts;
+    if (is_free("overlap-p2p") && problem_.cluster.kind() == DeviceKind::Cuda)
+      layouts.emplace_back(trial.layout).overlap_p2p = !trial.layout.overlap_p2p;
+    if (!is_free("schedule")) return layouts;
     for (const auto& [kind, chunks] : {std::pair(Kind::OneFOneB, 1),
                                        {Kind::ZeroBubble, 1},
                                        {Kind::GPipe, 1},
@@ -282,6 +285,19 @@ class Searcher {
     return layouts;
   }
 
+  std::vector<Layout> buckets(const Trial& trial) {
+    std::vector<Layout> layouts;
+    const Layout& layout = trial.layout;
+    if (!is_free("bucket-mb") || !is_free("bucket-splits")) return layouts;
+    const double now = layout.bucket_mb.value_or(
+        usual_bucket_mib(problem_.cluster.kind(), layout.dp.value_or(1)));
+    for (const double factor : {0.25, 0.5, 2.0, 4.0}) {
+      if (factor * now >= 1 && factor * now <= kLargestBucketMib)
+        layouts.emplace_back(layout).bucket_mb = factor * now;
+    }
+    return layouts;
+  }
+
   const Problem& problem_;
   Trials trials_;
   int blocks_;
@@ -309,6 +325,8 @@ const Trial& winner_of(const std::vector<Trial>& trials) {
 
 std::string why_it_lost(const Trial& trial, const Trial& best) {
   if (!trial.refusal.empty()) return trial.refusal;
+  if (const int64_t bytes = trial.prediction.host_excess_bytes(); bytes > 0)
+    return format_bytes(bytes) + " too large for the host";
   if (!trial.fits()) return format_bytes(std::ranges::max(trial.excess_bytes)) + " too large";
   if (&trial == &best) return "";
   if (!beats(best, trial)) return "as fast";

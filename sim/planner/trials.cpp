@@ -62,6 +62,8 @@ int64_t Trials::judge(Trial& trial) const {
         trial.excess_bytes.emplace_back(stage.peak_bytes - trial.prediction.memory_bytes);
     if (trial.layout.mem_cap)
       excess = std::max(excess, stage.memory.device() - *trial.layout.mem_cap);
+    if (const int64_t on_host = trial.prediction.host_excess_bytes(); on_host > 0)
+      excess = std::max(excess, on_host);
   }
   if (!trial.fits()) return work;
   trial.prediction = simulate(plan, problem_.job, cluster, problem_.assumptions);

@@ -199,7 +199,7 @@ GpuWork gpu_work(const Kernel& kernel) {
           passes.bytes * tiles + passes.bytes_for_all};
 }
 
-GpuWork step_work(const Plan& plan, const RankProgram& rank_program) {
+GpuWork step_work(const Plan& plan, const RankProgram& rank_program, const std::function<GpuWork(const Kernel&)>& on_gpu) {
   std::map<int, int64_t> calls;
   for (const FunctionCall& call : rank_program.calls) ++calls[call.function];
   GpuWork total;
@@ -208,7 +208,7 @@ GpuWork step_work(const Plan& plan, const RankProgram& rank_program) {
       if (instruction.route != Route{}) continue;
       const Kernel& kernel = plan.kernels[instruction.kernel];
       const GpuWork work =
-          plan.device == DeviceKind::Cuda ? gpu_work(kernel) : GpuWork{1, 1, kernel.tiles.bytes()};
+          plan.device == DeviceKind::Cuda ? on_gpu(kernel) : GpuWork{1, 1, kernel.tiles.bytes()};
       total = {total.launches + count * work.launches, total.chain + count * work.chain,
                total.bytes + count * work.bytes};
     }

@@ -1,17 +1,20 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
 #include "base/numerics/pages.h"
 #include "compiler/instruction.h"
+#include "compiler/device_kind.h"
 
 namespace isotrain {
 
 /// Open MPI sums pieces of 4 MiB several times faster than one large message. A GPU wants fewer and
-/// larger ones.
-inline constexpr double kCpuBucketMib = 4;
-inline constexpr double kGpuBucketMib = 32;
+/// larger ones, the more so the more hops a ring has.
+inline double usual_bucket_mib(DeviceKind device, int replicas) {
+  return device == DeviceKind::Cpu ? 4 : std::clamp(2.0 * replicas, 32.0, 512.0);
+}
 
 /// The pages that hold one slice of one parameter.
 struct Slot {

@@ -35,6 +35,7 @@ struct BlockSet {
 };
 
 inline constexpr int kMostRanks = 1 << 20;
+inline constexpr double kLargestBucketMib = 1 << 13;
 
 /// How a job is spread over ranks. It decides time and memory, and no bit of the result.
 struct Layout {

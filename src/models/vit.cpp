@@ -40,7 +40,9 @@ std::map<std::string, VitConfig> vit_sizes() {
           {"base", {.width = 768, .depth = 12, .heads = 12, .mlp_width = 3072}},
           {"large", {.width = 1024, .depth = 24, .heads = 16, .mlp_width = 4096}},
           {"huge", {.width = 1280, .depth = 32, .heads = 16, .mlp_width = 5120}},
-          {"giant", {.width = 1408, .depth = 40, .heads = 16, .mlp_width = 6144}}};
+          {"giant", {.width = 1408, .depth = 40, .heads = 16, .mlp_width = 6144}},
+ {"gigantic", {.width = 1664, .depth = 48, .heads = 16, .mlp_width = 8192}},
+ {"22b", {.width = 6144, .depth = 48, .heads = 48, .mlp_width = 24576}}};
 }
 
 ValueId join_residual(Builder& b, const VitConfig& vit, const std::string& scale, ValueId y,
@@ -109,7 +111,7 @@ class Vit final : public Architecture, private VitConfig {
   std::pair<std::string, VitConfig> nearest() const {
     for (auto [size, usual] : vit_sizes()) {
       usual.patch = usual.depth > 24 ? 14 : 16;
-      if (usual.width == width) return {size, usual};
+      if (usual.width == width && size != "22b") return {size, usual};
     }
     return {"base", {}};
   }
@@ -234,7 +236,7 @@ std::vector<std::string> Vit::read_timm_arguments(JsonSettings& arguments, Model
 std::optional<ModelSpec> named(const std::string& name) {
   const std::map<std::string, VitConfig> sizes = vit_sizes();
   const std::regex pattern(
-      R"((?:vit|deit)_([a-z]{1,9})_patch(\d{1,6})_(\d{1,6})(?:_in21k|_dino|_sam)?)");
+      R"((?:vit|deit)_([a-z2]{1,9})_patch(\d{1,6})_(\d{1,6})(?:_in21k|_dino|_sam)?)");
   std::smatch parts;
   if (!std::regex_match(name, parts, pattern) || !sizes.contains(parts[1])) return std::nullopt;
   VitConfig vit = sizes.at(parts[1]);
@@ -286,7 +288,7 @@ ModelSpec read_transformers(JsonSettings& config) {
 
 }  // namespace
 
-constinit const ModelFamily kVits{"vit_{tiny,small,base,large,huge,giant}_patch{P}_{SIZE}", named,
+constinit const ModelFamily kVits{"vit_{tiny,small,base,large,huge,giant,gigantic,22b}_patch{P}_{SIZE}", named,
                                   names_like, "vit", read_transformers};
 
 }  // namespace isotrain

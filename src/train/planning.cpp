@@ -34,7 +34,7 @@ Layout layout_for(const Target& target, Layout layout, int ranks) {
         "--threads would give the CPU ranks other microbatches than the GPU ranks; add "
         "--microbatches");
   }
-  layout.bucket_mb = layout.bucket_mb.value_or(kCpuBucketMib);
+  layout.bucket_mb = layout.bucket_mb.value_or(usual_bucket_mib(DeviceKind::Cpu, 1));
   layout.overlap_p2p = layout.overlap_p2p || layout.pp > 1;
   // The two keep different values for the backward pass.
   layout.shard_activations = layout.shard_activations && layout.tp == 1;

@@ -18,7 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr double kCheckpointSeconds = 600;
 
 constexpr const char* kPartialCheckpointFile = "checkpoint.partial.h5";
 constexpr const char* kDamagedCheckpointFile = "checkpoint.damaged.h5";
@@ -286,7 +285,7 @@ std::optional<Failure> RunDirectory::save_checkpoint(TrainEngine& engine) {
 
 bool RunDirectory::checkpoint_due() const {
   return keeps_checkpoints() && !settings_.checkpoint_every && transport_.is_root() &&
-         since_checkpoint_.seconds() >= kCheckpointSeconds;
+         since_checkpoint_.seconds() >= kUsualCheckpointSeconds;
 }
 
 }  // namespace isotrain

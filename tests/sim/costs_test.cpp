@@ -4,7 +4,7 @@
 
 #include "ir/ops/add.h"
 #include "ir/ops/conv.h"
-#include "sim/message_costs.h"
+#include "sim/costs/message_costs.h"
 #include "tests/harness/clusters.h"
 
 namespace isotrain {

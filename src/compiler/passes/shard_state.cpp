@@ -14,8 +14,6 @@ namespace isotrain {
 
 namespace {
 
-/// With many shards the usual bucket grows, so that each shard is still worth a message.
-constexpr int64_t kFewestShardPages = 256;
 constexpr int64_t kMostBuckets = 1 << 15;
 
 /// Lays out the state of one stage and TP rank.
@@ -111,10 +109,10 @@ class StateBuilder {
     if (!layout_.bucket_mb && !layout_.bucket_splits.empty())
       return std::numeric_limits<int>::max();
     const double mib =
-        layout_.bucket_mb.value_or(plan_.device == DeviceKind::Cpu ? kCpuBucketMib : kGpuBucketMib);
+        layout_.bucket_mb.value_or(usual_bucket_mib(plan_.device, plan_.mesh().dp));
     const int64_t pages =
         static_cast<int64_t>(mib * 0x1p20) / flat(kPageElements, sum_type_).bytes();
-    return std::max(pages / shards, layout_.bucket_mb ? 1 : kFewestShardPages);
+    return std::max<int64_t>(pages / shards, 1);
   }
 
   void close(const OpenUnit& unit, ParamStore& store) {

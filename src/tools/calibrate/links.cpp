@@ -3,7 +3,7 @@
 #include "base/statistics.h"
 #include "comm/agreement.h"
 #include "ir/optim/step_ops.h"
-#include "sim/message_costs.h"
+#include "sim/costs/message_costs.h"
 #include "tools/calibrate/probes.h"
 
 namespace isotrain {

@@ -63,7 +63,13 @@ std::optional<Entry> add_run(const Path& path, std::vector<Entry>& entries) {
 
 void add_file(const Path& path, std::vector<Entry>& entries) {
   require_readable(path);
-  if (to_lower(path.extension().string()) == ".json") {
+  const std::string extension = to_lower(path.extension().string());
+  if (extension == ".csv")
+    refuse("{} is a CSV file; for a sweep, give the --out of iso-sim, or its --json", path.string());
+  if (std::vector<SweepPoint> sweep = extension == ".json" ? read_sweep(path) : std::vector<SweepPoint>();
+      !sweep.empty()) {
+    entries.push_back({.name = path.string(), .source = path, .sweep = std::move(sweep)});
+  } else if (extension == ".json") {
     entries.push_back(
         {.name = path.string(), .source = path, .measured = read_trace(path).timeline});
   } else if (is_forecast(path)) {
@@ -88,6 +94,7 @@ void add_results(const Path& folder, std::vector<Entry>& entries) {
 
 void add_folder(const Path& folder, std::vector<Entry>& entries) {
   const size_t before = entries.size();
+  if (is_file(folder / kSweepFile)) add_file(folder / kSweepFile, entries);
   if (is_file(folder / kLogFile) || is_file(folder / kPredictionFile)) {
     add_results(folder, entries);
     return;

@@ -2,10 +2,11 @@
 
 #include "tools/check/compare.h"
 #include "tools/report/prediction_summary.h"
+#include "tools/report/read_sweep.h"
 
 namespace isotrain {
 
-/// A run, a prediction or a trace, or those that belong together.
+/// A run, a prediction, a sweep or a trace, or those that belong together.
 struct Entry {
   std::string name;
   Path source;
@@ -16,6 +17,7 @@ struct Entry {
   bool prediction_is_generic = false;
   std::optional<Timeline> measured = {};
   std::string notice = {};  ///< of a file beside its log that was left out
+  std::vector<SweepPoint> sweep = {};
 
   /// The entry of the first complete run of the same job, if that is another.
   std::optional<size_t> reference = {};
@@ -25,7 +27,7 @@ struct Entry {
   bool is_run() const { return log || !failure.empty(); }
 };
 
-/// Reads logs, predictions, traces, folders that hold them, and folders of such folders.
+/// Reads logs, predictions, sweeps, traces, folders that hold them, and folders of such folders.
 std::vector<Entry> read_entries(const std::vector<std::string>& names);
 
 /// Compares each complete run with the first of its job.

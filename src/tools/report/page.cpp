@@ -60,6 +60,7 @@ std::string report_page(std::vector<Entry> entries, const std::string& title,
 
   Html body = verdict_banner(entries);
   const bool has_runs = std::ranges::any_of(entries, &Entry::is_run);
+  body += sweep_section(entries);
   if (!has_runs) body += search_section(entries);
   for (const auto part :
        {runs_section, curves_section, predictions_section, timelines_section, memory_section})

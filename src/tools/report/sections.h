@@ -20,6 +20,7 @@ Html curves_section(const std::vector<Entry>& entries);
 Html predictions_section(const std::vector<Entry>& entries);
 Html timelines_section(const std::vector<Entry>& entries);
 Html memory_section(const std::vector<Entry>& entries);
+Html sweep_section(const std::vector<Entry>& entries);
 Html search_section(const std::vector<Entry>& entries);
 
 /// Its colour and its name.

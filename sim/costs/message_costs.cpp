@@ -1,4 +1,4 @@
-#include "sim/message_costs.h"
+#include "sim/costs/message_costs.h"
 
 #include <bit>
 #include <cmath>
@@ -14,9 +14,22 @@ constexpr double kGiga = 1e9;
 /// efficiency, are from its tuning model (src/graph/tuning.cc).
 struct Protocol {
   double latency, bandwidth;
+  // Within a node, where a cluster may have fitted figures.
+  double link_latency = latency;
+  double link_bandwidth = bandwidth;
+  double start_us = 0;
 };
 constexpr std::array<Protocol, 3> kProtocols{{{1, 1}, {1.9 / 3.4, 0.92}, {0.6 / 3.4, 0.5}}};
 constexpr double kTreeEfficiency = 0.75;
+
+Protocol protocol_of(const Cluster::Node& node, size_t index) {
+  Protocol protocol = kProtocols.at(index);
+  protocol.link_bandwidth = std::array{1.0, node.ll128_share, node.ll_share}.at(index);
+  if (!node.simple_us) return protocol;
+  protocol.link_latency = 1;
+  protocol.start_us = std::array{*node.simple_us, node.ll128_us, 0.0}.at(index);
+  return protocol;
+}
 
 /// What an algorithm asks of the links.
 struct Traffic {
@@ -29,10 +42,11 @@ struct Traffic {
 
 double others(int count) { return (count - 1.0) / count; }
 
-Traffic direct(Action action, double bytes, const Reach& reach) {
+Traffic direct(const Cluster::Node& node, Action action, double bytes, const Reach& reach) {
   const bool inside = reach.nodes == 1;
   Traffic traffic{inside ? 1.0 : 0, inside ? 0 : 1.0, inside ? bytes : 0, inside ? 0 : bytes};
   if (action != Action::AllToAll) return traffic;
+  traffic.link_hops *= node.all_to_all_hops;
   traffic.link_bytes = bytes * (reach.on_node - 1) / reach.ranks;
   traffic.node_bytes = bytes * reach.on_node * (reach.ranks - reach.on_node) / reach.ranks;
   return traffic;
@@ -65,12 +79,12 @@ MessageCost cost_of(const Cluster& cluster, const Traffic& traffic, const Reach&
   const Cluster::Network& network = cluster.network;
   MessageCost cost;
   cost.latency_seconds =
-      kMicro * (cluster.node.message_us +
-                protocol.latency * (traffic.link_hops * cluster.node.link_latency_us +
-                                    traffic.network_hops * network.latency_us));
+      kMicro * (cluster.node.message_us + protocol.start_us +
+ protocol.link_latency * traffic.link_hops * cluster.node.link_latency_us +
+ protocol.latency * traffic.network_hops * network.latency_us);
   if (traffic.link_bytes > 0)
     cost.link_seconds =
-        traffic.link_bytes / (link_bytes_per_second(cluster, reach.on_node) * protocol.bandwidth);
+        traffic.link_bytes / (link_bytes_per_second(cluster, reach.on_node) * protocol.link_bandwidth);
   cost.moving_seconds = cost.link_seconds;
   if (traffic.node_bytes == 0) return cost;
 
@@ -131,16 +145,17 @@ MessageCost message_cost(const Cluster& cluster, Action action, double bytes, co
   }
   const double laps = action == Action::AllReduce ? 2 : 1;
   const bool is_direct = kind_of(action) == 0 || action == Action::AllToAll;
-  std::vector algorithms{is_direct ? direct(action, bytes, reach) : ring(laps, bytes, reach)};
+  std::vector algorithms{is_direct ? direct(cluster.node, action, bytes, reach) : ring(laps, bytes, reach)};
   // As in NCCL, the halves of an all-reduce have a tree only with one rank on each node.
   if (!is_direct && reach.nodes > 1 && (action == Action::AllReduce || reach.on_node == 1))
     algorithms.push_back(tree(laps, bytes, reach));
 
   std::vector<MessageCost> costs;
-  const size_t protocols = cluster.kind() == DeviceKind::Cuda && !is_direct ? kProtocols.size() : 1;
-  for (const Traffic& traffic : algorithms) {
-    for (size_t i = 0; i < protocols; ++i)
-      costs.push_back(cost_of(cluster, traffic, reach, kProtocols.at(i)));
+  const bool chooses = cluster.kind() == DeviceKind::Cuda && (!is_direct || cluster.node.simple_us);
+  for (Traffic& traffic : algorithms) {
+    if (action == Action::AllReduce) traffic.link_bytes /= cluster.node.all_reduce_gain;
+    for (size_t i = 0; i < (chooses ? kProtocols.size() : 1); ++i)
+      costs.push_back(cost_of(cluster, traffic, reach, protocol_of(cluster.node, i)));
   }
   if (action == Action::AllReduce && reach.nodes == 1 && cluster.node.switch_gb_per_s > 0) {
     const double seconds = bytes / (cluster.node.switch_gb_per_s * kGiga);

@@ -1,4 +1,4 @@
-#include "sim/kernel_costs.h"
+#include "sim/costs/kernel_costs.h"
 
 #include <cmath>
 
@@ -8,6 +8,9 @@
 #include "ir/ops/attention.h"
 #include "ir/ops/batched.h"
 #include "ir/ops/fused_conv.h"
+#include "compiler/scratch/attention.h"
+#include "ir/ops/batch_norm.h"
+#include "ir/ops/layer_norm.h"
 
 namespace isotrain {
 
@@ -15,9 +18,6 @@ namespace {
 
 constexpr double kMicro = 1e-6;
 constexpr double kGiga = 1e9;
-
-/// A multiprocessor computes a tile of about this many elements of a product at a time.
-constexpr double kTileElements = 128 * 128;
 
 /// A CPU runs all streams in the same way. Other numbers of the same tiles are other sizes of one
 /// op.
@@ -36,11 +36,20 @@ std::string copy_key(StreamId stream, int64_t bytes) {
 
 std::string op_of(const std::string& key) { return key.substr(0, key.rfind('(')); }
 
+const Conv* conv_of(const Op& op) {
+  const auto* fused = dynamic_cast<const FusedConv*>(&op);
+  return fused != nullptr ? &fused->conv : dynamic_cast<const Conv*>(&op);
+}
+
+int calls_of(const Kernel& kernel) {
+  const Batched* batched = as_batched(kernel);
+  return batched != nullptr && batched->on_branches() ? batched->tiles() : 1;
+}
+
 double efficiency(const Cluster::Device& device, const Op& op) {
   if (dynamic_cast<const Attention*>(&op) != nullptr)
     return device.attention_efficiency.value_or(device.flop_efficiency);
-  const auto* fused = dynamic_cast<const FusedConv*>(&op);
-  const auto* conv = fused != nullptr ? &fused->conv : dynamic_cast<const Conv*>(&op);
+  const Conv* conv = conv_of(op);
   const bool slides = conv != nullptr && conv->window.size > conv->window.stride;
   return slides ? device.convolution_efficiency.value_or(device.flop_efficiency)
                 : device.flop_efficiency;
@@ -56,13 +65,8 @@ std::pair<std::string, int64_t> calibration_entry(const Plan& plan,
   return kernel_entry(plan.kernels[instruction.kernel], stream == StreamId::Host, plan.device);
 }
 
-std::pair<double Cluster::Device::*, const char*> peak_for(const Kernel& kernel) {
-  using Device = Cluster::Device;
-  const DType type = kernel.tiles.inputs[0].type;
-  if (type == DType::BF16) return {&Device::bf16_tflops, "device.bf16_tflops"};
-  if (type == DType::F16) return {&Device::fp16_tflops, "device.fp16_tflops"};
-  if (kernel.op->multiplies_in_tf32()) return {&Device::tf32_tflops, "device.tf32_tflops"};
-  return {&Device::fp32_tflops, "device.fp32_tflops"};
+Peak peak_for(const Kernel& kernel) {
+  return peak_for(kernel.tiles.inputs[0].type, kernel.op->multiplies_in_tf32());
 }
 
 KernelCosts::KernelCosts(const Cluster& cluster) : cluster_(cluster) {
@@ -93,29 +97,48 @@ double KernelCosts::gemm_seconds(const Kernel& kernel) const {
                   efficiency(cluster_.device, *tile_of(kernel).op));
 }
 
-/// The multiprocessors work through a product's tiles in waves, and on average half of the last
-/// wave is empty. A library splits along whichever matrix is largest.
-double KernelCosts::last_wave_seconds(const Kernel& tile) const {
-  int64_t largest = 0;
-  for (const auto* shapes : {&tile.tiles.inputs, &tile.tiles.outputs}) {
-    for (const Shape& shape : *shapes) largest = std::max(largest, shape.elements());
+/// The launches and passes that the CUDA backend makes.
+double KernelCosts::gpu_seconds(const Kernel& kernel) const {
+  const GpuModel model(cluster_);
+  const GpuWork work = gpu_work(kernel);
+  const Kernel& tile = tile_of(kernel);
+  const int calls = calls_of(kernel);
+  const double launches = static_cast<double>(work.launches) / calls;
+  const double bytes = static_cast<double>(work.bytes) / calls;
+  // The launches around a product, which pad or unfold its operands.
+  const auto around = [&](double own_bytes) {
+    return model.pass_seconds(calls * std::max(bytes - own_bytes, 0.0), launches - 1);
+  };
+  if (const Conv* conv = conv_of(*tile.op)) {
+    const auto* fused = dynamic_cast<const FusedConv*>(tile.op.get());
+    const Signature own = fused != nullptr ? fused->of_slice(tile.tiles) : tile.tiles;
+    const auto own_bytes = static_cast<double>(own.bytes());
+    return model.product_seconds(product_of(*conv, own), own_bytes, calls) + around(own_bytes);
   }
-  return gemm_seconds(tile) * cluster_.device.multiprocessors / 2.0 * kTileElements /
-         static_cast<double>(largest);
+  if (const auto* attention = dynamic_cast<const Attention*>(tile.op.get())) {
+    const AttentionSize size = attention_size(*attention, tile.tiles);
+    if (!cudnn_fuses(*attention, tile.tiles)) {
+      const Product scores{size.tokens, size.tokens, size.head_width,
+                           size.type,   size.tf32,   size.heads * (size.backward ? 5 : 2)};
+      return model.product_seconds(scores, 0, calls) + around(0);
+    }
+    return model.attention_seconds(size, bytes, calls) * (size.backward ? kDeterministicAttention : 1) + around(bytes);
+  }
+  const Op& op = *tile.op;
+  const bool is_norm = typeid(op) == typeid(BatchNorm) || typeid(op) == typeid(LayerNorm) ||
+                       typeid(op) == typeid(LayerNormGradient);
+  return gemm_seconds(kernel) +
+         model.pass_seconds(calls * bytes, launches, is_norm ? cluster_.device.norm_share : 1);
 }
 
-/// A sum, since a kernel near the ridge hides neither side behind the other. Products that run side
-/// by side fill each other's launches and last waves, but no branch is faster than by itself.
+/// For a device whose multiprocessors are unknown: a sum, since a kernel near the ridge hides
+/// neither side behind the other.
 double KernelCosts::roofline_seconds(const Kernel& kernel) const {
   const bool on_gpu = cluster_.kind() == DeviceKind::Cuda;
+  if (on_gpu && cluster_.device.multiprocessors > 0) return gpu_seconds(kernel);
   const GpuWork work = on_gpu ? gpu_work(kernel) : GpuWork{1, 1, kernel.tiles.bytes()};
-  const double busy = gemm_seconds(kernel) + memory_seconds(work.bytes);
-  const Batched* batched = as_batched(kernel);
-  const double calls = batched != nullptr && batched->on_branches() ? batched->tiles() : 1;
-  const double idle =
-      cluster_.device.launch_us * kMicro * static_cast<double>(work.launches) / calls +
-      last_wave_seconds(tile_of(kernel));
-  return std::max(busy + idle, std::ceil(calls / kBranches) * (busy / calls + idle));
+  return gemm_seconds(kernel) + memory_seconds(work.bytes) +
+         cluster_.device.launch_us * kMicro * static_cast<double>(work.chain);
 }
 
 double KernelCosts::memory_seconds(int64_t bytes) const {

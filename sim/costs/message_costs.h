@@ -25,6 +25,10 @@ struct MessageCost {
   double nic_seconds = 0;   ///< and all of its node's NICs
 
   double seconds() const { return latency_seconds + moving_seconds; }
+  void scale(double factor) {
+    for (double* time : {&latency_seconds, &moving_seconds, &link_seconds, &nic_seconds})
+      *time *= factor;
+  }
 };
 
 /// With the algorithm and protocol that are fastest at this size. `bytes` is the longer operand.

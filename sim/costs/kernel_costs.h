@@ -4,7 +4,7 @@
 #include <string>
 
 #include "compiler/plan.h"
-#include "sim/cluster.h"
+#include "sim/costs/gpu_model.h"
 
 namespace isotrain {
 
@@ -25,7 +25,7 @@ struct LocalCost {
 std::pair<std::string, int64_t> calibration_entry(const Plan& plan, const Instruction& instruction);
 
 /// The precision in which a kernel multiplies: its peak among a cluster's figures, and that key.
-std::pair<double Cluster::Device::*, const char*> peak_for(const Kernel& kernel);
+Peak peak_for(const Kernel& kernel);
 
 /// How long kernels and copies take on one device that has nothing else to do.
 class KernelCosts {
@@ -38,7 +38,7 @@ class KernelCosts {
  private:
   std::optional<LocalCost> calibrated(const std::string& key, int64_t bytes, bool scales) const;
   double gemm_seconds(const Kernel& kernel) const;
-  double last_wave_seconds(const Kernel& tile) const;
+  double gpu_seconds(const Kernel& kernel) const;
   double roofline_seconds(const Kernel& kernel) const;
   double memory_seconds(int64_t bytes) const;
 

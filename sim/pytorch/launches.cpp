@@ -1,0 +1,229 @@
+#include "ir/ops/add.h"
+#include "ir/ops/batch_norm.h"
+#include "ir/ops/batched.h"
+#include "ir/ops/bias.h"
+#include "ir/ops/convert.h"
+#include "ir/ops/fused_conv.h"
+#include "ir/ops/gelu.h"
+#include "ir/ops/layer_norm.h"
+#include "ir/ops/normalize.h"
+#include "ir/ops/pool.h"
+#include "ir/ops/tokens.h"
+#include "ir/optim/step_ops.h"
+#include "sim/costs/gpu_model.h"
+#include "sim/pytorch/eager.h"
+
+namespace isotrain {
+
+namespace {
+
+/// Bytes for each element: read in one type and written in the other.
+constexpr int64_t kCast = 6;
+constexpr int64_t kIndexBytes = 8;
+
+template <class... Ops>
+bool is_one_of(const Op& op) {
+  return ((typeid(op) == typeid(Ops)) || ...);
+}
+
+}  // namespace
+
+/// Adds up the launches for one tile of an op.
+class EagerCosts::Launches {
+ public:
+  Launches(const EagerCosts& costs, const Kernel& tile)
+      : costs_(costs),
+        eager_(costs.eager_),
+        model_(costs.cluster_),
+        tile_(tile),
+        in_(tile.tiles.inputs),
+        out_(tile.tiles.outputs),
+        autocast_(is_16_bit(costs.plan_.network->type)) {}
+
+  EagerWork total;
+
+  void add_op() {
+    const Op& op = *tile_.op;
+    // The first are the exact sums' own, and the bias is the product's.
+    if (is_one_of<Clear, AccumulateStats, AccumulateMetrics, MoveStatistics, MeasureGradient,
+                  CheckOverflowAndClip, Digest, Convert>(op) ||
+        add_if<Conv, FusedConv, BatchNorm, Attention, Update, AccumulateGrad, GeluGradient>(op))
+      return;
+    if (is_one_of<Bias>(op)) {
+      if (in_.size() == 3) add_residual(out_[0], false);
+    } else if (is_one_of<Add>(op)) {
+      add_residual(out_[0], false);
+    } else if (is_one_of<LayerNorm>(op)) {
+      pass(8 * in_[0].elements(), eager_.layer_norm);
+      cast(in_[0]);
+    } else if (is_one_of<LayerNormGradient>(op)) {
+      cast(in_[0]);
+      pass(12 * in_[0].elements(), eager_.layer_norm_gradient);
+      pass(8 * in_[0].elements(), eager_.layer_norm_gradient);
+    } else if (is_one_of<MaxPool>(op)) {
+      pass(in_[0].bytes() + out_[0].bytes() + kIndexBytes * out_[0].elements(), eager_.pooling);
+    } else if (is_one_of<MaxPoolGradient>(op)) {
+      pass(out_[0].bytes());
+      pass(in_[0].bytes() + kIndexBytes * in_[0].elements() + out_[0].bytes(), eager_.pooling);
+    } else if (is_one_of<Normalize>(op)) {
+      cast(out_[0]);
+    } else {
+      pass(gpu_work(tile_).bytes);
+    }
+  }
+
+  /// In an fp32 stream, a branch comes in 16 bits, and its gradient leaves in them.
+  void add_residual(const Shape& sum, bool of_gradients) {
+    if (!costs_.wide_stream_) return pass(3 * sum.bytes());
+    pass((of_gradients ? 12 : 10) * sum.elements());
+    if (of_gradients) cast(sum);
+  }
+
+ private:
+  template <class... Ops>
+  bool add_if(const Op& op) {
+    return ((typeid(op) == typeid(Ops) && (add(static_cast<const Ops&>(op)), true)) || ...);
+  }
+
+  void launch(int64_t bytes, double seconds) {
+    total = {total.seconds + seconds,
+             {total.work.launches + 1, total.work.chain + 1, total.work.bytes + bytes}};
+  }
+  void pass(int64_t bytes, double share = 1) {
+    launch(bytes, model_.pass_seconds(static_cast<double>(bytes), 1, share));
+  }
+  void multiply(const Product& product, int64_t bytes) {
+    launch(bytes, model_.product_seconds(product, static_cast<double>(bytes)));
+  }
+  void cast(const Shape& shape) {
+    if (autocast_) pass(kCast * shape.elements());
+  }
+
+  void add(const FusedConv& fused) { add(fused.conv, fused.of_slice(tile_.tiles)); }
+  void add(const Conv& conv) { add(conv, tile_.tiles); }
+  void add(const Conv& conv, const Signature& tiles) {
+    const auto [x, weight, y] = conv.shapes(tiles);
+    if (conv.pass != Conv::Pass::InputGradient) cast(weight);
+    // cuDNN's kernels for tensor cores take their images channels last, but for a plain product.
+    if (eager_.format == MemoryFormat::Nchw && x.h > 1 && (autocast_ || conv.tf32) &&
+        (!conv.window.pointwise() || conv.pass == Conv::Pass::WeightGradient)) {
+      pass(2 * x.bytes(), eager_.transpose);
+      pass(2 * y.bytes(), eager_.transpose);
+    }
+    multiply(product_of(conv, tiles), tiles.bytes());
+  }
+
+  void add(const BatchNorm& norm) {
+    const int64_t bytes = in_[0].bytes();
+    const double share =
+        eager_.format == MemoryFormat::Nchw ? eager_.nchw_norm : eager_.channels_last_norm;
+    if (norm.pass >= BatchNorm::Pass::Gradient) {
+      if (norm.relu) pass(3 * bytes);
+      return pass((norm.pass == BatchNorm::Pass::Gradient ? 5 : 2) * bytes, share);
+    }
+    if (norm.pass == BatchNorm::Pass::Training) {
+      pass(0);  // it counts the batches
+      pass(3 * bytes, share);
+    } else {
+      pass(2 * bytes);
+    }
+    if (count_of(in_) > norm.residual_input()) pass(3 * bytes);
+    if (norm.relu) pass(2 * bytes);
+  }
+
+  void add(const GeluGradient& gradient) {
+    pass(3 * in_[0].bytes());
+    if (gradient.has_bias) pass(in_[0].bytes());
+  }
+
+  void add(const Attention& attention) {
+    const Shape& qkv = attention.qkv(tile_.tiles);
+    const AttentionSize size = attention_size(attention, tile_.tiles);
+    const bool forward = attention.pass == Attention::Pass::Forward;
+    // Three gradients are stacked, and then copied into the order of the tokens.
+    for (int i = 0; !forward && i < 2; ++i) pass(2 * qkv.bytes());
+    if (!eager_.unfused_attention) {
+      const int64_t bytes = tile_.tiles.bytes();
+      return launch(bytes, model_.attention_seconds(size, static_cast<double>(bytes)));
+    }
+    const int64_t part = qkv.bytes() / 3;
+    const Shape scores = flat(static_cast<int64_t>(size.heads) * qkv.w * qkv.w, qkv.type);
+    for (int i = 0; i < (forward ? 4 : 1); ++i) pass(2 * part);
+    for (int i = 0; i < (forward ? 2 : 4); ++i) {
+      Product product{size.tokens, size.tokens, size.head_width, qkv.type, size.tf32, size.heads};
+      if (i > 0) std::swap(product.n, product.k);
+      multiply(product, 2 * part + scores.bytes());
+    }
+    pass(2 * scores.bytes());
+    pass(scores.bytes() + (forward ? 4 : 8) * scores.elements(), eager_.softmax);
+    if (!forward) pass(12 * scores.elements());
+    cast(scores);
+  }
+
+  /// A gradient is copied into its bucket and back, or added to that of the last microbatch.
+  void add(const AccumulateGrad& accumulate) {
+    const Plan& plan = costs_.plan_;
+    for (size_t i = 0; i < accumulate.terms.size(); ++i) {
+      if (plan.programs[0].schedule.microbatches > 1) {
+        pass(12 * in_[i].elements());
+      } else if (plan.mesh().dp > 1) {
+        pass(16 * in_[i].elements());
+      }
+    }
+  }
+
+  /// The foreach optimizers make a pass for each operation of their formulas.
+  void add(const Update& update) {
+    const UpdateRule& rule = update.rule;
+    const auto passes = [&](bool needed, std::initializer_list<int> tensors) {
+      for (const int count : tensors) {
+        if (needed) pass(count * out_[0].bytes());
+      }
+    };
+    passes(costs_.plan_.network->type == DType::F16, {2});
+    passes(rule.clip_norm > 0, {1, 2});
+    passes(rule.weight_decay > 0, {rule.state_tensors == 2 ? 2 : 3});
+    passes(rule.state_tensors < 2, {3});
+    passes(rule.state_tensors == 1, {2, 3});
+    passes(rule.state_tensors == 2, {3, 2, 3, 2, 2, 2, 4});
+  }
+
+  const EagerCosts& costs_;
+  const Eager& eager_;
+  GpuModel model_;
+  const Kernel& tile_;
+  const std::vector<Shape>& in_;
+  const std::vector<Shape>& out_;
+  bool autocast_;
+};
+
+bool has_wide_stream(const Network& network) {
+  const std::vector<Node>& stem = network.evaluation.blocks[0].forward;
+  return is_16_bit(network.type) &&
+         std::ranges::any_of(stem, [](const Node& node) { return node.op_as<Embed>() != nullptr; });
+}
+
+EagerCosts::EagerCosts(const Plan& plan, const Cluster& cluster, const Eager& eager)
+    : plan_(plan), cluster_(cluster), eager_(eager), wide_stream_(has_wide_stream(*plan.network)) {}
+
+EagerWork EagerCosts::of(const Kernel& kernel) const {
+  Launches launches(*this, tile_of(kernel));
+  launches.add_op();
+  const Batched* batched = as_batched(kernel);
+  if (batched == nullptr) return launches.total;
+  const Signature& tiles = batched->tile.tiles;
+  for (size_t i = 0; i < tiles.inputs.size(); ++i) {
+    if (batched->inputs[i].addend >= 0) launches.add_residual(tiles.inputs[i], false);
+  }
+  for (size_t i = 0; i < tiles.outputs.size(); ++i) {
+    if (batched->outputs[i].addend >= 0) launches.add_residual(tiles.outputs[i], true);
+  }
+  return launches.total;
+}
+
+GpuWork EagerCosts::step_work(const RankProgram& rank_program) const {
+  return isotrain::step_work(plan_, rank_program,
+                             [this](const Kernel& kernel) { return of(kernel).work; });
+}
+
+}  // namespace isotrain
