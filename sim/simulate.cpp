@@ -136,13 +136,14 @@ double seconds_at_peak(const Graph& graph, const Cluster& cluster) {
 
 }  // namespace
 
-Prediction predict_memory(const Plan& plan, const Cluster& cluster, const std::optional<Eager>& eager) {
+Prediction predict_memory(const Plan& plan, const Cluster& cluster,
+                          const std::optional<Eager>& eager) {
   Prediction prediction;
   prediction.nodes = nodes_needed(plan, cluster);
   const Cluster::Device& device = cluster.device;
-  prediction.memory_bytes =
-      static_cast<int64_t>(cluster.required(device.memory_gib, "device.memory_gib") * 0x1p30 * (1 - device.headroom) *
-                           cluster.node.devices / ranks_per_node(cluster, plan));
+  prediction.memory_bytes = static_cast<int64_t>(
+      cluster.required(device.memory_gib, "device.memory_gib") * 0x1p30 * (1 - device.headroom) *
+      cluster.node.devices / ranks_per_node(cluster, plan));
   prediction.devices = std::min(plan.devices(), prediction.nodes * cluster.node.devices);
   const bool on_gpus = cluster.kind() == DeviceKind::Cuda;
   prediction.host_memory_bytes = static_cast<int64_t>(cluster.host.memory_gib * 0x1p30);
@@ -152,11 +153,11 @@ Prediction predict_memory(const Plan& plan, const Cluster& cluster, const std::o
     stage.overhead_bytes = static_cast<int64_t>(
         device.overhead_mib * 0x1p20 +
         device.reduction_buffers * static_cast<double>(longest_reduction(plan, index)));
-    stage.peak_bytes = stage.memory.device() + stage.overhead_bytes +
-                       (on_gpus ? 0 : stage.memory.host);
-    prediction.host_bytes =
-        std::max(prediction.host_bytes, (on_gpus ? stage.memory.host : stage.peak_bytes) *
-                     std::min(ranks_per_node(cluster, plan), plan.mesh().ranks()));
+    stage.peak_bytes =
+        stage.memory.device() + stage.overhead_bytes + (on_gpus ? 0 : stage.memory.host);
+    prediction.host_bytes = std::max(
+        prediction.host_bytes, (on_gpus ? stage.memory.host : stage.peak_bytes) *
+                                   std::min(ranks_per_node(cluster, plan), plan.mesh().ranks()));
     prediction.peak_bytes = std::max(prediction.peak_bytes, stage.peak_bytes);
   }
   return prediction;
@@ -167,8 +168,9 @@ Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
   Prediction prediction = predict_memory(plan, cluster, assumptions.eager);
   const Program& program = plan.programs.at(0);
   const UpdateRule rule = UpdateRule::of(job);
-  const double refreshes =
-      rule.preconditions() && program.batch.training ? 1.0 / static_cast<double>(rule.refresh_period) : 0;
+  const double refreshes = rule.preconditions() && program.batch.training
+                               ? 1.0 / static_cast<double>(rule.refresh_period)
+                               : 0;
   prediction.simulation = simulate_step(plan, program, cluster, assumptions);
   const RankProgram& busiest = program.rank_program(busiest_rank(prediction.simulation));
   prediction.work = assumptions.eager
@@ -181,13 +183,14 @@ Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
              refreshes);
   }
   prediction.images_per_second = program.batch.samples() / prediction.step_seconds;
-  prediction.peak_share =
-      prediction.images_per_second * seconds_at_peak(plan.graph(program.batch), cluster) / prediction.devices;
+  prediction.peak_share = prediction.images_per_second *
+                          seconds_at_peak(plan.graph(program.batch), cluster) / prediction.devices;
   return prediction;
 }
 
 double kernel_factor_for(double images_per_second, const std::shared_ptr<const Network>& network,
-                         const Job& job, const Batch& batch, Cluster cluster, const std::optional<Eager>& eager) {
+                         const Job& job, const Batch& batch, Cluster cluster,
+                         const std::optional<Eager>& eager) {
   cluster.node.speeds.clear();
   cluster.host.sample_us = 0;
   cluster.storage.sample_kb = 0;

@@ -25,12 +25,12 @@ struct Prediction {
   std::vector<Stage> stages;
   int nodes = 0;
   int devices = 0;
-  int64_t peak_bytes = 0;  ///< on the fullest device, with the runtime's overhead
-  int64_t memory_bytes = 0;  ///< without the headroom
-  int64_t host_bytes = 0;  ///< of a node's ranks together, if all are of the neediest stage
+  int64_t peak_bytes = 0;         ///< on the fullest device, with the runtime's overhead
+  int64_t memory_bytes = 0;       ///< without the headroom
+  int64_t host_bytes = 0;         ///< of a node's ranks together, if all are of the neediest stage
   int64_t host_memory_bytes = 0;  ///< 0 if that is no limit
-  GpuWork work;               ///< of the rank that computes longest
-  StepSimulation simulation;  ///< of a plain step; it points into the plan
+  GpuWork work;                   ///< of the rank that computes longest
+  StepSimulation simulation;      ///< of a plain step; it points into the plan
 
   int64_t host_excess_bytes() const {
     return host_memory_bytes > 0 ? std::max<int64_t>(host_bytes - host_memory_bytes, 0) : 0;
@@ -39,7 +39,8 @@ struct Prediction {
 };
 
 /// The memory alone, which needs no simulation.
-Prediction predict_memory(const Plan& plan, const Cluster& cluster, const std::optional<Eager>& eager = {});
+Prediction predict_memory(const Plan& plan, const Cluster& cluster,
+                          const std::optional<Eager>& eager = {});
 
 /// Predicts the plan's first kind of step, which is its full training step if it has one.
 Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
@@ -48,6 +49,7 @@ Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
 /// The `Assumptions::kernel_factor` at which one device alone, with `batch`, reaches
 /// a measured throughput.
 double kernel_factor_for(double images_per_second, const std::shared_ptr<const Network>& network,
-                         const Job& job, const Batch& batch, Cluster cluster, const std::optional<Eager>& eager = {});
+                         const Job& job, const Batch& batch, Cluster cluster,
+                         const std::optional<Eager>& eager = {});
 
 }  // namespace isotrain

@@ -5,8 +5,8 @@
 
 #include "base/errors.h"
 #include "config/job.h"
-#include "sim/events.h"
 #include "sim/costs/message_costs.h"
+#include "sim/events.h"
 
 namespace isotrain {
 
@@ -107,8 +107,8 @@ class StepSimulator {
     if (!eager_) return;
     // PyTorch's host runs ahead of the device, if it can.
     const auto launches = static_cast<double>(eager_->step_work(rank_program).launches);
-    loadings_.push_back(events_.add(
-        {launches * assumptions_.eager->dispatch_us * 1e-6 * leaning(cluster_.uncertainty.kernels)}));
+    loadings_.push_back(events_.add({launches * assumptions_.eager->dispatch_us * 1e-6 *
+                                     leaning(cluster_.uncertainty.kernels)}));
   }
 
   /// Instructions that follow each other on one stream, with no wait in between.
@@ -303,7 +303,8 @@ class StepSimulator {
 
     const Reach reach = reach_of(cluster_, plan_.mesh(), plan_.mesh().rank(own().at), route,
                                  folding_.ranks_per_node);
-    MessageCost cost = message_cost(cluster_, route.action, wire_bytes(issued.instruction()), reach);
+    MessageCost cost =
+        message_cost(cluster_, route.action, wire_bytes(issued.instruction()), reach);
     const double of_links =
         cluster_.calibration.message_ranks > 0 ? kMeasuredUncertainty : cluster_.uncertainty.links;
     cost.scale(leaning(reach.nodes > 1 ? cluster_.uncertainty.network : of_links));
@@ -341,7 +342,8 @@ class StepSimulator {
     if (seconds == 0) return;
     const double cores =
         is_cpu() ? cluster_.node.devices : cluster_.required(cluster_.host.cores, "host.cores");
-    const double threads = std::min<double>(cores, assumptions_.loader_threads.value_or(is_cpu() ? 1 : kUsualLoaderThreads));
+    const double threads = std::min<double>(
+        cores, assumptions_.loader_threads.value_or(is_cpu() ? 1 : kUsualLoaderThreads));
     loadings_.push_back(events_.add({0,
                                      seconds / threads,
                                      {{resource(is_cpu() ? OfNode::Devices : OfNode::HostCores),

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "compiler/trace.h"
-#include "sim/folding.h"
 #include "sim/costs/kernel_costs.h"
+#include "sim/folding.h"
 #include "sim/pytorch/eager.h"
 
 namespace isotrain {
@@ -12,7 +12,7 @@ struct Assumptions {
   double kernel_factor = 1;  ///< on the time of every kernel
   int gradient_bytes = 0;    ///< of an element on the wire; 0 for the plan's own
   bool folds = true;
-  bool each_instruction = false;  ///< a task for each, and not for each unbroken run of kernels
+  bool each_instruction = false;    ///< a task for each, and not for each unbroken run of kernels
   std::optional<Eager> eager = {};  ///< PyTorch runs the plan's ops
   std::optional<int> loader_threads = {};
   double lean = 0;  ///< -1 for the fast end of each uncertainty, and 1 for the slow

@@ -15,7 +15,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/tests/(backend/cuda|harness|stand_in|stand_in/cudnn)/[^/]*$")
 add_executable(iso-tests ${sources})
 target_link_libraries(iso-tests PRIVATE test_harness)
-add_dependencies(iso-tests iso-train iso-calibrate iso-check iso-sim zero-consistency stand-in)
+add_dependencies(iso-tests iso-train iso-calibrate iso-check iso-sim zero-consistency stand-in
+  validate-simulator)
 
 add_executable(iso-soak ${PROJECT_SOURCE_DIR}/experiments/soak/main.cpp)
 target_link_libraries(iso-soak PRIVATE test_harness)

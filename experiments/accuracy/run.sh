@@ -5,16 +5,17 @@ set -euo pipefail
 source "$(dirname "$0")/../common.sh"
 
 out=${OUT:-runs/accuracy}
-layouts=(dp=2 dp=2,zero=3 dp=2,recompute=all tp=2 pp=2 pp=2,schedule=zero-bubble)
 mkdir -p "$out"
 : >"$out/rounds.txt"
 
-# study NAME FLAGS...: one calibration, then all layouts by turns, round after round.
+# study NAME RANKS "LAYOUT..." FLAGS...: a calibration and then each layout, round after round.
 study() {
-  local job=("${@:2}" --data synthetic --train-samples 4096 --steps 7) machine=$out/$1.toml pick
-  on_ranks 2 iso-calibrate "${job[@]}" --seconds 40 --out "$machine" --overwrite >&2
-  pick=$(iso-sim "${job[@]}" --cluster "$machine" --ranks 2 --search --json | sed -n 's/^  "layout": "\(.*\)",/\1/p')
+  local job=("${@:4}" --data synthetic --train-samples 4096 --steps 7) machine=$out/$1.toml pick= layouts
+  read -ra layouts <<<"$3"
   for ((round = 0; round < ${ROUNDS:-7}; ++round)); do
+    on_ranks "$2" iso-calibrate "${job[@]}" --seconds 5 --out "$machine" --overwrite >&2
+    pick=${pick:-$(iso-sim "${job[@]}" --cluster "$machine" --ranks "$2" --search --json 2>/dev/null |
+      sed -n 's/^  "layout": "\(.*\)",/\1/p')}
     iso-check "${job[@]}" --no-eval --cluster "$machine" "${layouts[@]/#/--layout=}" --layout="$pick" \
       --out "$out/$1" --overwrite --json 2>/dev/null | sed 's/,$//; s/"//g' |
       awk -v job="$1" -v pick="$pick" '{ value[$1] = $2 } $1 == "predicted_peak_bytes:" {
@@ -23,9 +24,11 @@ study() {
   done
 }
 
-study resnet20 --model resnet20 --batch-size 128 --momentum 0.9 --lr 0.01
-study resnet50 --model resnet50 --image-size 32 --num-classes 10 --batch-size 64 --grain 16 --momentum 0.9 --lr 0.001
-study vit_tiny --model vit_tiny_patch4_32 --num-classes 10 --batch-size 16 --grain 4 --opt adamw
-study vit_small --model vit_small_patch16_96 --batch-size 12 --grain 3 --opt adamw
+two="dp=2 dp=2,zero=3 dp=2,recompute=all tp=2 pp=2 pp=2,schedule=zero-bubble"
+resnet20=(--model resnet20 --momentum 0.9 --lr 0.01)
+study resnet20 2 "$two" "${resnet20[@]}" --batch-size 128
+study resnet50 2 "$two" --model resnet50 --image-size 32 --num-classes 10 --batch-size 64 --grain 16 --momentum 0.9 --lr 0.001
+study vit_tiny 2 "$two" --model vit_tiny_patch4_32 --num-classes 10 --batch-size 16 --grain 4 --opt adamw
+study crowded 8 "dp=8 dp=2,tp=2,pp=2" "${resnet20[@]}" --batch-size 256
 
-sort -s -k1,2 -k3,3g "$out/rounds.txt" | awk -f "$root/experiments/accuracy/summary.awk"
+sort -s -k1,2 "$out/rounds.txt" | awk -f "$root/experiments/accuracy/summary.awk"

@@ -1,7 +1,7 @@
 #include "experiments/published/fit.h"
 
-#include <fmt/format.h>
 #include <Eigen/Dense>
+#include <fmt/format.h>
 
 namespace isotrain {
 
@@ -35,7 +35,8 @@ void fit(const std::vector<Unknown>& unknowns, int count, const std::function<do
     for (int i = 0; i < size; ++i)
       slopes.col(i) = (here - residuals(at - kNudge * identity.col(i))) / kNudge;
     const Eigen::VectorXd next =
-        (at - (slopes.transpose() * slopes + damping * identity).ldlt().solve(slopes.transpose() * here))
+        (at -
+         (slopes.transpose() * slopes + damping * identity).ldlt().solve(slopes.transpose() * here))
             .cwiseMin(most);
     const Eigen::VectorXd there = residuals(next);
     const bool gains = there.squaredNorm() < here.squaredNorm();

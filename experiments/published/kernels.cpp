@@ -31,7 +31,8 @@ double attention_us(const Cluster& cluster, const Row& row) {
 }
 
 double collective_us(const Cluster& cluster, const Row& row) {
-  const auto kind = std::ranges::find(kMessageKinds, row.text("collective")) - kMessageKinds.begin();
+  const auto kind =
+      std::ranges::find(kMessageKinds, row.text("collective")) - kMessageKinds.begin();
   const auto action = static_cast<Action>(static_cast<int>(Action::Receive) + kind);
   const auto gpus = static_cast<int>(row.number("gpus"));
   return 1e6 * message_cost(cluster, action, row.number("bytes"), {gpus, gpus}).seconds();
@@ -115,15 +116,14 @@ Unknown from(const char* key, double& value, double guess, double most = 1e9) {
 
 void fit_device(Fitter& fitter) {
   Cluster::Device& device = fitter.cluster.device;
-  fitter.fit_to("gemm.csv", gemm_us,
-                {from("device.flop_efficiency", device.flop_efficiency, 0.75, 1),
-                 from("device.memory_efficiency", device.memory_efficiency, 0.85, 1),
-                 from("device.launch_us", device.launch_us, 2.5),
-                 from("device.fed_tile", device.fed_tile, 112),
-                 from("device.tile_us", device.tile_us, 0.5),
-                 from("device.split_us", device.split_us, 3),
-                 from("device.overlap", device.overlap, 2.5, 16),
-                 from("device.l2_speedup", device.l2_speedup, 2, 8)});
+  fitter.fit_to(
+      "gemm.csv", gemm_us,
+      {from("device.flop_efficiency", device.flop_efficiency, 0.75, 1),
+       from("device.memory_efficiency", device.memory_efficiency, 0.85, 1),
+       from("device.launch_us", device.launch_us, 2.5),
+       from("device.fed_tile", device.fed_tile, 112), from("device.tile_us", device.tile_us, 0.5),
+       from("device.split_us", device.split_us, 3), from("device.overlap", device.overlap, 2.5, 16),
+       from("device.l2_speedup", device.l2_speedup, 2, 8)});
   fitter.fit_to("attention.csv", attention_us,
                 {from("device.attention_efficiency", device.attention_efficiency.emplace(), 0.5, 1),
                  from("device.attention_tile_us", device.attention_tile_us, 1),
@@ -145,7 +145,8 @@ void fit_links(Fitter& fitter, int most_gpus) {
   if (most_gpus > 2) unknowns.push_back(from("node.link_shares, of 2", node.link_shares[0], 0.8));
   if (most_gpus > 4) unknowns.push_back(from("node.link_shares, of 4", node.link_shares[1], 0.95));
   if (node.switch_gb_per_s > 0)
-    unknowns.push_back(from("node.switch_gb_per_s", node.switch_gb_per_s, node.link_gb_per_s / 1.8));
+    unknowns.push_back(
+        from("node.switch_gb_per_s", node.switch_gb_per_s, node.link_gb_per_s / 1.8));
   fitter.fit_to("collectives_one_node.csv", collective_us, unknowns,
                 [&](const Row& row) { return row.number("gpus") <= most_gpus; });
 }
@@ -161,7 +162,8 @@ void print_attention_ratios(const Path& folder) {
   }
   for (const auto& [preset, ratios] : backward)
     fmt::print("\n== {}\ndevice.attention_backward = {:.3g}\n", preset, median(ratios));
-  fmt::print("\n== sim/costs/gpu_model.h\nkDeterministicAttention = {:.3g}\n", median(deterministic));
+  fmt::print("\n== sim/costs/gpu_model.h\nkDeterministicAttention = {:.3g}\n",
+             median(deterministic));
 }
 
 Errors check(const char* file, Microseconds predicted) {
@@ -208,14 +210,20 @@ void check_kernels(Verdicts& verdicts) {
 
 void fit_kernels(const Path& folder) {
   // The host of the L40S rows is slow beyond two GPUs, which says nothing of the card.
-  for (const auto& [preset, most_gpus] : {std::pair("dgx-a100", 8), {"dgx-h100", 8}, {"dgx-h200", 8}, {"dgx-b200", 8}, {"gb200-nvl72", 4}, {"l40s", 2}}) {
+  for (const auto& [preset, most_gpus] : {std::pair("dgx-a100", 8),
+                                          {"dgx-h100", 8},
+                                          {"dgx-h200", 8},
+                                          {"dgx-b200", 8},
+                                          {"gb200-nvl72", 4},
+                                          {"l40s", 2}}) {
     Fitter fitter(folder, preset);
     fit_device(fitter);
     fit_links(fitter, most_gpus);
     Cluster::Device& device = fitter.cluster.device;
-    fitter.fit_to("resnet50_ops.csv", streaming_us,
-                  {from("device.streaming_efficiency", device.streaming_efficiency.emplace(), 0.9, 1)},
-                  [](const Row& row) { return row.text("kind") == "relu" || row.text("kind") == "add"; });
+    fitter.fit_to(
+        "resnet50_ops.csv", streaming_us,
+        {from("device.streaming_efficiency", device.streaming_efficiency.emplace(), 0.9, 1)},
+        [](const Row& row) { return row.text("kind") == "relu" || row.text("kind") == "add"; });
     fitter.fit_to("norms.csv", norm_us, {from("device.norm_share", device.norm_share, 0.8, 1)},
                   [](const Row& row) { return row.text("kernel") == "cudnn"; });
   }

@@ -14,7 +14,7 @@ std::vector<Row> read_rows(const Path& path) {
   const std::vector<std::string> lines = split(trim(read_text(path)), '\n');
   const std::vector<std::string> columns = split(lines.at(0), ',');
   std::vector<Row> rows(lines.size() - 1);
-  for (int index = 0; Row& row : rows) {
+  for (int index = 0; Row & row : rows) {
     row.index = index++;
     const std::vector<std::string> cells = split(lines[index], ',');
     if (cells.size() != columns.size())

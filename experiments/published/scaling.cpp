@@ -26,7 +26,8 @@ Question question_of(const Row& row) {
   find_option(job_options(job), "precision")->parse(row.text("precision"));
   question.layout =
       parse_layout("zero=0,overlap-p2p=true," + replace_all(row.text("layout"), " ", ","));
-  question.layout.microbatches = ceil_div(job.batch_size, job.grain * question.layout.dp.value_or(1));
+  question.layout.microbatches =
+      ceil_div(job.batch_size, job.grain * question.layout.dp.value_or(1));
   question.cluster = row.text("cluster");
   question.settings = split(row.text("setting"), ' ');
   question.habits.no_eval = true;
@@ -61,8 +62,9 @@ struct Anchored {
       : run(&of), linear(one.measured * of.gpus()), assumptions(of.study.assumptions()) {
     if (assumptions.eager) assumptions.eager->dispatch_us = 0;
     const ResolvedJob& work = one.study.work();
-    assumptions.kernel_factor = kernel_factor_for(
-        one.measured, work.network, work.job, work.full_batch(), one.study.cluster(), assumptions.eager);
+    assumptions.kernel_factor =
+        kernel_factor_for(one.measured, work.network, work.job, work.full_batch(),
+                          one.study.cluster(), assumptions.eager);
   }
 
   double predicted(std::optional<double> jitter = {}) const {
@@ -89,7 +91,8 @@ std::vector<Anchored> anchored_runs(const std::deque<Run>& runs, bool pipelines)
 double fitted_jitter(std::vector<Anchored> runs, const std::string& without) {
   std::erase_if(runs, [&](const Anchored& each) { return each.run->source() == without; });
   double jitter = 0.03;
-  fit({{"", &jitter}}, count_of(runs),
+  fit(
+      {{"", &jitter}}, count_of(runs),
       [&](int i) { return runs[i].predicted(jitter) / runs[i].run->measured; }, true);
   return jitter;
 }
@@ -130,7 +133,8 @@ Errors check_presets_alone(const std::deque<Run>& all) {
   Table table{{"series", "model", "cluster", "GPUs", "published", "predicted", "error"}};
   Errors errors;
   for (const Run& run : all) {
-    if (&run != &*std::ranges::find(all, run.series, &Run::series) && run.series != "plsc") continue;
+    if (&run != &*std::ranges::find(all, run.series, &Run::series) && run.series != "plsc")
+      continue;
     const Study& study = run.study;
     const double predicted = run.predicted(study.cluster(), study.assumptions());
     table.push_back({run.series, study.work().job.model, study.cluster().name,

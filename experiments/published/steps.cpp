@@ -49,9 +49,8 @@ double mib(int64_t bytes) { return static_cast<double>(bytes) / 0x1p20; }
 
 bool is_kept_for_checks(const Row& row, const std::vector<Row>& kept) {
   return std::ranges::any_of(kept, [&](const Row& other) {
-    return std::ranges::all_of(std::array{"gpu", "model", "image_size", "batch"}, [&](auto column) {
-      return row.text(column) == other.text(column);
-    });
+    return std::ranges::all_of(std::array{"gpu", "model", "image_size", "batch"},
+                               [&](auto column) { return row.text(column) == other.text(column); });
   });
 }
 
@@ -60,7 +59,7 @@ bool is_kept_for_checks(const Row& row, const std::vector<Row>& kept) {
 void check_steps(Verdicts& verdicts) {
   std::vector<std::vector<std::string>> table{
       {"GPU", "pass", "format", "model", "pixels", "batch", "published", "predicted", "error"}};
-  std::map<std::string, Errors> errors;
+  std::map<std::string, Errors> errors, by_gpu;
   for (const Row& row : published_rows("steps.csv")) {
     const Step step(row, row.text("pass") == "forward");
     const Prediction prediction = step.predicted(step.study.cluster(), {});
@@ -71,8 +70,9 @@ void check_steps(Verdicts& verdicts) {
     if (!of_memory && row.text("memory_format") == "nchw") {
       group = "steps in NCHW";
     } else if (!of_memory) {
-      group = fmt::format("steps, channels last, on {}{}", row.text("gpu"),
-                          row.text("gpu") == kFittedGpu ? "" : ", of which no step was fitted");
+      group = row.text("gpu") == kFittedGpu ? "steps, channels last"
+                                            : "the same on GPUs of which no step was fitted";
+      by_gpu[row.text("gpu")].add(1 / predicted, 1 / measured);
     }
     table.push_back({row.text("gpu"), row.text("pass"), row.text("memory_format"),
                      row.text("model"), row.text("image_size"), row.text("batch"),
@@ -80,8 +80,11 @@ void check_steps(Verdicts& verdicts) {
                      of_memory ? errors[group].add(predicted, measured)
                                : errors[group].add(1 / predicted, 1 / measured)});
   }
-  fmt::print("== steps.csv: images a second, or MiB, with the error of the time or the memory\n{}\n",
-             format_table(table, "llllrrrrr"));
+  fmt::print(
+      "== steps.csv: images a second, or MiB, with the error of the time or the memory\n{}\n",
+      format_table(table, "llllrrrrr"));
+  for (const auto& [gpu, each] : by_gpu)
+    fmt::print("channels last on {}: {}\n", gpu, each.summary());
   for (const auto& [group, each] : errors) verdicts.add(group, each, group == "memory" ? 10 : 12);
 }
 

@@ -3,28 +3,18 @@
 set -euo pipefail
 source "$(dirname "$0")/../common.sh"
 
-h100=(--cluster dgx-h100 --nodes 4)
-ethernet=("${h100[@]}" --set network.nics_per_node=1 --set network.gbit_per_nic=100 --set network.latency_us=15)
-a100=(--cluster dgx-a100 --nodes 8)
-
 # row TITLE FLAGS...
 row() {
   echo "== $1"
-  iso-sim --config "$root/experiments/study/job.toml" "${@:2}" | grep -E '^(layout|step|epoch| +compute) '
+  iso-sim --config "$root/experiments/study/job.toml" "${@:2}" | grep -E '^(layout|step|range|run|cost|input| +(compute|a check)| +[0-9.]+x) '
 }
 
-row "H100 on Ethernet, as it comes" "${ethernet[@]}"
-row "H100 on Ethernet" "${ethernet[@]}" --search
-row "A100 on InfiniBand, as it comes" "${a100[@]}"
-row "A100 on InfiniBand" "${a100[@]}" --search
-for nics in 2 4; do
-  row "H100 with $nics NICs" "${ethernet[@]}" --set network.nics_per_node=$nics --search
+for cluster in "dgx-h100 --nodes 8" "dgx-b200 --nodes 4" "l40s --nodes 16"; do
+  read -ra flags <<<"--cluster $cluster"
+  row "$cluster, as it comes" "${flags[@]}"
+  row "$cluster" "${flags[@]}" --search
+  row "$cluster, PyTorch" "${flags[@]}" --search --framework pytorch
+  row "$cluster, 2 ms a sample and 110 kB" "${flags[@]}" --search --set host.sample_us=2000 --set storage.sample_kb=110
 done
-row "H100 on InfiniBand" "${h100[@]}" --search
-row "H100 on Ethernet, with gradients in bf16" "${ethernet[@]}" --grad-wire bf16 --search
-row "A100, oversubscribed" "${a100[@]}" --set network.oversubscription=4 --search
-row "A100, with a slow node" "${a100[@]}" --set node.speeds=0.8 --search
-for cluster in "${ethernet[*]}" "${a100[*]}"; do
-  row "Kernels at half the speed" $cluster --search --set device.flop_efficiency=0.42 \
-    --set device.attention_efficiency=0.175 --set device.memory_efficiency=0.43
-done
+iso-sim --config "$root/experiments/study/job.toml" --search --cluster l40s --nodes 16 --sweep network.nics_per_node=1,2,4,8
+iso-sim --config "$root/experiments/study/job.toml" --search --cluster dgx-h100 --sweep nodes=1,2,4,8,16

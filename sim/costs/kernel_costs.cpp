@@ -5,11 +5,12 @@
 #include "base/errors.h"
 #include "compiler/launches.h"
 #include "compiler/print.h"
-#include "ir/ops/attention.h"
-#include "ir/ops/batched.h"
-#include "ir/ops/fused_conv.h"
 #include "compiler/scratch/attention.h"
+#include "ir/ops/attention.h"
 #include "ir/ops/batch_norm.h"
+#include "ir/ops/batched.h"
+#include "ir/ops/convert.h"
+#include "ir/ops/fused_conv.h"
 #include "ir/ops/layer_norm.h"
 
 namespace isotrain {
@@ -122,7 +123,9 @@ double KernelCosts::gpu_seconds(const Kernel& kernel) const {
                            size.type,   size.tf32,   size.heads * (size.backward ? 5 : 2)};
       return model.product_seconds(scores, 0, calls) + around(0);
     }
-    return model.attention_seconds(size, bytes, calls) * (size.backward ? kDeterministicAttention : 1) + around(bytes);
+    return model.attention_seconds(size, bytes, calls) *
+               (size.backward ? kDeterministicAttention : 1) +
+           around(bytes);
   }
   const Op& op = *tile.op;
   const bool is_norm = typeid(op) == typeid(BatchNorm) || typeid(op) == typeid(LayerNorm) ||
@@ -156,6 +159,11 @@ LocalCost KernelCosts::of(const Kernel& kernel, bool on_host) const {
     if (const auto cost =
             calibrated(key, size, batched != nullptr || kernel.op->flops(kernel.tiles) == 0))
       return *cost;
+    // A TP rank's share of an activation is such a copy, which no probe on one rank makes.
+    if (cluster_.kind() == DeviceKind::Cpu &&
+        dynamic_cast<const Convert*>(kernel.op.get()) != nullptr &&
+        kernel.tiles.inputs[0].type == kernel.tiles.outputs[0].type)
+      return of_copy(StreamId::Upload, bytes / 2);
     // A GPU's calibration of release 0.2 has only single tiles.
     if (const auto cost =
             batched != nullptr ? calibrated(batched->tile.describe(), 0, false) : std::nullopt)

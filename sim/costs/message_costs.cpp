@@ -80,11 +80,11 @@ MessageCost cost_of(const Cluster& cluster, const Traffic& traffic, const Reach&
   MessageCost cost;
   cost.latency_seconds =
       kMicro * (cluster.node.message_us + protocol.start_us +
- protocol.link_latency * traffic.link_hops * cluster.node.link_latency_us +
- protocol.latency * traffic.network_hops * network.latency_us);
+                protocol.link_latency * traffic.link_hops * cluster.node.link_latency_us +
+                protocol.latency * traffic.network_hops * network.latency_us);
   if (traffic.link_bytes > 0)
-    cost.link_seconds =
-        traffic.link_bytes / (link_bytes_per_second(cluster, reach.on_node) * protocol.link_bandwidth);
+    cost.link_seconds = traffic.link_bytes /
+                        (link_bytes_per_second(cluster, reach.on_node) * protocol.link_bandwidth);
   cost.moving_seconds = cost.link_seconds;
   if (traffic.node_bytes == 0) return cost;
 
@@ -145,7 +145,8 @@ MessageCost message_cost(const Cluster& cluster, Action action, double bytes, co
   }
   const double laps = action == Action::AllReduce ? 2 : 1;
   const bool is_direct = kind_of(action) == 0 || action == Action::AllToAll;
-  std::vector algorithms{is_direct ? direct(cluster.node, action, bytes, reach) : ring(laps, bytes, reach)};
+  std::vector algorithms{is_direct ? direct(cluster.node, action, bytes, reach)
+                                   : ring(laps, bytes, reach)};
   // As in NCCL, the halves of an all-reduce have a tree only with one rank on each node.
   if (!is_direct && reach.nodes > 1 && (action == Action::AllReduce || reach.on_node == 1))
     algorithms.push_back(tree(laps, bytes, reach));

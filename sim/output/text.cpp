@@ -24,8 +24,9 @@ std::string sources_text(const Forecast& forecast) {
   for (size_t i = 0; i < shares.size(); ++i) {
     if (shares.at(i) > 0) parts.push_back(percent(shares.at(i)) + ' ' + phrases.at(i));
   }
-  return join(parts, ", ") +
-         (forecast.assumptions.kernel_factor != 1 ? "; all scaled to the one device's throughput" : "");
+  return join(parts, ", ") + (forecast.assumptions.kernel_factor != 1
+                                  ? "; all scaled to the one device's throughput"
+                                  : "");
 }
 
 std::string job_text(const Forecast& forecast) {
@@ -62,7 +63,8 @@ Rows run_rows(const WholeRun& run, const Forecast& forecast) {
                            ? fmt::format("{:.2g} failures {}", run.failures,
                                          format_seconds(run.failure_seconds))
                            : "taken not to fail")}};
-  if (run.checkpoint_bytes > 0 && run.failures > 0) {
+  if (run.checkpoint_bytes > 0 && run.failures > 0 &&
+      std::min(run.interval_seconds, run.best_interval_seconds) < run.training_seconds) {
     const double step_seconds = forecast.prediction.step_seconds;
     rows.push_back(
         {"", fmt::format("a checkpoint of {} every {}; best every {} (--checkpoint-every {:.0f})",
@@ -95,7 +97,9 @@ std::string summary(const Forecast& forecast) {
   const Prediction& prediction = forecast.prediction;
   std::vector<std::string> parts;
   for (size_t i = 0; i < kPartNames.size(); ++i) {
-    if (static_cast<Part>(i) == Part::Input && forecast.cluster.host.sample_us == 0 && prediction.seconds[Part::Input] < 1e-6) continue;
+    if (static_cast<Part>(i) == Part::Input && forecast.cluster.host.sample_us == 0 &&
+        prediction.seconds[Part::Input] < 1e-6)
+      continue;
     parts.push_back(fmt::format("{}{} {}",
                                 static_cast<Part>(i) == Part::Communication ? "exposed " : "",
                                 kPartNames.at(i), format_seconds(prediction.seconds.at(i))));
@@ -118,15 +122,15 @@ std::string summary(const Forecast& forecast) {
   rows.push_back({"epoch", fmt::format("{} for {}", format_seconds(forecast.epoch_seconds()),
                                        counted(forecast.epoch_samples, "image"))});
   if (forecast.run) std::ranges::move(run_rows(*forecast.run, forecast), std::back_inserter(rows));
-  rows.insert(rows.end(), {{"memory", memory_text(prediction)}, {"kernels", sources_text(forecast)}});
+  rows.insert(rows.end(),
+              {{"memory", memory_text(prediction)}, {"kernels", sources_text(forecast)}});
   if (plan.device == DeviceKind::Cuda) {
     rows.push_back(
         {"", fmt::format("{} launches, {} in a row, moving {}, in {}", prediction.work.launches,
                          prediction.work.chain, format_bytes(prediction.work.bytes),
                          counted(plan.programs[0].schedule.microbatches, "microbatch"))});
   }
-  if (forecast.cluster.host.sample_us == 0)
-    rows.push_back({"input", input_text(forecast)});
+  if (forecast.cluster.host.sample_us == 0) rows.push_back({"input", input_text(forecast)});
   return format_table(rows, "ll");
 }
 
@@ -145,11 +149,11 @@ std::string stage_times(const Prediction& prediction) {
 }
 
 std::string eager_memory_text(const MemoryUse& use) {
-  return format_table(Rows{{"weights", "gradients", "optimizer", "activations", "allocator"},
-                           {format_bytes(use.weights), format_bytes(use.gradients),
-                            format_bytes(use.optimizer), format_bytes(use.activations),
-                            format_bytes(use.workspace)}},
-                      "rrrrr");
+  return format_table(
+      Rows{{"weights", "gradients", "optimizer", "activations", "allocator"},
+           {format_bytes(use.weights), format_bytes(use.gradients), format_bytes(use.optimizer),
+            format_bytes(use.activations), format_bytes(use.workspace)}},
+      "rrrrr");
 }
 
 std::string ranking(const std::vector<Trial>& trials) {
@@ -209,7 +213,10 @@ std::array<double, kSourceNames.size()> Forecast::source_shares() const {
 
 std::string forecast_text(const Forecast& forecast) {
   std::vector parts{summary(forecast), timeline_text(forecast.prediction.simulation),
-                    stage_times(forecast.prediction), forecast.assumptions.eager ? eager_memory_text(forecast.prediction.stages[0].memory) : print_memory(forecast.plan)};
+                    stage_times(forecast.prediction),
+                    forecast.assumptions.eager
+                        ? eager_memory_text(forecast.prediction.stages[0].memory)
+                        : print_memory(forecast.plan)};
   if (forecast.search == nullptr) return join(parts, "\n");
   parts.insert(parts.begin(), ranking(*forecast.search));
   if (forecast.assumptions.eager) return join(parts, "\n");

@@ -289,8 +289,8 @@ class Searcher {
     std::vector<Layout> layouts;
     const Layout& layout = trial.layout;
     if (!is_free("bucket-mb") || !is_free("bucket-splits")) return layouts;
-    const double now = layout.bucket_mb.value_or(
-        usual_bucket_mib(problem_.cluster.kind(), layout.dp.value_or(1)));
+    const double now =
+        layout.bucket_mb.value_or(usual_bucket_mib(problem_.cluster.kind(), layout.dp.value_or(1)));
     for (const double factor : {0.25, 0.5, 2.0, 4.0}) {
       if (factor * now >= 1 && factor * now <= kLargestBucketMib)
         layouts.emplace_back(layout).bucket_mb = factor * now;

@@ -16,6 +16,7 @@ using Saved = std::map<ValueId, int64_t>;
 Saved saved_by(const Graph& graph, const Block& block, const Eager& eager) {
   const auto shape = [&](ValueId id) { return graph.values[id].tile(0, 1); };
   Saved saved;
+  if (block.backward.empty()) return saved;
   for (const Node& node : block.backward) {
     for (const ValueId id : node.inputs) {
       const Value& value = graph.values[id];

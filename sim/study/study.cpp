@@ -111,10 +111,9 @@ void Study::plan_for(const Layout& wanted) {
   }
   if (!question_.search || assumptions_.eager) anchor(layout.dp.value_or(1));
   const Target target = predicts() ? cluster_.target() : Target();
-  plan_ = question_.forward_only
-              ? make_plan(work_.network, work_.job, layout,
-                          {work_.evaluation_batch(work_.job.batch_size)}, target)
-              : work_.plan(layout, target, !question_.habits.no_eval);
+  plan_ = question_.forward_only ? make_plan(work_.network, work_.job, layout,
+                                             {work_.evaluation_batch(work_.job.batch_size)}, target)
+                                 : work_.plan(layout, target, !question_.habits.no_eval);
 }
 
 int Study::search_ranks() const {
@@ -134,8 +133,8 @@ void Study::anchor(int replicas) {
 }
 
 void Study::search_layouts() {
-  const Problem problem{work_.job,      work_.network,    work_.full_batch(), cluster_, assumptions_,
-                        search_ranks(), question_.layout, question_.named};
+  const Problem problem{work_.job,    work_.network,  work_.full_batch(), cluster_,
+                        assumptions_, search_ranks(), question_.layout,   question_.named};
   trials_ = search(problem);
   plan_for(winner_of(trials_).layout);
   other_jobs_ =
@@ -183,11 +182,11 @@ Forecast Study::forecast_on(const Cluster& cluster) const {
   const int64_t epoch_steps = sampler.steps_per_epoch();
   const int64_t full = sampler.batch_size(0);
   const int64_t short_by = full - sampler.batch_size(epoch_steps - 1);
-  forecast.run =
-      whole_run(plan_, cluster, forecast.prediction,
-                {work_.steps, epoch_steps, work_.steps * full - work_.steps / epoch_steps * short_by,
-                 evaluation_seconds(cluster)},
-                question_.habits);
+  forecast.run = whole_run(
+      plan_, cluster, forecast.prediction,
+      {work_.steps, epoch_steps, work_.steps * full - work_.steps / epoch_steps * short_by,
+       evaluation_seconds(cluster)},
+      question_.habits);
   return forecast;
 }
 

@@ -27,12 +27,12 @@ constexpr std::array kColumns{"layout",
 
 Options flags_of(Question& question) {
   RunHabits& habits = question.habits;
-  Options flags{option("eval-every", habits.eval_every, integer(1, 1 << 20), ""),
-                option("checkpoint-every", habits.checkpoint_every,
-                       long_integer(1, int64_t{1} << 40), ""),
-                option("no-eval", habits.no_eval, on_off(), ""),
-                option("no-checkpoint", habits.no_checkpoint, on_off(), ""),
-                option("loader-threads", question.loader_threads, integer(1, 256), "")};
+  Options flags{
+      option("eval-every", habits.eval_every, integer(1, 1 << 20), ""),
+      option("checkpoint-every", habits.checkpoint_every, long_integer(1, int64_t{1} << 40), ""),
+      option("no-eval", habits.no_eval, on_off(), ""),
+      option("no-checkpoint", habits.no_checkpoint, on_off(), ""),
+      option("loader-threads", question.loader_threads, integer(1, 256), "")};
   for (const Options& more :
        {job_options(question.job), layout_options(question.layout), question_options(question)})
     flags.insert(flags.end(), more.begin(), more.end());
@@ -171,14 +171,14 @@ std::string Sweep::text() const {
     }
     const Json point = Json::parse(row.forecast);
     const auto number = [&](const char* key) { return point.at(key).get<double>(); };
-    line.insert(line.end(),
-                {point.at("devices").dump(), format_seconds(number("step_seconds")),
-                 fmt::format("{:.1f}", number("images_per_second")),
-                 format_bytes(point.at("peak_bytes")), format_seconds(number("run_seconds")),
-                 format_amount(number("device_hours")),
-                 point.at("cost").is_null() ? "-" : format_amount(number("cost")),
-                 point.at("layout").get<std::string>() +
-                     (point.at("fits").get<bool>() ? "" : " DOES NOT FIT")});
+    line.insert(
+        line.end(),
+        {point.at("devices").dump(), format_seconds(number("step_seconds")),
+         fmt::format("{:.1f}", number("images_per_second")), format_bytes(point.at("peak_bytes")),
+         format_seconds(number("run_seconds")), format_amount(number("device_hours")),
+         point.at("cost").is_null() ? "-" : format_amount(number("cost")),
+         point.at("layout").get<std::string>() +
+             (point.at("fits").get<bool>() ? "" : " DOES NOT FIT")});
   }
   return format_table(rows, std::string(keys_.size(), 'l') + "rrrrrrrl");
 }

@@ -199,7 +199,8 @@ GpuWork gpu_work(const Kernel& kernel) {
           passes.bytes * tiles + passes.bytes_for_all};
 }
 
-GpuWork step_work(const Plan& plan, const RankProgram& rank_program, const std::function<GpuWork(const Kernel&)>& on_gpu) {
+GpuWork step_work(const Plan& plan, const RankProgram& rank_program,
+                  const std::function<GpuWork(const Kernel&)>& on_gpu) {
   std::map<int, int64_t> calls;
   for (const FunctionCall& call : rank_program.calls) ++calls[call.function];
   GpuWork total;

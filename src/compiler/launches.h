@@ -12,7 +12,8 @@ struct GpuWork {
   int64_t launches = 0;
   int64_t chain = 0;  ///< the most of them that must follow each other
   /// What each launch reads or writes of tensors, each byte once, as if a cache served it within a
-  /// launch and never between two. It leaves out what has only an element for each channel, row or page, and the libraries' workspaces.
+  /// launch and never between two. It leaves out what has only an element for each channel, row or
+  /// page, and the libraries' workspaces.
   int64_t bytes = 0;
 };
 
@@ -21,6 +22,6 @@ GpuWork gpu_work(const Kernel& kernel);
 
 /// Of one rank's step. For a CPU it counts the kernels, and each of their operands once.
 GpuWork step_work(const Plan& plan, const RankProgram& rank_program,
- const std::function<GpuWork(const Kernel&)>& on_gpu = gpu_work);
+                  const std::function<GpuWork(const Kernel&)>& on_gpu = gpu_work);
 
 }  // namespace isotrain

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/numerics/pages.h"
-#include "compiler/instruction.h"
 #include "compiler/device_kind.h"
+#include "compiler/instruction.h"
 
 namespace isotrain {
 

@@ -19,7 +19,9 @@ struct Option;
 
 enum class Precision : std::uint8_t { Fp32, Tf32, Bf16, Fp16 };
 inline constexpr std::array kPrecisionNames{"fp32", "tf32", "bf16", "fp16"};
-inline const char* to_string(Precision precision) { return kPrecisionNames.at(static_cast<size_t>(precision)); }
+inline const char* to_string(Precision precision) {
+  return kPrecisionNames.at(static_cast<size_t>(precision));
+}
 enum class RateSchedule : std::uint8_t { Constant, Cosine, Linear, Poly, Step, Thor };
 enum class Augmentation : std::uint8_t { None, CropFlip, ImageNet };
 enum class SubsetChoice : std::uint8_t { First, Spread };

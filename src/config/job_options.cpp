@@ -118,7 +118,8 @@ Options batch_options(Job& job) {
 
 Options arithmetic_options(Job& job) {
   return {
-      option("precision", job.precision, one_of<Precision>({kPrecisionNames.begin(), kPrecisionNames.end()}),
+      option("precision", job.precision,
+             one_of<Precision>({kPrecisionNames.begin(), kPrecisionNames.end()}),
              "of activations and GEMMs; master weights stay fp32 (fp32)"),
       option("loss-scale", job.loss_scale, fixed_or_dynamic(),
              "loss scaling (dynamic in fp16, else 1)"),

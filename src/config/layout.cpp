@@ -210,7 +210,8 @@ Options layout_fields(Layout& layout) {
              "each rank of --tp keeps only its share of the residual stream and of the norms' "
              "inputs, and gathers them again in the backward pass (true)"),
       option("bucket-mb", layout.bucket_mb, real({0, kLargestBucketMib, true}),
-             "MiB of gradient sums in a message (4 on the CPU; on a GPU 2 for each replica, from 32 to 512)"),
+             "MiB of gradient sums in a message (4 on the CPU; on a GPU 2 for each replica, from "
+             "32 to 512)"),
       option("bucket-splits", layout.bucket_splits, list_of(integer(1, 1 << 24)),
              "the weights, counted from 0, at which a bucket starts"),
       option("threads", layout.threads, integer(1, 256),

@@ -41,8 +41,8 @@ std::map<std::string, VitConfig> vit_sizes() {
           {"large", {.width = 1024, .depth = 24, .heads = 16, .mlp_width = 4096}},
           {"huge", {.width = 1280, .depth = 32, .heads = 16, .mlp_width = 5120}},
           {"giant", {.width = 1408, .depth = 40, .heads = 16, .mlp_width = 6144}},
- {"gigantic", {.width = 1664, .depth = 48, .heads = 16, .mlp_width = 8192}},
- {"22b", {.width = 6144, .depth = 48, .heads = 48, .mlp_width = 24576}}};
+          {"gigantic", {.width = 1664, .depth = 48, .heads = 16, .mlp_width = 8192}},
+          {"22b", {.width = 6144, .depth = 48, .heads = 48, .mlp_width = 24576}}};
 }
 
 ValueId join_residual(Builder& b, const VitConfig& vit, const std::string& scale, ValueId y,
@@ -288,7 +288,8 @@ ModelSpec read_transformers(JsonSettings& config) {
 
 }  // namespace
 
-constinit const ModelFamily kVits{"vit_{tiny,small,base,large,huge,giant,gigantic,22b}_patch{P}_{SIZE}", named,
-                                  names_like, "vit", read_transformers};
+constinit const ModelFamily kVits{
+    "vit_{tiny,small,base,large,huge,giant,gigantic,22b}_patch{P}_{SIZE}", named, names_like, "vit",
+    read_transformers};
 
 }  // namespace isotrain

@@ -18,7 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-
 constexpr const char* kPartialCheckpointFile = "checkpoint.partial.h5";
 constexpr const char* kDamagedCheckpointFile = "checkpoint.damaged.h5";
 constexpr const char* kLockFile = ".lock";

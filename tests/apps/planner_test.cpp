@@ -97,7 +97,7 @@ TEST_F(Binaries, SimWritesItsSearchAsJsonAndHdf5) {
   EXPECT_EQ(report["step_seconds"], seconds.at(0));
   EXPECT_EQ(std::ranges::max(ends), seconds.at(0));
   EXPECT_TRUE(
-      gives(line, 0, {"why it lost", "they change the job", "exposed communication", "|F"}));
+      gives(line, 0, {"why it lost", "they change the job", "exposed communication", "FFF"}));
   EXPECT_TRUE(gives(line + out("s"), kExitBadInput, {"--overwrite"}));
 }
 

@@ -11,7 +11,8 @@ namespace isotrain {
 namespace {
 
 TEST(ClusterFile, EveryPresetPredictsAndGivesItsSources) {
-  for (const char* name : {"dgx1-v100", "dgx2-v100", "dgx-a100", "dgx-h100", "dgx-h200", "rtx3090"})
+  for (const char* name : {"dgx1-v100", "dgx2-v100", "dgx-a100", "dgx-h100", "dgx-h200", "rtx3090",
+                           "dgx-b200", "gb200-nvl72", "l40s"})
     EXPECT_EQ(std::ranges::count(cluster_presets(), name), 1) << name;
   for (const std::string& name : cluster_presets()) {
     EXPECT_GT(predict("--model resnet8", "tp=2,pp=2,offload=all", load_cluster(name)).step_seconds,

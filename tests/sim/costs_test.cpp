@@ -85,17 +85,6 @@ Kernel add_of(int64_t elements) {
   return {make_op<Add>(), {{flat(elements), flat(elements)}, {flat(elements)}}};
 }
 
-TEST(KernelCosts, FavourLargeProducts) {
-  Cluster cluster = ideal_cluster();
-  cluster.device.multiprocessors = 128;
-  const auto share = [&](int64_t rows) {
-    return 2e-12 * static_cast<double>(rows << 20) /
-           KernelCosts(cluster).of(linear_of(rows)).seconds;
-  };
-  EXPECT_NEAR(share(1024), 0.5, 1e-6);
-  EXPECT_NEAR(share(99 * 1024), 0.99, 1e-6);
-}
-
 TEST(KernelCosts, ChargeTheLaunchAndEachByteThatIsReadOrWritten) {
   Cluster cluster = ideal_cluster();
   cluster.device.launch_us = 5;

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "compiler/strategy.h"
+#include "experiments/search/rivals.h"
 #include "sim/planner/block_choices.h"
 #include "sim/planner/other_jobs.h"
 #include "tests/harness/clusters.h"
@@ -39,6 +40,21 @@ TEST(Search, IsNoWorseThanAGridOfLayouts) {
                   1.005 * predict(kVit, std::string(mesh) + rest, problem.cluster).step_seconds)
             << mesh << rest;
       }
+    }
+  }
+}
+
+TEST(Search, IsWithinTwoPercentOfAGridAndOfRandomLayouts) {
+  const std::string resnet = "--model resnet20 --batch-size 512 --precision bf16";
+  for (const Problem& problem : {problem_of(kVit, load_cluster("l40s", {"node.devices=2"}), 4),
+                                 problem_of(resnet, load_cluster("dgx-a100"), 16),
+                                 problem_of(resnet, load_cluster("cpu"), 4)}) {
+    const Trial found = search(problem)[0];
+    for (const auto& layouts : {grid_of_layouts(problem), random_layouts(problem, 200)}) {
+      const Trial rival = best_of(problem, layouts);
+      ASSERT_TRUE(rival.fits());
+      EXPECT_LE(found.prediction.step_seconds, 1.02 * rival.prediction.step_seconds)
+          << to_string(found.layout) << " against " << to_string(rival.layout);
     }
   }
 }

@@ -229,8 +229,7 @@ TEST(Simulator, HidesNothingOnACpuAndSharesItsCores) {
 TEST(Simulator, StandsInForAnotherFramework) {
   const Cluster cluster = load_cluster("dgx1-v100");
   const ResolvedJob work = synthetic("--model resnet50");
-  const double factor =
-      kernel_factor_for(123, work.network, work.job, work.full_batch(), cluster);
+  const double factor = kernel_factor_for(123, work.network, work.job, work.full_batch(), cluster);
   EXPECT_NEAR(predict("--model resnet50", "dp=1", cluster, {factor}).images_per_second, 123, 0.01);
 
   Cluster wire = ideal_cluster();

@@ -108,8 +108,7 @@ class StateBuilder {
   int64_t most_shard_pages(int shards) const {
     if (!layout_.bucket_mb && !layout_.bucket_splits.empty())
       return std::numeric_limits<int>::max();
-    const double mib =
-        layout_.bucket_mb.value_or(usual_bucket_mib(plan_.device, plan_.mesh().dp));
+    const double mib = layout_.bucket_mb.value_or(usual_bucket_mib(plan_.device, plan_.mesh().dp));
     const int64_t pages =
         static_cast<int64_t>(mib * 0x1p20) / flat(kPageElements, sum_type_).bytes();
     return std::max<int64_t>(pages / shards, 1);

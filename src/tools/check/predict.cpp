@@ -30,7 +30,7 @@ Expectation expectation_for(const ResolvedJob& work, const Layout& layout, const
                             bool evaluates, const Path& file) {
   const Plan plan = work.plan(layout, cluster.target(), evaluates);
   const Prediction prediction = simulate(plan, work.job, cluster);
-  write_forecast(file, {plan, cluster, prediction, work.data.train->size()}, work.json);
+  write_forecast(file, {plan, cluster, prediction, work.data.train->size(), work.job}, work.json);
   return {prediction.step_seconds, prediction.peak_bytes};
 }
 

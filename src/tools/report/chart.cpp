@@ -24,7 +24,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// Maps values to positions between two edges.
 class Scale {
  public:
-  Scale(const Axis& axis, double from, double to) : axis_(axis), from_(from), to_(to) {}
+  Scale(const ChartAxis& axis, double from, double to) : axis_(axis), from_(from), to_(to) {}
 
   bool shows(double value) const {
     return std::abs(value) < 1e150 && (!axis_.logarithmic || value > 1e-150);
@@ -69,7 +69,7 @@ class Scale {
  private:
   double straighten(double value) const { return axis_.logarithmic ? std::log10(value) : value; }
 
-  const Axis& axis_;
+  const ChartAxis& axis_;
   double from_, to_;
   double low_ = kInfinity;
   double high_ = -kInfinity;
@@ -103,7 +103,7 @@ std::vector<Stretch> condense(std::span<const Point> points, size_t most, const 
 
 class Figure {
  public:
-  Figure(const std::vector<Series>& series, const Axis& x_axis, const Axis& y_axis)
+  Figure(const std::vector<Series>& series, const ChartAxis& x_axis, const ChartAxis& y_axis)
       : series_(series),
         x_axis_(x_axis),
         y_axis_(y_axis),
@@ -247,8 +247,8 @@ class Figure {
   }
 
   const std::vector<Series>& series_;
-  const Axis& x_axis_;
-  const Axis& y_axis_;
+  const ChartAxis& x_axis_;
+  const ChartAxis& y_axis_;
   Scale x_, y_;
 };
 
@@ -271,7 +271,8 @@ std::vector<double> round_values(double low, double high, int count, double leas
   return values;
 }
 
-Html chart(const char* title, const std::vector<Series>& series, const Axis& x, const Axis& y) {
+Html chart(const char* title, const std::vector<Series>& series, const ChartAxis& x,
+           const ChartAxis& y) {
   const Figure figure(series, x, y);
   if (figure.empty()) return {};
   return markup(

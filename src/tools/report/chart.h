@@ -22,7 +22,7 @@ struct Series {
   std::vector<std::string> dot_names = {};  ///< one for each, if they have names of their own
 };
 
-struct Axis {
+struct ChartAxis {
   std::string title;
   std::function<std::string(double)> format;
   bool logarithmic = false;
@@ -35,6 +35,7 @@ std::vector<double> round_values(double low, double high, int count, double leas
 /// An SVG figure whose size does not grow with its lines: a long one is drawn as the mean and the
 /// range of each stretch. Equal lines take turns along their one path. What is not finite, or has
 /// no logarithm, leaves a gap. Nothing if no value remains.
-Html chart(const char* title, const std::vector<Series>& series, const Axis& x, const Axis& y);
+Html chart(const char* title, const std::vector<Series>& series, const ChartAxis& x,
+           const ChartAxis& y);
 
 }  // namespace isotrain

@@ -57,7 +57,7 @@ std::vector<Series> drift(const std::vector<Entry>& entries,
 }
 
 /// Logarithmic where the values span so much that most would lie flat on the axis.
-Axis fitting_axis(const std::vector<Series>& all, std::string title) {
+ChartAxis fitting_axis(const std::vector<Series>& all, std::string title) {
   double low = HUGE_VAL;
   double high = 0;
   for (const Series& series : all) {
@@ -86,9 +86,9 @@ void assign_colours(std::vector<Entry>& entries) {
 }
 
 Html curves_section(const std::vector<Entry>& entries) {
-  const Axis steps{.title = "step",
-                   .format = [](double step) { return fmt::format("{:.0f}", step); },
-                   .whole_numbers = true};
+  const ChartAxis steps{.title = "step",
+                        .format = [](double step) { return fmt::format("{:.0f}", step); },
+                        .whole_numbers = true};
   Html charts;
   const auto add = [&](const char* title, const char* note, const std::vector<Series>& series) {
     charts += chart(title, series, steps, fitting_axis(series, note));
@@ -106,8 +106,8 @@ Html curves_section(const std::vector<Entry>& entries) {
           },
           [](const Log& log, size_t i) { return ratio(log.eval.correct[i], log.eval.samples[i]); }),
       steps, {"", [](double share) { return fmt::format("{:.4g}%", 100 * share); }});
-  const Axis apart{"relative to the reference; equal values leave a gap",
-                   [](double value) { return fmt::format("{:.2g}", value); }, true};
+  const ChartAxis apart{"relative to the reference; equal values leave a gap",
+                        [](double value) { return fmt::format("{:.2g}", value); }, true};
   charts += chart("Difference in loss", drift(entries, &Log::Train::loss), steps, apart);
   charts +=
       chart("Difference in gradient norm", drift(entries, &Log::Train::grad_norm), steps, apart);

@@ -65,8 +65,10 @@ void add_file(const Path& path, std::vector<Entry>& entries) {
   require_readable(path);
   const std::string extension = to_lower(path.extension().string());
   if (extension == ".csv")
-    refuse("{} is a CSV file; for a sweep, give the --out of iso-sim, or its --json", path.string());
-  if (std::vector<SweepPoint> sweep = extension == ".json" ? read_sweep(path) : std::vector<SweepPoint>();
+    refuse("{} is a CSV file; for a sweep, give the --out of iso-sim, or its --json",
+           path.string());
+  if (std::vector<SweepPoint> sweep =
+          extension == ".json" ? read_sweep(path) : std::vector<SweepPoint>();
       !sweep.empty()) {
     entries.push_back({.name = path.string(), .source = path, .sweep = std::move(sweep)});
   } else if (extension == ".json") {

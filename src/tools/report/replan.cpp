@@ -29,8 +29,9 @@ PredictionSummary predict(const Log& log, const std::optional<Cluster>& named) {
     refuse("{} has changed since the run", run.job.model);
   const Plan plan = work.plan(run.layout, cluster.target(), log.planned_evaluations > 0);
   const Prediction prediction = simulate(plan, work.job, cluster);
-  return summary_of(record_of({plan, cluster, prediction, work.data.train->size()}, log.job),
-                    "the prediction");
+  return summary_of(
+      record_of({plan, cluster, prediction, work.data.train->size(), work.job}, log.job),
+      "the prediction");
 }
 
 }  // namespace

@@ -40,8 +40,8 @@ std::vector<Series> curves(Points points, const std::function<Point(const SweepP
 }
 
 Html charts(const Points& points) {
-  const bool priced =
-      std::ranges::all_of(points, [](const SweepPoint& point) { return !point.fits || point.cost; });
+  const bool priced = std::ranges::all_of(
+      points, [](const SweepPoint& point) { return !point.fits || point.cost; });
   const std::vector<Series> scaling = curves(points, [](const SweepPoint& point) {
     return Point{static_cast<double>(point.devices), point.images_per_second};
   });
@@ -65,13 +65,12 @@ Html rows_of(const Points& points) {
       {"point", "devices", "images/s", "run", "device-hours", "cost", "layout"}};
   for (const SweepPoint& point : points) {
     const auto shown = [&](const std::string& text) { return Html(point.fits ? text : "-"); };
-    rows.push_back({name_of(point, true), shown(std::to_string(point.devices)),
-                    shown(format_amount(point.images_per_second)),
-                    shown(format_seconds(point.run_seconds)),
-                    shown(format_amount(point.device_hours)),
-                    point.cost ? format_amount(*point.cost) : "-",
-                    markup("<span class=\"prose\">{}{}</span>", point.fits ? "" : "does not run: ",
-                           point.layout)});
+    rows.push_back(
+        {name_of(point, true), shown(std::to_string(point.devices)),
+         shown(format_amount(point.images_per_second)), shown(format_seconds(point.run_seconds)),
+         shown(format_amount(point.device_hours)), point.cost ? format_amount(*point.cost) : "-",
+         markup("<span class=\"prose\">{}{}</span>",
+                point.fits ? "" : "does not run: ", point.layout)});
   }
   return table(rows, "lrrrrrl");
 }
