@@ -91,7 +91,7 @@ add_folder(io src/io USES config LINKS HDF5::HDF5 Eigen3::Eigen)
 add_folder(models src/models USES ir io)
 add_folder(data src/data USES ir io
   LINKS GIF::GIF JPEG::JPEG LibArchive::LibArchive PkgConfig::EXIF PkgConfig::WEBP PNG::PNG ZLIB::ZLIB)
-target_compile_options(iso_data PRIVATE ${vector_flags})
+target_compile_options(iso_data PRIVATE ${vector_flags} -fopenmp-simd)
 add_folder(compiler src/compiler USES ir)
 add_folder(workload src/workload USES compiler data models)
 
@@ -147,10 +147,12 @@ add_executable(validate-simulator ${validation})
 target_link_libraries(validate-simulator PRIVATE iso_sim Eigen3::Eigen)
 add_executable(search-quality experiments/search/main.cpp)
 target_link_libraries(search-quality PRIVATE iso_sim)
+add_executable(loader-speed experiments/loader/main.cpp)
+target_link_libraries(loader-speed PRIVATE iso_train)
 
 # What plain `make` builds, beside all that is installed.
 add_custom_target(everyday)
-add_dependencies(everyday zero-consistency validate-simulator search-quality)
+add_dependencies(everyday zero-consistency validate-simulator search-quality loader-speed)
 
 if(is_x86)
   add_executable(core-peak experiments/speed/peak.cpp)

@@ -63,7 +63,11 @@ constexpr std::array kValueFlags{"seed",
                                  "crop-pct",
                                  "crop-mode",
                                  "interpolation",
-                                 "exif-orientation"};
+                                 "exif-orientation",
+                                 "aug-repeats",
+                                 "mixup-prob",
+                                 "mixup-switch-prob",
+                                 "bce-target-thresh"};
 
 struct Request {
   std::vector<std::string> sweeps;

@@ -42,9 +42,10 @@ WholeRun whole_run(const Plan& plan, const Cluster& cluster, const Prediction& s
 
   const bool saves = !habits.no_checkpoint && plan.programs[0].batch.training;
   if (saves) {
-    run.checkpoint_bytes =
-        4 * (plan.network->weights() +
-             count_of(plan.states[0].weights.optimizer_state) * plan.network->trained_weights());
+    const ParamStore& store = plan.states[0].weights;
+    run.checkpoint_bytes = 4 * (plan.network->weights() + (count_of(store.optimizer_state) +
+                                                           (store.average.exists() ? 1 : 0)) *
+                                                              plan.network->trained_weights());
   }
   const double save_seconds =
       transfer_seconds(run.checkpoint_bytes, cluster.storage.write_gb_per_s);

@@ -44,7 +44,7 @@ for program in "$top"/libexec/*; do
   install "$source_root/experiments/gpu_check/launcher.sh" "$top/bin/${program##*/}"
 done
 
-cp -r "$source_root"/data/{clusters,fashion-mnist-sample} "$top/data"
+cp -r "$source_root"/data/{clusters,fashion-mnist-sample,recipes} "$top/data"
 ln -s ../data "$top/share/isotrain"
 cp -r "$source_root/tests/fixtures" "$top/share"
 cp -r "$source_root/tests/portable" "$top/tests"

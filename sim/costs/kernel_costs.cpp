@@ -11,6 +11,7 @@
 #include "ir/ops/batched.h"
 #include "ir/ops/convert.h"
 #include "ir/ops/fused_conv.h"
+#include "ir/ops/grouped_conv.h"
 #include "ir/ops/layer_norm.h"
 
 namespace isotrain {
@@ -115,6 +116,13 @@ double KernelCosts::gpu_seconds(const Kernel& kernel) const {
     const Signature own = fused != nullptr ? fused->of_slice(tile.tiles) : tile.tiles;
     const auto own_bytes = static_cast<double>(own.bytes());
     return model.product_seconds(product_of(*conv, own), own_bytes, calls) + around(own_bytes);
+  }
+  if (const auto* grouped = dynamic_cast<const GroupedConv*>(tile.op.get())) {
+    const Signature bundle = grouped->of_bundle(tile.tiles);
+    const auto bundles = static_cast<double>(grouped->bundles(tile.tiles));
+    const auto own_bytes = static_cast<double>(bundle.bytes());
+    return bundles * model.product_seconds(product_of(grouped->conv, bundle), own_bytes, calls) +
+           model.pass_seconds(calls * (bytes - bundles * own_bytes), launches - bundles);
   }
   if (const auto* attention = dynamic_cast<const Attention*>(tile.op.get())) {
     const AttentionSize size = attention_size(*attention, tile.tiles);

@@ -92,6 +92,7 @@ Json as_json(const Forecast& forecast) {
               {"kernel_launches", prediction.work.launches},
               {"longest_kernel_chain", prediction.work.chain},
               {"memory_traffic_bytes", prediction.work.bytes},
+              {"loader_cores", forecast.loader_cores()},
               {"epoch_samples", forecast.epoch_samples},
               {"epoch_seconds", forecast.epoch_seconds()}};
   if (forecast.range) {

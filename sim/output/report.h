@@ -24,6 +24,9 @@ struct Forecast {
   double epoch_seconds() const {
     return static_cast<double>(epoch_samples) / prediction.images_per_second;
   }
+  /// The cores that keep one device fed: by the cluster's own figure, or else with photos of
+  /// 500x375 pixels on the core of experiments/loader.
+  double loader_cores() const;
   /// The largest message of gradients.
   int64_t bucket_bytes() const;
   /// Of the kernels' time, in the order of `kSourceNames`.

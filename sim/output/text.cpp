@@ -131,6 +131,12 @@ std::string summary(const Forecast& forecast) {
                          counted(plan.programs[0].schedule.microbatches, "microbatch"))});
   }
   if (forecast.cluster.host.sample_us == 0) rows.push_back({"input", input_text(forecast)});
+  if (plan.device == DeviceKind::Cuda) {
+    rows.push_back(
+        {"loader",
+         fmt::format("a GPU that reads samples needs {:.1f} cores{}", forecast.loader_cores(),
+                     forecast.cluster.host.sample_us > 0 ? "" : " for JPEGs of 500x375")});
+  }
   return format_table(rows, "ll");
 }
 
@@ -192,6 +198,14 @@ std::string other_jobs_text(const std::vector<OtherJob>& jobs) {
 
 std::string format_amount(double amount) {
   return amount >= 100 ? fmt::format("{:.0f}", amount) : fmt::format("{:.3g}", amount);
+}
+
+double Forecast::loader_cores() const {
+  constexpr double kPhotoUs = 1000;
+  constexpr double kPhotoWithPolicyUs = 1400;
+  const double usual_us = job.aa || job.color_jitter ? kPhotoWithPolicyUs : kPhotoUs;
+  const double sample_us = cluster.host.sample_us > 0 ? cluster.host.sample_us : usual_us;
+  return prediction.images_per_second / plan.mesh().dp * sample_us * 1e-6;
 }
 
 int64_t Forecast::bucket_bytes() const {

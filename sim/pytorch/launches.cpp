@@ -5,10 +5,12 @@
 #include "ir/ops/convert.h"
 #include "ir/ops/fused_conv.h"
 #include "ir/ops/gelu.h"
+#include "ir/ops/grouped_conv.h"
 #include "ir/ops/layer_norm.h"
 #include "ir/ops/normalize.h"
 #include "ir/ops/pool.h"
 #include "ir/ops/tokens.h"
+#include "ir/optim/orthogonalize.h"
 #include "ir/optim/step_ops.h"
 #include "sim/costs/gpu_model.h"
 #include "sim/pytorch/eager.h"
@@ -46,8 +48,9 @@ class EagerCosts::Launches {
     const Op& op = *tile_.op;
     // The first are the exact sums' own, and the bias is the product's.
     if (is_one_of<Clear, AccumulateStats, AccumulateMetrics, MoveStatistics, MeasureGradient,
-                  CheckOverflowAndClip, Digest, Convert>(op) ||
-        add_if<Conv, FusedConv, BatchNorm, Attention, Update, AccumulateGrad, GeluGradient>(op))
+                  CheckOverflowAndClip, Digest, Convert, Swap>(op) ||
+        add_if<Conv, FusedConv, GroupedConv, Orthogonalize, BatchNorm, Attention, Update,
+               AccumulateGrad, GeluGradient>(op))
       return;
     if (is_one_of<Bias>(op)) {
       if (in_.size() == 3) add_residual(out_[0], false);
@@ -100,6 +103,23 @@ class EagerCosts::Launches {
   }
 
   void add(const FusedConv& fused) { add(fused.conv, fused.of_slice(tile_.tiles)); }
+  void add(const GroupedConv& grouped) {
+    Product product = product_of(grouped.conv, grouped.of_bundle(tile_.tiles));
+    product.count = static_cast<double>(grouped.bundles(tile_.tiles));
+    multiply(product, tile_.tiles.bytes());
+  }
+  void add(const Orthogonalize& op) {
+    const Orthogonalize::Arrangement whole = op.arrange(tile_.tiles);
+    const auto side = static_cast<double>(whole.side());
+    const auto longer = static_cast<double>(std::max(whole.rows, whole.columns));
+    const DType type = autocast_ ? costs_.plan_.network->type : DType::F32;
+    for (size_t step = 0; step < kNewtonSchulzSteps.size(); ++step) {
+      for (const Product& product : {Product{side, side, longer, type},
+                                     {side, side, side, type},
+                                     {side, longer, side, type}})
+        multiply(product, in_[0].bytes());
+    }
+  }
   void add(const Conv& conv) { add(conv, tile_.tiles); }
   void add(const Conv& conv, const Signature& tiles) {
     const auto [x, weight, y] = conv.shapes(tiles);

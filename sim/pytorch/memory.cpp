@@ -89,7 +89,7 @@ MemoryUse eager_memory(const Plan& plan, const Eager& eager) {
   MemoryUse use;
   use.weights = 4 * network.weights() / store.shards;
   use.gradients = trained * (plan.mesh().dp > 1 && store.shards == 1 ? 2 : 1);  // DDP's buckets
-  use.optimizer = trained * states;
+  use.optimizer = trained * (states + (store.average.exists() ? 1 : 0));
   use.activations = batch.grains[0] * activation_bytes(plan, plan.graph(batch), eager);
   // Autocast keeps its copies of the weights until the backward pass has used them.
   if (is_16_bit(network.type)) use.weights += 2 * network.weights();

@@ -158,7 +158,7 @@ struct Session::Implementation {
     if (loss != plan.network->loss) {
       refuse("this model's loss takes {}",
              std::array{"a label for each sample", "a target for each output", "only the inputs",
-                        "a probability for each class"}
+                        "a probability for each class", "a probability for each output"}
                  .at(static_cast<size_t>(plan.network->loss)));
     }
     const int samples = samples_in(inputs);
@@ -214,8 +214,10 @@ StepReport Session::step(std::span<const float> inputs, std::span<const int> lab
 }
 
 StepReport Session::step(std::span<const float> inputs, std::span<const float> targets) {
-  const bool soft = implementation_->plan.network->loss == Loss::SoftCrossEntropy;
-  return implementation_->step(inputs, soft ? Loss::SoftCrossEntropy : Loss::SquaredError,
+  const Loss loss = implementation_->plan.network->loss;
+  const bool takes_probabilities =
+      loss == Loss::SoftCrossEntropy || loss == Loss::BinaryCrossEntropy;
+  return implementation_->step(inputs, takes_probabilities ? loss : Loss::SquaredError,
                                std::as_bytes(targets));
 }
 

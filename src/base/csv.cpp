@@ -1,5 +1,8 @@
 #include "base/csv.h"
 
+#include <utility>
+
+#include "base/errors.h"
 #include "base/text.h"
 
 namespace isotrain {
@@ -17,5 +20,34 @@ std::string field(std::string text, const char* guard) {
 
 std::string csv_text(const std::string& text) { return field(text, "'"); }
 std::string csv_path(const std::string& path) { return field(path, "./"); }
+
+std::vector<CsvRow> parse_csv(std::string_view text) {
+  std::vector<CsvRow> rows;
+  CsvRow row{1};
+  std::string cell;
+  std::int64_t line = 1;
+  char separator = 0;
+  bool in_quotes = false;
+  for (size_t i = 0; i <= text.size(); ++i) {
+    const char c = i < text.size() ? text[i] : '\n';
+    line += c == '\n' ? 1 : 0;
+    if (separator == 0 && !in_quotes && (c == ',' || c == ';' || c == '\t')) separator = c;
+    if (c == '"' && in_quotes && text.substr(i + 1).starts_with('"')) {
+      cell += text[++i];
+    } else if (c == '"' && (in_quotes || trim(cell).empty())) {
+      in_quotes = !in_quotes;
+    } else if (in_quotes || (c != '\n' && (c != separator || separator == 0))) {
+      cell += c;
+    } else {
+      row.cells.emplace_back(trim(std::exchange(cell, {})));
+      if (c != '\n') continue;
+      while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
+      if (!row.cells.empty()) rows.push_back(std::move(row));
+      row = {line};
+    }
+  }
+  if (in_quotes) refuse("the quotes of line {} are not closed", row.line);
+  return rows;
+}
 
 }  // namespace isotrain

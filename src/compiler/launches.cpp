@@ -11,11 +11,14 @@
 #include "ir/ops/channels.h"
 #include "ir/ops/dropout.h"
 #include "ir/ops/gelu.h"
+#include "ir/ops/grouped_conv.h"
 #include "ir/ops/layer_norm.h"
 #include "ir/ops/loss.h"
+#include "ir/ops/mix.h"
 #include "ir/ops/multiply.h"
 #include "ir/ops/normalize.h"
 #include "ir/ops/tokens.h"
+#include "ir/optim/orthogonalize.h"
 #include "ir/optim/step_ops.h"
 #include "ir/optim/thor.h"
 
@@ -88,6 +91,23 @@ Passes passes_of(const Conv& op, const Operands& on) {
   return {3, unfolded + 2 * flat(weight.elements()).bytes()};
 }
 
+Passes passes_of(const GroupedConv& op, const Operands& on) {
+  const int64_t bundles = op.bundles(on.tiles());
+  const Signature bundle = op.of_bundle(on.tiles());
+  const auto [x, weight, y] = op.conv.shapes(bundle);
+  const int64_t copied = bundles > 1 ? 2 * (x.bytes() + y.bytes()) : 0;
+  return {bundles * (bundles > 1 ? 4 : 2), bundles * (bundle.bytes() + weight.bytes() + copied) +
+                                               op.conv.shapes(on.tiles()).weight.bytes()};
+}
+
+Passes passes_of(const Orthogonalize& op, const Operands& on) {
+  const int64_t matrix = on.all_in(on.inputs());
+  const int64_t gram = flat(op.arrange(on.tiles()).side()).bytes() * op.arrange(on.tiles()).side();
+  const auto steps = std::ssize(kNewtonSchulzSteps);
+  return {on.inputs() + 4 + 5 * steps + on.outputs(),
+          7 * matrix + steps * (6 * matrix + 7 * gram) + 2 * on.all_out(on.outputs())};
+}
+
 Passes passes_of(const Attention& op, const Operands& on) {
   const Shape& qkv = op.qkv(on.tiles());
   // cuDNN's gradient has a tensor of its own, with a sum for each of those that were saved.
@@ -142,12 +162,15 @@ const std::map<std::type_index, Counter>& counters() {
       row<Attention>(),
       row<BatchNorm>(),
       row<Conv>(),
+      row<GroupedConv>(),
+      row<Orthogonalize>(),
       row<Precondition>(),
       row<Update>(),
       {typeid(AccumulateMetrics), nothing_large},
       {typeid(AccumulateStats), nothing_large},
       {typeid(CheckOverflowAndClip), nothing_large},
       {typeid(MoveStatistics), nothing_large},
+      {typeid(BinaryCrossEntropy), nothing_large},
       {typeid(CrossEntropy), nothing_large},
       {typeid(SoftCrossEntropy), nothing_large},
       {typeid(OutputLoss), nothing_large},
@@ -156,6 +179,9 @@ const std::map<std::type_index, Counter>& counters() {
       {typeid(MeasureLayers), first_input},
       {typeid(Embed), first_of_each},
       {typeid(Gelu), first_of_each},
+      {typeid(Mix), first_of_each},
+      {typeid(MoveAverage), [](const Op&, On on) { return Passes{1, 3 * on.in(0)}; }},
+      {typeid(Swap), [](const Op&, On on) { return Passes{1, 4 * on.out(0)}; }},
       {typeid(LayerNorm), first_of_each},
       {typeid(FirstToken), first_output_twice},
       {typeid(TakeChannels), first_output_twice},

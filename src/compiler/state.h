@@ -91,6 +91,8 @@ struct ParamStore {
   /// and adds its share here.
   PageArray sums;
   std::vector<OptimizerState> optimizer_state;
+  /// Beside the masters, if the job keeps one. It takes their place during an evaluation step.
+  PageArray average;
   PageArray tags;  ///< PageTags, on the device and on the host, where a kernel needs them
   PageArray host_tags;
 
@@ -145,6 +147,7 @@ struct RankState {
   Operand host_record;  ///< the host's share of one record after another
   std::array<Operand, 2> staged_sums;
   std::array<Operand, 2> staged_values;
+  std::array<Operand, 2> staged_directions;
 
   int64_t device_bytes = 0;
   int64_t host_bytes = 0;

@@ -58,6 +58,7 @@ struct Job {
   int input_rules = kLatestInputRules;
   std::optional<int> num_classes;
   std::optional<int> image_size;
+  std::optional<int> eval_image_size;
   std::optional<int> in_chans;
   std::vector<double> mean;
   std::vector<double> stddev;
@@ -66,6 +67,14 @@ struct Job {
   std::optional<CropMode> crop_mode;
   std::optional<Orientation> exif_orientation;
   Augmentation augment = Augmentation::None;
+  std::optional<std::string> aa;
+  std::optional<double> color_jitter;
+  std::optional<double> reprob;
+  std::optional<double> mixup;
+  std::optional<double> cutmix;
+  std::optional<double> mixup_prob;
+  std::optional<double> mixup_switch_prob;
+  std::optional<int> aug_repeats;
   bool no_shuffle = false;
   bool drop_last = false;
 
@@ -89,7 +98,7 @@ struct Job {
   std::vector<std::string> no_decay;  ///< globs over exported names
   std::vector<std::string> freeze;
   std::optional<double> layer_decay;
-  std::vector<double> betas = {0.9, 0.999};
+  std::vector<double> betas;
   std::optional<double> eps;
   double lars_trust = 1e-3;
   double lars_eps = 1e-8;
@@ -109,6 +118,9 @@ struct Job {
   std::vector<double> sched_halve_at = {39, 40};
 
   double smoothing = 0;
+  std::optional<bool> bce_loss;
+  std::optional<double> bce_target_thresh;
+  std::optional<double> model_ema_decay;
   std::optional<double> clip_grad;
   std::optional<double> dropout;
   double drop_path = 0;
@@ -119,6 +131,11 @@ struct Job {
   bool has_first_rules() const { return input_rules == kFirstInputRules; }
   bool scales_dynamically() const {
     return loss_scale ? *loss_scale == kDynamicLossScale : precision == Precision::Fp16;
+  }
+  bool mixes() const { return mixup > 0 || cutmix > 0; }
+  bool has_binary_loss() const { return bce_loss.value_or(false); }
+  std::vector<double> base_betas() const {
+    return betas.empty() ? std::vector{0.9, spec_of(opt).beta2} : betas;
   }
   double base_rate() const { return lr.value_or(spec_of(opt).lr); }
   double base_momentum() const { return momentum.value_or(spec_of(opt).momentum.value_or(0)); }

@@ -4,6 +4,7 @@
 
 #include "config/cli/option.h"
 #include "config/job.h"
+#include "config/rand_augment.h"
 
 namespace isotrain {
 namespace {
@@ -46,6 +47,16 @@ Syntax<double> fixed_or_dynamic() {
           }};
 }
 
+Syntax<std::string> policy() {
+  return {"POLICY",
+          [](std::string_view text) {
+            std::string name = to_lower(trim(text));
+            if (name != "none") parse_rand_augment(name);
+            return name;
+          },
+          words("").write};
+}
+
 Options model_options(Job& job, const std::string& models) {
   return {
       option("model", job.model, words("M"), models + ", or a Hugging Face config.json or folder"),
@@ -53,7 +64,7 @@ Options model_options(Job& job, const std::string& models) {
              "starting weights: safetensors, a model's folder, or a checkpoint"),
       option("data", job.data, words("D"),
              "fashion-mnist, fashion-mnist-sample, synthetic, or the path of CIFAR, an image "
-             "folder, an HDF5 file or IDX files"),
+             "folder, tar shards, a CSV list, an HDF5 file or IDX files"),
       with_rival(option("eval-data", job.eval_data, words("D"),
                         "evaluate on this data; under --steps 0 it needs no --data"),
                  "val-fraction"),
@@ -77,6 +88,8 @@ Options image_options(Job& job) {
   return {
       option("image-size", job.image_size, integer(1, kLargestImageSize),
              "the side to which images are resized (from the model, else from the data)"),
+      option("eval-image-size", job.eval_image_size, integer(1, kLargestImageSize),
+             "the same in evaluations and exports, of a model without positions (--image-size)"),
       option("in-chans", job.in_chans, integer(1, kMostChannels),
              "channels of an image (from the model, else from the data)"),
       option("mean", job.mean, list_of(real({})),
@@ -91,8 +104,26 @@ Options image_options(Job& job) {
              "squash stretches to a square before the crop (the model's own, else center)"),
       option("exif-orientation", job.exif_orientation, one_of<Orientation>({"ignore", "apply"}),
              "of photos (apply under a transformers model, else ignore)"),
+  };
+}
+
+Options augmentation_options(Job& job) {
+  constexpr Interval kProbability{0, 1};
+  return {
       option("augment", job.augment, one_of<Augmentation>({"none", "crop-flip", "imagenet"}),
-             "random changes to training images (none)"),
+             "random crops and flips of training images (none)"),
+      option("aa", job.aa, policy(), "RandAugment after those: rand-m9-mstd0.5-inc1 (none)"),
+      option("color-jitter", job.color_jitter, real({0, 10}),
+             "of brightness, contrast and saturation, unless there is --aa (0)"),
+      option("reprob", job.reprob, real(kProbability), "the probability of random erasing (0)"),
+      option("mixup", job.mixup, real({0, 1e3}),
+             "the alpha of mixup, which mixes each grain with its own reverse (0)"),
+      option("cutmix", job.cutmix, real({0, 1e3}), "the same for CutMix (0)"),
+      option("mixup-prob", job.mixup_prob, real(kProbability), "that a grain is mixed (1)"),
+      option("mixup-switch-prob", job.mixup_switch_prob, real(kProbability),
+             "that it is by CutMix, if both are on (0.5)"),
+      option("aug-repeats", job.aug_repeats, integer(0, 1 << 10),
+             "repeated augmentation: an epoch takes fewer samples, each so many times (1)"),
   };
 }
 
@@ -137,15 +168,18 @@ Options optimizer_options(Job& job) {
   return {
       option("opt", job.opt, one_of<Optimizer>(names), "the optimizer (sgd)"),
       option("lr", job.lr, real(kNotNegative),
-             "the learning rate (0.1; 1e-3 for adam, adamw and lamb)"),
-      option("momentum", job.momentum, real(kBelowOne), "for sgd, lars and thor (0; 0.9 for thor)"),
+             "the learning rate (0.1; 1e-3 for adam, adamw and lamb; 0.02 for muon)"),
+      option("momentum", job.momentum, real(kBelowOne),
+             "for sgd and lars (0), thor (0.9) and muon (0.95)"),
       option("nesterov", job.nesterov, on_off(), "use Nesterov's momentum"),
       option("weight-decay", job.weight_decay, real(kNotNegative),
-             "added to the gradient; adamw and lamb take it off the weights (0)"),
+             "added to the gradient; adamw, lamb and muon take it off the weights (0)"),
       option("no-decay-norm-bias", job.no_decay_norm_bias, on_off(),
              "spare the normalizations' weights and the biases from decay"),
-      option("betas", job.betas, list_of(real(kBelowOne)), "for adam, adamw and lamb (0.9,0.999)"),
-      option("eps", job.eps, real({.low = 1e-30}), "for adam and adamw (1e-8) and lamb (1e-6)"),
+      option("betas", job.betas, list_of(real(kBelowOne)),
+             "for adam, adamw and lamb (0.9,0.999), and muon's vectors (0.9,0.95)"),
+      option("eps", job.eps, real({.low = 1e-30}),
+             "for adam and adamw (1e-8), lamb (1e-6) and muon (1e-7)"),
       option("lars-trust", job.lars_trust, real(kPositive), "the coefficient of LARS (0.001)"),
       option("lars-eps", job.lars_eps, real(kNotNegative), "added to its divisor (1e-8)"),
       option("thor-damping", job.thor_damping, real({.low = 1e-12}), "at the start (0.03)"),
@@ -194,6 +228,12 @@ Options rate_options(Job& job) {
 Options regularization_options(Job& job) {
   return {
       option("smoothing", job.smoothing, real(kBelowOne), "label smoothing, in training (0)"),
+      option("bce-loss", job.bce_loss, on_off(),
+             "binary cross-entropy, which allows several labels"),
+      option("bce-target-thresh", job.bce_target_thresh, real(kBelowOne),
+             "in training, a target above this counts as 1, and any other as 0"),
+      option("model-ema-decay", job.model_ema_decay, real(kBelowOne),
+             "keep a moving average of the weights, which is evaluated and exported (0: none)"),
       option("clip-grad", job.clip_grad, real(kPositive),
              "gradient clipping: the largest global L2 norm (no limit)"),
       option("dropout", job.dropout, real(kBelowOne),
@@ -208,6 +248,7 @@ Options regularization_options(Job& job) {
 Options job_options(Job& job, const std::string& models) {
   return by_topic({{"Model and data", model_options(job, models)},
                    {"Images", image_options(job)},
+                   {"Augmentation", augmentation_options(job)},
                    {"Batches and length", batch_options(job)},
                    {"Arithmetic", arithmetic_options(job)},
                    {"Optimizer", optimizer_options(job)},

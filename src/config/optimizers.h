@@ -14,6 +14,7 @@ struct OptimizerSpec {
   double lr;
   std::optional<double> momentum;  ///< nothing if it has --betas instead
   double eps = 1e-8;
+  double beta2 = 0.999;
 };
 
 /// `Rule` is in ir/optim, and declares the rest: see `UpdateRule`.
@@ -29,6 +30,7 @@ inline constexpr std::tuple kOptimizers{
     OptimizerRow<struct Lars>{{"lars", 0.1, 0}},
     OptimizerRow<struct Thor>{{"thor", 0.1, 0.9}},
     OptimizerRow<struct Lamb>{{"lamb", 1e-3, {}, 1e-6}},
+    OptimizerRow<struct Muon>{{"muon", 0.02, 0.95, 1e-7, 0.95}},
 };
 
 inline constexpr std::array kOptimizerSpecs =

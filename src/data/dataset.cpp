@@ -20,7 +20,11 @@ class Subset final : public Dataset {
   int64_t size() const override { return std::ssize(indices_); }
   Shape shape() const override { return source_->shape(); }
   Image read(int64_t index) const override { return source_->read(indices_[index]); }
+  Image read_part(int64_t index, const WantedPart& wanted) const override {
+    return source_->read_part(indices_[index], wanted);
+  }
   int label(int64_t index) const override { return source_->label(indices_[index]); }
+  std::vector<int> labels(int64_t index) const override { return source_->labels(indices_[index]); }
 
   uint64_t fingerprint() const override {
     return source_->fingerprint_of(size(), [this](int64_t i) { return indices_[i]; });
@@ -44,6 +48,14 @@ class Relabelled final : public Dataset {
   Shape shape() const override { return source_->shape(); }
   Image read(int64_t index) const override { return source_->read(index); }
   int label(int64_t index) const override { return labels_[source_->label(index)]; }
+  Image read_part(int64_t index, const WantedPart& wanted) const override {
+    return source_->read_part(index, wanted);
+  }
+  std::vector<int> labels(int64_t index) const override {
+    std::vector<int> all = source_->labels(index);
+    for (int& each : all) each = labels_[each];
+    return all;
+  }
   uint64_t fingerprint() const override { return hash_of(labels_, source_->fingerprint()); }
 
  private:

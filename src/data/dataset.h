@@ -17,6 +17,13 @@ struct Image {
   std::vector<uint8_t> pixels;
 };
 
+struct Rectangle {
+  int64_t top = 0, left = 0, height = 0, width = 0;
+};
+
+/// The part that is needed of an image of that shape. A decoder may leave the rest black.
+using WantedPart = std::function<Rectangle(const Shape&)>;
+
 /// Labelled images as they are stored. Several threads may read at once.
 class Dataset {
  public:
@@ -26,7 +33,10 @@ class Dataset {
   /// That of every image. Its height and width are 0 if they vary.
   virtual Shape shape() const = 0;
   virtual Image read(int64_t index) const = 0;
+  virtual Image read_part(int64_t index, const WantedPart& /*wanted*/) const { return read(index); }
+  /// Of a sample with several labels, the lowest; of one with none, 0.
   virtual int label(int64_t index) const = 0;
+  virtual std::vector<int> labels(int64_t index) const { return {label(index)}; }
 
   /// Only those have no one shape, and files that are first read when they are needed.
   bool is_image_folder() const { return shape().h == 0; }

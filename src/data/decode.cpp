@@ -22,10 +22,10 @@ ImageFormat format_of(std::string_view start) {
   return start.starts_with("BM") ? ImageFormat::Bmp : ImageFormat::Unknown;
 }
 
-Photo decode_any(std::span<const uint8_t> bytes) {
+Photo decode_any(std::span<const uint8_t> bytes, const WantedPart& wanted) {
   switch (format_of({reinterpret_cast<const char*>(bytes.data()), bytes.size()})) {
     case ImageFormat::Jpeg:
-      return decode_jpeg(bytes);
+      return decode_jpeg(bytes, wanted);
     case ImageFormat::Png:
       return decode_png(bytes);
     case ImageFormat::WebP:
@@ -54,27 +54,37 @@ Image blank_image(int64_t height, int64_t width) {
   return {{1, height, width, 3, DType::U8}, std::vector<uint8_t>(height * width * 3)};
 }
 
-Image decode_image(std::span<const uint8_t> bytes, Orientation orientation) {
-  Photo photo = decode_any(bytes);
+Image decode_image(std::span<const uint8_t> bytes, Orientation orientation,
+                   const WantedPart& wanted) {
+  Photo photo = decode_any(bytes, orientation == Orientation::Apply ? WantedPart() : wanted);
   if (orientation == Orientation::Apply) return upright(std::move(photo));
   return std::move(photo.image);
 }
 
 Image read_image(const Path& path, Orientation orientation) {
+  return read_image(path, {}, orientation, {});
+}
+
+Image read_image(const Path& path, const Member& member, Orientation orientation,
+                 const WantedPart& wanted) {
   require_readable(path);
   try {
-    const std::uintmax_t length = std::filesystem::file_size(path);
+    const std::uintmax_t length =
+        member.name.empty() ? std::filesystem::file_size(path) : member.bytes;
     if (length > kLargestFileBytes) refuse("it is larger than 100 megapixels can be");
     std::vector<uint8_t> bytes(length);
     auto* const text = reinterpret_cast<char*>(bytes.data());
-    if (!std::ifstream(path, std::ios::binary).read(text, std::ssize(bytes)))
+    if (!std::ifstream(path, std::ios::binary)
+             .seekg(member.first_byte)
+             .read(text, std::ssize(bytes)))
       refuse("it cannot be read");
-    return decode_image(bytes, orientation);
+    return decode_image(bytes, orientation, wanted);
   } catch (const InputError& error) {
     refuse(
         "{} is not a usable image: {}; replace it with a sound one, and add --repaired to go on "
         "from a checkpoint",
-        path.string(), error.what());
+        member.name.empty() ? path.string() : fmt::format("{} in {}", member.name, path.string()),
+        error.what());
   }
 }
 

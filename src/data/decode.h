@@ -20,8 +20,17 @@ ImageFormat format_of_file(const Path& path);
 /// without alpha, and the first frame of an animation. Refuses a damaged file by name.
 Image read_image(const Path& path, Orientation orientation = Orientation::Ignore);
 
+/// An image within an archive. Without a name, it is the whole file.
+struct Member {
+  std::string_view name;
+  int64_t first_byte = 0, bytes = 0;
+};
+Image read_image(const Path& path, const Member& member, Orientation orientation,
+                 const WantedPart& wanted);
+
 /// The same for a file's content. It and all below throw an InputError with the reason alone.
-Image decode_image(std::span<const uint8_t> bytes, Orientation orientation);
+Image decode_image(std::span<const uint8_t> bytes, Orientation orientation,
+                   const WantedPart& wanted = {});
 
 struct Photo {
   Image image;
@@ -31,7 +40,7 @@ struct Photo {
 /// The name and version of the library that this build was made with.
 std::string jpeg_decoder();
 
-Photo decode_jpeg(std::span<const uint8_t> bytes);
+Photo decode_jpeg(std::span<const uint8_t> bytes, const WantedPart& wanted = {});
 Photo decode_png(std::span<const uint8_t> bytes);
 Photo decode_webp(std::span<const uint8_t> bytes);
 Image decode_gif(std::span<const uint8_t> bytes);

@@ -19,16 +19,16 @@ bool ends_with_any(const std::string& name, std::initializer_list<const char*> e
   return std::ranges::any_of(endings, [&](const char* ending) { return lower.ends_with(ending); });
 }
 
-bool is_named_as_image(const std::string& name) {
-  return ends_with_any(name, {".avif", ".bmp", ".gif", ".heic", ".jpeg", ".jpg", ".jxl", ".pgm",
-                              ".png", ".ppm", ".tif", ".tiff", ".webp"});
-}
-
 std::string below(const std::string& folder, const std::string& name) {
   return folder.empty() ? name : folder + '/' + name;
 }
 
 }  // namespace
+
+bool is_named_as_image(const std::string& name) {
+  return ends_with_any(name, {".avif", ".bmp", ".gif", ".heic", ".jpeg", ".jpg", ".jxl", ".pgm",
+                              ".png", ".ppm", ".tif", ".tiff", ".webp"});
+}
 
 Listing::Listing(const Path& folder) {
   std::error_code error;
@@ -45,7 +45,19 @@ Listing::Listing(const Path& folder) {
 
 int64_t Listing::images() const { return std::ranges::count_if(files, is_named_as_image); }
 
-Image ImageFiles::read(int64_t index) const { return read_image(path(index), orientation_); }
+Image ImageFiles::read_part(int64_t index, const WantedPart& wanted) const {
+  return read_image(path(index), {}, orientation_, wanted);
+}
+
+std::vector<int> ImageFiles::labels(int64_t index) const {
+  const auto found = label_lists_.find(index);
+  return found == label_lists_.end() ? std::vector{labels_[index]} : found->second;
+}
+
+void ImageFiles::add(const std::string& file, std::vector<int> labels) {
+  add(file, labels.empty() ? 0 : labels[0]);
+  if (labels.size() != 1) label_lists_[size() - 1] = std::move(labels);
+}
 
 void ImageFiles::add(const std::string& file, int label) {
   names_ += file;
@@ -94,7 +106,8 @@ std::optional<std::string> ImageFiles::left_out() const {
 /// Its name and its length, since to read a million files would take minutes.
 uint64_t ImageFiles::sample_fingerprint(int64_t index) const {
   std::error_code unreadable;  // it is named when it is needed
-  return hash_of(name(index), fs::file_size(path(index), unreadable));
+  const uint64_t hash = hash_of(name(index), fs::file_size(path(index), unreadable));
+  return label_lists_.contains(index) ? hash_of(labels(index), hash) : hash;
 }
 
 std::shared_ptr<const ImageFiles> open_unlabelled(const Path& path, const Job& job) {

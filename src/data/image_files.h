@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "base/files.h"
 #include "config/job.h"
 #include "data/dataset.h"
@@ -16,12 +18,15 @@ class ImageFiles final : public Dataset {
 
   int64_t size() const override { return std::ssize(labels_); }
   Shape shape() const override { return {1, 0, 0, 3, DType::U8}; }
-  Image read(int64_t index) const override;
+  Image read(int64_t index) const override { return read_part(index, {}); }
+  Image read_part(int64_t index, const WantedPart& wanted) const override;
+  std::vector<int> labels(int64_t index) const override;
   int label(int64_t index) const override { return labels_[index]; }
   Path path(int64_t index) const { return root_ / name(index); }
 
   /// Paths are relative to the root.
   void add(const std::string& file, int label);
+  void add(const std::string& file, std::vector<int> labels);
   /// All images in and below a folder, in torchvision's order. "" is the root itself.
   void add_folder(const std::string& folder, int label);
 
@@ -41,8 +46,12 @@ class ImageFiles final : public Dataset {
   std::string names_;
   std::vector<size_t> ends_{0};
   std::vector<int> labels_;
+  std::unordered_map<int64_t, std::vector<int>> label_lists_;  ///< of those without just one
   int64_t left_out_ = 0;
 };
+
+/// In any format, also one that is not read.
+bool is_named_as_image(const std::string& name);
 
 struct Listing {
   std::vector<std::string> folders, files;

@@ -35,7 +35,7 @@ class JpegDecoder {
   ~JpegDecoder() { jpeg_destroy_decompress(&state_); }
 
   /// The library reports an error by a jump back to here, so all that it needs are members.
-  Photo decode(std::span<const uint8_t> bytes) {
+  Photo decode(std::span<const uint8_t> bytes, const WantedPart& wanted) {
     if (setjmp(on_error_) != 0) refuse("{}", lacks_end_ ? kEndsEarly : message_.data());
     jpeg_create_decompress(&state_);
     jpeg_mem_src(&state_, bytes.data(), bytes.size());
@@ -50,8 +50,14 @@ class JpegDecoder {
     state_.do_fancy_upsampling = TRUE;
     state_.do_block_smoothing = TRUE;
     jpeg_start_decompress(&state_);
-    for (int64_t row = 0; row < image_.shape.h; ++row) {
-      uint8_t* rgb = &image_.pixels[row * image_.shape.w * 3];
+    // A file that is cut short is read to its end, so that this is noticed.
+    const bool is_whole =
+        bytes.size() > 2 && bytes[bytes.size() - 2] == 0xFF && bytes.back() == JPEG_EOI;
+    const Rectangle part = wanted && is_whole && !inks
+                               ? skip_to(wanted(image_.shape))
+                               : Rectangle{0, 0, image_.shape.h, image_.shape.w};
+    for (int64_t row = part.top; row < part.top + part.height; ++row) {
+      uint8_t* rgb = &image_.pixels[(row * image_.shape.w + part.left) * 3];
       JSAMPROW line = inks ? inks_.data() : rgb;
       jpeg_read_scanlines(&state_, &line, 1);
       // Adobe's files, which all CMYK ones are in practice, store how much light each ink leaves.
@@ -65,6 +71,19 @@ class JpegDecoder {
   }
 
  private:
+  /// Returns what is then decoded. Colours are interpolated between neighbours, so it has a margin.
+  /// A progressive file is decoded whole, since its smoothing reaches further.
+  Rectangle skip_to(const Rectangle& wanted) {
+    constexpr int64_t kMargin = 4;
+    if (state_.progressive_mode != FALSE) return {0, 0, image_.shape.h, image_.shape.w};
+    auto left = static_cast<JDIMENSION>(std::max<int64_t>(wanted.left - kMargin, 0));
+    auto width = static_cast<JDIMENSION>(
+        std::min(wanted.left + wanted.width + kMargin, image_.shape.w) - left);
+    if (width > 8 * kMargin) jpeg_crop_scanline(&state_, &left, &width);
+    jpeg_skip_scanlines(&state_, static_cast<JDIMENSION>(wanted.top));
+    return {wanted.top, width > 8 * kMargin ? left : 0, wanted.height, state_.output_width};
+  }
+
   /// Of a file without its end marker: whether that is all that it lacks.
   bool has_all_scans() {
     if (state_.arith_code != FALSE) return false;  // such a scan ends without a warning
@@ -112,6 +131,8 @@ std::string jpeg_decoder() {
 #endif
 }
 
-Photo decode_jpeg(std::span<const uint8_t> bytes) { return JpegDecoder().decode(bytes); }
+Photo decode_jpeg(std::span<const uint8_t> bytes, const WantedPart& wanted) {
+  return JpegDecoder().decode(bytes, wanted);
+}
 
 }  // namespace isotrain

@@ -14,7 +14,9 @@
 #include "data/idx.h"
 #include "data/image_files.h"
 #include "data/image_folder.h"
+#include "data/image_list.h"
 #include "data/sampler.h"
+#include "data/shards.h"
 #include "data/synthetic.h"
 
 namespace isotrain {
@@ -62,8 +64,8 @@ std::string where_to_get(const std::string& name) {
   if (mentions("fashion"))
     return "Fashion-MNIST is at https://github.com/zalandoresearch/fashion-mnist; give its folder, "
            "or use fashion-mnist";
-  return "use fashion-mnist or fashion-mnist-sample, or the path of CIFAR, an image folder, an "
-         "HDF5 file or IDX files (--data also takes synthetic)";
+  return "use fashion-mnist or fashion-mnist-sample, or the path of CIFAR, an image folder, tar "
+         "shards, a CSV list, an HDF5 file or IDX files (--data also takes synthetic)";
 }
 
 /// Either split may be null, but not both.
@@ -71,11 +73,17 @@ Data open_stored(const char* flag, const std::string& name, const Job& job,
                  const std::vector<std::string>& known_classes) {
   if (to_lower(name) == "fashion-mnist" || to_lower(name) == "fashion-mnist-sample")
     return open_fashion_mnist(to_lower(name) == "fashion-mnist");
+  // A lone tar file without images may still be CIFAR's.
+  if (is_file(name) || is_folder(name) || expand_range(name) != std::vector{name}) {
+    if (std::optional<Data> data = open_shards(name, job)) return std::move(*data);
+  }
   if (!is_file(name) && !is_folder(name)) {
     refuse("{} {} is neither a known data set nor a path{}; {}", flag, name,
            did_you_mean(name, {"fashion-mnist", "fashion-mnist-sample", "synthetic"}),
            where_to_get(name));
   }
+  if (to_lower(name).ends_with(".csv") || to_lower(name).ends_with(".tsv"))
+    return open_image_list(name, job, known_classes);
   if (std::optional<Data> data = open_cifar(name)) return std::move(*data);
   if (std::optional<Data> data = open_hdf5_images(name, job)) return std::move(*data);
   if (std::optional<Data> data = open_idx(name)) return std::move(*data);
@@ -105,7 +113,8 @@ std::vector<std::string> by_number(const std::vector<std::string>& names) {
 
 DatasetPtr open_eval_data(const Job& job, Data& data) {
   Data other = open_stored("--eval-data", job.eval_data, job, data.class_names);
-  if (data.class_names.empty() && other.train && other.train->is_image_folder()) {
+  if (data.class_names.empty() && !other.class_names.empty() && other.train &&
+      other.train->is_image_folder()) {
     if (const auto numbered = by_number(other.class_names); !numbered.empty()) {
       other = open_image_folder(job.eval_data, job, numbered);
     } else {
@@ -116,6 +125,8 @@ DatasetPtr open_eval_data(const Job& job, Data& data) {
     }
   }
   data.notices.insert(data.notices.end(), other.notices.begin(), other.notices.end());
+  if (data.class_names.empty() && data.train->is_image_folder())
+    data.classes = std::max(data.classes, other.classes);
   DatasetPtr eval = other.eval ? other.eval : other.train;
   if (eval->size() == data.train->size() && eval->fingerprint() == data.train->fingerprint()) {
     refuse(

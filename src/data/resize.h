@@ -5,10 +5,6 @@
 
 namespace isotrain {
 
-struct Rectangle {
-  int64_t top = 0, left = 0, height = 0, width = 0;
-};
-
 /// Cuts `part` out of an image, resizes that to `height` x `width`, and returns the `kept` part of
 /// the result. It is antialiased, and rounds as Pillow does, on which torchvision and transformers
 /// rely.

@@ -29,7 +29,8 @@ Sampler::Sampler(const Job& job, int64_t samples)
       batch_size_(job.batch_size),
       steps_per_epoch_(job.drop_last ? samples / batch_size_ : ceil_div(samples, batch_size_)),
       seed_(job.seed),
-      shuffle_(!job.no_shuffle) {
+      shuffle_(!job.no_shuffle),
+      repeats_(job.aug_repeats.value_or(1)) {
   if (steps_per_epoch_ == 0) {
     refuse("--drop-last leaves no batch of {} in {} samples; lower --batch-size", batch_size_,
            samples);
@@ -40,12 +41,27 @@ int Sampler::batch_size(int64_t step) const {
   return static_cast<int>(std::min(batch_size_, samples_ - step % steps_per_epoch_ * batch_size_));
 }
 
+/// The first samples of the order, each several times. As timm deals the repeats out to its ranks,
+/// they lie in different parts of their batch, and so mostly in different grains.
+void Sampler::repeat() {
+  std::vector<int> repeated;
+  repeated.reserve(samples_);
+  for (int64_t first = 0; first < samples_; first += batch_size_) {
+    for (int64_t turn = first; turn < first + repeats_; ++turn) {
+      for (int64_t i = turn; i < std::min(first + batch_size_, samples_); i += repeats_)
+        repeated.push_back(order_[i / repeats_]);
+    }
+  }
+  order_ = std::move(repeated);
+}
+
 std::span<const int> Sampler::batch(int64_t step) {
   if (const int64_t epoch = step / steps_per_epoch_; epoch != epoch_) {
     epoch_ = epoch;
     order_ = shuffle_
                  ? random_order(samples_, {seed_, Purpose::Shuffle, static_cast<uint32_t>(epoch)})
                  : file_order(samples_);
+    if (repeats_ > 1) repeat();
   }
   return std::span(order_).subspan(step % steps_per_epoch_ * batch_size_, batch_size(step));
 }

@@ -22,11 +22,14 @@ class Sampler {
   std::span<const int> batch(int64_t step);
 
  private:
+  void repeat();
+
   int64_t samples_;
   int64_t batch_size_;
   int64_t steps_per_epoch_;
   int64_t seed_;
   bool shuffle_;
+  int repeats_;
   int64_t epoch_ = -1;
   std::vector<int> order_;
 };

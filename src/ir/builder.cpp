@@ -138,14 +138,17 @@ Network build_network(const Model& model, const Shape& image, const GraphOptions
     Builder builder(mode, options);
     Graph& graph = builder.graph();
 
-    graph.logits = builder.end_block(model(builder, builder.input(kImagesInput, image)));
-    add_loss(builder, loss);
+    const bool trains = mode == Mode::Training;
+    const Shape input = trains ? image : options.evaluation_image.value_or(image);
+    graph.logits = builder.end_block(model(builder, builder.input(kImagesInput, input)));
+    add_loss(builder,
+             trains && options.mixes && loss == Loss::CrossEntropy ? Loss::SoftCrossEntropy : loss);
     fuse(graph);
-    if (mode == Mode::Training) {
+    if (trains) {
       add_backward(graph, graph.logits, graph.blocks.back().forward.back().outputs[1]);
       network.parameters = builder.parameters();
     }
-    (mode == Mode::Training ? network.training : network.evaluation) = std::move(graph);
+    (trains ? network.training : network.evaluation) = std::move(graph);
   }
   return network;
 }

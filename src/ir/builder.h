@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -21,6 +22,10 @@ struct GraphOptions {
   double drop_path = 0;  ///< of the deepest branch
   double smoothing = 0;
   std::set<std::string> frozen = {};  ///< weights, by their own names
+  bool mixes = false;  ///< in training, images are mixed, and so have a probability for each class
+  bool erases = false;
+  std::optional<double> binary_threshold = {};
+  std::optional<Shape> evaluation_image = {};  ///< if it is not that of training
 };
 
 /// Records a model as a graph. Models call the layer functions in ir/ops, which call this.

@@ -1,5 +1,7 @@
 #include "models/adapt.h"
 
+#include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "base/numerics/resample.h"
@@ -7,14 +9,33 @@
 namespace isotrain {
 namespace {
 
+/// PyTorch's bicubic interpolation without antialiasing: Keys' cubic with a = -3/4, over four
+/// inputs of which the outermost are repeated. Returns the first.
+int64_t plain_cubic_weights(int64_t from, int64_t to, int64_t output,
+                            std::vector<double>& weights) {
+  const double centre =
+      (static_cast<double>(output) + 0.5) * static_cast<double>(from) / static_cast<double>(to) -
+      0.5;
+  const auto nearest = static_cast<int64_t>(std::floor(centre));
+  const int64_t first = std::max<int64_t>(nearest - 1, 0);
+  weights.assign(std::min(nearest + 3, from) - first, 0);
+  for (int64_t input = nearest - 1; input < nearest + 3; ++input) {
+    const double x = std::abs(static_cast<double>(input) - centre);
+    weights[std::clamp<int64_t>(input, 0, from - 1) - first] +=
+        x < 1 ? (1.25 * x - 2.25) * x * x + 1 : (((x - 5) * x + 8) * x - 4) * -0.75;
+  }
+  return first;
+}
+
 /// Of values in the shape [any, from, inner]: the second axis.
 std::vector<float> resample_axis(std::span<const float> values, int64_t from, int64_t to,
-                                 int64_t inner) {
+                                 int64_t inner, bool antialiased) {
   std::vector<float> result;
   std::vector<double> weights;
   for (; !values.empty(); values = values.subspan(from * inner)) {
     for (int64_t output = 0; output < to; ++output) {
-      const int64_t first = resampling_weights(from, to, output, true, weights);
+      const int64_t first = antialiased ? resampling_weights(from, to, output, true, weights)
+                                        : plain_cubic_weights(from, to, output, weights);
       for (int64_t i = 0; i < inner; ++i) {
         double sum = 0;
         for (int64_t tap = 0; tap < std::ssize(weights); ++tap)
@@ -40,12 +61,15 @@ std::vector<float> adapt_stem(const std::vector<float>& filters, int64_t taps, i
   return adapted;
 }
 
-std::vector<float> resample_positions(const std::vector<float>& embedding, Sides from, Sides to) {
-  const int64_t width = std::ssize(embedding) / (1 + int64_t{from.height} * from.width);
-  std::vector<float> result =
-      resample_axis(resample_axis(std::span(embedding).subspan(width), from.width, to.width, width),
-                    from.height, to.height, to.width * width);
-  result.insert(result.begin(), embedding.begin(), embedding.begin() + width);
+std::vector<float> resample_positions(const std::vector<float>& embedding, Sides from, Sides to,
+                                      bool has_class, bool antialiased) {
+  const int64_t width =
+      std::ssize(embedding) / ((has_class ? 1 : 0) + int64_t{from.height} * from.width);
+  const int64_t kept = has_class ? width : 0;
+  std::vector<float> result = resample_axis(
+      resample_axis(std::span(embedding).subspan(kept), from.width, to.width, width, antialiased),
+      from.height, to.height, to.width * width, antialiased);
+  result.insert(result.begin(), embedding.begin(), embedding.begin() + kept);
   return result;
 }
 

@@ -14,6 +14,7 @@ namespace isotrain {
 std::vector<float> adapt_stem(const std::vector<float>& filters, int64_t taps, int64_t channels);
 
 /// The class token's position embedding stays, and the patches' are resized like an image.
-std::vector<float> resample_positions(const std::vector<float>& embedding, Sides from, Sides to);
+std::vector<float> resample_positions(const std::vector<float>& embedding, Sides from, Sides to,
+                                      bool has_class = true, bool antialiased = true);
 
 }  // namespace isotrain

@@ -24,8 +24,9 @@ struct ModelFamily {
 };
 
 /// Each is defined in a file of its own.
-extern const ModelFamily kResNets, kVits, kTiedMlps;
-inline constexpr std::array kModelFamilies{&kResNets, &kVits, &kTiedMlps};
+extern const ModelFamily kResNets, kVits, kDinov2s, kDinov2sWithRegisters, kTiedMlps;
+inline constexpr std::array kModelFamilies{&kResNets, &kVits, &kDinov2s, &kDinov2sWithRegisters,
+                                           &kTiedMlps};
 
 /// Null if there is none.
 const ModelFamily* family_of_model_type(std::string_view model_type);

@@ -113,7 +113,7 @@ void read_image_processor(JsonSettings& settings, ModelSpec& spec) {
   const Family family = known ? *known : guess_family(settings);
   read_moments(settings, family, spec);
   const Sides size = read_resizing(settings, family, spec.resizing.emplace());
-  if (!spec.image_size) spec.image_size = size;
+  if (!spec.image_size || spec.resamples_positions) spec.image_size = size;
   if (spec.image_size != size && !settings.find("size").is_null()) {
     spec.notices.push_back(
         fmt::format("{} makes images of {}x{}, and the model's config.json has an image_size of "

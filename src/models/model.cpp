@@ -7,6 +7,7 @@
 #include "base/spelling.h"
 #include "base/text.h"
 #include "config/job.h"
+#include "ir/ops/mix.h"
 #include "models/families.h"
 #include "models/hugging_face.h"
 
@@ -68,12 +69,14 @@ ModelSpec find_model(const std::string& name) {
 }
 
 Network build_classifier(const Architecture& architecture, const Shape& image,
-                         const Normalize& normalization, int classes, const GraphOptions& options) {
+                         const Normalize& normalization, int classes, const GraphOptions& options,
+                         Loss loss) {
   const auto model = [&](Builder& b, ValueId pixels) {
-    const ValueId x = normalize(b, b.begin_block("stem", pixels), normalization);
+    ValueId x = normalize(b, b.begin_block("stem", pixels), normalization);
+    if (b.mode() == Mode::Training && (options.mixes || options.erases)) x = mix(b, x);
     return architecture.build(b, x, classes);
   };
-  return build_network(model, image, options);
+  return build_network(model, image, options, loss);
 }
 
 }  // namespace isotrain

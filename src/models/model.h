@@ -36,6 +36,8 @@ struct ModelSpec {
   int usual_classes = 1000;
   /// Whether such models are mostly trained with a mean and a deviation of 0.5, and not ImageNet's.
   bool usually_halves = false;
+  /// Whether its library takes the image processor's size, and resamples the positions for it.
+  bool resamples_positions = false;
 
   /// Of a transformers model: its configuration. Empty for any other.
   std::string config = {};
@@ -58,6 +60,7 @@ ModelSpec find_model(const std::string& name);
 
 /// The network that classifies u8 images of the given shape.
 Network build_classifier(const Architecture& architecture, const Shape& image,
-                         const Normalize& normalization, int classes, const GraphOptions& options);
+                         const Normalize& normalization, int classes, const GraphOptions& options,
+                         Loss loss = Loss::CrossEntropy);
 
 }  // namespace isotrain

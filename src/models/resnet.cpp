@@ -4,12 +4,14 @@
 #include <map>
 #include <numeric>
 #include <regex>
+#include <utility>
 
 #include "base/text.h"
 #include "ir/ops/add.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/dropout.h"
+#include "ir/ops/grouped_conv.h"
 #include "ir/ops/pool.h"
 #include "ir/ops/relu.h"
 #include "models/families.h"
@@ -30,7 +32,12 @@ struct ResNetConfig {
   bool stride_in_first_stage = false;
   /// Where a bottleneck strides: in its first 1x1 (the original paper) or its 3x3 (torchvision).
   bool stride_in_reduction = false;
-  int reduction = 4;  ///< of the channels within a bottleneck
+  int reduction = 4;     ///< of the channels within a bottleneck
+  int groups = 1;        ///< ResNeXt's cardinality
+  int group_width = 64;  ///< in a block of 256 outputs
+  /// ResNet-D (He et al., 2019): three 3x3 convolutions in the stem, and shortcuts that pool.
+  bool deep_stem = false;
+  bool pools_shortcuts = false;
 };
 
 ValueId padded_conv(Builder& b, const std::string& name, ValueId x, const Outputs& outputs,
@@ -40,10 +47,14 @@ ValueId padded_conv(Builder& b, const std::string& name, ValueId x, const Output
               Initializer::normal(std::sqrt(2 / fan_out)));
 }
 
-ValueId shortcut(Builder& b, const std::string& block, ValueId x, int width, int stride) {
+ValueId shortcut(Builder& b, const std::string& block, ValueId x, int width, int stride,
+                 bool pools) {
   if (stride == 1 && b.value(x).channels() == width) return x;
-  x = padded_conv(b, block + ".downsample.0", x, Outputs::sharded(width), 1, stride);
-  return batch_norm(b, block + ".downsample.1", x);
+  if (pools && std::exchange(stride, 1) > 1) x = halving_pool(b, x);
+  const auto name = [&](int layer) {
+    return fmt::format("{}.downsample.{}", block, pools ? layer + 1 : layer);
+  };
+  return batch_norm(b, name(1), padded_conv(b, name(0), x, Outputs::sharded(width), 1, stride));
 }
 
 /// A branch's last BatchNorm, its shortcut and the ReLU. The slices are gathered first, so that the
@@ -58,11 +69,12 @@ ValueId join_shortcut(Builder& b, const std::string& norm, ValueId y, ValueId sk
 // inputs. They need to talk only after the second.
 
 ValueId basic_block(Builder& b, const std::string& name, ValueId x, int width, int stride,
-                    double drop_path) {
+                    const ResNetConfig& resnet, double drop_path) {
   ValueId y = padded_conv(b, name + ".conv1", x, Outputs::sharded(width), 3, stride);
   y = relu(b, batch_norm(b, name + ".bn1", y));
   y = padded_conv(b, name + ".conv2", y, Outputs::replicated(width), 3);
-  return join_shortcut(b, name + ".bn2", y, shortcut(b, name, x, width, stride), drop_path);
+  return join_shortcut(b, name + ".bn2", y,
+                       shortcut(b, name, x, width, stride, resnet.pools_shortcuts), drop_path);
 }
 
 ValueId bottleneck_block(Builder& b, const std::string& name, ValueId x, int width, int stride,
@@ -75,7 +87,23 @@ ValueId bottleneck_block(Builder& b, const std::string& name, ValueId x, int wid
   y = padded_conv(b, name + ".conv2", y, Outputs::replicated(inner), 3, stride_first ? 1 : stride);
   y = relu(b, batch_norm(b, name + ".bn2", y));
   y = padded_conv(b, name + ".conv3", y, Outputs::sharded(width), 1);
-  return join_shortcut(b, name + ".bn3", y, shortcut(b, name, x, width, stride), drop_path);
+  return join_shortcut(b, name + ".bn3", y,
+                       shortcut(b, name, x, width, stride, resnet.pools_shortcuts), drop_path);
+}
+
+/// The slices share the groups, and talk only after the last convolution.
+ValueId grouped_block(Builder& b, const std::string& name, ValueId x, int width, int stride,
+                      const ResNetConfig& resnet, double drop_path) {
+  const int64_t group = std::max<int64_t>(int64_t{width} * resnet.group_width / 256, 1);
+  ValueId y = padded_conv(b, name + ".conv1", x, {group * resnet.groups, std::lcm(group, 8)}, 1);
+  y = relu(b, batch_norm(b, name + ".bn1", y));
+  y = grouped_conv(
+      b, name + ".conv2", y, group, {3, stride, 1},
+      Initializer::normal(std::sqrt(2 / static_cast<double>(9 * group * resnet.groups))));
+  y = relu(b, batch_norm(b, name + ".bn2", y));
+  y = padded_conv(b, name + ".conv3", y, Outputs::sharded(width), 1);
+  return join_shortcut(b, name + ".bn3", y,
+                       shortcut(b, name, x, width, stride, resnet.pools_shortcuts), drop_path);
 }
 
 std::map<std::string, ResNetConfig> named_resnets() {
@@ -90,6 +118,24 @@ std::map<std::string, ResNetConfig> named_resnets() {
       {"resnet200", {true, false, 64, wide, {3, 24, 36, 3}}},
       {"wide_resnet50_2", {true, false, 64, wide, {3, 4, 6, 3}, false, false, 2}},
       {"wide_resnet101_2", {true, false, 64, wide, {3, 4, 23, 3}, false, false, 2}}};
+  for (const auto& [depth, groups, group_width] : {std::tuple(50, 32, 4),
+                                                   {101, 32, 4},
+                                                   {101, 32, 8},
+                                                   {101, 32, 16},
+                                                   {101, 32, 32},
+                                                   {101, 64, 4}}) {
+    ResNetConfig& config = models[fmt::format("resnext{}_{}x{}d", depth, groups, group_width)];
+    config = models.at(fmt::format("resnet{}", depth));
+    config.groups = groups;
+    config.group_width = group_width;
+  }
+  for (const std::string plain : {"resnet18", "resnet34", "resnet50", "resnet101", "resnet152",
+                                  "resnet200", "resnext50_32x4d"}) {
+    ResNetConfig& config =
+        models[std::string(plain).insert(std::min(plain.find('_'), plain.size()), "d")];
+    config = models.at(plain);
+    config.deep_stem = config.pools_shortcuts = true;
+  }
   for (const int n : {1, 3, 5, 7, 9, 18})
     models[fmt::format("resnet{}", 6 * n + 2)] = {false, true, 16, {16, 32, 64}, {n, n, n}};
   return models;
@@ -101,7 +147,7 @@ class ResNet final : public Architecture, private ResNetConfig {
 
   std::string describe() const override;
   ValueId build(Builder& b, ValueId x, int classes) const override;
-  std::string stem() const override { return "conv1"; }
+  std::string stem() const override { return deep_stem ? "conv1.0" : "conv1"; }
   std::string head() const override { return "fc"; }
   std::vector<std::string> transformers_names(const std::string& name) const override;
   std::string transformers_class() const override { return "ResNetForImageClassification"; }
@@ -110,22 +156,71 @@ class ResNet final : public Architecture, private ResNetConfig {
     for (const auto& [name, config] : named_resnets()) {
       if (ResNet(config).describe() == describe()) return name;
     }
-    return "";
+    return bottleneck ? "resnet50" : "resnet18";
   }
+  void write_timm_arguments(const Shape& image, nlohmann::json& arguments) const override;
+  std::vector<std::string> read_timm_arguments(JsonSettings& arguments,
+                                               ModelSpec& spec) const override;
 };
+
+void ResNet::write_timm_arguments(const Shape& /*image*/, nlohmann::json& arguments) const {
+  if (ResNet(named_resnets().at(timm_name())).describe() == describe()) return;
+  std::vector<int> channels = widths;
+  for (int& each : channels) each /= bottleneck ? 4 : 1;
+  arguments.update({{"layers", depths},
+                    {"channels", channels},
+                    {"cardinality", groups},
+                    {"base_width", groups > 1 ? group_width : 256 / reduction},
+                    {"avg_down", pools_shortcuts}});
+  if (deep_stem) arguments.update({{"stem_type", "deep"}, {"stem_width", stem_width / 2}});
+}
+
+std::vector<std::string> ResNet::read_timm_arguments(JsonSettings& arguments,
+                                                     ModelSpec& spec) const {
+  if (small_stem) return {};
+  ResNetConfig resnet = *this;
+  resnet.depths = arguments.integers("layers", depths, kMostResidualBlocks / 4);
+  resnet.widths = arguments.integers("channels", {64, 128, 256, 512}, kWidestLayer / 4);
+  for (int& each : resnet.widths) each *= bottleneck ? 4 : 1;
+  if (resnet.depths.size() != 4 || resnet.widths.size() != 4)
+    arguments.reject("layers", "four stages, as channels must be");
+  resnet.groups = arguments.integer("cardinality", groups, bottleneck ? 256 : 1);
+  const int base_width =
+      arguments.integer("base_width", groups > 1 ? group_width : 256 / reduction, 256);
+  if (resnet.groups == 1 && base_width != 64 && (base_width != 128 || !bottleneck))
+    arguments.reject("base_width", "64, or 128 in a bottleneck, unless there is a cardinality");
+  resnet.group_width = resnet.groups > 1 ? base_width : 64;
+  resnet.reduction = resnet.groups > 1 ? 4 : 256 / base_width;
+  resnet.pools_shortcuts = arguments.flag("avg_down", pools_shortcuts);
+  resnet.deep_stem =
+      arguments.choice("stem_type", {deep_stem ? "deep" : "", deep_stem ? "" : "deep"}) == "deep";
+  const int deep_width = arguments.integer("stem_width", deep_stem ? 32 : 64, kWidestLayer / 2);
+  resnet.stem_width = resnet.deep_stem ? 2 * deep_width : 64;
+  spec.architecture = std::make_shared<ResNet>(resnet);
+  return {"layers", "channels", "cardinality", "base_width", "avg_down", "stem_type", "stem_width"};
+}
 
 std::string ResNet::describe() const {
   return fmt::format(
-      "resnet {} stem={}{} widths={} depths={}{}{}{}", bottleneck ? "bottleneck" : "basic",
+      "resnet {} stem={}{} widths={} depths={}{}{}{}{}{}{}", bottleneck ? "bottleneck" : "basic",
       stem_width, small_stem ? "/3x3" : "/7x7", join_numbers(widths, ","),
       join_numbers(depths, ","), stride_in_first_stage ? " stride_in_first_stage" : "",
       stride_in_reduction ? " stride_in_reduction" : "",
-      reduction == ResNetConfig().reduction ? "" : fmt::format(" reduction={}", reduction));
+      reduction == ResNetConfig().reduction ? "" : fmt::format(" reduction={}", reduction),
+      groups > 1 ? fmt::format(" groups={}x{}", groups, group_width) : "",
+      deep_stem ? " deep_stem" : "", pools_shortcuts ? " pools_shortcuts" : "");
 }
 
 ValueId ResNet::build(Builder& b, ValueId x, int classes) const {
-  x = padded_conv(b, "conv1", x, Outputs::replicated(stem_width), small_stem ? 3 : 7,
-                  small_stem ? 1 : 2);
+  if (deep_stem) {
+    const Outputs half = Outputs::replicated(stem_width / 2);
+    x = relu(b, batch_norm(b, "conv1.1", padded_conv(b, "conv1.0", x, half, 3, 2)));
+    x = relu(b, batch_norm(b, "conv1.4", padded_conv(b, "conv1.3", x, half, 3)));
+    x = padded_conv(b, "conv1.6", x, Outputs::replicated(stem_width), 3);
+  } else {
+    x = padded_conv(b, "conv1", x, Outputs::replicated(stem_width), small_stem ? 3 : 7,
+                    small_stem ? 1 : 2);
+  }
   x = relu(b, batch_norm(b, "bn1", x));
   if (!small_stem) x = max_pool(b, x);
 
@@ -137,8 +232,8 @@ ValueId ResNet::build(Builder& b, ValueId x, int classes) const {
       const int stride = i == 0 && (stage > 0 || stride_in_first_stage) ? 2 : 1;
       const double drop_path = b.drop_path_at(block++, blocks);
       x = b.begin_block(name, x);
-      x = bottleneck ? bottleneck_block(b, name, x, widths[stage], stride, *this, drop_path)
-                     : basic_block(b, name, x, widths[stage], stride, drop_path);
+      const auto plain = bottleneck ? bottleneck_block : basic_block;
+      x = (groups > 1 ? grouped_block : plain)(b, name, x, widths[stage], stride, *this, drop_path);
     }
   }
 
@@ -170,7 +265,8 @@ std::vector<std::string> ResNet::transformers_names(const std::string& name) con
 std::optional<ModelSpec> named(const std::string& name) {
   // Older versions of timm had the source of the weights in the name.
   const std::string plain = std::regex_replace(
-      name, std::regex(R"(^(?:tv|ssl|swsl)_(resnet\d+)$|^gluon_(resnet\d+)_v1b$)"), "$1$2");
+      name, std::regex(R"(^(?:tv|ssl|swsl)_(resnet\d+|resnext\w+)$|^gluon_(resnet\d+)_v1b$)"),
+      "$1$2");
   const std::map<std::string, ResNetConfig> models = named_resnets();
   const auto found = models.find(plain);
   if (found == models.end()) return std::nullopt;
@@ -210,7 +306,8 @@ ModelSpec read_transformers(JsonSettings& config) {
 }  // namespace
 
 constinit const ModelFamily kResNets{
-    "resnet{8,20,32,44,56,110}, resnet{18,34,50,101,152,200}, wide_resnet{50,101}_2", named,
-    names_like, "resnet", read_transformers};
+    "resnet{8,20,32,44,56,110}, resnet{18,34,50,101,152,200}[d], wide_resnet{50,101}_2, "
+    "resnext50[d]_32x4d, resnext101_{32x4,32x8,32x16,32x32,64x4}d",
+    named, names_like, "resnet", read_transformers};
 
 }  // namespace isotrain

@@ -102,7 +102,8 @@ void StoredTensors::add_checkpoint() {
   if (!file->has("weights"))
     refuse("{} is an HDF5 file, and no checkpoint; {}", path_.string(), kRemedy);
   for (const std::string& name : file->list("weights")) {
-    const std::string place = "weights/" + name;
+    const bool has_average = file->has("average") && file->has("average/" + name);
+    const std::string place = (has_average ? "average/" : "weights/") + name;
     add(name, {file->describe(place).dims, [file, place] {
                  std::vector<float> values;
                  file->read(place, values);

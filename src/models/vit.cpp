@@ -1,12 +1,13 @@
+#include "models/vit.h"
+
 #include <cmath>
-#include <map>
-#include <regex>
 
 #include "base/errors.h"
 #include "base/text.h"
 #include "ir/ops/add.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/bias.h"
+#include "ir/ops/channels.h"
 #include "ir/ops/conv.h"
 #include "ir/ops/dropout.h"
 #include "ir/ops/gelu.h"
@@ -21,29 +22,6 @@ namespace isotrain {
 namespace {
 
 constexpr int64_t kMostPatches = 1 << 16;
-
-struct VitConfig {
-  int patch = 16;
-  int width = 768;
-  int depth = 12;
-  int heads = 12;
-  int mlp_width = 3072;
-  bool qkv_bias = true;
-  double epsilon = 1e-6;
-  double initial_deviation = 0.02;
-  double initial_layer_scale = 0;  ///< 0 without LayerScale
-};
-
-std::map<std::string, VitConfig> vit_sizes() {
-  return {{"tiny", {.width = 192, .depth = 12, .heads = 3, .mlp_width = 768}},
-          {"small", {.width = 384, .depth = 12, .heads = 6, .mlp_width = 1536}},
-          {"base", {.width = 768, .depth = 12, .heads = 12, .mlp_width = 3072}},
-          {"large", {.width = 1024, .depth = 24, .heads = 16, .mlp_width = 4096}},
-          {"huge", {.width = 1280, .depth = 32, .heads = 16, .mlp_width = 5120}},
-          {"giant", {.width = 1408, .depth = 40, .heads = 16, .mlp_width = 6144}},
-          {"gigantic", {.width = 1664, .depth = 48, .heads = 16, .mlp_width = 8192}},
-          {"22b", {.width = 6144, .depth = 48, .heads = 48, .mlp_width = 24576}}};
-}
 
 ValueId join_residual(Builder& b, const VitConfig& vit, const std::string& scale, ValueId y,
                       ValueId x, double drop_path) {
@@ -95,7 +73,11 @@ class Vit final : public Architecture, private VitConfig {
                                        const Shape& image) const override;
   std::vector<std::string> transformers_names(const std::string& name) const override;
   std::string torchvision_name(const std::string& name) const override;
-  std::string transformers_class() const override { return "ViTForImageClassification"; }
+  std::string transformers_class() const override {
+    if (dinov2_type.empty()) return "ViTForImageClassification";
+    return dinov2_type == "dinov2" ? "Dinov2ForImageClassification"
+                                   : "Dinov2WithRegistersForImageClassification";
+  }
 
   std::string timm_name() const override {
     const auto [size, usual] = nearest();
@@ -111,7 +93,7 @@ class Vit final : public Architecture, private VitConfig {
   std::pair<std::string, VitConfig> nearest() const {
     for (auto [size, usual] : vit_sizes()) {
       usual.patch = usual.depth > 24 ? 14 : 16;
-      if (usual.width == width && size != "22b") return {size, usual};
+      if (usual.width == width && size != "22b" && size != "medium") return {size, usual};
     }
     return {"base", {}};
   }
@@ -120,9 +102,12 @@ class Vit final : public Architecture, private VitConfig {
 std::string Vit::describe() const {
   const bool scaled = initial_layer_scale > 0;
   return fmt::format(
-      "vit patch={} width={} depth={} heads={} mlp={} qkv_bias={} epsilon={}{} init={}{}", patch,
-      width, depth, heads, mlp_width, qkv_bias, epsilon, scaled ? " layer_scale" : "",
-      initial_deviation, scaled ? fmt::format(",{}", initial_layer_scale) : "");
+      "vit patch={} width={} depth={} heads={} mlp={} qkv_bias={} epsilon={}{}{}{}{} init={}{}",
+      patch, width, depth, heads, mlp_width, qkv_bias, epsilon, scaled ? " layer_scale" : "",
+      class_has_position ? "" : " no_embed_class",
+      registers > 0 ? fmt::format(" registers={}", registers) : "",
+      dinov2_type.empty() ? "" : " mean_in_head", initial_deviation,
+      scaled ? fmt::format(",{}", initial_layer_scale) : "");
 }
 
 ValueId Vit::build(Builder& b, ValueId x, int classes) const {
@@ -134,7 +119,7 @@ ValueId Vit::build(Builder& b, ValueId x, int classes) const {
         "--image-size",
         patches, kMostPatches);
   }
-  x = embed(b, bias(b, "patch_embed.proj", x), initial);
+  x = embed(b, bias(b, "patch_embed.proj", x), initial, class_has_position, registers);
   x = dropout(b, x, {b.options().dropout});
 
   for (int i = 0; i < depth; ++i) {
@@ -144,25 +129,36 @@ ValueId Vit::build(Builder& b, ValueId x, int classes) const {
     x = mlp_sublayer(b, *this, layer, b.begin_block(layer + ".mlp", x), drop_path);
   }
 
-  // LayerNorm treats each token by itself, so only the one that is used needs it.
-  x = layer_norm(b, "norm", first_token(b, b.begin_block("head", x)), epsilon);
+  x = b.begin_block("head", x);
+  if (dinov2_type.empty()) {
+    // LayerNorm treats each token by itself, so only the one that is used needs it.
+    x = layer_norm(b, "norm", first_token(b, x), epsilon);
+  } else {
+    x = layer_norm(b, "norm", x, epsilon);
+    const ValueId first = first_token(b, x);
+    x = concatenate(b, {first, mean_of_tokens(b, x, 1 + registers)});
+  }
   return bias(b, "head", linear(b, "head", x, Outputs::replicated(classes), initial));
 }
 
 std::optional<Adaptation> Vit::adaptation(const Parameter& parameter, int64_t stored_length,
                                           const Shape& image) const {
   if (parameter.name != "pos_embed" || stored_length < 2) return std::nullopt;
-  const Sides from = Sides::square(static_cast<int>(std::sqrt(stored_length - 1)));
+  const Sides from =
+      Sides::square(static_cast<int>(std::sqrt(stored_length - (class_has_position ? 1 : 0))));
   const Sides to{static_cast<int>(image.h / patch), static_cast<int>(image.w / patch)};
-  if (int64_t{from.height} * from.width + 1 != stored_length) return std::nullopt;
-  return Adaptation{
-      fmt::format("is resampled from {}x{} to {}x{} patches", from.height, from.width, to.height,
-                  to.width),
-      [=](const std::vector<float>& values) { return resample_positions(values, from, to); }};
+  if (int64_t{from.height} * from.width + (class_has_position ? 1 : 0) != stored_length)
+    return std::nullopt;
+  return Adaptation{fmt::format("is resampled from {}x{} to {}x{} patches", from.height, from.width,
+                                to.height, to.width),
+                    [=, vit = VitConfig(*this)](const std::vector<float>& values) {
+                      return resample_positions(values, from, to, vit.class_has_position,
+                                                vit.dinov2_type != "dinov2");
+                    }};
 }
 
 std::vector<std::string> Vit::transformers_names(const std::string& name) const {
-  const std::string theirs =
+  std::string theirs =
       renamed(name, {{"norm.", "vit.layernorm."},
                      {"head.", "classifier."},
                      {"cls_token", "vit.embeddings.cls_token"},
@@ -174,6 +170,17 @@ std::vector<std::string> Vit::transformers_names(const std::string& name) const 
                      {".attn.proj.", ".attention.output.dense."},
                      {".mlp.fc1.", ".intermediate.dense."},
                      {".mlp.fc2.", ".output.dense."}});
+  if (!dinov2_type.empty()) {
+    theirs = renamed(theirs, {{"reg_token", "vit.embeddings.register_tokens"},
+                              {".layernorm_before.", ".norm1."},
+                              {".layernorm_after.", ".norm2."},
+                              {".intermediate.dense.", ".mlp.fc1."},
+                              {".ls1.gamma", ".layer_scale1.lambda1"},
+                              {".ls2.gamma", ".layer_scale2.lambda1"},
+                              {"vit.", (dinov2_type + '.').c_str()}});
+    if (name.find(".mlp.fc2.") != std::string::npos)
+      theirs = replace_all(theirs, ".output.dense.", ".mlp.fc2.");
+  }
   if (theirs.find(".attn.qkv.") == std::string::npos) return {theirs};
   std::vector<std::string> parts;
   for (const char* part : {"query", "key", "value"})
@@ -206,6 +213,8 @@ void Vit::write_timm_arguments(const Shape& image, nlohmann::json& arguments) co
   if (heads != usual.heads) arguments["num_heads"] = heads;
   if (!qkv_bias) arguments["qkv_bias"] = false;
   if (initial_layer_scale > 0) arguments["init_values"] = initial_layer_scale;
+  if (!class_has_position) arguments["no_embed_class"] = true;
+  if (registers > 0) arguments["reg_tokens"] = registers;
   // timm rounds the product down.
   if (int64_t{mlp_width} * usual.width != int64_t{usual.mlp_width} * width)
     arguments["mlp_ratio"] = (mlp_width + (mlp_width % width == 0 ? 0 : 0.5)) / width;
@@ -219,6 +228,12 @@ std::vector<std::string> Vit::read_timm_arguments(JsonSettings& arguments, Model
   vit.depth = arguments.integer("depth", depth, kMostLayers);
   vit.heads = arguments.integer("num_heads", heads, kWidestLayer);
   vit.qkv_bias = arguments.flag("qkv_bias", true);
+  vit.class_has_position = !arguments.flag("no_embed_class", !class_has_position);
+  vit.registers = arguments.find("reg_tokens", registers) == 0
+                      ? 0
+                      : arguments.integer("reg_tokens", registers, kMostRegisters);
+  if (vit.registers > 0 && vit.class_has_position)
+    arguments.reject("no_embed_class", "true, where there are reg_tokens");
   if (arguments.find("init_values", 0) != 0)
     vit.initial_layer_scale = arguments.positive("init_values", 1);
   const double hidden =
@@ -229,67 +244,24 @@ std::vector<std::string> Vit::read_timm_arguments(JsonSettings& arguments, Model
   vit.mlp_width = static_cast<int>(hidden);
   if (vit.width % vit.heads != 0) arguments.reject("num_heads", "a divisor of embed_dim");
   spec.architecture = std::make_shared<Vit>(vit);
-  return {"img_size",  "patch_size", "embed_dim", "depth",
-          "num_heads", "mlp_ratio",  "qkv_bias",  "init_values"};
-}
-
-std::optional<ModelSpec> named(const std::string& name) {
-  const std::map<std::string, VitConfig> sizes = vit_sizes();
-  const std::regex pattern(
-      R"((?:vit|deit)_([a-z2]{1,9})_patch(\d{1,6})_(\d{1,6})(?:_in21k|_dino|_sam)?)");
-  std::smatch parts;
-  if (!std::regex_match(name, parts, pattern) || !sizes.contains(parts[1])) return std::nullopt;
-  VitConfig vit = sizes.at(parts[1]);
-  vit.patch = std::stoi(parts[2]);
-  const int image_size = std::stoi(parts[3]);
-  if (vit.patch < 1 || vit.patch > image_size || image_size > kLargestImageSize) {
-    refuse("--model {}: use a patch from 1 to the image size, and an image size up to {}", name,
-           kLargestImageSize);
-  }
-  return ModelSpec{.architecture = std::make_shared<Vit>(vit),
-                   .image_size = Sides::square(image_size),
-                   .usually_halves = name.starts_with("vit") && !name.ends_with("dino")};
-}
-
-/// With the patch and the image size of `typed`, if it ends in them.
-std::vector<std::string> names_like(const std::string& typed) {
-  std::smatch parts;
-  const std::string ending =
-      std::regex_search(typed, parts, std::regex(R"((\d{1,2})[-_](\d{1,4})$)"))
-          ? parts.str(1) + '_' + parts.str(2)
-          : "16_224";
-  std::vector<std::string> names;
-  for (const auto& entry : vit_sizes())
-    names.push_back(fmt::format("vit_{}_patch{}", entry.first, ending));
-  return names;
-}
-
-ModelSpec read_transformers(JsonSettings& config) {
-  config.choice("hidden_act", {"gelu"});
-  config.require("attention_probs_dropout_prob", 0);
-  const VitConfig vit{.patch = config.side("patch_size").value_or(16),
-                      .width = config.integer("hidden_size", 768, kWidestLayer),
-                      .depth = config.integer("num_hidden_layers", 12, kMostLayers),
-                      .heads = config.integer("num_attention_heads", 12, kWidestLayer),
-                      .mlp_width = config.integer("intermediate_size", 3072, 4 * kWidestLayer),
-                      .qkv_bias = config.flag("qkv_bias", true),
-                      .epsilon = config.positive("layer_norm_eps", 1e-12),
-                      .initial_deviation = config.positive("initializer_range", 0.02)};
-  if (vit.width % vit.heads != 0) config.reject("num_attention_heads", "a divisor of hidden_size");
-  config.require("head_dim", vit.width / vit.heads);
-  const nlohmann::json dropout = config.find("hidden_dropout_prob", 0);
-  if (!dropout.is_number() || dropout < 0 || dropout >= 1)
-    config.reject("hidden_dropout_prob", "at least 0 and below 1");
-  return {.architecture = std::make_shared<Vit>(vit),
-          .image_size = Sides::square(config.side("image_size").value_or(224)),
-          .dropout = dropout.get<double>(),
-          .usually_halves = true};
+  return {"img_size",  "patch_size", "embed_dim",   "depth",          "num_heads",
+          "mlp_ratio", "qkv_bias",   "init_values", "no_embed_class", "reg_tokens"};
 }
 
 }  // namespace
 
-constinit const ModelFamily kVits{
-    "vit_{tiny,small,base,large,huge,giant,gigantic,22b}_patch{P}_{SIZE}", named, names_like, "vit",
-    read_transformers};
+std::map<std::string, VitConfig> vit_sizes() {
+  return {{"tiny", {.width = 192, .depth = 12, .heads = 3, .mlp_width = 768}},
+          {"small", {.width = 384, .depth = 12, .heads = 6, .mlp_width = 1536}},
+          {"medium", {.width = 512, .depth = 12, .heads = 8, .mlp_width = 2048}},
+          {"base", {.width = 768, .depth = 12, .heads = 12, .mlp_width = 3072}},
+          {"large", {.width = 1024, .depth = 24, .heads = 16, .mlp_width = 4096}},
+          {"huge", {.width = 1280, .depth = 32, .heads = 16, .mlp_width = 5120}},
+          {"giant", {.width = 1408, .depth = 40, .heads = 16, .mlp_width = 6144}},
+          {"gigantic", {.width = 1664, .depth = 48, .heads = 16, .mlp_width = 8192}},
+          {"22b", {.width = 6144, .depth = 48, .heads = 48, .mlp_width = 24576}}};
+}
+
+ArchitecturePtr make_vit(const VitConfig& config) { return std::make_shared<Vit>(config); }
 
 }  // namespace isotrain

@@ -103,8 +103,9 @@ std::vector<std::string> WeightFile::require_match(const Network& network) const
     }
   }
   for (const auto& [name, tensor] : file_.all()) {
-    const bool unused_by_classifiers =
-        name.ends_with(kCounter) || name.find("pooler.") != std::string::npos;
+    const bool unused_by_classifiers = name.ends_with(kCounter) ||
+                                       name.find("pooler.") != std::string::npos ||
+                                       name.ends_with("mask_token");
     if (!known.contains(name) && !unused_by_classifiers)
       refuse("{} has {}, which the model has no place for; give the weights of this --model", path,
              name);

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "compiler/launches.h"
+#include "ir/optim/orthogonalize.h"
 #include "ir/optim/step_ops.h"
 #include "ir/optim/thor.h"
 
@@ -37,6 +38,7 @@ std::vector<PageTag> page_tags(const Network& network, const ParamStore& store,
                           : static_cast<uint32_t>(run.slot->first_id + page);
       tag.counted = run.counted ? 1 : 0;
       tag.no_decay = parameter.group.decays ? 0 : 1;
+      tag.is_matrix = is_orthogonalized(parameter) ? 1 : 0;
       tag.parameter = run.slot->parameter;
     }
   }
@@ -165,6 +167,7 @@ void Rank::initialize_state() {
     clear(store.values);  // the padding in a page must be zero
     if (store.has_own_masters()) clear(store.masters);
     for (const OptimizerState& each : store.optimizer_state) clear(each.array);
+    if (store.average.exists()) clear(store.average);
     if (!store.tags.exists() && !store.host_tags.exists()) return;
     const std::vector<PageTag> tags =
         page_tags(*plan_->network, store, owned_runs(store), &store == &state().factors);

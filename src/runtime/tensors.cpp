@@ -14,6 +14,7 @@ using Kind = TensorId::Kind;
 
 const PageArray& array_of(const ParamStore& store, const TensorId& id) {
   if (id.kind == Kind::OptimizerState) return store.optimizer_state.at(id.state).array;
+  if (id.kind == Kind::Average && store.average.exists()) return store.average;
   return id.kind == Kind::Gradient ? store.sums : store.masters;
 }
 
@@ -56,6 +57,10 @@ std::vector<int64_t> slice_starts(const Parameter& parameter, Kind kind) {
   return starts;
 }
 
+bool has_average(const Plan& plan, const Parameter& parameter) {
+  return plan.states[0].store_of(parameter).average.exists();
+}
+
 }  // namespace
 
 std::vector<StateTensor> state_tensors(const Plan& plan) {
@@ -70,6 +75,7 @@ std::vector<StateTensor> state_tensors(const Plan& plan) {
                          parameter.shape.elements()});
     };
     add(Kind::Value, 0, "weights");
+    if (has_average(plan, parameter)) add(Kind::Average, 0, "average");
     if (!parameter.trains()) continue;
     for (int i = 0; i < count_of(any.weights.optimizer_state); ++i)
       add(Kind::OptimizerState, i, any.weights.optimizer_state[i].name);
@@ -141,7 +147,10 @@ void write_tensor(Executor& executor, const TensorId& id,
 
 void load_parameters(Executor& executor, const std::function<std::vector<float>(int)>& value_of) {
   for (int index = 0; index < count_of(executor.plan().network->parameters); ++index) {
-    write_tensor(executor, {index}, [&] { return value_of(index); });
+    const auto value = [&] { return value_of(index); };
+    write_tensor(executor, {index}, value);
+    if (has_average(executor.plan(), executor.plan().network->parameters[index]))
+      write_tensor(executor, {index, Kind::Average}, value);
   }
 }
 

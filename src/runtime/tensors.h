@@ -17,6 +17,7 @@ struct TensorId {
     Value,     ///< the fp32 master
     Gradient,  ///< of the last training step, before clipping
     OptimizerState,
+    Average,   ///< or the value, of a parameter that has none
     Inverses,  ///< a whole-matrix phase's, slice after slice
   };
 
@@ -43,7 +44,7 @@ std::vector<float> read_tensor(const Executor& executor, const TensorId& id);
 void write_tensor(Executor& executor, const TensorId& id,
                   const std::function<std::vector<float>()>& logical);
 
-/// Sets the value of every parameter.
+/// Sets the value of every parameter, and its average.
 void load_parameters(Executor& executor, const std::function<std::vector<float>(int)>& value_of);
 
 /// Empty unless the optimizer is THOR.

@@ -18,7 +18,9 @@ std::vector<const char*> exported_files(const ResolvedJob& work) {
 }
 
 void export_model(const Path& folder, const ResolvedJob& work, Trainer& trainer, bool is_root) {
-  const auto value_of = [&](int index) { return read_tensor(trainer.executor(), {index}); };
+  const auto value_of = [&](int index) {
+    return read_tensor(trainer.executor(), {index, TensorId::Kind::Average});
+  };
   if (!is_root) {
     for (int index = 0; index < count_of(work.network->parameters); ++index) value_of(index);
     return;
@@ -27,9 +29,9 @@ void export_model(const Path& folder, const ResolvedJob& work, Trainer& trainer,
                 trainer.updates(), value_of);
   write_hugging_face(
       folder, work.model,
-      {work.preprocessing.input, work.job.mean, work.job.stddev, work.preprocessing.resizing,
-       work.job.exif_orientation.value_or(Orientation::Ignore), work.job.num_classes.value_or(0),
-       work.unicode_class_names()});
+      {work.preprocessing.evaluation_input(), work.job.mean, work.job.stddev,
+       work.preprocessing.resizing, work.job.exif_orientation.value_or(Orientation::Ignore),
+       work.job.num_classes.value_or(0), work.unicode_class_names()});
 }
 
 void export_logits(const Path& file, const ResolvedJob& work, Trainer& trainer, bool is_root) {
@@ -55,6 +57,7 @@ void export_predictions(const Path& file, const ResolvedJob& work, Trainer& trai
       const auto best = std::ranges::max_element(logits);
       double total = 0;
       for (const double logit : logits) total += portable::exp(logit - *best);
+      if (work.job.has_binary_loss()) total = 1 + portable::exp(-*best);
       const int64_t index = best - logits.begin();
       table += fmt::format(
           "{},{},{:.6g},{}\n", csv_path(images.path(image++)),

@@ -12,8 +12,8 @@ namespace isotrain {
 int64_t least_state_bytes(const ResolvedJob& work) {
   const Job& job = work.job;
 
-  const int for_training =
-      (job.sums == Sums::Exact ? 8 : 4) + 4 * UpdateRule::of(job).state_tensors;
+  const int for_training = (job.sums == Sums::Exact ? 8 : 4) +
+                           4 * UpdateRule::of(job).state_tensors + (job.model_ema_decay ? 4 : 0);
   return 4 * work.network->weights() +
          work.network->trained_weights() * (work.steps > 0 ? for_training : 0);
 }

@@ -1,6 +1,5 @@
 #include "train/trainer.h"
 
-#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -11,25 +10,6 @@ namespace isotrain {
 
 namespace {
 
-Feed feed_of(const ResolvedJob& work, const Dataset* data, std::vector<int> samples,
-             std::optional<int64_t> epoch) {
-  const auto shared = std::make_shared<const std::vector<int>>(std::move(samples));
-  const auto input = [=, &work](int position, std::span<std::byte> memory) {
-    const int sample = (*shared)[position];
-    const RandomField random{work.job.seed, Purpose::Augmentation,
-                             static_cast<uint32_t>(epoch.value_or(0)),
-                             static_cast<uint32_t>(sample)};
-    const Image image = epoch ? work.preprocessing.for_training(data->read(sample), random)
-                              : work.preprocessing.for_evaluation(data->read(sample));
-    std::memcpy(memory.data(), image.pixels.data(), memory.size());
-  };
-  const auto label = [=](int position, std::span<std::byte> memory) {
-    const std::int32_t number = data->label((*shared)[position]);
-    std::memcpy(memory.data(), &number, sizeof(number));
-  };
-  return {{kImagesInput, input}, {kLabelsInput, label}};
-}
-
 Trainer::LogitSink appending_to(std::vector<float>& all) {
   return [&all](const std::vector<float>& batch) {
     all.insert(all.end(), batch.begin(), batch.end());
@@ -37,10 +17,6 @@ Trainer::LogitSink appending_to(std::vector<float>& all) {
 }
 
 }  // namespace
-
-Feed feed_from(const ResolvedJob& work, std::vector<int> samples, std::optional<int64_t> epoch) {
-  return feed_of(work, (epoch ? work.data.train : work.data.eval).get(), std::move(samples), epoch);
-}
 
 Trainer::Trainer(const ResolvedJob& work, const Plan& plan, const DeviceContext& context,
                  int loader_threads)
@@ -58,10 +34,8 @@ Trainer::Trainer(const ResolvedJob& work, const Plan& plan, const DeviceContext&
 
 void Trainer::stage_training(int64_t step) {
   const std::span<const int> samples = sampler_.batch(step);
-  executor().stage(
-      work_.training_batch(count_of(samples)),
-      feed_from(work_, {samples.begin(), samples.end()}, step / sampler_.steps_per_epoch()),
-      loader_threads_);
+  executor().stage(work_.training_batch(count_of(samples)),
+                   training_feed(work_, {samples.begin(), samples.end()}, step), loader_threads_);
   staged_step_ = step;
 }
 
@@ -79,8 +53,7 @@ int64_t Trainer::stage_evaluation(const Dataset& images, int64_t first) {
   const Batch batch = work_.evaluation_batch(images.size() - first);
   std::vector<int> samples(batch.samples());
   std::iota(samples.begin(), samples.end(), static_cast<int>(first));
-  executor().stage(batch, feed_of(work_, &images, std::move(samples), std::nullopt),
-                   loader_threads_);
+  executor().stage(batch, evaluation_feed(work_, images, std::move(samples)), loader_threads_);
   staged_step_ = -1;
   return first + batch.samples();
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/preprocess.h"
+#include "train/feed.h"
 #include "train/train_engine.h"
 #include "workload/resolved_job.h"
 
@@ -41,8 +41,5 @@ class Trainer : public TrainEngine {
   int64_t staged_step_ = -1;
   std::optional<std::vector<float>> kept_logits_;
 };
-
-/// These samples of the training split as they are in an epoch, or without one, of the test split.
-Feed feed_from(const ResolvedJob& work, std::vector<int> samples, std::optional<int64_t> epoch);
 
 }  // namespace isotrain

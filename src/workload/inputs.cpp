@@ -69,6 +69,7 @@ class Resolver {
     settle_shape();
     settle_resizing();
     settle_moments();
+    settle_augmentation();
     if (sizes_vary_ || !has_data()) record("exif", shown(orientation.value), orientation.source);
     settle_classes();
     if (work_.weights && !guesses_.empty() && !job_.has_first_rules()) {
@@ -237,6 +238,28 @@ class Resolver {
     settle_moment("--std", "deviation", job_.stddev, &ModelSpec::stddev, data_.stddev);
   }
 
+  void settle_augmentation() {
+    Preprocessing& steps = work_.preprocessing;
+    if (job_.aa && job_.aa != "none") steps.policy = parse_rand_augment(*job_.aa);
+    steps.jitter = job_.color_jitter.value_or(0);
+    if (steps.policy && steps.jitter > 0)
+      work_.notices.emplace_back("as in timm, --aa takes the place of --color-jitter");
+    if ((steps.policy || steps.jitter > 0) && steps.input.c != 1 && steps.input.c != 3)
+      refuse("--aa and --color-jitter need grey or RGB images, and these have {} channels",
+             steps.input.c);
+    for (size_t i = 0; i < std::min(job_.mean.size(), steps.fill.size()); ++i)
+      steps.fill.at(i) =
+          static_cast<uint8_t>(std::clamp(std::nearbyint(255 * job_.mean[i]), 0.0, 255.0));
+    steps.evaluation_side = job_.eval_image_size;
+    if (steps.evaluation_input() != steps.input &&
+        work_.model.architecture->has_fixed_input_size()) {
+      refuse(
+          "the weights of {} depend on the size of its images, so it has no --eval-image-size; "
+          "export it, and evaluate that with --steps 0 and --image-size",
+          job_.model);
+    }
+  }
+
   /// The classifier that the run could keep: how many outputs it has, and what they are called.
   struct Head {
     int outputs = 0;
@@ -335,11 +358,14 @@ class Resolver {
 
     const bool keeps_head = work_.weights && work_.weights->classes() == classes;
     for (const Description& each : descriptions_) {
+      if (job_.has_binary_loss() && each.spec.other_problem == "multi_label_classification")
+        continue;
       if (each.spec.other_problem.empty() || job_.has_first_rules() ||
           (!keeps_head && each.source != job_.model))
         continue;
       refuse(
-          "{} has the problem_type {}, and only single_label_classification is computed; to use "
+          "{} has the problem_type {}, and only single_label_classification is computed, or "
+          "multi_label_classification under --bce-loss; to use "
           "the model for that, remove the key from its config.json",
           each.source, each.spec.other_problem);
     }

@@ -13,9 +13,13 @@ namespace {
 constexpr int64_t kMostPixelsInGrain = int64_t{1} << 32;
 
 std::shared_ptr<const Network> network_of(const ResolvedJob& work, const Job& job) {
-  const auto build = [&](const GraphOptions& options) {
+  const auto build = [&](GraphOptions options) {
+    options.mixes = job.mixes();
+    options.erases = job.reprob > 0;
+    options.evaluation_image = work.preprocessing.evaluation_input();
     return build_classifier(*work.model.architecture, work.preprocessing.input,
-                            Normalize(job.mean, job.stddev), job.num_classes.value_or(1), options);
+                            Normalize(job.mean, job.stddev), job.num_classes.value_or(1), options,
+                            job.has_binary_loss() ? Loss::BinaryCrossEntropy : Loss::CrossEntropy);
   };
   return std::make_shared<Network>(build_with_groups(job, build, &work.model));
 }
@@ -64,6 +68,7 @@ GraphOptions graph_options(const Job& job) {
       job.drop_path, job.smoothing};
   if (job.precision == Precision::Bf16) options.type = DType::BF16;
   if (job.precision == Precision::Fp16) options.type = DType::F16;
+  options.binary_threshold = job.bce_target_thresh;
   return options;
 }
 
@@ -90,7 +95,9 @@ ResolvedJob resolve_job(const Job& job) {
   work.model = find_model(job.model);
   work.job.dropout = job.dropout.value_or(work.model.dropout);
   settle_inputs(work);
-  if (work.preprocessing.input.rows() * std::min(job.grain, job.batch_size) > kMostPixelsInGrain)
+  if (std::max(work.preprocessing.input.rows(), work.preprocessing.evaluation_input().rows()) *
+          std::min(job.grain, job.batch_size) >
+      kMostPixelsInGrain)
     refuse("a grain would have over 2^32 pixels; lower --grain or --image-size");
   work.network = network_of(work, work.job);
   if (work.weights) {

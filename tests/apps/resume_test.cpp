@@ -37,6 +37,13 @@ TEST_F(Resume, MidEpochAndAtItsEndWithAugmentationAndDropout) {
       {0, 2, 6}, {"dp=2", "tp=2", "dp=3,offload=all", "pp=3"}));
 }
 
+TEST_F(Resume, WithARecipeMuonAndAnAverage) {
+  EXPECT_TRUE(equals_an_unbroken_run(
+      "--opt muon --model-ema-decay 0.7 --mixup 0.8 --cutmix 1 --reprob 0.5 --aug-repeats 3 "
+      "--aa rand-m9-mstd0.5-inc1 --bce-loss --eval-image-size 16",
+      {0, 2, 6}, {"dp=2,zero=3", "tp=2", "dp=3,offload=all", "pp=3"}));
+}
+
 TEST_F(Resume, AfterAnOverflow) {
   EXPECT_TRUE(equals_an_unbroken_run("--precision fp16 --initial-loss-scale 2097152", {1, 7},
                                      {"dp=2,zero=2", "pp=2", "dp=1"}));

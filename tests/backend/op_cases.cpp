@@ -6,6 +6,7 @@
 #include "ir/ops/bias.h"
 #include "ir/ops/channels.h"
 #include "ir/ops/gelu.h"
+#include "ir/ops/grouped_conv.h"
 #include "ir/ops/layer_norm.h"
 #include "ir/ops/multiply.h"
 #include "ir/ops/pool.h"
@@ -25,6 +26,13 @@ OpCase conv_case(std::string name, const Shape& x, int64_t outputs, const ConvPa
           [=](Builder& b, const Ids& in) {
             return conv(b, "c", in[0], Outputs::replicated(outputs), window, {});
           },
+          [=](const Tensors& in) { return reference::conv(in[0], in[1], window); }};
+}
+
+OpCase grouped_case(std::string name, const Shape& x, int64_t group, const ConvParams& window) {
+  return {std::move(name),
+          {x},
+          [=](Builder& b, const Ids& in) { return grouped_conv(b, "c", in[0], group, window, {}); },
           [=](const Tensors& in) { return reference::conv(in[0], in[1], window); }};
 }
 
@@ -80,6 +88,8 @@ std::vector<OpCase> shaped_cases() {
       conv_case("ConvStridedPointwise", {2, 7, 7, 16}, 8, {1, 2, 0}),
       conv_case("ConvPatches", {2, 13, 13, 3}, 10, {4, 4, 0}),
       conv_case("ConvOverWholeImage", {3, 6, 6, 1}, 16, {6, 6, 0}),
+      grouped_case("ConvGrouped", {2, 6, 7, 16}, 4, {3, 1, 1}),
+      grouped_case("ConvGroupedInBundles", {2, 5, 4, 256}, 8, {3, 2, 1}),
       conv_case("Linear", {3, 1, 11, 21}, 13, {}),
       conv_case("LinearAligned", {3, 1, 11, 32}, 24, {}),
       batch_norm_case("BatchNorm", {3, 5, 5, 7}, false, false),
@@ -159,6 +169,20 @@ std::vector<OpCase> cases_of_width(int64_t width) {
        {{3, 2, 3, width}},
        [](Builder& b, const Ids& in) { return embed(b, in[0], {}); },
        [](const Tensors& in) { return reference::embed(in[0], in[1], in[2]); }},
+      {"EmbedWithRegisters",
+       {{3, 2, 3, width}},
+       [](Builder& b, const Ids& in) { return embed(b, in[0], {}, false, 2); },
+       [](const Tensors& in) {
+         return reference::embed_with_registers(in[0], in[1], in[2], in[3]);
+       }},
+      {"HalvingPool",
+       {{2, 5, 7, width}},
+       [](Builder& b, const Ids& in) { return halving_pool(b, in[0]); },
+       [](const Tensors& in) { return reference::halving_pool(in[0]); }},
+      {"MeanOfTokens",
+       {tokens},
+       [](Builder& b, const Ids& in) { return mean_of_tokens(b, in[0], 3); },
+       [](const Tensors& in) { return reference::mean_of_tokens(in[0], 3); }},
       {"FirstToken",
        {tokens},
        [](Builder& b, const Ids& in) { return first_token(b, in[0]); },

@@ -51,8 +51,10 @@ Tensor conv(const Tensor& x, const Tensor& weight, const ConvParams& window) {
         const int64_t row = h * window.stride - window.padding + i;
         const int64_t column = w * window.stride - window.padding + j;
         if (!x.has(row, column)) continue;
-        for (int64_t c = 0; c < x.shape.c; ++c)
-          sum += x.at(n, row, column, c) * weight.at(out, i, j, c);
+        const int64_t first =
+            weight.shape.c < x.shape.c ? out / weight.shape.c * weight.shape.c : 0;
+        for (int64_t c = 0; c < weight.shape.c; ++c)
+          sum += x.at(n, row, column, first + c) * weight.at(out, i, j, c);
       }
     }
     return sum;
@@ -157,6 +159,39 @@ Tensor embed(const Tensor& patches, const Tensor& first, const Tensor& positions
     return token == 0 ? first.values[c] : patches.at(n, 0, token - 1, c);
   });
   return add(tokens, positions);
+}
+
+Tensor embed_with_registers(const Tensor& patches, const Tensor& first, const Tensor& positions,
+                            const Tensor& registers) {
+  const Tensor placed = add(patches, positions);
+  const int64_t prefix = 1 + registers.shape.n;
+  return generate({patches.shape.n, 1, prefix + positions.shape.n, patches.shape.c},
+                  [&](int64_t n, int64_t, int64_t token, int64_t c) {
+                    if (token >= prefix) return placed.at(n, 0, token - prefix, c);
+                    return token == 0 ? first.values[c] : registers.at(token - 1, 0, 0, c);
+                  });
+}
+
+Tensor halving_pool(const Tensor& x) {
+  return generate({x.shape.n, (x.shape.h + 1) / 2, (x.shape.w + 1) / 2, x.shape.c},
+                  [&](int64_t n, int64_t h, int64_t w, int64_t c) {
+                    double sum = 0;
+                    int count = 0;
+                    for (int64_t tap = 0; tap < 4; ++tap) {
+                      if (!x.has(2 * h + tap / 2, 2 * w + tap % 2)) continue;
+                      sum += x.at(n, 2 * h + tap / 2, 2 * w + tap % 2, c);
+                      ++count;
+                    }
+                    return sum / count;
+                  });
+}
+
+Tensor mean_of_tokens(const Tensor& x, int64_t first) {
+  return generate({x.shape.n, 1, 1, x.shape.c}, [&](int64_t n, int64_t, int64_t, int64_t c) {
+    double sum = 0;
+    for (int64_t token = first; token < x.shape.w; ++token) sum += x.at(n, 0, token, c);
+    return sum / static_cast<double>(x.shape.w - first);
+  });
 }
 
 Tensor first_token(const Tensor& x) {

@@ -23,6 +23,7 @@ struct Tensor {
   std::vector<double> values;
 };
 
+/// Grouped, if the weight has fewer inputs than `x` has channels.
 Tensor conv(const Tensor& x, const Tensor& weight, const ConvParams& window);
 Tensor add(const Tensor& x, const Tensor& repeated);
 Tensor multiply(const Tensor& x, const Tensor& repeated);
@@ -37,6 +38,10 @@ Tensor attention(const Tensor& qkv, int64_t head_width);
 Tensor max_pool(const Tensor& x, const ConvParams& window);
 Tensor mean_pool(const Tensor& x);
 Tensor embed(const Tensor& patches, const Tensor& first, const Tensor& positions);
+Tensor embed_with_registers(const Tensor& patches, const Tensor& first, const Tensor& positions,
+                            const Tensor& registers);
+Tensor halving_pool(const Tensor& x);
+Tensor mean_of_tokens(const Tensor& x, int64_t first);
 Tensor first_token(const Tensor& x);
 
 }  // namespace reference

@@ -3,15 +3,18 @@
 #include <array>
 #include <fstream>
 
+#include "base/csv.h"
 #include "base/errors.h"
 #include "base/shell_words.h"
 #include "compiler/schedule.h"
 #include "config/cli/option.h"
+#include "config/rand_augment.h"
 #include "data/cifar.h"
 #include "data/decode.h"
 #include "data/idx.h"
 #include "data/image_folder.h"
 #include "data/pickle.h"
+#include "data/shards.h"
 #include "io/safetensors.h"
 #include "tests/harness/files.h"
 
@@ -92,6 +95,24 @@ void command(std::string_view bytes) {
   expect(shell_words(quoted) == words, "quoted words are read back");
 }
 
+void csv(std::string_view bytes) {
+  int64_t line = 0;
+  for (const CsvRow& row : parse_csv(bytes)) {
+    expect(!row.cells.empty() && !row.cells.back().empty(), "a row ends with a cell");
+    expect(std::exchange(line, row.line) < row.line, "each row starts on a later line");
+  }
+}
+
+void policy(std::string_view bytes) {
+  const RandAugment parsed = parse_rand_augment(bytes);
+  expect(parsed.magnitude >= 0 && parsed.layers >= 0 && parsed.probability <= 1,
+         "a policy is in range");
+}
+
+void shard_range(std::string_view bytes) {
+  expect(!expand_range(std::string(bytes)).empty(), "a pattern names a file");
+}
+
 void glob_list(std::string_view bytes) {
   const std::vector<std::string> patterns = globs().parse(bytes);
   const std::string recorded = join(patterns, ",");
@@ -146,9 +167,11 @@ void schedule(std::string_view bytes) {
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
   static const std::map<std::string, FuzzTarget> kTargets{
-      {"annotations", annotations}, {"bmp", bmp},          {"cifar", cifar},   {"command", command},
-      {"globs", glob_list},         {"idx", idx},          {"layout", layout}, {"pickle", pickle},
-      {"safetensors", safetensors}, {"schedule", schedule}};
+      {"annotations", annotations}, {"bmp", bmp},         {"cifar", cifar},
+      {"command", command},         {"globs", glob_list}, {"idx", idx},
+      {"layout", layout},           {"pickle", pickle},   {"safetensors", safetensors},
+      {"schedule", schedule},       {"csv", csv},         {"policy", policy},
+      {"shards", shard_range}};
   return kTargets;
 }
 

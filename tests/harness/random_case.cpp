@@ -73,6 +73,41 @@ DrawnModel draw_resnet(Dice& dice, const TempFolder& folder) {
       {"*.embedder.*,*.stages.0.*", "resnet.*", "*normalization*", "*convolution*,classifier*"}};
 }
 
+DrawnModel draw_resnext(Dice& dice, const TempFolder& folder) {
+  const char* name = dice.pick({"resnext50_32x4d", "resnext50d_32x4d"});
+  const int groups = dice.pick({2, 4, 6, 16});
+  const std::string config = fmt::format(
+      R"({{"architecture": "{}", "model_args": {{"layers": [1, 1, 1, 1], "channels": [8, 8, 16, 16],
+          "cardinality": {}, "base_width": 32, "stem_width": 4}}, "pretrained_cfg": {{}}}})",
+      name, groups);
+  const int size = dice.between(65, 68);
+  return {fmt::format("--image-size {} --model {}", size, folder.write("config.json", config)),
+          6,
+          {"conv1.*,bn1.*,layer1.*", "[bcl]*", "*bn*", "*conv2.weight,layer2.*"}};
+}
+
+DrawnModel draw_dinov2(Dice& dice, const TempFolder& folder) {
+  const int heads = dice.pick({2, 3, 4});
+  const std::string config = fmt::format(
+      R"({{"model_type": "dinov2_with_registers", "image_size": 12, "patch_size": 4,
+          "hidden_size": {}, "num_attention_heads": {}, "num_hidden_layers": 2,
+          "num_register_tokens": {}, "initializer_range": 0.2}})",
+      8 * heads, heads, dice.between(1, 3));
+  return {"--model " + folder.write("config.json", config),
+          6,
+          {"*.embeddings.*,*.layer.0.*", "dinov2*", "*norm*,*register_tokens", "*.weight"}};
+}
+
+/// What published recipes add to a job.
+std::string draw_recipe(Dice& dice, int channels) {
+  std::string flags = dice.pick({"", " --mixup 0.8 --cutmix 1", " --cutmix 1 --reprob 0.5"});
+  flags += dice.pick({"", "", " --bce-loss", " --bce-loss --bce-target-thresh 0.2"});
+  flags += dice.pick({"", " --model-ema-decay 0.6"});
+  flags += dice.pick({"", "", " --aug-repeats 3"});
+  if (channels != 2) flags += dice.pick({"", " --aa rand-m9-mstd0.5-inc1", " --color-jitter 0.4"});
+  return flags;
+}
+
 DrawnModel draw_model(int seed, Dice& dice, const TempFolder& folder) {
   if (seed % 7 == 6)
     return {fmt::format("--model tied_mlp --image-size {}", dice.between(3, 9)),
@@ -82,6 +117,8 @@ DrawnModel draw_model(int seed, Dice& dice, const TempFolder& folder) {
     return {fmt::format("--model resnet8 --image-size {}", dice.between(9, 14)),
             5,
             {"conv1.*,bn1.*,layer1.*", "[bcl]*", "*bn*", "*bn2.weight,layer2.*"}};
+  if (seed % 8 == 3) return draw_resnext(dice, folder);
+  if (seed % 8 == 2) return draw_dinov2(dice, folder);
   return seed % 2 == 0 ? draw_vit(dice, folder) : draw_resnet(dice, folder);
 }
 
@@ -156,11 +193,13 @@ RandomCase random_case(int seed, int layouts, int most_ranks, const TempFolder& 
   add("--train-samples", dice.between(batch + 1, 3 * batch));  // mostly with a short last batch
   add("--eval-samples", dice.between(1, 40));
   add("--num-classes", dice.between(2, 13));
-  add("--in-chans", dice.between(1, 3));
+  const int channels = dice.between(1, 3);
+  add("--in-chans", channels);
   drawn.flags += dice.pick({" --lr 0.02", " --lr 0.02 --momentum 0.9 --weight-decay 0.01",
                             " --opt adam --weight-decay 0.01", " --opt lamb --weight-decay 0.05",
                             " --opt adamw --weight-decay 0.1 --no-decay-norm-bias",
                             " --opt lars --momentum 0.9 --nesterov --weight-decay 0.01",
+                            " --opt muon --nesterov --weight-decay 0.01",
                             " --opt thor --lr 0.005 --thor-frequency 2 --thor-damping 0.3"});
   drawn.flags += dice.pick({"", " --sched cosine", " --sched poly --warmup-steps 2"});
   drawn.flags += dice.pick({"", " --augment crop-flip --smoothing 0.1", " --augment imagenet"});
@@ -179,6 +218,7 @@ RandomCase random_case(int seed, int layouts, int most_ranks, const TempFolder& 
           draw_tp_modes(dice, model.blocks, model.flags.starts_with("--model tied"));
     if ((seed + i) % 2 == 0) drawn.layouts.back() += ",overlap-p2p=true";
   }
+  drawn.flags += draw_recipe(dice, channels);
   return drawn;
 }
 

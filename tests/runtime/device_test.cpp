@@ -82,7 +82,7 @@ TEST(Step, ReadsTheNextBatchWhileTheDeviceWorks) {
   const std::vector others{8, 9, 10, 11, 12, 13, 14, 15};
   Executor& executor = run.trainer.executor();
   const auto stage = [&](const std::vector<int>& batch) {
-    executor.stage(run.work.training_batch(8), feed_from(run.work, batch, 0));
+    executor.stage(run.work.training_batch(8), training_feed(run.work, batch, 0));
   };
   stage(samples);
   const double alone = executor.run().totals.loss.value();

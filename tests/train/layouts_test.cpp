@@ -168,7 +168,7 @@ TEST_P(Layouts, EverySampleOfEveryMicrobatchCounts) {
     std::iota(samples.begin(), samples.end(), 0);
     if (changed >= 0) samples[changed] = 100;
     run.scale_parameter(run.work.network->parameters[0].name, 1);
-    run.trainer.executor().stage(run.work.training_batch(16), feed_from(run.work, samples, 0));
+    run.trainer.executor().stage(run.work.training_batch(16), training_feed(run.work, samples, 0));
     run.trainer.executor().run({.rate = 0.1});
     weights.insert(hash_of(run.tensor(0)));
   }

@@ -79,7 +79,7 @@ class PyTorch : public testing::TestWithParam<std::tuple<const char*, int>> {
     const Batch batch = run.work.evaluation_batch(run.work.data.eval->size());
     std::vector<int> samples(batch.samples());
     std::iota(samples.begin(), samples.end(), 0);
-    run.trainer.executor().stage(batch, feed_from(run.work, samples, std::nullopt));
+    run.trainer.executor().stage(batch, evaluation_feed(run.work, *run.work.data.eval, samples));
     run.trainer.executor().run();
     return run.trainer.executor().logits();
   }
@@ -161,8 +161,11 @@ INSTANTIATE_TEST_SUITE_P(Fixtures, PyTorch,
                          case_name);
 
 // "lamb" is timm's optimizer on timm's ViT with LayerScale, in timm's groups, and partly frozen.
+// "resnext" has ResNet-D's stem and shortcuts, timm's binary cross-entropy and its average of the
+// weights. "muon" is timm's optimizer on a DeiT III with registers, and "dinov2" is transformers'.
 INSTANTIATE_TEST_SUITE_P(InFp32, PyTorch,
-                         testing::Combine(testing::Values("lars", "lamb", "frozen"),
+                         testing::Combine(testing::Values("lars", "lamb", "frozen", "resnext",
+                                                          "muon", "dinov2"),
                                           testing::Range(0, kSettingsInFp32)),
                          case_name);
 

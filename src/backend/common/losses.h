@@ -76,6 +76,41 @@ ISOTRAIN_HOST_DEVICE void cross_entropy(const LossOperands<T>& on, float smoothi
   });
 }
 
+template <class T, class Team>
+ISOTRAIN_HOST_DEVICE void binary_cross_entropy(const LossOperands<T>& on, float smoothing,
+                                               float threshold, int64_t sample, Team team) {
+  const auto classes = static_cast<int>(on.length);
+  const auto logit = [&](int64_t c) {
+    return static_cast<float>(on.outputs[sample * classes + c]);
+  };
+  const auto probability = [&](int64_t c) { return on.targets[sample * classes + c]; };
+  const float likeliest = team.largest(classes, probability);
+  const float best = team.largest(classes, [&](int64_t c) {
+    return probability(c) == likeliest ? logit(c) : std::numeric_limits<float>::lowest();
+  });
+  const int label = -team.largest(classes, [&](int64_t c) {
+    return probability(c) == likeliest && logit(c) == best ? -static_cast<int>(c) : 1 - classes;
+  });
+  const int rank = team.total(classes, [&](int64_t c) {
+    return outranks(logit(c), static_cast<int>(c), best, label) ? 1 : 0;
+  });
+
+  const float share =
+      on.control->sample_weight * on.control->loss_scale / static_cast<float>(classes);
+  const double loss = team.total(classes, [&](int64_t c) -> double {
+    float target = smoothed_target(probability(c), smoothing, classes);
+    if (threshold >= 0) target = target > threshold ? 1 : 0;
+    const float x = logit(c);
+    const float small = exponential(-magnitude(x));
+    if (on.gradients != nullptr)
+      on.gradients[sample * classes + c] = T(((x < 0 ? small : 1) / (1 + small) - target) * share);
+    return ((x < 0 ? 0 : x) - x * target) + portable::log(1.0 + small);
+  });
+  if (!team.leads()) return;
+  on.scores[2 * sample] = static_cast<float>(loss / classes);
+  on.scores[2 * sample + 1] = likeliest > 0 ? static_cast<float>(rank) : -1;
+}
+
 /// The mean squared error if there are targets, and otherwise the sum of the outputs.
 template <class T, class Team>
 ISOTRAIN_HOST_DEVICE void output_loss(const LossOperands<T>& on, int64_t sample, Team team) {

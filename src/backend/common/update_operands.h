@@ -37,11 +37,18 @@ struct StepOperands {
   ISOTRAIN_HOST_DEVICE PageSettings settings(int64_t page) const {
     const PageTag tag = tags[page];
     const double factor = rate_factors != nullptr ? rate_factors[tag.parameter] : 1;
-    return {rule, *clock, factor * control->rate, tag.no_decay == 0,
-            norms != nullptr ? norms + tag.parameter : nullptr};
+    return {rule,
+            *clock,
+            factor * control->rate,
+            tag.no_decay == 0,
+            norms != nullptr ? norms + tag.parameter : nullptr,
+            tag.is_matrix != 0};
   }
 
-  ISOTRAIN_HOST_DEVICE float clip_factor() const { return static_cast<float>(clock->clip_factor); }
+  ISOTRAIN_HOST_DEVICE float clip_factor() const {
+    const bool takes_directions = rule.orthogonalizes && rule.state_tensors == 0;
+    return takes_directions ? 1 : static_cast<float>(clock->clip_factor);
+  }
 
   UpdateRule rule;
   const StepControl* control;

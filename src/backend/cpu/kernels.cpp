@@ -13,7 +13,7 @@ namespace isotrain::cpu::HWY_NAMESPACE {
 
 void add_vector_kernels(KernelTable& table) {
   for (const auto add : {add_attention, add_batch_norm, add_bias, add_conv, add_layer_norm,
-                         add_pool, add_step_ops, add_thor})
+                         add_orthogonalize, add_pool, add_step_ops, add_thor})
     add(table);
 }
 
@@ -49,7 +49,9 @@ KernelTable kernel_table() {
   instruction_set();
   KernelTable table;
   HWY_DYNAMIC_DISPATCH(add_vector_kernels)(table);
-  for (const auto add : {add_dropout, add_elementwise, add_loss, add_tokens}) add(table);
+  for (const auto add :
+       {add_dropout, add_elementwise, add_grouped_conv, add_loss, add_mix, add_tokens})
+    add(table);
   return table;
 }
 

@@ -14,6 +14,14 @@ void cross_entropies(const HardOrSoft& op, const Call& call) {
     cross_entropy(operands, static_cast<float>(op.smoothing), sample, SingleThread());
 }
 
+void binary_cross_entropies(const BinaryCrossEntropy& op, const Call& call) {
+  const LossOperands<float> operands(call);
+  for (int64_t sample = 0; sample < call.tiles.inputs[0].n; ++sample) {
+    binary_cross_entropy(operands, static_cast<float>(op.smoothing),
+                         static_cast<float>(op.threshold), sample, SingleThread());
+  }
+}
+
 void output_losses(const OutputLoss& /*op*/, const Call& call) {
   const LossOperands<float> operands(call);
   for (int64_t sample = 0; sample < call.tiles.inputs[0].n; ++sample)
@@ -25,6 +33,7 @@ void output_losses(const OutputLoss& /*op*/, const Call& call) {
 void add_loss(KernelTable& table) {
   table.add(cross_entropies<CrossEntropy>);
   table.add(cross_entropies<SoftCrossEntropy>);
+  table.add(binary_cross_entropies);
   table.add(output_losses);
 }
 

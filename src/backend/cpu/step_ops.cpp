@@ -176,6 +176,19 @@ void move_statistics(const MoveStatistics& /*op*/, const Call& call) {
   }
 }
 
+void move_average(const MoveAverage& op, const Call& call) {
+  const OptimizerClock clock = *call.in<OptimizerClock>(1);
+  float* average = call.out(0);
+  std::transform(average, average + call.tiles.outputs[0].elements(), call.in(0), average,
+                 [&, gain = op.gain()](float old, float value) {
+                   return MoveAverage::moved(old, value, gain, clock);
+                 });
+}
+
+void swap_arrays(const Swap& /*op*/, const Call& call) {
+  std::swap_ranges(call.out(0), call.out(0) + call.tiles.outputs[0].elements(), call.out(1));
+}
+
 HWY_FLATTEN void digest(const Digest& /*op*/, const Call& call) {
   for (int64_t page = 0; page < pages_in(call); ++page) {
     const PageTag tag = call.in<PageTag>(1)[page];
@@ -198,6 +211,8 @@ void add_step_ops(KernelTable& table) {
   table.add(measure_update);
   table.add(update);
   table.add(move_statistics);
+  table.add(move_average);
+  table.add(swap_arrays);
   table.add(digest);
 }
 

@@ -17,8 +17,11 @@ void add_conv(KernelTable& table, Libraries& libraries);
 void add_dropout(KernelTable& table);
 void add_elementwise(KernelTable& table);
 void add_gelu(KernelTable& table);
+void add_grouped_conv(KernelTable& table);  ///< after the plain ones
 void add_layer_norm(KernelTable& table);
 void add_loss(KernelTable& table);
+void add_mix(KernelTable& table);
+void add_orthogonalize(KernelTable& table, Libraries& libraries);
 void add_pool(KernelTable& table);
 void add_step_ops(KernelTable& table);
 void add_thor(KernelTable& table, Libraries& libraries);
@@ -33,9 +36,11 @@ inline KernelTable kernel_table(Libraries& libraries) {
   KernelTable table;
   add_attention(table, libraries);
   add_conv(table, libraries);
+  add_orthogonalize(table, libraries);
   add_thor(table, libraries);
-  for (const auto add : {add_accumulate, add_batch_norm, add_dropout, add_elementwise, add_gelu,
-                         add_layer_norm, add_loss, add_pool, add_step_ops, add_tokens})
+  for (const auto add :
+       {add_accumulate, add_batch_norm, add_dropout, add_elementwise, add_gelu, add_grouped_conv,
+        add_layer_norm, add_loss, add_mix, add_pool, add_step_ops, add_tokens})
     add(table);
   return table;
 }

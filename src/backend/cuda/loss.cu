@@ -48,6 +48,17 @@ struct CrossEntropies {
 };
 
 template <class T>
+struct BinaryCrossEntropies {
+  static void run(float smoothing, float threshold, const Call& call) {
+    const Tiles tiles(call);
+    const TiledLossOperands<T> operands(call, tiles);
+    for_each_row(tiles, tiles.input(0).n, [=] __device__(int64_t sample, Warp warp) {
+      binary_cross_entropy(operands.own(), smoothing, threshold, sample, warp);
+    });
+  }
+};
+
+template <class T>
 struct OutputLosses {
   static void run(const Call& call) {
     const Tiles tiles(call);
@@ -63,6 +74,11 @@ void cross_entropies(const HardOrSoft& op, const Call& call) {
   dispatch_type<CrossEntropies>(call.tiles.inputs[0].type, static_cast<float>(op.smoothing), call);
 }
 
+void binary_cross_entropies(const BinaryCrossEntropy& op, const Call& call) {
+  dispatch_type<BinaryCrossEntropies>(call.tiles.inputs[0].type, static_cast<float>(op.smoothing),
+                                      static_cast<float>(op.threshold), call);
+}
+
 void output_losses(const OutputLoss& /*op*/, const Call& call) {
   dispatch_type<OutputLosses>(call.tiles.inputs[0].type, call);
 }
@@ -72,6 +88,7 @@ void output_losses(const OutputLoss& /*op*/, const Call& call) {
 void add_loss(KernelTable& table) {
   table.add(cross_entropies<CrossEntropy>);
   table.add(cross_entropies<SoftCrossEntropy>);
+  table.add(binary_cross_entropies);
   table.add(output_losses);
 }
 

@@ -248,6 +248,29 @@ void move_statistics(const MoveStatistics& /*op*/, const Call& call) {
   });
 }
 
+void move_average(const MoveAverage& op, const Call& call) {
+  const float gain = op.gain();
+  const float* values = call.in(0);
+  const auto* clock = call.in<OptimizerClock>(1);
+  float* average = call.out(0);
+  for_each(call.at.stream, call.tiles.outputs[0].elements() / 4, [=] __device__(int64_t pack) {
+    const Floats<4> old = load<4>(average + 4 * pack);
+    const Floats<4> value = load<4>(values + 4 * pack);
+    store<4>(average + 4 * pack,
+             [&](int i) { return MoveAverage::moved(old[i], value[i], gain, *clock); });
+  });
+}
+
+void swap_arrays(const Swap& /*op*/, const Call& call) {
+  float* first = call.out(0);
+  float* second = call.out(1);
+  for_each(call.at.stream, call.tiles.outputs[0].elements() / 4, [=] __device__(int64_t pack) {
+    const Pack<float, 4> kept = fetch_pack<4>(first + 4 * pack);
+    put_pack(first + 4 * pack, fetch_pack<4>(second + 4 * pack));
+    put_pack(second + 4 * pack, kept);
+  });
+}
+
 }  // namespace
 
 void add_step_ops(KernelTable& table) {
@@ -259,6 +282,8 @@ void add_step_ops(KernelTable& table) {
   table.add(by_sum_type<MeasureUpdate, ByOptimizer>);
   table.add(by_sum_type<Update, ByOptimizer>);
   table.add(move_statistics);
+  table.add(move_average);
+  table.add(swap_arrays);
   table.add(digest);
 }
 

@@ -14,12 +14,19 @@ struct EmbedForward {
     const auto patches = tiles.in<T>(0);
     const auto first = tiles.in<T>(1);
     const auto positions = tiles.in<T>(2);
+    const auto registers = tiles.in<T>(3);
     const Tiled<T> y = tiles.out<T>(0);
+    const TokenPlaces places(tiles.input(0), tiles.input(2), tiles.output(0));
     for_each_pack<N>(tiles, tiles.output(0), [=] __device__(int row, int column) {
       const auto [sample, token] = tokens.divide(row);
-      const Floats<N> value = token == 0 ? look_up<N>(first + column)
-                                         : load<N>(patches + ((row - sample - 1) * width + column));
-      const Floats<N> position = look_up<N>(positions + (token * width + column));
+      const Floats<N> value =
+          token >= places.prefix
+              ? load<N>(patches + ((row - (sample + 1) * places.prefix) * width + column))
+              : look_up<N>(token == 0 ? first + column
+                                      : registers + ((token - 1) * width + column));
+      const int place = places.position(token);
+      const Floats<N> position =
+          place < 0 ? no_term<N>() : look_up<N>(positions + (place * width + column));
       store<N>(y + (row * width + column), [&](int i) { return value[i] + position[i]; });
     });
   }
@@ -36,18 +43,46 @@ struct EmbedBackward {
     const Tiled<T> dpatches = tiles.out<T>(0);
     const Tiled<T> dfirst = tiles.out<T>(1);
     const Tiled<T> dpositions = tiles.out<T>(2);
-    for_each_pack<N>(tiles, flat(length), [=] __device__(int /*row*/, int at) {
+    const Tiled<T> dregisters = tiles.out<T>(3);
+    const TokenPlaces places(tiles.output(0), tiles.output(2), shape);
+    for_each_pack<N>(tiles, {.n = shape.w, .c = shape.c}, [=] __device__(int token, int column) {
       Floats<N> sum{};
       for (int sample = 0; sample < samples; ++sample) {
-        const Floats<N> above = load<N>(dy + (sample * length + at));
+        const Floats<N> above = load<N>(dy + (sample * length + token * width + column));
         for (int i = 0; i < N; ++i) sum[i] += above[i];
-        if (at >= width)
-          store<N>(dpatches + (sample * (length - width) + at - width),
+        if (token >= places.prefix)
+          store<N>(dpatches + ((sample * places.patches + token - places.prefix) * width + column),
                    [&](int i) { return above[i]; });
       }
       const auto total = [&](int i) { return sum[i]; };
-      store<N>(dpositions + at, total);
-      if (at < width) store<N>(dfirst + at, total);
+      if (places.position(token) >= 0)
+        store<N>(dpositions + (places.position(token) * width + column), total);
+      if (token < places.prefix)
+        store<N>(token == 0 ? dfirst + column : dregisters + ((token - 1) * width + column), total);
+    });
+  }
+};
+
+template <class T, int N>
+struct TokenMeans {
+  static void run(const MeanOfTokens& op, const Tiles& tiles) {
+    const Shape& shape = op.is_gradient ? tiles.output(0) : tiles.input(0);
+    const int width = narrow_count(shape.elements()) / static_cast<int>(shape.rows());
+    const Divisor tokens(shape.w);
+    const auto first = static_cast<int>(op.first);
+    const auto count = static_cast<float>(shape.w - op.first);
+    const bool is_gradient = op.is_gradient;
+    const auto x = tiles.in<T>(0);
+    const Tiled<T> y = tiles.out<T>(0);
+    for_each_pack<N>(tiles, tiles.output(0), [=] __device__(int row, int column) {
+      Floats<N> sum{};
+      if (const auto [sample, token] = tokens.divide(row); is_gradient && token >= first)
+        sum = load<N>(x + (sample * width + column));
+      for (int token = first; !is_gradient && token < tokens.value(); ++token) {
+        const Floats<N> value = load<N>(x + ((row * tokens.value() + token) * width + column));
+        for (int i = 0; i < N; ++i) sum[i] += value[i];
+      }
+      store<N>(y + (row * width + column), [&](int i) { return sum[i] / count; });
     });
   }
 };
@@ -79,6 +114,7 @@ struct FirstTokenBackward {
 void add_tokens(KernelTable& table) {
   table.add(by_first_input<Embed, EmbedForward>);
   table.add(by_first_input<EmbedGradient, EmbedBackward>);
+  table.add(by_first_input<MeanOfTokens, TokenMeans>);
   table.add(first_token);
   table.add(by_first_input<FirstTokenGradient, FirstTokenBackward>);
 }

@@ -18,7 +18,8 @@ struct PageTag {
   uint32_t counted : 1 =
       0;  ///< 1 on exactly one of the ranks that hold it, 0 elsewhere and on padding
   uint32_t no_decay : 1 = 0;
-  uint32_t parameter : 30 = 0;
+  uint32_t is_matrix : 1 = 0;  ///< which Muon orthogonalizes
+  uint32_t parameter : 29 = 0;
 };
 
 /// A page's squares are summed in this many lanes, each of which takes every eighth element.

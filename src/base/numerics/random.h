@@ -17,6 +17,9 @@ enum class Purpose : uint8_t {
   Dropout = 6,
   DropPath = 7,
   Augmentation = 8,
+  Mixing = 9,
+  Erasing = 10,
+  ErasingNoise = 11,
 };
 
 /// Random numbers as a pure function of their coordinates (Philox4x32-10). Nothing has state, so

@@ -55,6 +55,10 @@ void emit_departure(Microbatch& microbatch, bool forward);
 void emit_logit_download(Microbatch& microbatch);
 
 /// update.cpp: what comes before and after a step's microbatches.
+/// Orthogonalizes the matrices among a unit's whole `directions`, in place.
+void emit_orthogonalization(Emitter& emit, const UpdateRule& rule, int unit,
+                            const PageArray& directions);
+
 void emit_step_start(Emitter& emit, const Batch& batch);
 void emit_update(Emitter& emit, const UpdateRule& rule, bool refresh);
 void emit_evaluation_end(Emitter& emit);

@@ -57,7 +57,8 @@ class StateBuilder {
     OpenUnit frozen_weights{{at_.stage}};
     OpenUnit frozen_statistics{{at_.stage}};
     int weights = 0;
-    const bool by_block = streams_sums(layout_, plan_.mesh()) || rule_.preconditions();
+    const bool by_block =
+        streams_sums(layout_, plan_.mesh()) || rule_.preconditions() || rule_.orthogonalizes;
     for (int index = 0; index < count_of(parameters); ++index) {
       std::set<int> stages;
       for (const int block : users[index]) stages.insert(plan_.placement.stage_of_block(block));
@@ -169,6 +170,7 @@ class StateBuilder {
         false);
     for (const char* name : rule_.state_names())
       store.optimizer_state.push_back({name, allocate(name, store, owned_floats)});
+    if (rule_.average_decay > 0) store.average = allocate("average", store, owned_floats);
     if (!host_all) store.tags = allocate("weights_tags", store, {{}, records<PageTag>()});
     if (!host_update) return;
 
@@ -186,6 +188,9 @@ class StateBuilder {
     for (int i = 0; i < 2; ++i) {
       state_.staged_sums[i] =
           buffer("staged_sums", longest * store.sums.entry.bytes(), true, false);
+      if (rule_.orthogonalizes)
+        state_.staged_directions[i] =
+            buffer("staged_directions", flat(longest * kPageElements).bytes(), true, false);
       if (host_all || type == DType::F32) continue;
       state_.staged_values[i] =
           buffer("staged_weights", longest * store.values.entry.bytes(), true, false);
@@ -197,6 +202,8 @@ class StateBuilder {
     store.masters = store.values = allocate("statistics", store, {{}, flat(kPageElements), true});
     store.sums = allocate("statistics_sums", store,
                           {{}, flat(kPageElements * WideSum::kWords, DType::I64), true}, false);
+    if (rule_.average_decay > 0)
+      store.average = allocate("average_statistics", store, {{}, flat(kPageElements)});
     store.tags = allocate("statistics_tags", store, {{}, records<PageTag>()});
   }
 

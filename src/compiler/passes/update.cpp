@@ -93,6 +93,41 @@ void refresh_values(Emitter& emit, int index) {
   }
 }
 
+void gather_values(Emitter& emit, const Bucket& bucket) {
+  const ParamStore& store = emit.state().weights;
+  if (!store.values.whole || store.shards == 1) return;
+  emit.collective(Action::AllGather, emit.plan().mesh().shard_axis(),
+                  store.own(store.values, bucket).operand, store.all(store.values, bucket));
+}
+
+/// The digest then covers the average too.
+void move_average(Emitter& emit, const UpdateRule& rule, const ParamStore& store,
+                  const Bucket& bucket, const TensorView& clock, const TensorView& digest) {
+  if (!store.average.exists()) return;
+  const TensorView average = store.own(store.average, bucket);
+  emit.kernel(make_op<MoveAverage>(rule.average_decay), {store.own(store.masters, bucket), clock},
+              {average.accumulated()});
+  emit.kernel(make_op<Digest>(),
+              {average, store.own(store.average.on_host ? store.host_tags : store.tags, bucket)},
+              {digest});
+}
+
+/// Makes the averages the model's weights and statistics, or undoes that.
+void swap_averages(Emitter& emit) {
+  const RankState& state = emit.state();
+  for (const ParamStore* store : {&state.weights, &state.statistics}) {
+    for (int index = 0; store->average.exists() && index < count_of(store->buckets); ++index) {
+      const Bucket& bucket = store->buckets[index];
+      emit.kernel(make_op<Swap>(), {},
+                  {store->own(store->masters, bucket).accumulated(),
+                   store->own(store->average, bucket).accumulated()});
+      if (store != &state.weights) continue;
+      refresh_values(emit, index);
+      gather_values(emit, bucket);
+    }
+  }
+}
+
 /// Emits the optimizer's phases, which run where the masters are.
 class OptimizerPhases {
  public:
@@ -130,8 +165,9 @@ class OptimizerPhases {
         emit_, {state_.digest, records<uint64_t>()}, on_host_, [&](const TensorView& digest) {
           for (int index = 0; index < count_of(store_.buckets); ++index) {
             const int unit = store_.buckets[index].unit;
-            if (rule_.preconditions() && (index == 0 || unit != store_.buckets[index - 1].unit))
-              gradient = emit_directions(emit_, unit);
+            const bool begins_unit = index == 0 || unit != store_.buckets[index - 1].unit;
+            if (begins_unit && rule_.preconditions()) gradient = emit_directions(emit_, unit);
+            if (begins_unit && rule_.orthogonalizes) gradient = orthogonal_directions(unit);
             update_bucket(index, gradient, digest);
           }
         });
@@ -158,12 +194,39 @@ class OptimizerPhases {
     return tensors;
   }
 
+  /// Each replica moves its own shard of the state, and then all have the unit's directions.
+  PageArray orthogonal_directions(int unit) {
+    const PageArray directions = window_of(emit_, store_, unit, flat(kPageElements), "directions");
+    for (int index = 0; index < count_of(store_.buckets); ++index) {
+      const Bucket& bucket = store_.buckets[index];
+      if (bucket.unit != unit) continue;
+      const TensorView own = store_.own(directions, bucket);
+      std::vector<TensorView> outputs = weights_and_state(index);
+      outputs[0].operand =
+          on_host_ ? state_.staged_directions[index % 2].part(0, own.operand.bytes) : own.operand;
+      const Operand written = outputs[0].operand;
+      emit_.clear(written);  // a step that is skipped writes none
+      for (TensorView& tensor : outputs) tensor = tensor.accumulated();
+      emit_.kernel(make_op<Update>(rule_), step_operands(store_.sums, index), outputs).applies =
+          index;
+      if (on_host_) emit_.copy(written, own.operand);
+      if (store_.shards > 1)
+        emit_.collective(Action::AllGather, emit_.plan().mesh().shard_axis(), own.operand,
+                         store_.all(directions, bucket));
+    }
+    emit_orthogonalization(emit_, rule_, unit, directions);
+    return directions;
+  }
+
   void update_bucket(int index, const PageArray& gradient, const TensorView& digest) {
     emit_.take_tile(index);
     std::vector<TensorView> inputs = step_operands(gradient, index);
     if (layer_sums_) inputs.push_back(*layer_sums_);
     if (state_.has_rate_factors()) inputs.push_back(state_.rate_factors);
     std::vector<TensorView> updated = weights_and_state(index);
+    UpdateRule rule = rule_;
+    if (rule.orthogonalizes) rule.state_tensors = 0;
+    updated.resize(1 + rule.state_tensors);
     const TensorView masters = updated[0];
     for (TensorView& tensor : updated) tensor = tensor.accumulated();
     // A CPU finds the bucket in its cache again.
@@ -173,18 +236,14 @@ class OptimizerPhases {
       if (store_.has_own_masters())
         updated.push_back(store_.own(store_.values, store_.buckets[index]));
     }
-    Instruction& update = emit_.kernel(make_op<Update>(rule_), inputs, updated);
-    if (!rule_.preconditions()) update.applies = index;
+    Instruction& update = emit_.kernel(make_op<Update>(rule), inputs, updated);
+    if (!rule.preconditions() && !rule.orthogonalizes) update.applies = index;
     if (!in_one_pass) {
       emit_.kernel(make_op<Digest>(), {masters, tags(index)}, {digest});
       refresh_values(emit_, index);
     }
-    if (store_.values.whole && store_.shards > 1) {
-      const Bucket& bucket = store_.buckets[index];
-      emit_.collective(Action::AllGather, emit_.plan().mesh().shard_axis(),
-                       store_.own(store_.values, bucket).operand,
-                       store_.all(store_.values, bucket));
-    }
+    move_average(emit_, rule_, store_, store_.buckets[index], clock_, digest);
+    gather_values(emit_, store_.buckets[index]);
   }
 
   Emitter& emit_;
@@ -196,7 +255,7 @@ class OptimizerPhases {
   std::optional<TensorView> layer_sums_;  ///< once a norm phase has measured them
 };
 
-void move_statistics(Emitter& emit) {
+void move_statistics(Emitter& emit, const UpdateRule& rule) {
   const RankState& state = emit.state();
   const ParamStore& store = state.statistics;
   for (int index = 0; index < count_of(store.buckets); ++index) {
@@ -208,8 +267,9 @@ void move_statistics(Emitter& emit) {
                  {state.clock, records<OptimizerClock>()}},
                 {values.accumulated()})
         .applies = index;
-    emit.kernel(make_op<Digest>(), {values, store.own(store.tags, bucket)},
-                {{state.digest.accumulated(), records<uint64_t>()}});
+    const TensorView digest{state.digest.accumulated(), records<uint64_t>()};
+    emit.kernel(make_op<Digest>(), {values, store.own(store.tags, bucket)}, {digest});
+    move_average(emit, rule, store, bucket, {state.clock, records<OptimizerClock>()}, digest);
   }
 }
 
@@ -219,7 +279,7 @@ void emit_step_start(Emitter& emit, const Batch& batch) {
   const RankState& state = emit.state();
   emit.copy(state.host_control, state.control);
   emit.copy(state.host_sums_start, state.sums);
-  if (!batch.training) return;
+  if (!batch.training) return swap_averages(emit);
   if (batch.refresh) emit.clear(state.factors.sums.operand);
   emit.clear(state.layer_sums.operand);
   const PageArray& sums = state.weights.sums;
@@ -256,13 +316,14 @@ void emit_update(Emitter& emit, const UpdateRule& rule, bool refresh) {
   OptimizerPhases phases(emit, rule);
   phases.measure_layers();
   phases.update_weights();
-  move_statistics(emit);
+  move_statistics(emit, rule);
   sum_over_world(emit, state.digest);
   emit.copy(state.sums, state.host_sums);
   emit.copy(state.digest, state.host_digest);
 }
 
 void emit_evaluation_end(Emitter& emit) {
+  swap_averages(emit);
   sum_over_world(emit, emit.state().totals());
   emit.copy(emit.state().sums, emit.state().host_sums);
 }

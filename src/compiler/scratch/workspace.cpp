@@ -10,8 +10,10 @@
 #include "ir/ops/batched.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/gelu.h"
+#include "ir/ops/grouped_conv.h"
 #include "ir/ops/layer_norm.h"
 #include "ir/ops/normalize.h"
+#include "ir/optim/orthogonalize.h"
 #include "ir/optim/thor.h"
 
 namespace isotrain {
@@ -43,6 +45,30 @@ int64_t precondition_workspace(const Precondition& /*op*/, const Signature& tile
          (device == DeviceKind::Cuda
               ? library_workspace(tiles.bytes())
               : ProductScratch({weight.n, weight.elements() / weight.n, kFactorWidth}).bytes());
+}
+
+/// A bundle's convolution, and copies of its three operands.
+int64_t grouped_workspace(const GroupedConv& op, const Signature& tiles, DeviceKind device) {
+  const Signature bundle = op.of_bundle(tiles);
+  const auto [x, weight, y] = op.conv.shapes(bundle);
+  const auto copy = [&](const Shape& shape) {
+    return round_up((device == DeviceKind::Cpu ? flat(shape.elements()) : shape).bytes(), 256);
+  };
+  return round_up(workspace_bytes(op.conv, bundle, device), 256) + copy(weight) +
+         (op.bundles(tiles) > 1 ? copy(x) + copy(y) : 0);
+}
+
+/// Two of the matrix, two of its Gram matrix, the rows' norms, and the products' own.
+int64_t orthogonalize_workspace(const Orthogonalize& op, const Signature& tiles,
+                                DeviceKind device) {
+  const Orthogonalize::Arrangement whole = op.arrange(tiles);
+  const auto floats = [](int64_t count) { return round_up(flat(count).bytes(), 256); };
+  const int64_t longer = std::max(whole.rows, whole.columns);
+  return 2 * floats(whole.rows * whole.columns) + 2 * floats(whole.side() * whole.side()) +
+         floats(2 * whole.rows + 2) +
+         (device == DeviceKind::Cuda
+              ? library_workspace(tiles.inputs[0].bytes())
+              : round_up(ProductScratch({longer, longer, longer}).bytes(), 64));
 }
 
 /// On a GPU, a table of each channel's 256 results.
@@ -83,6 +109,8 @@ int64_t workspace_bytes(const Op& op, const Signature& tiles, DeviceKind device)
       row<Conv, conv_workspace>(),
       row<Factors, factors_workspace>(),
       row<FusedConv, fused_conv_workspace>(),
+      row<GroupedConv, grouped_workspace>(),
+      row<Orthogonalize, orthogonalize_workspace>(),
       row<Invert, invert_workspace>(),
       row<LayerNormGradient, layer_norm_workspace>(),
       row<Normalize, normalize_workspace>(),

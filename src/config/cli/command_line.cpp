@@ -6,6 +6,7 @@
 
 #include <map>
 
+#include "base/process.h"
 #include "base/spelling.h"
 #include "base/text_file.h"
 #include "config/cli/help.h"
@@ -14,6 +15,8 @@
 
 namespace isotrain {
 namespace {
+
+constexpr const char* kRecipe = "recipe";
 
 struct Given {
   std::vector<std::string> values;
@@ -65,6 +68,37 @@ void apply(const Source& source, const Source& stronger, const Options& options,
   }
 }
 
+/// `weaker` without what `stronger` sets, and with all of that.
+Source merged(Source weaker, const Source& stronger, const Options& options) {
+  for (const Option& option : options) {
+    if (stronger.contains(option.rival)) weaker.erase(option.name);
+  }
+  for (const auto& [name, given] : stronger) weaker[name] = given;
+  return weaker;
+}
+
+Path recipe_file(std::string_view name) {
+  const Path folder = shared_data_folder() / "recipes";
+  std::vector<std::string> names;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored))
+    names.push_back(entry.path().stem().string());
+  std::ranges::sort(names);
+  return folder / (names[position_among(names, name)] + ".toml");
+}
+
+/// A command that takes a job takes a recipe too.
+Command with_recipes(Command command, Path& file) {
+  const auto job = std::ranges::find(command.groups, kJobGroup, &OptionGroup::title);
+  if (job == command.groups.end()) return command;
+  Option recipe{kRecipe, "deit, resnet-a3 or resnet-cifar; --config and the flags override it",
+                "NAME", [&file](std::string_view name) { file = recipe_file(name); },
+                [](OptionJson& /*json*/) {}};
+  recipe.topic = job->options.front().topic;
+  job->options.insert(job->options.begin(), recipe);
+  return command;
+}
+
 void declare(CLI::App& app, const Option& option, Source& flags) {
   const std::string flag = "--" + option.name;
   const auto keep = [&flags, &option, flag](const std::vector<std::string>& values) {
@@ -103,7 +137,9 @@ std::vector<std::string> Invocation::settings_of(const Options& options) const {
   return chosen;
 }
 
-Invocation parse_command_line(const Command& command, std::span<char* const> argv) {
+Invocation parse_command_line(const Command& given, std::span<char* const> argv) {
+  Path recipe;
+  const Command command = with_recipes(given, recipe);
   Invocation invocation;
   Source flags;
   Options options;
@@ -135,9 +171,13 @@ Invocation parse_command_line(const Command& command, std::span<char* const> arg
            suggest_flag(unknown.front(), options), command.name);
   }
 
-  if (config_flag->count() > 0) {
-    apply(read_config(config, options, command.name), flags, options, invocation);
+  Source file = config_flag->count() > 0 ? read_config(config, options, command.name) : Source();
+  for (Source* source : {&file, &flags}) {
+    if (const auto named = source->extract(kRecipe))
+      assign(*find_option(options, kRecipe), named.mapped().values[0], named.mapped().source);
   }
+  if (!recipe.empty()) file = merged(read_config(recipe, options, command.name), file, options);
+  apply(file, flags, options, invocation);
   apply(flags, {}, options, invocation);
   return invocation;
 }

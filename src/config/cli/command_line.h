@@ -37,7 +37,7 @@ struct Invocation {
   std::vector<std::string> settings_of(const Options& options) const;
 };
 
-/// Sets the command's options from the --config file and then from the flags.
+/// Sets the command's options from a --recipe, the --config file and then from the flags.
 Invocation parse_command_line(const Command& command, std::span<char* const> argv);
 
 }  // namespace isotrain

@@ -12,6 +12,10 @@ std::string SoftCrossEntropy::describe() const {
   return fmt::format("soft_cross_entropy s{}", smoothing);
 }
 
+std::string BinaryCrossEntropy::describe() const {
+  return fmt::format("binary_cross_entropy s{} t{}", smoothing, threshold);
+}
+
 void add_loss(Builder& b, Loss loss) {
   Graph& graph = b.graph();
   Shape outputs = graph.values[graph.logits].tiles[0];
@@ -34,6 +38,10 @@ void add_loss(Builder& b, Loss loss) {
   OpPtr op = make_op<OutputLoss>();
   if (loss == Loss::CrossEntropy) op = make_op<CrossEntropy>(smoothing);
   if (loss == Loss::SoftCrossEntropy) op = make_op<SoftCrossEntropy>(smoothing);
+  if (loss == Loss::BinaryCrossEntropy) {
+    op = make_op<BinaryCrossEntropy>(
+        smoothing, b.mode() == Mode::Training ? b.options().binary_threshold : std::nullopt);
+  }
   b.apply(op, inputs, results);
 }
 

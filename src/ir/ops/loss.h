@@ -25,6 +25,17 @@ struct SoftCrossEntropy final : Op {
   double smoothing;
 };
 
+/// The same with a sigmoid for each class, for the mean over classes too. Targets are smoothed, and
+/// then cut at a threshold if there is one. The best of the likeliest counts as the label.
+struct BinaryCrossEntropy final : Op {
+  BinaryCrossEntropy(double label_smoothing, std::optional<double> target_threshold)
+      : smoothing(label_smoothing), threshold(target_threshold.value_or(-1)) {}
+  std::string describe() const override;
+
+  double smoothing;
+  double threshold;  ///< negative for none
+};
+
 /// outputs, StepControl [, fp32 targets] -> scores [, doutputs]. With targets, the loss is the mean
 /// squared error over all elements of the batch. Without, it is the sum of those elements.
 struct OutputLoss final : Op {

@@ -26,6 +26,17 @@ void MeanPool::differentiate(Backward& backward) const {
   backward.emit(make_op<MeanPoolGradient>(), {backward.output_gradient()}, {0});
 }
 
+void HalvingPool::differentiate(Backward& backward) const {
+  backward.emit(make_op<HalvingPool>(true), {backward.output_gradient()}, {0});
+}
+
+ValueId halving_pool(Builder& b, ValueId x) {
+  return b.apply(make_op<HalvingPool>(false), {x}, {b.like(x, [](Shape& tile) {
+                   tile.h = ceil_div(tile.h, 2);
+                   tile.w = ceil_div(tile.w, 2);
+                 })});
+}
+
 ValueId max_pool(Builder& b, ValueId x, const ConvParams& window) {
   if (window.size < 1 || window.size > kLargestPoolWindow || window.stride < 1 ||
       window.padding < 0 || window.padding > window.size / 2) {

@@ -36,6 +36,22 @@ struct MeanPoolGradient final : Op {
   std::string describe() const override { return "mean_pool_grad"; }
 };
 
+/// x -> the mean of each square of 2x2 pixels, or of what an odd side leaves of it. The gradient is
+/// dy -> dx.
+struct HalvingPool final : Op {
+  explicit HalvingPool(bool backward) : is_gradient(backward) {}
+  std::string describe() const override {
+    return is_gradient ? "halving_pool_grad" : "halving_pool";
+  }
+  void differentiate(Backward& backward) const override;
+
+  /// The pixels of a side in the square that starts at 2 x `square`.
+  static constexpr int extent(int square, int length) { return 2 * square + 1 < length ? 2 : 1; }
+
+  bool is_gradient;
+};
+
+ValueId halving_pool(Builder& b, ValueId x);
 ValueId max_pool(Builder& b, ValueId x, const ConvParams& window = kResNetPool);
 ValueId mean_pool(Builder& b, ValueId x);
 

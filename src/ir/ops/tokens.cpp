@@ -5,22 +5,36 @@
 namespace isotrain {
 
 void Embed::differentiate(Backward& backward) const {
-  backward.emit(make_op<EmbedGradient>(), {backward.output_gradient()}, {0, 1, 2});
+  backward.emit(make_op<EmbedGradient>(), {backward.output_gradient()},
+                backward.inputs() == 3 ? std::vector{0, 1, 2} : std::vector{0, 1, 2, 3});
 }
 
 void FirstToken::differentiate(Backward& backward) const {
   backward.emit(make_op<FirstTokenGradient>(), {backward.output_gradient()}, {0});
 }
 
-ValueId embed(Builder& b, ValueId patches, const Initializer& initializer) {
+void MeanOfTokens::differentiate(Backward& backward) const {
+  backward.emit(make_op<MeanOfTokens>(first, true), {backward.output_gradient()}, {0});
+}
+
+ValueId embed(Builder& b, ValueId patches, const Initializer& initializer, bool class_has_position,
+              int64_t registers) {
   patches = b.replicated(patches);
   const Shape grid = b.value(patches).tiles[0];
-  const int64_t tokens = grid.h * grid.w + 1;
-  const ValueId first = b.parameter({"cls_token", {1, 1, grid.c}, flat(grid.c), {}, initializer});
-  const ValueId positions =
-      b.parameter({"pos_embed", {1, tokens, grid.c}, {.n = tokens, .c = grid.c}, {}, initializer});
-  return b.apply(make_op<Embed>(), {patches, first, positions},
-                 {Value{.tiles = {{.w = tokens, .c = grid.c, .type = grid.type}}}});
+  const auto rows = [&](const char* name, int64_t count) {
+    return b.parameter({name, {1, count, grid.c}, {.n = count, .c = grid.c}, {}, initializer});
+  };
+  std::vector inputs{patches, rows("cls_token", 1),
+                     rows("pos_embed", grid.h * grid.w + (class_has_position ? 1 : 0))};
+  if (registers > 0) inputs.push_back(rows("reg_token", registers));
+  return b.apply(
+      make_op<Embed>(), inputs,
+      {Value{.tiles = {{.w = 1 + registers + grid.h * grid.w, .c = grid.c, .type = grid.type}}}});
+}
+
+ValueId mean_of_tokens(Builder& b, ValueId tokens, int64_t first) {
+  return b.apply(make_op<MeanOfTokens>(first, false), {tokens},
+                 {b.like(tokens, [](Shape& tile) { tile.w = 1; })});
 }
 
 ValueId first_token(Builder& b, ValueId tokens) {

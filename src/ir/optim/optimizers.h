@@ -4,6 +4,7 @@
 
 #include "ir/optim/adam.h"
 #include "ir/optim/lamb.h"
+#include "ir/optim/muon.h"
 #include "ir/optim/sgd.h"
 
 namespace isotrain {

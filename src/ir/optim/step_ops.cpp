@@ -20,12 +20,15 @@ std::string AccumulateStats::describe() const {
                      parameters.size() > 1 ? " #" + join_numbers(parameters, " #") : "");
 }
 
+std::string MoveAverage::describe() const { return fmt::format("move_average {}", decay); }
+
 std::string RuleOp::describe_as(const char* name) const {
   const OptimizerSpec& spec = spec_of(rule.optimizer);
-  const std::string own =
-      !spec.momentum
-          ? fmt::format("b{}/{}", rule.beta1, rule.beta2)
-          : fmt::format("m{}{} t{}", rule.momentum, rule.nesterov ? " nesterov" : "", rule.trust);
+  std::string own = !spec.momentum ? fmt::format("b{}/{}", rule.beta1, rule.beta2)
+                                   : fmt::format("m{}{} t{}", rule.momentum,
+                                                 rule.nesterov ? " nesterov" : "", rule.trust);
+  if (rule.orthogonalizes)
+    own += fmt::format(" b{}/{} s{}", rule.beta1, rule.beta2, rule.state_tensors);
   return fmt::format("{} {} {} e{} d{}{} c{}", name, spec.name, own, rule.epsilon,
                      rule.weight_decay, rule.spares_norms_and_biases ? " sparing" : "",
                      rule.clip_norm);

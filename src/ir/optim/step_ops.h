@@ -108,6 +108,26 @@ struct MoveStatistics final : Op {
   std::string describe() const override { return "move_statistics"; }
 };
 
+/// values, OptimizerClock -> +their moving average. As in timm, it starts at the first update.
+struct MoveAverage final : Op {
+  explicit MoveAverage(double kept) : decay(kept) {}
+  std::string describe() const override;
+
+  static constexpr float moved(float average, float value, float gain,
+                               const OptimizerClock& clock) {
+    if (clock.skip != 0) return average;
+    return clock.updates == 1 ? value : average + gain * (value - average);
+  }
+  float gain() const { return static_cast<float>(1 - decay); }
+
+  double decay;
+};
+
+/// -> +two arrays of fp32, each with the other's values.
+struct Swap final : Op {
+  std::string describe() const override { return "swap"; }
+};
+
 /// values, PageTags -> +digest.
 struct Digest final : Op {
   std::string describe() const override { return "digest"; }

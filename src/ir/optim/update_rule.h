@@ -34,7 +34,8 @@ struct UpdateRule {
   double clip_norm = 0;  ///< 0: no clipping
   bool nesterov = false;
   bool spares_norms_and_biases = false;
-  double trust = 0;  ///< LARS's coefficient
+  double trust = 0;          ///< LARS's coefficient
+  double average_decay = 0;  ///< 0: no average of the weights is kept
 
   // What the optimizer declares.
   int state_tensors = 0;  ///< all of `kState`, or none
@@ -44,6 +45,9 @@ struct UpdateRule {
   /// many updates. 0 if there is none.
   int64_t refresh_period = 0;
   bool may_stop_refreshing = false;
+  /// Its pass with state yields directions, and one without applies them once the matrices among
+  /// them are orthogonal.
+  bool orthogonalizes = false;
 
   static UpdateRule of(const Job& job);
   std::span<const char* const> state_names() const;
@@ -57,6 +61,7 @@ struct PageSettings {
   double learning_rate;
   bool decays;
   const LayerSums* norms;  ///< squared; null until a norm phase has measured them
+  bool is_matrix = false;
 
   constexpr double decay() const { return decays ? rule.weight_decay : 0; }
 };

@@ -8,6 +8,7 @@
 #include "comm/local_transport.h"
 #include "io/hdf5_file.h"
 #include "ir/ops/batched.h"
+#include "ir/ops/mix.h"
 #include "ir/optim/learning_rate.h"
 #include "ir/optim/update_rule.h"
 #include "sim/step_simulation.h"
@@ -74,7 +75,7 @@ class Probe {
     for (int i = 0; i < count_of(samples); ++i)
       samples[i] = static_cast<int>(i % work.data.train->size());
     for (int side = 0; side < 2; ++side)
-      run(feed_from(work, samples, 0), plan_.programs.size() > 1);
+      run(training_feed(work, samples, 0), plan_.programs.size() > 1);
   }
 
   const Plan& plan() const { return plan_; }
@@ -83,7 +84,8 @@ class Probe {
   Timing time(bool refresh = false) {
     const InputWriter keep = [](int /*position*/, std::span<std::byte> /*memory*/) {};
     trainer_.executor().set_tracing(true);  // not sooner: its graphs are no overhead of a run
-    run({{kImagesInput, keep}, {kLabelsInput, keep}}, refresh);
+    run({{kImagesInput, keep}, {kLabelsInput, keep}, {kMixingInput, keep}, {kTargetsInput, keep}},
+        refresh);
     Timing timing;
     const std::vector<Span> spans = trainer_.executor().ranks().front().spans();
     for (size_t i = 0; i < spans.size(); ++i) {
@@ -290,7 +292,7 @@ double sample_seconds(const ResolvedJob& work) {
   std::vector<int> samples(std::min(kSamples, work.data.train->size()));
   for (int i = 0; i < count_of(samples); ++i)
     samples[i] = static_cast<int>(i * work.data.train->size() / count_of(samples));
-  const Feed feed = feed_from(work, samples, 0);
+  const Feed feed = training_feed(work, samples, 0);
   std::vector<std::byte> memory(work.preprocessing.input.bytes());
   const Stopwatch stopwatch;
   for (int i = 0; i < count_of(samples); ++i) {

@@ -1,0 +1,64 @@
+#include "ir/ops/grouped_conv.h"
+
+#include "base/errors.h"
+#include "ir/autodiff.h"
+
+namespace isotrain {
+
+namespace {
+
+constexpr int64_t kWidestBundle = 128;
+
+}  // namespace
+
+int64_t GroupedConv::bundles(const Signature& tiles) const {
+  const Shape weight = conv.shapes(tiles).weight;
+  const int64_t groups = weight.n / weight.c;
+  int64_t count = std::min(ceil_div(weight.n, kWidestBundle), groups);
+  while (groups % count != 0) ++count;
+  return count;
+}
+
+Signature GroupedConv::of_bundle(const Signature& tiles) const {
+  auto [x, weight, y] = conv.shapes(tiles);
+  x.c = y.c = weight.n = weight.c = x.c / bundles(tiles);
+  if (conv.pass == Conv::Pass::Forward) return {{x, weight}, {y}};
+  if (conv.pass == Conv::Pass::InputGradient) return {{y, weight}, {x}};
+  return {{y, x}, {weight}};
+}
+
+double GroupedConv::flops(const Signature& tiles) const {
+  return static_cast<double>(bundles(tiles)) * conv.flops(of_bundle(tiles));
+}
+
+void GroupedConv::differentiate(Backward& backward) const {
+  backward.emit(make_op<GroupedConv>(Conv(conv.window, Conv::Pass::InputGradient, conv.tf32)),
+                {backward.output_gradient(), backward.input(1)}, {0});
+  backward.emit(make_op<GroupedConv>(Conv(conv.window, Conv::Pass::WeightGradient, conv.tf32)),
+                {backward.output_gradient(), backward.input(0)}, {1});
+}
+
+ValueId grouped_conv(Builder& b, const std::string& name, ValueId x, int64_t group_channels,
+                     const ConvParams& window, const Initializer& initializer) {
+  const Value input = b.value(x);
+  Parameter weight{name + ".weight",
+                   {input.channels(), group_channels, window.size, window.size},
+                   {input.channels(), window.size, window.size, group_channels},
+                   {},
+                   initializer};
+  for (const Shape& tile : input.tiles) {
+    if (tile.c % group_channels != 0)
+      refuse("{} has groups of {} channels, and a slice of {}; lower --max-tp", name,
+             group_channels, tile.c);
+    if (input.sharding == Sharding::Sharded) weight.cut.widths.push_back(tile.c);
+  }
+  if (input.sharding == Sharding::Sharded) weight.cut.axis = CutAxis::Rows;
+  const Value y = b.like(x, [&](Shape& tile) {
+    tile.h = window.positions(tile.h);
+    tile.w = window.positions(tile.w);
+  });
+  return b.apply(make_op<GroupedConv>(Conv(window, Conv::Pass::Forward, b.options().tf32)),
+                 {x, b.parameter(std::move(weight))}, {y});
+}
+
+}  // namespace isotrain

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "ir/ops/conv.h"
+
+namespace isotrain {
+
+/// A pass of a convolution whose groups of channels each see only themselves. Its operands are the
+/// `Conv`'s, with a weight that has the inputs of one group.
+///
+/// Narrow groups make poor matrix products. So neighbouring groups are bundled, and each bundle is
+/// a plain convolution whose weight is zero between its groups.
+struct GroupedConv final : Op {
+  explicit GroupedConv(Conv pass) : conv(std::move(pass)) {}
+
+  /// The `Conv`'s signature for one bundle, and how many there are.
+  Signature of_bundle(const Signature& tiles) const;
+  int64_t bundles(const Signature& tiles) const;
+
+  std::string describe() const override { return "grouped " + conv.describe(); }
+  /// With the zeros.
+  double flops(const Signature& tiles) const override;
+  bool multiplies_in_tf32() const override { return conv.tf32; }
+  void differentiate(Backward& backward) const override;
+
+  Conv conv;
+};
+
+/// Creates "NAME.weight". It keeps the number of channels, and each slice of `x` has whole groups.
+ValueId grouped_conv(Builder& b, const std::string& name, ValueId x, int64_t group_channels,
+                     const ConvParams& window, const Initializer& initializer);
+
+}  // namespace isotrain

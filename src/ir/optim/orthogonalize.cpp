@@ -1,0 +1,43 @@
+#include "ir/optim/orthogonalize.h"
+
+#include <fmt/format.h>
+
+namespace isotrain {
+
+bool is_orthogonalized(const Parameter& parameter) {
+  const std::vector<int64_t>& dims = parameter.dims;
+  if (!parameter.trains() || dims.size() < 2 || dims[0] == 1 || dims[1] == 1) return false;
+  const int64_t columns = parameter.shape.elements() / dims[0];
+  const auto [shorter, longer] = std::minmax(dims[0], columns);
+  return shorter >= 4 && longer <= 128 * shorter;
+}
+
+float Orthogonalize::Arrangement::gain() const {
+  return static_cast<float>(0.2 * std::sqrt(static_cast<double>(std::max(rows, columns))));
+}
+
+Orthogonalize::Arrangement Orthogonalize::arrange(const Signature& tiles) const {
+  Arrangement whole;
+  for (const Shape& slice : tiles.inputs) {
+    const Shape part = as_rows(slice);
+    const bool beside = cut == CutAxis::Columns;
+    whole.starts.push_back(beside ? whole.columns : whole.rows * part.c);
+    whole.rows = beside ? part.n : whole.rows + part.n;
+    whole.columns = beside ? whole.columns + part.c : part.c;
+  }
+  return whole;
+}
+
+std::string Orthogonalize::describe() const {
+  return fmt::format("orthogonalize {} from {} e{}{}", cut == CutAxis::Columns ? "columns" : "rows",
+                     first_slice, epsilon, tf32 ? " tf32" : "");
+}
+
+double Orthogonalize::flops(const Signature& tiles) const {
+  const Arrangement whole = arrange(tiles);
+  const auto side = static_cast<double>(whole.side());
+  return kNewtonSchulzSteps.size() * 2 * side *
+         (2 * static_cast<double>(whole.rows * whole.columns) + side * side);
+}
+
+}  // namespace isotrain
