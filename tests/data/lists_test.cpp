@@ -92,7 +92,9 @@ TEST_F(ListedImages, SeveralLabelsNeedTheBinaryLoss) {
   EXPECT_EQ(data.train->labels(1), (std::vector{1, 2}));
   EXPECT_TRUE(data.train->labels(2).empty());
   EXPECT_TRUE(same_as_one_rank(
-      "--model resnet8 --image-size 12 --batch-size 3 --grain 2 --steps 4 --bce-loss --data " + folder_ / "images/list.csv" + " --eval-data " + folder_ / "images/list.csv",
+      "--model resnet8 --image-size 12 --batch-size 3 --grain 2 --steps 4 --bce-loss --data " +
+          folder_ / "images/list.csv" + " --eval-data " +
+          folder_.write("images/val.csv", "cat/a.jpg,cat,dog"),
       {"dp=2,pp=2"}));
 }
 

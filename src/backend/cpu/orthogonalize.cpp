@@ -54,11 +54,10 @@ void orthogonalize(const Orthogonalize& op, const Call& call) {
 
   const float gain = whole.gain();
   for (int64_t i = 0; i < rows * columns; ++i) x[i] *= gain;
-  for (int held = 0; held < call.outputs(); ++held) {
-    const Shape part = Orthogonalize::as_rows(call.tiles.outputs[held]);
+  for (int slice = 0; slice < call.outputs(); ++slice) {
+    const Shape part = Orthogonalize::as_rows(call.tiles.outputs[slice]);
     for (int64_t row = 0; row < part.n; ++row) {
-      std::copy_n(x + whole.starts[op.first_slice + held] + row * columns, part.c,
-                  call.out(held) + row * part.c);
+      std::copy_n(x + whole.starts[slice] + row * columns, part.c, call.out(slice) + row * part.c);
     }
   }
 }

@@ -72,9 +72,9 @@ Launch orthogonalize(const Orthogonalize& op, const Signature& tiles, Libraries&
       combine(at.stream, rows * columns, step.a, x, 1, turned);
     }
     scale(at.stream, rows * columns, x, whole.gain());
-    for (size_t held = 0; held < tiles.outputs.size(); ++held) {
-      const Shape part = Orthogonalize::as_rows(tiles.outputs[held]);
-      copy_rows(at.stream, part, place(op.first_slice + held), columns, at.outputs[held], part.c);
+    for (size_t slice = 0; slice < tiles.outputs.size(); ++slice) {
+      const Shape part = Orthogonalize::as_rows(tiles.outputs[slice]);
+      copy_rows(at.stream, part, place(slice), columns, at.outputs[slice], part.c);
     }
   };
 }

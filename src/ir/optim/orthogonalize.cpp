@@ -29,8 +29,8 @@ Orthogonalize::Arrangement Orthogonalize::arrange(const Signature& tiles) const 
 }
 
 std::string Orthogonalize::describe() const {
-  return fmt::format("orthogonalize {} from {} e{}{}", cut == CutAxis::Columns ? "columns" : "rows",
-                     first_slice, epsilon, tf32 ? " tf32" : "");
+  return fmt::format("orthogonalize {} e{}{}", cut == CutAxis::Columns ? "columns" : "rows",
+                     epsilon, tf32 ? " tf32" : "");
 }
 
 double Orthogonalize::flops(const Signature& tiles) const {

@@ -21,7 +21,7 @@ inline constexpr std::array<NewtonSchulzStep, 5> kNewtonSchulzSteps{{{4.0848F, -
                                                                      {2.8769F, -3.1427F, 1.2046F},
                                                                      {2.8366F, -3.0525F, 1.2012F}}};
 
-/// All slices of a direction -> those from `first_slice` on of its nearest orthogonal matrix,
+/// All slices of a direction -> those of its nearest orthogonal matrix,
 /// about, times 0.2 sqrt(its longer side). The order of rows and columns does not matter to that,
 /// so the slices simply lie under or beside each other.
 struct Orthogonalize final : Op {
@@ -35,8 +35,8 @@ struct Orthogonalize final : Op {
     float gain() const;
   };
 
-  Orthogonalize(CutAxis along, int first, double least_norm, bool in_tf32)
-      : cut(along), first_slice(first), epsilon(least_norm), tf32(in_tf32) {}
+  Orthogonalize(CutAxis along, double least_norm, bool in_tf32)
+      : cut(along), epsilon(least_norm), tf32(in_tf32) {}
 
   /// A slice as rows of the matrix.
   static Shape as_rows(const Shape& slice) {
@@ -48,7 +48,6 @@ struct Orthogonalize final : Op {
   bool multiplies_in_tf32() const override { return tf32; }
 
   CutAxis cut;
-  int first_slice;
   double epsilon;
   bool tf32;
 };
