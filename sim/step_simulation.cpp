@@ -104,7 +104,7 @@ class StepSimulator {
         issue({call, run.first, &rank_program.calls[call], &function}, run);
     }
     add_loading(rank_program);
-    if (!eager_) return;
+    if (!eager_ || !assumptions_.eager) return;
     // PyTorch's host runs ahead of the device, if it can.
     const auto launches = static_cast<double>(eager_->step_work(rank_program).launches);
     loadings_.push_back(events_.add({launches * assumptions_.eager->dispatch_us * 1e-6 *

@@ -24,7 +24,7 @@ int run(int argc, char** argv) {
   }
   const ResolvedJob work = resolve_job(job);
   const auto samples = static_cast<int>(work.data.train->size());
-  const Feed feed = training_feed(work, random_order(samples, {}), 0);
+  const Feed feed = training_feed(work, random_order(samples, {0, Purpose::Augmentation, 0, 0}), 0);
   std::vector<std::byte> image(work.preprocessing.input.bytes());
   const Stopwatch loading;
   for (int position = 0; position < samples; ++position) feed.at(kImagesInput)(position, image);

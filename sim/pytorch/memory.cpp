@@ -13,16 +13,21 @@ namespace {
 /// The bytes of one sample that autograd keeps for a block's backward pass, by value.
 using Saved = std::map<ValueId, int64_t>;
 
-Saved saved_by(const Graph& graph, const Block& block, const Eager& eager) {
-  const auto shape = [&](ValueId id) { return graph.values[id].tile(0, 1); };
+Saved read_backwards(const Graph& graph, const Block& block) {
   Saved saved;
-  if (block.backward.empty()) return saved;
   for (const Node& node : block.backward) {
     for (const ValueId id : node.inputs) {
       const Value& value = graph.values[id];
-      if (value.role == Role::Activation && value.per_sample) saved[id] = shape(id).bytes();
+      if (value.role == Role::Activation && value.per_sample) saved[id] = value.tile(0, 1).bytes();
     }
   }
+  return saved;
+}
+
+Saved saved_by(const Graph& graph, const Block& block, const Eager& eager) {
+  const auto shape = [&](ValueId id) { return graph.values[id].tile(0, 1); };
+  if (block.backward.empty()) return {};
+  Saved saved = read_backwards(graph, block);
   // Of those, only what the forward pass has seen.
   Saved kept;
   for (const Node& node : block.forward) {

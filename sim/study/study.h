@@ -59,7 +59,7 @@ class Study {
   int search_ranks() const;
   Layout filled_layout() const;
   void settle(const Layout& layout);
-  void plan_for(const Layout& layout);
+  void plan_for(const Layout& wanted);
   void anchor(int replicas);
   void search_layouts();
   void search_eager_layouts();

@@ -21,6 +21,12 @@ std::string field(std::string text, const char* guard) {
 std::string csv_text(const std::string& text) { return field(text, "'"); }
 std::string csv_path(const std::string& path) { return field(path, "./"); }
 
+namespace {
+
+bool is_separator(char c) { return c == ',' || c == ';' || c == '\t'; }
+
+}  // namespace
+
 std::vector<CsvRow> parse_csv(std::string_view text) {
   std::vector<CsvRow> rows;
   CsvRow row{1};
@@ -31,7 +37,7 @@ std::vector<CsvRow> parse_csv(std::string_view text) {
   for (size_t i = 0; i <= text.size(); ++i) {
     const char c = i < text.size() ? text[i] : '\n';
     line += c == '\n' ? 1 : 0;
-    if (separator == 0 && !in_quotes && (c == ',' || c == ';' || c == '\t')) separator = c;
+    if (separator == 0 && !in_quotes && is_separator(c)) separator = c;
     if (c == '"' && in_quotes && text.substr(i + 1).starts_with('"')) {
       cell += text[++i];
     } else if (c == '"' && (in_quotes || trim(cell).empty())) {

@@ -133,8 +133,8 @@ TEST(HuggingFace, KnowsHowEachFamilyResizes) {
             std::pair(0.95, true));
   EXPECT_TRUE(throws([&] { resizing(resnet, R"({"resample": 1})"); }, {"resample"}));
   EXPECT_TRUE(
-      throws([&] { resizing(R"({"architecture": "resnet50d", "pretrained_cfg": {}})", ""); },
-             {"architecture", "resnet50d"}));
+      throws([&] { resizing(R"({"architecture": "resnet50t", "pretrained_cfg": {}})", ""); },
+             {"architecture", "resnet50t"}));
   EXPECT_TRUE(throws(
       [&] {
         resizing(R"({"architecture": "resnet50", "global_pool": "max", "pretrained_cfg": {}})", "");

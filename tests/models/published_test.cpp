@@ -111,7 +111,7 @@ TEST_F(Published, TimmHasOtherNamesAndArgumentsForOurModels) {
   EXPECT_TRUE(throws(
       [&] {
         model_of(
-            R"({"architecture": "resnet18", "pretrained_cfg": {}, "model_args": {"stem_type": "deep"}})");
+            R"({"architecture": "resnet18", "pretrained_cfg": {}, "model_args": {"stem_type": "deep_tiered"}})");
       },
       {"stem_type"}));
 }

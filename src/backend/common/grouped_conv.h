@@ -20,7 +20,7 @@ struct BlockDiagonal {
 ///   copy_rows(stream, rows, from, from_stride, to, to_stride), with strides in elements;
 ///   expand(stream, BlockDiagonal, dense shape, grouped, dense); and shrink, which undoes that.
 template <class Device>
-Launch bundle_by_bundle(const GroupedConv& op, const Signature& tiles, Launch dense,
+Launch bundle_by_bundle(const GroupedConv& op, const Signature& tiles, const Launch& dense,
                         DeviceKind device) {
   const Signature bundle = op.of_bundle(tiles);
   const Conv::Shapes all = op.conv.shapes(tiles);

@@ -67,7 +67,7 @@ class KernelTable {
 
   /// For an op that has something to prepare once.
   template <class T, class Prepare>
-  void add_prepared(Prepare prepare) {
+  void add_prepared(const Prepare& prepare) {
     compilers_[typeid(T)] = [prepare](const Kernel& kernel, DType /*stored*/) -> Launch {
       return prepare(static_cast<const T&>(*kernel.op), kernel.tiles);
     };

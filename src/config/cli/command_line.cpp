@@ -137,20 +137,20 @@ std::vector<std::string> Invocation::settings_of(const Options& options) const {
   return chosen;
 }
 
-Invocation parse_command_line(const Command& given, std::span<char* const> argv) {
+Invocation parse_command_line(const Command& command, std::span<char* const> argv) {
   Path recipe;
-  const Command command = with_recipes(given, recipe);
+  const Command whole = with_recipes(command, recipe);
   Invocation invocation;
   Source flags;
   Options options;
   std::string config;
 
-  CLI::App app("", command.name);
+  CLI::App app("", whole.name);
   app.allow_extras();
-  app.set_version_flag("--version", fmt::format("{} {}", command.name, kVersion));
+  app.set_version_flag("--version", fmt::format("{} {}", whole.name, kVersion));
   const CLI::Option* config_flag = app.add_option("--config", config);
   if (!command.operands_help.empty()) app.add_option("files", invocation.operands);
-  for (const OptionGroup& group : command.groups) {
+  for (const OptionGroup& group : whole.groups) {
     for (const Option& option : group.options) {
       declare(app, option, flags);
       options.push_back(option);
@@ -160,23 +160,23 @@ Invocation parse_command_line(const Command& given, std::span<char* const> argv)
   try {
     app.parse(count_of(argv), argv.data());
   } catch (const CLI::CallForHelp&) {
-    return {.reply = help_text(command), .operands = {}, .settings = {}};
+    return {.reply = help_text(whole), .operands = {}, .settings = {}};
   } catch (const CLI::CallForVersion& version) {
     return {.reply = fmt::format("{}\n", version.what()), .operands = {}, .settings = {}};
   } catch (const CLI::ParseError& error) {
-    refuse("{}; see {} --help", error.what(), command.name);
+    refuse("{}; see {} --help", error.what(), whole.name);
   }
   if (const std::vector<std::string> unknown = app.remaining(); !unknown.empty()) {
     refuse("unknown argument {}{}; see {} --help", excerpt(unknown.front()),
-           suggest_flag(unknown.front(), options), command.name);
+           suggest_flag(unknown.front(), options), whole.name);
   }
 
-  Source file = config_flag->count() > 0 ? read_config(config, options, command.name) : Source();
+  Source file = config_flag->count() > 0 ? read_config(config, options, whole.name) : Source();
   for (Source* source : {&file, &flags}) {
     if (const auto named = source->extract(kRecipe))
       assign(*find_option(options, kRecipe), named.mapped().values[0], named.mapped().source);
   }
-  if (!recipe.empty()) file = merged(read_config(recipe, options, command.name), file, options);
+  if (!recipe.empty()) file = merged(read_config(recipe, options, whole.name), file, options);
   apply(file, flags, options, invocation);
   apply(flags, {}, options, invocation);
   return invocation;

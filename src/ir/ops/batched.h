@@ -68,5 +68,6 @@ inline const Batched* as_batched(const Kernel& kernel) {
 inline const Kernel& tile_of(const Kernel& kernel) {
   return as_batched(kernel) != nullptr ? as_batched(kernel)->tile : kernel;
 }
+const Kernel& tile_of(Kernel&& kernel) = delete;
 
 }  // namespace isotrain
