@@ -3,6 +3,8 @@
 #   make          install what is missing, and build the binaries
 #   make demo     train on Fashion-MNIST, and show that layouts agree bit for bit
 #   make test     run every test, or those that match TESTS=REGEX
+#   make python   build the Python package, into $(BUILD)/python
+#   make wheel    pack it with the binaries, into $(BUILD)
 #   make install  into PREFIX (/usr/local), under DESTDIR if that is set
 #   make deb      make Debian packages in $(BUILD)
 #   make aarch64  cross-compile, and hold the result to the golden digests under qemu
@@ -15,6 +17,7 @@
 #
 # CUDA=1 builds the CUDA backend; that is the default where there is a GPU.
 # WERROR=1 turns compiler warnings into errors. PACKAGES=0 installs nothing.
+# TORCH=1 installs PyTorch, without which its tests are skipped; PYTHON=0 leaves the package out.
 
 BUILD ?= build
 PREFIX ?= /usr/local
@@ -23,12 +26,15 @@ PACKAGES ?= 1
 CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q ^GPU && echo 1 || echo 0)
 CMAKE_FLAGS ?=
 TESTS ?= .
+PYTHON ?= 1
+TORCH ?= 0
 
 install_packages = $(if $(filter 1,$(PACKAGES)),.ci/install-packages.sh $(1),true)
 configure = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DISOTRAIN_WERROR=$(WERROR) \
   -DISOTRAIN_CUDA=$(CUDA) $(CMAKE_FLAGS)
+find_python = .ci/install-python.sh $(BUILD) $(PACKAGES) $(TORCH)
 
-.PHONY: all configure demo test install deb aarch64 sanitize fuzz soak gpu-check gpu-bundle lint format clean
+.PHONY: all configure configure-python python wheel demo test install deb aarch64 sanitize fuzz soak gpu-check gpu-bundle lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -43,10 +49,27 @@ else
 	@$(configure)
 endif
 
+configure-python: configure
+ifeq ($(PYTHON),0)
+	@cmake --log-level=WARNING -DISOTRAIN_PYTHON=0 $(BUILD)
+else
+	@$(call install_packages,python)
+	@python=$$($(find_python)) && \
+	  cmake --log-level=WARNING -DISOTRAIN_PYTHON=1 -DPython_EXECUTABLE="$$python" $(BUILD)
+endif
+
+python: configure-python
+	cmake --build $(BUILD) --target _core
+
+wheel: configure
+	@$(call install_packages,python)
+	python=$$($(find_python)) && ISOTRAIN_CUDA=$(CUDA) CUDACXX=$$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' $(BUILD)/CMakeCache.txt) \
+	  "$$python" -m pip wheel --no-deps --wheel-dir $(BUILD) .
+
 demo: all
 	@experiments/demo/run.sh $(BUILD)
 
-test: configure
+test: configure-python
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error -R "$(TESTS)"
 
@@ -85,7 +108,7 @@ gpu-bundle:
 	cmake --build $(BUILD) --target iso-tests
 	@experiments/gpu_check/bundle.sh $(BUILD)
 
-lint format: configure
+lint format: configure-python
 	@$(call install_packages,lint)
 	@.ci/lint.sh $(BUILD) $@
 

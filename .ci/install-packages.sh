@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing.   install-packages.sh aarch64|benchmark|build|bundle|cuda|deb|lint|slurm
+# Installs the Debian packages that are missing.   install-packages.sh aarch64|benchmark|build|bundle|cuda|deb|lint|python|slurm
 set -euo pipefail
 
 case ${1:-} in
@@ -16,9 +16,10 @@ case ${1:-} in
   cuda) packages=(python3-pip) ;;
   deb) packages=(dpkg-dev file) ;;
   lint) packages=(clang-format-19 clang-tidy-22 python3-venv) ;;
+  python) packages=(python3-dev python3-venv) ;;
   slurm) packages=(slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge iproute2) ;;
   *)
-    echo "usage: $0 aarch64|benchmark|build|bundle|cuda|deb|lint|slurm" >&2
+    echo "usage: $0 aarch64|benchmark|build|bundle|cuda|deb|lint|python|slurm" >&2
     exit 2
     ;;
 esac

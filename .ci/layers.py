@@ -21,7 +21,9 @@ LAYERS = [
     ["src/train"],
     ["sim"],
     ["src/tools/check"],
-    ["src/tools/report", "src/tools/audit", "src/tools/dump", "src/tools/calibrate", "src/api"],
+    ["src/tools/report", "src/tools/audit", "src/tools/dump", "src/tools/calibrate"],
+    ["src/commands"],
+    ["src/api"],
     ["apps"],
 ]
 HEIGHTS = {folder: height for height, row in enumerate(LAYERS) for folder in row}

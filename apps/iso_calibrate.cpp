@@ -1,4 +1,4 @@
-#include "apps/parse_together.h"
+#include "commands/parse_together.h"
 #include "base/clock.h"
 #include "comm/agreement.h"
 #include "comm/launcher.h"

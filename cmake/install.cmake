@@ -16,8 +16,11 @@ target_link_options(iso_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_L
 target_include_directories(iso_shared INTERFACE $<INSTALL_INTERFACE:include>)
 target_compile_features(iso_shared INTERFACE cxx_std_20)
 set_target_properties(iso_shared PROPERTIES OUTPUT_NAME isotrain EXPORT_NAME isotrain
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-  LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+if(NOT SKBUILD)  # a wheel has no links, and would hold the library three times
+  set_target_properties(iso_shared PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 
 set(programs iso-train iso-sim iso-check iso-calibrate iso-report iso-dump)
 add_custom_target(installed)

@@ -17,4 +17,10 @@ class RunError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// Work that has ended early because it was asked to. The binaries exit with status 75.
+class Stopped : public RunError {
+ public:
+  using RunError::RunError;
+};
+
 }  // namespace isotrain

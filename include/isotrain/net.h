@@ -7,10 +7,12 @@
 #include <vector>
 
 #include "isotrain/loss.h"
+#include "isotrain/nonlinearity.h"
 
 namespace isotrain {
 
 class Builder;
+class ModelGraph;
 
 /// A value in a model. Each sample has height x width x channels of it, channels last; tokens run
 /// along the width.
@@ -55,6 +57,9 @@ class Net {
   Activation conv(const std::string& name, Activation x, int outputs, const ConvWindow& window = {},
                   const LayerOptions& options = {});
 
+  /// Keeps the number of channels, and lets each group of them see only itself. It has no bias.
+  Activation grouped_conv(const std::string& name, Activation x, int groups, const ConvWindow& window = {});
+
   /// Over one grain. A residual is added before the ReLU.
   Activation batch_norm(const std::string& name, Activation x, bool relu = false,
                         std::optional<Activation> residual = {});
@@ -71,6 +76,7 @@ class Net {
 
   Activation relu(Activation x);
   Activation gelu(Activation x);
+  Activation apply(Nonlinearity function, Activation x, float a = 0, float b = 0);
   /// Element by element.
   Activation add(Activation x, Activation y);
   Activation multiply(Activation x, Activation y);
@@ -85,6 +91,14 @@ class Net {
   Activation max_pool(Activation x, const ConvWindow& window);
   /// Over the whole image.
   Activation mean_pool(Activation x);
+  /// The padding counts as zeros.
+  Activation average_pool(Activation x, const ConvWindow& window);
+  Activation adaptive_pool(Activation x, int height, int width);
+
+  /// One row, channel by channel, as PyTorch flattens an image.
+  Activation flatten(Activation x);
+  /// Keeps the order of the elements.
+  Activation reshape(Activation x, int height, int width, int channels);
 
   using Forward = std::function<Activation(Net& net, Activation input)>;
 
@@ -92,6 +106,9 @@ class Net {
   static int record(Builder& builder, int input, const Forward& forward);
 
  private:
+  friend class ModelFile;
+  Activation layers(const ModelGraph& graph, Activation x);
+
   explicit Net(Builder& builder) : builder_(builder) {}
 
   Builder& builder_;
@@ -108,6 +125,8 @@ struct ModelDefinition {
   Loss loss = Loss::CrossEntropy;
   /// It is called twice, for training and for evaluation, and must make the same calls both times.
   Net::Forward forward;
+  /// The value that a weight or statistic starts with. Without one it starts as its layer says.
+  std::function<std::optional<std::vector<float>>(const std::string& name)> start = {};
 };
 
 }  // namespace isotrain

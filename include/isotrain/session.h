@@ -24,20 +24,23 @@ class World {
   /// itself, MPI lives as long as this world, its copies and its sessions.
   static World mpi();
 
+  /// `mpi()` if a launcher has started this process, and else `World()`.
+  static World launched();
+
   /// True in exactly one process.
   bool is_root() const;
 
  private:
-  friend class Session;
+  friend struct WorldAccess;
   std::shared_ptr<Transport> processes_;
   std::function<std::unique_ptr<Transport>()> open_;  ///< empty within one process
 };
 
 struct Settings {
   /// iso-train's flags for the batch, the precision and the optimizer:
-  /// "--batch-size 64 --opt adam --precision bf16".
+  /// "--batch-size 64 --opt adam --precision bf16". Those of a layout override `layout`.
   std::string job = {};
-  /// As in --layout: "dp=2,pp=2,zero=3".
+  /// As in --layout: "dp=2,pp=2,zero=3". If it is empty, dp fills the world.
   std::string layout = "dp=1";
   /// "auto", "cpu" or "cuda".
   std::string device = "auto";
@@ -70,6 +73,7 @@ struct TrainingState {
   double beta2_power = 1;
   double loss_scale = 0;  ///< of a dynamic scale, else 0
   std::int64_t steps_since_overflow = 0;
+  Tensors averages = {};  ///< under --model-ema-decay
 
   bool operator==(const TrainingState&) const = default;
 };
@@ -109,6 +113,14 @@ class Session {
   /// These hold the whole model in each process. A state loads into any layout and precision.
   TrainingState state() const;
   void load_state(const TrainingState& state);
+
+  /// One file with the state and the log. It loads into any layout of the same model and job.
+  void save_checkpoint(const std::string& path);
+  void load_checkpoint(const std::string& path);
+
+  /// All that were taken, and those of them that were not skipped.
+  std::int64_t steps() const;
+  std::int64_t updates() const;
 
   /// Writes this session's steps as a log that iso-check compares.
   void write_log(const std::string& path);

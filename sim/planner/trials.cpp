@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/process.h"
+#include "base/stopping.h"
 
 namespace isotrain {
 
@@ -20,9 +21,11 @@ void Trials::prepare(const std::vector<Layout>& layouts) {
     const Trial*& known = known_[to_string(layout)];
     if (known == nullptr) known = &all_.emplace_back(Trial{layout});
   }
-  const auto judge_some = [&] {
+  const auto judge_some = [&, stop = StopScope::token()] {
+    const StopScope scope(stop);
     int64_t work = 0;
     for (size_t i = next++; i < all_.size(); i = next++) {
+      stop_if_asked();
       try {
         work += judge(all_[i]);
       } catch (const InputError& error) {

@@ -12,6 +12,7 @@ enum class Framework : uint8_t { Isotrain, PyTorch };
 /// A job, and what is asked about it.
 struct Question {
   Job job;
+  NetworkMaker defined;  ///< in place of the job's model and data
   Layout layout;
   std::set<std::string> named;  ///< the layout's fields that were given
   std::string cluster;          ///< without one, there is only a plan

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/csv.h"
+#include "base/stopping.h"
 
 namespace isotrain {
 
@@ -104,6 +105,7 @@ Sweep::Sweep(const Question& base, const std::vector<std::string>& axes,
 
 void Sweep::run() {
   for (Row& row : rows_) {
+stop_if_asked();
     try {
       const Study study(row.question);
       Forecast forecast = study.forecast();

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
-#include "base/numerics/hash.h"
 #include "config/cli/command_line.h"
 #include "config/cli/option.h"
 #include "ir/ops/batch_norm.h"
 #include "workload/parameter_groups.h"
 #include "workload/resolved_job.h"
+#include "api/calls.h"
+#include "config/job_parts.h"
 
 namespace isotrain {
 
@@ -15,34 +16,28 @@ namespace {
 
 /// Those that do not describe a built-in model or a data set.
 Options session_options(Job& job) {
-  constexpr std::array kOfModelsAndData{
-      "subset",       "input-rules",    "crop-mode",         "exif-orientation", "model",
-      "init",         "data",           "eval-data",         "val-fraction",     "train-samples",
-      "eval-samples", "num-classes",    "image-size",        "in-chans",         "mean",
-      "std",          "no-shuffle",     "drop-last",         "epochs",           "dropout",
-      "drop-path",    "crop-pct",       "interpolation",     "augment",          "warmup-epochs",
-      "sched-epochs", "sched-halve-at", "thor-damping-decay"};
   Options options = job_options(job);
   std::erase_if(options, [&](const Option& option) {
-    return std::ranges::count(kOfModelsAndData, option.name) > 0;
+    return is_among(option.name, kModelFlags, kMixingFlags, kImageFlags, kEpochFlags, kFlagsInEpochs);
   });
   return options;
 }
 
-Job parse_job(const std::string& flags) {
+void read_flags(const std::string& flags, Job& job, Layout& layout) {
+  Options options = session_options(job);
+  for (Option& each : layout_options(layout)) options.push_back(std::move(each));
+  std::vector<std::string> given = split(flags, ' ');
+  std::erase(given, "");
+  const Words words("Settings::job", given);
+  words.require_among(options, "a session");
+  parse_command_line({"iso-train", "", "", {{kJobGroup, options}}}, words.argv());
+}
+
+Job parse_job(const std::string& flags, Loss loss) {
   Job job;
-  const Options options = session_options(job);
-  std::vector<std::string> words = split("Settings::job " + flags, ' ');
-  std::erase(words, "");
-  std::vector<char*> argv;
-  for (std::string& word : words) {
-    if (word.starts_with("--") &&
-        find_option(options, split(word.substr(2) + "=", '=')[0]) == nullptr) {
-      refuse("{} is not a setting of a session; those are {}", word, list_names(options));
-    }
-    argv.push_back(word.data());
-  }
-  parse_command_line({"iso-train", "", "", {{kJobGroup, options}}}, argv);
+  Layout unused;
+  read_flags(flags, job, unused);
+  job.bce_loss = loss == Loss::BinaryCrossEntropy;
   job.model = "custom";
   validate(job);
   if (job.sched != RateSchedule::Constant && job.steps.value_or(0) == 0)
@@ -53,33 +48,16 @@ Job parse_job(const std::string& flags) {
   return job;
 }
 
-std::string fingerprint(const Network& network) {
-  uint64_t hash = 0;
-  for (const Parameter& parameter : network.parameters) hash = hash_of(parameter.name, hash);
-  for (const Block& block : network.training.blocks) {
-    for (const Node& node : block.forward) {
-      hash = hash_of(node.inputs, hash);
-      if (node.op) hash = hash_of(network.training.kernel(node, 0, 1).describe(), hash);
-    }
-  }
-  return format_digest(hash);
-}
-
 }  // namespace
 
-Definition::Definition(const ModelDefinition& model, const Settings& settings)
-    : job(parse_job(settings.job)),
-      layout(parse_layout(settings.layout)),
-      batch_sizes{job.batch_size} {
-  assign(device_option(device), settings.device, "Settings::device");
-  assign(kernels_option(kernels), settings.kernels, "Settings::kernels");
+NetworkMaker network_maker(const ModelDefinition& model) {
   const SampleShape& input = model.input;
   if (std::min({input.height, input.width, input.channels}) < 1) {
     refuse("the model's input is {}x{}x{}; make all three positive", input.height, input.width,
            input.channels);
   }
   if (!model.forward) refuse("the model has no forward function; give it one");
-  const auto build = [&](const GraphOptions& options) {
+  return [model, input](const GraphOptions& options) {
     Network built =
         build_network([&](Builder& b, ValueId x) { return Net::record(b, x, model.forward); },
                       {1, input.height, input.width, input.channels}, options, model.loss);
@@ -87,7 +65,33 @@ Definition::Definition(const ModelDefinition& model, const Settings& settings)
       refuse("the model has no weights to train; give it a layer that has");
     return built;
   };
-  network = std::make_shared<Network>(build_with_groups(job, build));
+}
+
+std::vector<float> starting_value(const decltype(ModelDefinition::start)& start, const Network& network, int index, int64_t seed) {
+  const Parameter& parameter = network.parameters[index];
+  std::optional<std::vector<float>> given = start ? start(parameter.name) : std::nullopt;
+  if (!given) return initial_value(parameter, index, seed);
+  if (std::ssize(*given) != parameter.shape.elements())
+    refuse("{} has {} elements, and {} were given", parameter.name, parameter.shape.elements(), given->size());
+  if (!std::ranges::all_of(*given, [](float value) { return std::isfinite(value); }))
+    refuse("{} would start with a value that is not finite; give undamaged weights", parameter.name);
+  return std::move(*given);
+}
+
+Layout layout_of(const Settings& settings) {
+  Layout layout = settings.layout.empty() ? Layout() : parse_layout(settings.layout);
+  Job unused;
+  read_flags(settings.job, unused, layout);
+  return layout;
+}
+
+Definition::Definition(const ModelDefinition& model, const Settings& settings)
+    : job(parse_job(settings.job, model.loss)),
+      layout(layout_of(settings)),
+      batch_sizes{job.batch_size} {
+  assign(device_option(device), settings.device, "Settings::device");
+  assign(kernels_option(kernels), settings.kernels, "Settings::kernels");
+  network = std::make_shared<Network>(build_with_groups(job, network_maker(model)));
 
   for (const int size : settings.other_batch_sizes) {
     if (size < 1) refuse("Settings::other_batch_sizes has {}; give positive sizes", size);
@@ -98,7 +102,7 @@ Definition::Definition(const ModelDefinition& model, const Settings& settings)
                           "raise --grain or the batch's size");
   }
 
-  std::string model_fingerprint = fingerprint(*network);
+  std::string model_fingerprint = fingerprint_of(*network);
   Options fields = session_options(job);
   fields.push_back(option("model", job.model, words(""), ""));
   fields.push_back(option("model-fingerprint", model_fingerprint, words(""), ""));

@@ -9,8 +9,16 @@
 #include "config/layout.h"
 #include "ir/graph.h"
 #include "isotrain/session.h"
+#include "workload/resolved_job.h"
 
 namespace isotrain {
+
+NetworkMaker network_maker(const ModelDefinition& model);
+
+/// What `start` gives for a parameter, if it fits, or else its initial value.
+std::vector<float> starting_value(const decltype(ModelDefinition::start)& start, const Network& network, int index, int64_t seed);
+
+Layout layout_of(const Settings& settings);
 
 /// What a session was asked for, checked and in the trainer's own terms.
 struct Definition {

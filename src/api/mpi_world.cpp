@@ -4,7 +4,7 @@
 
 namespace isotrain {
 
-// In a file by itself, so that a program which never calls it links no MPI.
+// In a file by itself, so that a program which never calls them links no MPI.
 World World::mpi() {
   World world;
   world.processes_ = open_mpi_transport();
@@ -12,5 +12,7 @@ World World::mpi() {
   world.open_ = [] { return open_mpi_transport(); };
   return world;
 }
+
+World World::launched() { return launched_by_mpi() ? mpi() : World(); }
 
 }  // namespace isotrain

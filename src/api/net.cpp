@@ -18,6 +18,11 @@
 #include "ir/ops/pool.h"
 #include "ir/ops/relu.h"
 #include "ir/ops/tokens.h"
+#include "ir/ops/average_pool.h"
+#include "ir/ops/grouped_conv.h"
+#include "ir/ops/pointwise.h"
+#include "ir/ops/rearrange.h"
+#include "models/file/model_graph.h"
 
 namespace isotrain {
 
@@ -41,6 +46,16 @@ double checked_epsilon(const std::string& name, double epsilon) {
 double checked_rate(double rate) {
   if (rate >= 0 && rate < 1) return rate;
   refuse("{} is no probability of dropping; use one from 0 to below 1", rate);
+}
+
+ConvParams checked_window(const std::string& name, const ConvWindow& window) {
+  if (window.size < 1 || window.stride < 1 || window.padding < 0 || window.padding >= window.size) {
+    refuse(
+        "{} has a window of size {}, stride {} and padding {}; make the first two positive, and "
+        "the padding less than the size",
+        name, window.size, window.stride, window.padding);
+  }
+  return {window.size, window.stride, window.padding};
 }
 
 /// A sample's shape, with the channels of all slices.
@@ -82,17 +97,20 @@ Activation Net::linear(const std::string& name, Activation x, int outputs,
 
 Activation Net::conv(const std::string& name, Activation x, int outputs, const ConvWindow& window,
                      const LayerOptions& options) {
-  if (window.size < 1 || window.stride < 1 || window.padding < 0 || window.padding >= window.size) {
-    refuse(
-        "{} has a window of size {}, stride {} and padding {}; make the first two positive, and "
-        "the padding less than the size",
-        name, window.size, window.stride, window.padding);
-  }
+  const ConvParams over = checked_window(name, window);
   const ValueId y = isotrain::conv(
-      builder_, name, x.id_, outputs_of(name, outputs, options),
-      {window.size, window.stride, window.padding},
+      builder_, name, x.id_, outputs_of(name, outputs, options), over,
       Initializer::by_fan_in(builder_.value(x.id_).channels() * window.size * window.size));
   return Activation(finish_layer(builder_, name, y, options));
+}
+
+Activation Net::grouped_conv(const std::string& name, Activation x, int groups, const ConvWindow& window) {
+  const ConvParams over = checked_window(name, window);
+  const int64_t channels = builder_.value(x.id_).channels();
+  if (groups < 1 || channels % groups != 0)
+    refuse("{} cannot cut {} channels into {} groups; use a divisor", name, channels, groups);
+  return Activation(isotrain::grouped_conv(builder_, name, x.id_, channels / groups, over,
+                                           Initializer::by_fan_in(channels / groups * over.size * over.size)));
 }
 
 Activation Net::batch_norm(const std::string& name, Activation x, bool relu,
@@ -173,5 +191,25 @@ Activation Net::max_pool(Activation x, const ConvWindow& window) {
 }
 
 Activation Net::mean_pool(Activation x) { return Activation(isotrain::mean_pool(builder_, x.id_)); }
+
+Activation Net::average_pool(Activation x, const ConvWindow& window) {
+  return Activation(isotrain::average_pool(builder_, x.id_, {window.size, window.stride, window.padding}));
+}
+
+Activation Net::adaptive_pool(Activation x, int height, int width) {
+  return Activation(isotrain::adaptive_pool(builder_, x.id_, height, width));
+}
+
+Activation Net::apply(Nonlinearity function, Activation x, float a, float b) {
+  return Activation(pointwise(builder_, x.id_, {function, a, b}));
+}
+
+Activation Net::flatten(Activation x) { return Activation(isotrain::flatten(builder_, x.id_)); }
+
+Activation Net::reshape(Activation x, int height, int width, int channels) {
+  return Activation(rearrange(builder_, x.id_, {1, height, width, channels}));
+}
+
+Activation Net::layers(const ModelGraph& graph, Activation x) { return Activation(graph.apply(builder_, x.id_)); }
 
 }  // namespace isotrain

@@ -9,28 +9,19 @@
 #include "backend/cpu/borrowed_thread.h"
 #include "base/clock.h"
 #include "comm/agreement.h"
-#include "comm/local_transport.h"
 #include "ir/optim/update_rule.h"
 #include "runtime/tensors.h"
 #include "train/memory_check.h"
 #include "train/planning.h"
 #include "train/run.h"
 #include "train/train_engine.h"
+#include "api/calls.h"
+#include "config/difference.h"
+#include "train/checkpoint.h"
 
 namespace isotrain {
 
 namespace {
-
-/// Turns a failure that all processes share into one of the two public errors.
-template <class Work>
-void publicly(Work work) {
-  try {
-    work();
-  } catch (const SharedFailure& failure) {
-    if (failure.exit_status() == kExitBadInput) throw InputError(failure.what());
-    throw RunError(failure.what());
-  }
-}
 
 /// Writes the samples of a dense array from `first` on, and zeros beyond its end.
 InputWriter samples_of(std::span<const std::byte> all, int64_t first) {
@@ -52,6 +43,7 @@ Feed feed_of(std::span<const std::byte> inputs, std::span<const std::byte> label
 template <class State>
 auto& map_for(State& state, const TensorId& id) {
   if (id.kind == TensorId::Kind::OptimizerState) return state.moments[id.state];
+  if (id.kind == TensorId::Kind::Average) return state.averages;
   return id.kind == TensorId::Kind::Inverses ? state.inverses : state.weights;
 }
 
@@ -65,7 +57,7 @@ struct Session::Implementation {
   Implementation(const ModelDefinition& model, const Settings& settings, World processes)
       : world(std::move(processes)) {
     transport =
-        world.open_ ? world.open_() : open_local_transport(parse_layout(settings.layout).ranks());
+        WorldAccess::open(world, [&] { return layout_of(settings).ranks(); });
     std::string job_json;
     std::optional<Definition> definition;
     together(*transport, [&] {
@@ -98,7 +90,7 @@ struct Session::Implementation {
     together(*transport, [&] {
       engine = std::make_unique<TrainEngine>(job, job_json, plan, *context);
       load_parameters(engine->executor(), [&](int index) {
-        return initial_value(parameters()[index], index, job.seed);
+        return starting_value(model.start, *plan.network, index, job.seed);
       });
     });
     Progress warnings(transport->is_root() ? stderr : nullptr, 0, 0);
@@ -177,8 +169,10 @@ struct Session::Implementation {
 
     engine->executor().stage(batch, feed_of(std::as_bytes(inputs), labels));
     Progress silent(nullptr, 0, 0);
+    has_gradient = false;
     publicly([&] { engine->learn(silent, stopwatch); });
     const Log::Train& train = engine->log().train;
+    has_gradient = train.skipped.back() == 0;
     return {train.loss.back(),       train.correct.back(),      train.grad_norm.back(),
             train.loss_scale.back(), train.skipped.back() != 0, train.digest.back()};
   }
@@ -191,6 +185,7 @@ struct Session::Implementation {
   Plan plan;
   std::unique_ptr<DeviceContext> context;
   std::unique_ptr<TrainEngine> engine;
+  bool has_gradient = false;
 };
 
 Session::Session(const ModelDefinition& model, const Settings& settings, World world) {
@@ -272,8 +267,7 @@ std::vector<float> Session::gradient(const std::string& name) const {
     refuse("{} is a running statistic, and has no gradient", name);
   if (!implementation_->parameters()[index].trains())
     refuse("{} is frozen, and has no gradient", name);
-  const std::vector<int64_t>& skipped = implementation_->engine->log().train.skipped;
-  if (skipped.empty() || skipped.back() != 0)
+  if (!implementation_->has_gradient)
     refuse("there is no gradient before the first step, or after one that was skipped");
   return implementation_->read({index, TensorId::Kind::Gradient});
 }
@@ -336,6 +330,46 @@ void Session::load_state(const TrainingState& state) {
     scale = {state.loss_scale, true, state.steps_since_overflow};
   self.engine->restore(
       {state.steps, {0, state.updates, state.beta1_power, state.beta2_power}, scale});
+}
+
+std::int64_t Session::steps() const { return implementation_->engine->state().steps; }
+std::int64_t Session::updates() const { return implementation_->engine->updates(); }
+
+void Session::save_checkpoint(const std::string& path) {
+  const auto thread = implementation_->enter();
+  const Implementation& self = *implementation_;
+  const Path file = std::filesystem::absolute(path);
+  const Path partial = file.string() + ".partial";
+  const auto on_root = [&](const std::function<void()>& work) {
+    together(*self.transport, self.transport->is_root() ? work : [] {});
+  };
+  self.engine->record_memory();
+  publicly([&] {
+    on_root([&] { require_new_file(file, true); });
+    write_checkpoint(partial, *self.engine);
+    on_root([&] {
+      replace_file(file, [&](const Path& temporary) { std::filesystem::rename(partial, temporary); });
+    });
+  });
+}
+
+void Session::load_checkpoint(const std::string& path) {
+  const auto thread = implementation_->enter();
+  const Implementation& self = *implementation_;
+  Log& log = self.engine->log();
+  publicly([&] {
+    together(*self.transport, [&] {
+      require_readable(path);
+      require_intact_checkpoint(path);
+      if (const auto fields = job_difference(read_checkpoint_log(path).job, log.job))
+        refuse("{} is of another job, which differs in {}; make the session as that one was", path, *fields);
+    });
+    const Log fresh = log;
+    together(*self.transport, [&] { isotrain::load_checkpoint(path, *self.engine, LogExtent::Any); });
+    log.layout = fresh.layout;
+    log.environment = fresh.environment;
+  });
+  implementation_->has_gradient = false;
 }
 
 void Session::write_log(const std::string& path) {

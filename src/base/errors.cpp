@@ -12,10 +12,17 @@ std::string system_reason() { return std::generic_category().message(errno); }
 
 Failure to_failure(const std::exception& error) {
   if (dynamic_cast<const InputError*>(&error) != nullptr) return {kExitBadInput, error.what()};
+  if (dynamic_cast<const Stopped*>(&error) != nullptr) return {kExitStopped, error.what()};
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
     return {kExitFailed, "out of memory; use a smaller model, --batch-size or --grain"};
   }
   return {kExitFailed, error.what()};
+}
+
+void throw_failure(const Failure& failure) {
+  if (failure.exit_status == kExitBadInput) throw InputError(failure.message);
+  if (failure.exit_status == kExitStopped) throw Stopped(failure.message);
+  throw RunError(failure.message);
 }
 
 int report(const char* program, const Failure& failure) {

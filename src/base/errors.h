@@ -37,6 +37,8 @@ struct Failure {
 };
 
 Failure to_failure(const std::exception& error);
+/// As the public error of its status.
+[[noreturn]] void throw_failure(const Failure& failure);
 
 /// Prints "PROGRAM: error: MESSAGE" to standard error and returns the exit status.
 int report(const char* program, const Failure& failure);

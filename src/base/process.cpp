@@ -1,5 +1,7 @@
 #include "base/process.h"
 
+#include <dlfcn.h>
+#include <link.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -8,9 +10,20 @@
 
 #include "base/errors.h"
 
+/// A program that is linked within isotrain's own build defines it.
+extern "C" [[gnu::weak]] const char* isotrain_build_folder();
+
 namespace isotrain {
 
-Path program_folder() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
+Path program_folder() {
+  if (isotrain_build_folder != nullptr) return Path(isotrain_build_folder()) / "bin";
+  Dl_info symbol{};
+  link_map* object = nullptr;
+  ::dladdr1(reinterpret_cast<void*>(&program_folder), &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+  // Only the program itself has no name.
+  if (object == nullptr || *object->l_name == '\0') return std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  return std::filesystem::canonical(object->l_name).parent_path().parent_path() / "bin";
+}
 
 Path shared_data_folder() { return program_folder().parent_path() / "share/isotrain"; }
 

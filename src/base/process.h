@@ -7,10 +7,10 @@
 
 namespace isotrain {
 
-/// The folder that holds the running program.
+/// The folder of the binaries: that of the running one, or bin beside the folder of libisotrain.
 Path program_folder();
 
-/// The presets and the sample data: share/isotrain, beside the folder of the running program.
+/// The presets and the sample data: share/isotrain, beside that.
 Path shared_data_folder();
 
 /// The most physical memory that this process has held, as the kernel counts it.

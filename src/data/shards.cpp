@@ -13,6 +13,7 @@
 #include "base/text_file.h"
 #include "data/decode.h"
 #include "data/image_files.h"
+#include "base/stopping.h"
 
 namespace isotrain {
 namespace {
@@ -106,6 +107,7 @@ class Shards final : public Dataset {
       }
     }
     for (auto& [key, sample] : by_key) {
+stop_if_asked();
       if (sample.name.empty() && sample.label < 0) continue;
       if (sample.name.empty() || sample.label < 0) {
         refuse("{} has {} for {}; give each image a .cls file with the number of its class",

@@ -22,22 +22,6 @@ void for_each_attribute(AnyLog& log, Visit visit) {
   visit("finished", log.finished);
 }
 
-/// Calls `visit(path, column, another column of its group)`.
-template <class AnyLog, class Visit>
-void for_each_column(AnyLog& log, Visit visit) {
-  Log::Train::for_each_result([&](const std::string& name, auto member) {
-    visit("/train/" + name, log.train.*member, log.train.loss);
-  });
-  visit("/train/step_seconds", log.train.step_seconds, log.train.loss);
-  Log::Eval::for_each_result([&](const std::string& name, auto member) {
-    visit("/eval/" + name, log.eval.*member, log.eval.step);
-  });
-  visit("/eval/step", log.eval.step, log.eval.step);
-  visit("/eval/seconds", log.eval.seconds, log.eval.step);
-  visit("/memory/planned_bytes", log.memory.planned_bytes, log.memory.planned_bytes);
-  visit("/memory/measured_peak_bytes", log.memory.measured_peak_bytes, log.memory.planned_bytes);
-}
-
 std::vector<std::string> read_class_names(const Hdf5File& file) {
   if (!file.has_attribute(kClassNames)) return {};
   std::string text;

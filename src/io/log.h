@@ -62,6 +62,22 @@ struct Log {
   int64_t evaluations() const { return std::ssize(eval.step); }
 };
 
+/// Calls `visit(path, column, another column of its group)`.
+template <class AnyLog, class Visit>
+void for_each_column(AnyLog& log, Visit visit) {
+  Log::Train::for_each_result([&](const std::string& name, auto member) {
+    visit("/train/" + name, log.train.*member, log.train.loss);
+  });
+  visit("/train/step_seconds", log.train.step_seconds, log.train.loss);
+  Log::Eval::for_each_result([&](const std::string& name, auto member) {
+    visit("/eval/" + name, log.eval.*member, log.eval.step);
+  });
+  visit("/eval/step", log.eval.step, log.eval.step);
+  visit("/eval/seconds", log.eval.seconds, log.eval.step);
+  visit("/memory/planned_bytes", log.memory.planned_bytes, log.memory.planned_bytes);
+  visit("/memory/measured_peak_bytes", log.memory.measured_peak_bytes, log.memory.planned_bytes);
+}
+
 class Hdf5File;
 
 /// As a JSON list, in the attribute class_names. Files of 0.2 have none.

@@ -24,7 +24,8 @@ class Backward {
   ValueId input(int index) const { return node_.inputs[index]; }
   ValueId output(int index) const { return node_.outputs[index]; }
 
-  int64_t channels(int index) const { return graph_.values[input(index)].channels(); }
+  /// Of its first tile.
+  int64_t channels(int index) const { return graph_.values[input(index)].tiles[0].c; }
   /// Whether an input needs a gradient.
   bool wants(int index) const { return graph_.values[input(index)].differentiable; }
   /// The gradient of output 0.

@@ -49,7 +49,12 @@ void Builder::require_in_block(ValueId x) const {
 }
 
 ValueId Builder::parameter(Parameter parameter) {
-  if (!parameter.statistic) parameter.group.frozen = options_.frozen.contains(parameter.name);
+  const auto found = stored_.find(parameter.name);
+  const StoredWeight stored = found == stored_.end() ? StoredWeight{parameter.name} : found->second;
+  parameter.name = stored.name;
+  if (!stored.dims.empty()) parameter.dims = stored.dims;
+  if (!parameter.statistic)
+    parameter.group.frozen = stored.frozen || options_.frozen.contains(parameter.name);
   const auto [entry, is_new] = parameter_numbers_.emplace(parameter.name, count_of(parameters_));
   if (!is_new) {
     Parameter& first = parameters_[entry->second];

@@ -28,6 +28,13 @@ struct GraphOptions {
   std::optional<Shape> evaluation_image = {};  ///< if it is not that of training
 };
 
+/// What a model of the user's own says about a weight, in place of what its layer would.
+struct StoredWeight {
+  std::string name;
+  std::vector<int64_t> dims = {};  ///< empty keeps the layer's
+  bool frozen = false;
+};
+
 /// Records a model as a graph. Models call the layer functions in ir/ops, which call this.
 class Builder {
  public:
@@ -65,6 +72,9 @@ class Builder {
   /// A name that is taken gives another use of the same weight.
   ValueId parameter(Parameter parameter);
 
+  /// From now on, the parameter that a layer calls `own` is `stored`.
+  void store_as(const std::string& own, StoredWeight stored) { stored_[own] = std::move(stored); }
+
   /// A parameter with an element for each channel of `x`, cut as `x` is.
   ValueId channel_parameter(std::string name, ValueId x, Initializer initializer, int groups = 1);
 
@@ -89,6 +99,7 @@ class Builder {
   int random_layers_ = 0;
   ValueId first_in_block_ = 0;
   std::unordered_map<std::string, int> parameter_numbers_;
+  std::unordered_map<std::string, StoredWeight> stored_;
   Graph graph_;
   std::vector<Parameter> parameters_;
 };

@@ -40,9 +40,13 @@ class Architecture {
   /// From normalized images, in a block that has begun, to logits.
   virtual ValueId build(Builder& b, ValueId x, int classes) const = 0;
 
-  /// The layer that reads the pixels, and the one that makes the logits.
+  /// The layer that reads the pixels, and the one that makes the logits. A model file's stem is
+  /// empty, since nothing adapts it, and so may its head be.
   virtual std::string stem() const = 0;
   virtual std::string head() const = 0;
+
+  /// Of a model without a head.
+  virtual std::optional<int> fixed_classes() const { return std::nullopt; }
 
   /// Whether the shapes of its weights depend on the size of the image.
   virtual bool has_fixed_input_size() const { return false; }

@@ -2,6 +2,7 @@
 
 #include "models/configs.h"
 #include "models/families.h"
+#include "models/file/model_graph.h"
 
 namespace isotrain {
 namespace {
@@ -12,6 +13,8 @@ constexpr const char* kOrientationKey = "isotrain_exif_orientation";
 
 ModelSpec read_config(const Path& path) {
   JsonSettings config(path);
+  if (path.filename() == kModelFile || config.find("format") == kModelFormat)
+    return read_model_file(config);
   const std::string type = config.word("model_type");
   const bool of_timm = family_of_model_type(type) == nullptr &&
                        (config.find("pretrained_cfg").is_object() ||
@@ -26,6 +29,10 @@ ModelSpec read_config(const Path& path) {
 
 }  // namespace
 
+Path description_in(const Path& folder) {
+  return folder / (is_file(folder / kModelFile) ? kModelFile : kConfigFile);
+}
+
 Path weights_in(const Path& folder) {
   for (const char* name :
        {kWeightsFile, kShardIndexFile, "pytorch_model.bin", "pytorch_model.bin.index.json"}) {
@@ -39,7 +46,7 @@ Path weights_in(const Path& folder) {
 
 ModelSpec read_hugging_face(const Path& path) {
   if (!is_folder(path)) return read_config(path);
-  ModelSpec spec = read_config(path / kConfigFile);
+  ModelSpec spec = read_config(description_in(path));
   // One beside timm's configuration has only the kind of processor, or is left from another export.
   if (is_file(path / kPreprocessorFile) && !spec.config.empty()) {
     JsonSettings processor(path / kPreprocessorFile);
@@ -51,6 +58,8 @@ ModelSpec read_hugging_face(const Path& path) {
 
 void write_hugging_face(const Path& folder, const ModelSpec& spec,
                         const ModelInterface& interface) {
+  if (spec.graph) return replace_file(folder / kModelFile, spec.graph->text(interface));
+  std::filesystem::remove(folder / kModelFile);  // of an export that this one replaces
   const bool of_timm = spec.config.empty();
   nlohmann::json config =
       of_timm ? timm_config(*spec.architecture, interface) : transformers_config(spec, interface);

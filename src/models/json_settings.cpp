@@ -13,6 +13,18 @@ namespace isotrain {
 namespace {
 
 constexpr size_t kLongestList = 16;
+constexpr size_t kLongestName = 400;
+
+bool is_name(const nlohmann::json& value) {
+  if (!value.is_string()) return false;
+  const auto& text = value.get_ref<const std::string&>();
+  return !text.empty() && text.size() <= kLongestName &&
+         std::ranges::none_of(text, [](unsigned char letter) { return letter < ' '; });
+}
+
+bool is_natural(const nlohmann::json& value, int most) {
+  return value.is_number() && value >= 0 && value <= most && value == std::floor(value.get<double>());
+}
 
 }  // namespace
 
@@ -24,6 +36,11 @@ JsonSettings::JsonSettings(const Path& path) : path_(path.string()) {
     refuse("{} is not valid JSON ({}); repair it or download it again", path_, error.what());
   }
   if (!json_.is_object()) refuse("{} is not a JSON object; give a model's config.json", path_);
+}
+
+JsonSettings::JsonSettings(std::string source, Json object)
+    : path_(std::move(source)), json_(std::move(object)) {
+  if (!json_.is_object()) refuse("{} is not a JSON object; make it one", path_);
 }
 
 JsonSettings::Json JsonSettings::find(const char* key, const Json& usual) const {
@@ -60,6 +77,18 @@ std::string JsonSettings::choice(const char* key, const std::vector<std::string>
   return chosen;
 }
 
+std::string JsonSettings::name(const char* key, const Json& usual) const {
+  const Json value = find(key, usual);
+  if (!is_name(value)) reject(key, fmt::format("one line of up to {} characters", kLongestName));
+  return value;
+}
+
+std::vector<std::string> JsonSettings::names(const char* key, const std::vector<std::string>& usual) const {
+  const Json list = find(key, usual);
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_name)) reject(key, "a list of names");
+  return list;
+}
+
 bool JsonSettings::flag(const char* key, bool usual) const {
   if (!find(key, usual).is_boolean()) reject(key, "true or false");
   return find(key, usual).get<bool>();
@@ -85,6 +114,28 @@ std::vector<int> JsonSettings::integers(const char* key, const std::vector<int>&
   std::vector<int> values;
   for (Json& item : list) values.push_back(count(key, item, most));
   return values;
+}
+
+int JsonSettings::integer(const char* key, int most) {
+  Json value = find(key);
+  return count(key, value, most);
+}
+
+std::vector<int> JsonSettings::integers(const char* key, int most) {
+  if (find(key).is_null()) reject(key, "a list of numbers");
+  return integers(key, {}, most);
+}
+
+int JsonSettings::natural(const char* key, int most) const {
+  if (!is_natural(find(key, 0), most)) reject(key, fmt::format("a whole number from 0 to {}", most));
+  return find(key, 0);
+}
+
+std::vector<int> JsonSettings::naturals(const char* key, int most) const {
+  const Json list = find(key, Json::array());
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), [&](const Json& item) { return is_natural(item, most); }))
+    reject(key, fmt::format("a list of whole numbers from 0 to {}", most));
+  return list;
 }
 
 std::optional<Sides> JsonSettings::sides(const char* key) {
@@ -131,6 +182,11 @@ std::vector<double> JsonSettings::reals(const char* key, const Json& usual, bool
   return values;
 }
 
+double JsonSettings::real(const char* key, const Json& usual) const {
+  if (!find(key, usual).is_number()) reject(key, "one number");
+  return find(key, usual);
+}
+
 double JsonSettings::positive(const char* key, double usual) const {
   const std::vector<double> values = reals(key, usual, true);
   if (values.size() != 1) reject(key, "one number");
@@ -145,6 +201,14 @@ double JsonSettings::crop_share() const {
 
 void JsonSettings::require(const char* key, const Json& only) const {
   if (find(key, only) != only) reject(key, only.dump());
+}
+
+void JsonSettings::require_known(const std::vector<std::string>& keys) const {
+  for (const auto& item : json_.items()) {
+    if (std::ranges::count(keys, item.key()) > 0) continue;
+    refuse("{}: {} is not a known key{}; the keys are {}", path_, excerpt(item.key()),
+           did_you_mean(excerpt(item.key()), keys), join(keys, ", "));
+  }
 }
 
 void JsonSettings::reject(const char* key, std::string_view expected) const {

@@ -11,13 +11,15 @@
 
 namespace isotrain {
 
-/// One of a Hugging Face folder's JSON files. A key that is absent or null has the default that its
+/// One of the JSON files of a model's folder. A key that is absent or null has the default that its
 /// reader gives, unless the file has it misspelled. Every refusal names the file and the key.
 class JsonSettings {
  public:
   using Json = nlohmann::json;
 
   explicit JsonSettings(const Path& path);
+  /// Of an object from elsewhere, which messages call `source`.
+  JsonSettings(std::string source, Json object);
 
   /// The whole file. The words and counts that were read are spelled as transformers needs them.
   std::string text() const { return json_.dump(); }
@@ -32,11 +34,20 @@ class JsonSettings {
   std::string word(const char* key, const std::string& usual = "");
   /// The same, for one of `choices`, of which the first is the default.
   std::string choice(const char* key, const std::vector<std::string>& choices);
+  /// Text as it stands. Without a `usual`, it must be there.
+  std::string name(const char* key, const Json& usual = {}) const;
+  std::vector<std::string> names(const char* key, const std::vector<std::string>& usual) const;
   bool flag(const char* key, bool usual) const;
 
   // Whole numbers from 1 to `most`.
   int integer(const char* key, int usual, int most);
   std::vector<int> integers(const char* key, const std::vector<int>& usual, int most);
+  /// These have no default.
+  int integer(const char* key, int most);
+  std::vector<int> integers(const char* key, int most);
+  /// These start from 0, which is the default too.
+  int natural(const char* key, int most) const;
+  std::vector<int> naturals(const char* key, int most) const;
   /// Given as one number, a pair or an object.
   std::optional<Sides> sides(const char* key);
   /// The same, of a square.
@@ -44,6 +55,7 @@ class JsonSettings {
 
   /// One number, or a list of them.
   std::vector<double> reals(const char* key, const Json& usual, bool positive) const;
+  double real(const char* key, const Json& usual) const;
   double positive(const char* key, double usual) const;
 
   /// The names of classes, from a list or from an object with the keys 0, 1, and so on. Empty for
@@ -54,6 +66,8 @@ class JsonSettings {
   double crop_share() const;
 
   void require(const char* key, const Json& only) const;
+  /// For a file of our own, in which every key has a meaning.
+  void require_known(const std::vector<std::string>& keys) const;
   [[noreturn]] void reject(const char* key, std::string_view expected) const;
 
  private:

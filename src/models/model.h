@@ -13,7 +13,10 @@ namespace isotrain {
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 inline constexpr const char* kConfigFile = "config.json";
+inline constexpr const char* kModelFile = "isotrain_model.json";
 inline constexpr const char* kPreprocessorFile = "preprocessor_config.json";
+
+class ModelGraph;
 
 /// What --model names.
 struct ModelSpec {
@@ -44,6 +47,8 @@ struct ModelSpec {
   /// Those in its folder, if there are any.
   Path weights = {};
   std::vector<std::string> notices = {};
+  /// The architecture again, if it is a model file's.
+  std::shared_ptr<const ModelGraph> graph = {};
 
   /// The names that its exports have.
   Naming naming() const { return config.empty() ? Naming::Timm : Naming::Transformers; }
@@ -55,7 +60,7 @@ std::optional<ModelSpec> named_model(const std::string& name);
 /// The built-in names, as a shell would expand them.
 std::string model_patterns();
 
-/// A built-in name, or the path of a Hugging Face config.json or folder.
+/// A built-in name, or the path of a model file, of a Hugging Face config.json, or of their folder.
 ModelSpec find_model(const std::string& name);
 
 /// The network that classifies u8 images of the given shape.

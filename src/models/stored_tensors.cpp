@@ -54,7 +54,7 @@ std::string unwrapped(std::string name) {
 
 }  // namespace
 
-StoredTensors::StoredTensors(Path path) : path_(std::move(path)) {
+StoredTensors::StoredTensors(Path path, bool verbatim) : path_(std::move(path)), verbatim_(verbatim) {
   require_readable(path_);
   if (path_.string().ends_with(".index.json")) {
     add_shards();
@@ -68,7 +68,7 @@ StoredTensors::StoredTensors(Path path) : path_(std::move(path)) {
 }
 
 void StoredTensors::add(const std::string& name, Tensor tensor) {
-  if (!tensors_.emplace(unwrapped(name), std::move(tensor)).second)
+  if (!tensors_.emplace(verbatim_ ? name : unwrapped(name), std::move(tensor)).second)
     refuse("{} has {} twice; give the weights of one model", path_.string(), unwrapped(name));
 }
 

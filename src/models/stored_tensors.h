@@ -10,8 +10,8 @@
 
 namespace isotrain {
 
-/// The tensors of a safetensors file, of the shards that an index lists, or of a checkpoint. Their
-/// names are without what PyTorch's wrappers add, such as "module.".
+/// The tensors of a safetensors file, of the shards that an index lists, or of a checkpoint. Unless
+/// they are `verbatim`, their names are without what PyTorch's wrappers add, such as "module.".
 class StoredTensors {
  public:
   struct Tensor {
@@ -20,7 +20,7 @@ class StoredTensors {
   };
 
   /// Refuses a pickle with the command that converts it.
-  explicit StoredTensors(Path path);
+  explicit StoredTensors(Path path, bool verbatim = false);
 
   const Path& path() const { return path_; }
   const std::map<std::string, Tensor>& all() const { return tensors_; }
@@ -36,6 +36,7 @@ class StoredTensors {
   void add_checkpoint();
 
   Path path_;
+  bool verbatim_;
   std::vector<Path> files_;  ///< none for a checkpoint, which holds much beside its weights
   std::map<std::string, Tensor> tensors_;
 };

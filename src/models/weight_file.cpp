@@ -25,7 +25,8 @@ std::vector<int64_t> dims_of_part(const Parameter& parameter, size_t parts) {
 }  // namespace
 
 WeightFile::WeightFile(const Path& path, ArchitecturePtr architecture)
-    : file_(path), architecture_(std::move(architecture)) {
+    : file_(path, architecture->stem().empty()), architecture_(std::move(architecture)) {
+  if (architecture_->stem().empty()) return;
   for (const Naming naming :
        {Naming::Timm, Naming::Transformers, Naming::TransformersBackbone, Naming::Torchvision}) {
     naming_ = naming;
@@ -45,9 +46,13 @@ const WeightFile::Tensor* WeightFile::find(const std::string& parameter) const {
   return file_.find(architecture_->tensor_names(parameter, naming_)[0]);
 }
 
-int WeightFile::channels() const { return static_cast<int>(find(stem_weight())->dims[1]); }
+std::optional<int> WeightFile::channels() const {
+  if (architecture_->stem().empty()) return std::nullopt;
+  return static_cast<int>(find(stem_weight())->dims[1]);
+}
 
 std::optional<int> WeightFile::classes() const {
+  if (const std::optional<int> fixed = architecture_->fixed_classes()) return fixed;
   const Tensor* head = find(architecture_->head() + ".weight");
   if (head == nullptr || head->dims.empty() || head->dims[0] < 1 || head->dims[0] > kMostClasses) {
     return std::nullopt;

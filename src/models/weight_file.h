@@ -10,7 +10,7 @@ class WeightFile {
  public:
   WeightFile(const Path& path, ArchitecturePtr architecture);
 
-  int channels() const;
+  std::optional<int> channels() const;
   std::optional<int> classes() const;
   uint64_t fingerprint() const { return file_.fingerprint(); }
 

@@ -11,6 +11,7 @@
 #include "data/image_files.h"
 #include "data/open_data.h"
 #include "train/progress.h"
+#include "base/stopping.h"
 
 namespace isotrain {
 namespace {
@@ -53,7 +54,7 @@ int64_t check_all(const Dataset& images, int threads, Transport& transport, Prog
     const Range own = transport.local_ranks();
     Faults faults;
     together(transport,
-             [&] { faults = read_some(images, start_of(own.begin), start_of(own.end), threads); });
+             [&] { stop_if_asked(); faults = read_some(images, start_of(own.begin), start_of(own.end), threads); });
     for (const std::string& part : transport.all_gather(nlohmann::json(faults).dump())) {
       for (const auto& fault : nlohmann::json::parse(part).get<Faults>()) {
         progress.say(from_unicode(fault.second));

@@ -85,7 +85,7 @@ void write_checkpoint(const Path& path, TrainEngine& engine) {
   });
 }
 
-void load_checkpoint(const Path& path, TrainEngine& engine) {
+void load_checkpoint(const Path& path, TrainEngine& engine, LogExtent extent) {
   Log log = read_checkpoint_log(path);
   const Hdf5File file = Hdf5File::open(path, kCheckpointRemedy);
   Executor& executor = engine.executor();
@@ -97,7 +97,7 @@ void load_checkpoint(const Path& path, TrainEngine& engine) {
   for_each_scalar(state, [&]<class T>(const char* name, T& value) {
     value = read_exactly<T>(file, name, 1)[0];
   });
-  if (state.steps != log.steps())
+  if (extent == LogExtent::AllSteps && state.steps != log.steps())
     refuse("{} is damaged: its log and its state disagree; {}", path.string(), kCheckpointRemedy);
   engine.restore(state);
 

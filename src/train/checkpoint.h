@@ -10,8 +10,11 @@ namespace isotrain {
 /// file that is then whole. A failure is a SharedFailure.
 void write_checkpoint(const Path& path, TrainEngine& engine);
 
+/// A session that has been given a state has logged only its own steps.
+enum class LogExtent : bool { AllSteps, Any };
+
 /// Gives the local ranks a checkpoint's state, whatever layout wrote it. Each process reads what it
 /// needs. The job must be the checkpoint's.
-void load_checkpoint(const Path& path, TrainEngine& engine);
+void load_checkpoint(const Path& path, TrainEngine& engine, LogExtent extent = LogExtent::AllSteps);
 
 }  // namespace isotrain

@@ -13,6 +13,7 @@
 namespace isotrain {
 
 std::vector<const char*> exported_files(const ResolvedJob& work) {
+  if (work.model.graph) return {kWeightsFile, kModelFile};
   if (work.model.config.empty()) return {kWeightsFile, kConfigFile};
   return {kWeightsFile, kConfigFile, kPreprocessorFile};
 }

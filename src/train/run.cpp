@@ -142,8 +142,8 @@ void complete(const ResolvedJob& work, const RunSettings& settings, Trainer& tra
   if (end == RunEnd::Finished) write_exports(work, settings, trainer, progress);
   if (unsaved) throw SharedFailure(*unsaved);
   if (end == RunEnd::Finished) return progress.finished(trainer.log());
-  const std::string message = fmt::format(
-      "stopped after step {} with a checkpoint; --resume goes on from it", trainer.log().steps());
+  const std::string message = fmt::format("stopped after step {}{}", trainer.log().steps(),
+      settings.out.empty() || settings.no_checkpoint ? "" : " with a checkpoint; --resume goes on from it");
   if (end == RunEnd::Signalled) throw SharedFailure({kExitStopped, message});
   progress.say(message);
 }
@@ -181,10 +181,10 @@ std::string shared_settings(const ResolvedJob& work, const Plan& plan, RunSettin
 
 }  // namespace
 
-void run_training(Job job, const Layout& layout, RunSettings settings, Transport& transport) {
+Log run_training(Job job, const Layout& layout, RunSettings settings, Transport& transport) {
   enforce_timeout(transport, "iso-train", settings.timeout_seconds);
   std::optional<StopSignals> signals;
-  if (!settings.out.empty() && !settings.no_checkpoint && !settings.dry_run) signals.emplace();
+  if (!settings.out.empty() && !settings.no_checkpoint && !settings.dry_run) signals.emplace(settings.is_guest);
 
   const bool inherits = inherit_first_rules(job, settings, transport);
   together(transport, [&] { require_purpose(job, settings); });
@@ -227,7 +227,7 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
   if (settings.dry_run) {
     together(transport, [&] { verify(plan); });
     progress.say(print_memory(plan) + "the plan is verified; nothing was run");
-    return;
+    return {};
   }
   if (!work.data.eval && !settings.no_eval && !job.data.empty()) {
     progress.warn(
@@ -247,6 +247,7 @@ void run_training(Job job, const Layout& layout, RunSettings settings, Transport
       replace_file(Path(settings.out) / kStrategyFile, to_strategy(plan));
   });
   complete(work, settings, *trainer, *directory, progress);
+  return trainer->log();
 }
 
 }  // namespace isotrain

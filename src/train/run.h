@@ -13,6 +13,7 @@
 #include "config/layout.h"
 #include "io/run_files.h"
 #include "runtime/device_context.h"
+#include "io/log.h"
 
 namespace isotrain {
 
@@ -43,6 +44,7 @@ struct RunSettings {
   bool overwrite = false;
   bool dry_run = false;
   bool profile = false;
+  bool is_guest = false;  ///< in another's program, whose signals it leaves as they were
 
   /// Settles the layout once the job and the device are known. All processes must choose alike.
   std::function<Layout(const ResolvedJob&, Layout, DeviceKind)> choose_layout;
@@ -65,6 +67,6 @@ Options checkpoint_options(RunSettings& settings);
 /// Collective: a whole run, from checking its input to writing its log and its export. What goes
 /// wrong before the first step is thrown in every process, as a SharedFailure, and so is a stop
 /// that a signal asked for.
-void run_training(Job job, const Layout& layout, RunSettings settings, Transport& transport);
+Log run_training(Job job, const Layout& layout, RunSettings settings, Transport& transport);
 
 }  // namespace isotrain

@@ -11,6 +11,7 @@
 #include "data/synthetic.h"
 #include "workload/class_map.h"
 #include "workload/starting_weights.h"
+#include "models/file/model_graph.h"
 
 namespace isotrain {
 namespace {
@@ -147,7 +148,10 @@ class Resolver {
   void settle_shape() {
     Sourced<Sides> size = stated_size();
     std::optional<int> channels = job_.in_chans;
-    if (!channels) channels = work_.weights ? work_.weights->channels() : work_.model.channels;
+    if (!channels && work_.weights) channels = work_.weights->channels();
+    if (!channels) channels = work_.model.channels;
+    if (work_.model.graph && !work_.model.graph->takes_images() && (job_.data != "synthetic" || !job_.eval_data.empty()) && has_data())
+      refuse("the input of {} is no image; train it in a Session, or time it on --data synthetic", job_.model);
     open({1, size.value.height, size.value.width, channels.value_or(3), DType::U8});
 
     const Shape stored = data_.train->shape();

@@ -6,6 +6,7 @@
 #include "ir/ops/batch_norm.h"
 #include "workload/inputs.h"
 #include "workload/parameter_groups.h"
+#include "data/synthetic.h"
 
 namespace isotrain {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 constexpr int64_t kMostPixelsInGrain = int64_t{1} << 32;
 
 std::shared_ptr<const Network> network_of(const ResolvedJob& work, const Job& job) {
+  if (work.defined) return std::make_shared<Network>(build_with_groups(job, work.defined));
   const auto build = [&](GraphOptions options) {
     options.mixes = job.mixes();
     options.erases = job.reprob > 0;
@@ -42,7 +44,7 @@ std::string job_json(const ResolvedJob& work) {
   Job fields = work.job;
   fields.train_samples = data.train->size();
   fields.eval_samples = data.eval ? std::optional(data.eval->size()) : std::nullopt;
-  std::string architecture = work.model.architecture->describe();
+  std::string architecture = work.defined ? fingerprint_of(*work.network) : work.model.architecture->describe();
   std::string train = format_digest(data.train->fingerprint());
   std::string eval = data.eval ? format_digest(data.eval->fingerprint()) : "";
   std::string init = work.weights ? format_digest(work.weights->fingerprint()) : "";
@@ -60,7 +62,34 @@ std::string job_json(const ResolvedJob& work) {
   return to_json(options);
 }
 
+void settle_length(ResolvedJob& work) {
+  work.steps = work.job.steps.value_or(work.job.epochs.value_or(1) * work.sampler().steps_per_epoch());
+  work.job.steps = work.steps;
+  work.job.epochs.reset();
+  work.job.epoch_steps = work.sampler().steps_per_epoch();
+  settle_defaults(work.job);
+
+  const char* remedy = "raise --grain, --batch-size or --image-size";
+  for (const int samples : work.training_sizes()) {
+    require_enough_values(*work.network, work.training_batch(samples).grains.back(), remedy);
+    remedy = "that grain is in the epoch's short last batch, so add --drop-last";
+  }
+  work.json = job_json(work);
+}
+
 }  // namespace
+
+std::string fingerprint_of(const Network& network) {
+  uint64_t hash = 0;
+  for (const Parameter& parameter : network.parameters) hash = hash_of(parameter.name, hash);
+  for (const Block& block : network.training.blocks) {
+    for (const Node& node : block.forward) {
+      hash = hash_of(node.inputs, hash);
+      if (node.op) hash = hash_of(network.training.kernel(node, 0, 1).describe(), hash);
+    }
+  }
+  return format_digest(hash);
+}
 
 GraphOptions graph_options(const Job& job) {
   GraphOptions options{
@@ -106,18 +135,18 @@ ResolvedJob resolve_job(const Job& job) {
       work.start_notices.push_back(std::move(notice));
   }
 
-  work.steps = job.steps.value_or(job.epochs.value_or(1) * work.sampler().steps_per_epoch());
-  work.job.steps = work.steps;
-  work.job.epochs.reset();
-  work.job.epoch_steps = work.sampler().steps_per_epoch();
-  settle_defaults(work.job);
+  settle_length(work);
+  return work;
+}
 
-  const char* remedy = "raise --grain, --batch-size or --image-size";
-  for (const int samples : work.training_sizes()) {
-    require_enough_values(*work.network, work.training_batch(samples).grains.back(), remedy);
-    remedy = "that grain is in the epoch's short last batch, so add --drop-last";
-  }
-  work.json = job_json(work);
+ResolvedJob resolve_job(const Job& job, NetworkMaker defined) {
+  validate(job);
+  ResolvedJob work;
+  work.job = job;
+  work.defined = std::move(defined);
+  work.network = network_of(work, job);
+  work.data = synthetic_data(job, {}, 1);
+  settle_length(work);
   return work;
 }
 

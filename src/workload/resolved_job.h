@@ -14,10 +14,14 @@ struct InputSetting {
   std::string name, value, source;
 };
 
+/// Makes the network of a model that a program has defined.
+using NetworkMaker = std::function<Network(const GraphOptions&)>;
+
 /// A job with everything that it left open settled: its data, its network and its length.
 struct ResolvedJob {
   Job job;  ///< with the defaults filled in
   ModelSpec model;
+  NetworkMaker defined;                 ///< in place of `model`
   std::shared_ptr<WeightFile> weights;  ///< null for a random start
   Data data;
   std::shared_ptr<const ImageFiles> unlabelled;  ///< what --predict names, if anything
@@ -58,8 +62,14 @@ struct ResolvedJob {
 /// A job of no steps needs no training data.
 ResolvedJob resolve_job(const Job& job);
 
+/// For a prediction: on synthetic samples, of which only the number matters.
+ResolvedJob resolve_job(const Job& job, NetworkMaker defined);
+
 /// The network of the same model and data in a job with another `grain` or `max_tp`.
 std::shared_ptr<const Network> recut_network(const ResolvedJob& work, const Job& job);
+
+/// Tells a defined model from others.
+std::string fingerprint_of(const Network& network);
 
 GraphOptions graph_options(const Job& job);
 

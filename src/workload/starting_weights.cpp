@@ -40,7 +40,7 @@ Description describe_checkpoint(ResolvedJob& work) {
 std::optional<Description> describe_folder(ResolvedJob& work) {
   const Path file = work.job.init;
   const Path folder = file.has_parent_path() ? file.parent_path() : ".";
-  if (!is_file(folder / kConfigFile) || weights_in(folder).filename() != file.filename())
+  if (!is_file(description_in(folder)) || weights_in(folder).filename() != file.filename())
     return std::nullopt;
   try {
     const ModelSpec spec = read_hugging_face(folder);

@@ -75,8 +75,8 @@ TEST_F(ListedImages, AListIsReadAsPeopleSaveIt) {
   for (const char* text :
        {"path,label\ncat/a.jpg,cat\n\"cat/b, c.jpg\",cat\ndog/a.png,dog\ndog/d.jpg,dog\n",
         "cat/a.jpg,0\n\"cat/b, c.jpg\",0\n\ndog/a.png, 1\ndog/d.jpg,1",
-        "\xEF\xBB\xBFLabel;File Name\r\ncat;cat\\a.jpg\r\ncat;cat\\b, "
-        "c.jpg\r\ndog;dog\\a.png\r\ndog;dog\\d.jpg\r\n;\r\n",
+        ("\xEF\xBB\xBFLabel;File Name\r\ncat;cat\\a.jpg\r\ncat;cat\\b, "
+         "c.jpg\r\ndog;dog\\a.png\r\ndog;dog\\d.jpg\r\n;\r\n"),
         ",image,class\n0,cat/a.jpg,0\n1,\"cat/b, c.jpg\",0\n2,dog/a.png,1\n3,dog/d.jpg,1\n",
         "file\tcat\tdog\ncat/a.jpg\t1\t0\ncat/b, c.jpg\t1\t0\ndog/a.png\t0\t1\ndog/d.jpg\t0\t1\n"})
     EXPECT_TRUE(equals_the_folder(list(text))) << text;

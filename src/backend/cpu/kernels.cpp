@@ -50,7 +50,7 @@ KernelTable kernel_table() {
   KernelTable table;
   HWY_DYNAMIC_DISPATCH(add_vector_kernels)(table);
   for (const auto add :
-       {add_dropout, add_elementwise, add_grouped_conv, add_loss, add_mix, add_tokens})
+       {add_dropout, add_elementwise, add_grouped_conv, add_loss, add_mix, add_pointwise, add_rearrange, add_tokens})
     add(table);
   return table;
 }

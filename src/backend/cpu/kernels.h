@@ -21,6 +21,8 @@ void add_elementwise(KernelTable& table);
 void add_grouped_conv(KernelTable& table);  ///< after the plain ones
 void add_loss(KernelTable& table);
 void add_mix(KernelTable& table);
+void add_pointwise(KernelTable& table);
+void add_rearrange(KernelTable& table);
 void add_tokens(KernelTable& table);
 
 }  // namespace isotrain::cpu

@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "backend/common/averaging.h"
 #include "backend/cpu/vectors/kernels-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -122,9 +123,23 @@ void halving_pool(const HalvingPool& op, const Call& call) {
   }
 }
 
+void average(const AveragePool& op, const Call& call) {
+  const Shape& shape = call.tiles.outputs[0];
+  const Averaging averaging(op, call.tiles.inputs[0], shape);
+  for (int pixel = 0; pixel < shape.rows(); ++pixel) {
+    float* sum = call.out(0) + pixel * shape.c;
+    std::fill_n(sum, shape.c, 0.0F);
+    averaging.for_each_term(pixel, [&](int source, float share) {
+      const float* term = call.in(0) + source * shape.c;
+      for (int64_t c = 0; c < shape.c; ++c) sum[c] += term[c] * share;
+    });
+  }
+}
+
 }  // namespace
 
 void add_pool(KernelTable& table) {
+  table.add(average);
   table.add(halving_pool);
   table.add(max_pool);
   table.add(max_pool_gradient);

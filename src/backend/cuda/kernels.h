@@ -22,7 +22,9 @@ void add_layer_norm(KernelTable& table);
 void add_loss(KernelTable& table);
 void add_mix(KernelTable& table);
 void add_orthogonalize(KernelTable& table, Libraries& libraries);
+void add_pointwise(KernelTable& table);
 void add_pool(KernelTable& table);
+void add_rearrange(KernelTable& table);
 void add_step_ops(KernelTable& table);
 void add_thor(KernelTable& table, Libraries& libraries);
 void add_tokens(KernelTable& table);
@@ -40,7 +42,7 @@ inline KernelTable kernel_table(Libraries& libraries) {
   add_thor(table, libraries);
   for (const auto add :
        {add_accumulate, add_batch_norm, add_dropout, add_elementwise, add_gelu, add_grouped_conv,
-        add_layer_norm, add_loss, add_mix, add_pool, add_step_ops, add_tokens})
+        add_layer_norm, add_loss, add_mix, add_pointwise, add_pool, add_rearrange, add_step_ops, add_tokens})
     add(table);
   return table;
 }

@@ -2,6 +2,7 @@
 #include "backend/cuda/loops.cuh"
 #include "backend/cuda/windows.cuh"
 #include "ir/ops/pool.h"
+#include "backend/common/averaging.h"
 
 namespace isotrain::cuda {
 
@@ -132,9 +133,28 @@ struct Halving {
   }
 };
 
+template <class T, int N>
+struct Averages {
+  static void run(const AveragePool& op, const Tiles& tiles) {
+    const Averaging averaging(op, tiles.input(0), tiles.output(0));
+    const int width = narrow_count(tiles.input(0).elements()) / static_cast<int>(tiles.input(0).rows());
+    const auto from = tiles.in<T>(0);
+    const Tiled<T> to = tiles.out<T>(0);
+    for_each_pack<N>(tiles, tiles.output(0), [=] __device__(int pixel, int column) {
+      Floats<N> sum{};
+      averaging.for_each_term(pixel, [&](int source, float share) {
+        const Floats<N> term = load<N>(from + (source * width + column));
+        for (int i = 0; i < N; ++i) sum[i] += term[i] * share;
+      });
+      store<N>(to + (pixel * width + column), [&](int i) { return sum[i]; });
+    });
+  }
+};
+
 }  // namespace
 
 void add_pool(KernelTable& table) {
+  table.add(by_first_input<AveragePool, Averages>);
   table.add(by_first_input<HalvingPool, Halving>);
   table.add(by_first_input<MaxPool, MaxForward>);
   table.add(by_first_input<MaxPoolGradient, MaxGradient>);

@@ -30,4 +30,7 @@ struct Attention final : Op {
 /// `qkv` may be split by heads.
 ValueId attention(Builder& b, ValueId qkv, int64_t head_width);
 
+/// The same of queries, keys and values that are apart. If they are split, it must be evenly.
+ValueId attention_of_parts(Builder& b, const std::vector<ValueId>& parts, int64_t head_width);
+
 }  // namespace isotrain

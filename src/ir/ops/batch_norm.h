@@ -38,9 +38,10 @@ struct BatchNorm final : Op {
 };
 
 /// Creates "NAME.weight", "NAME.bias", "NAME.running_mean" and "NAME.running_var". If the first two
-/// are frozen, so are the others, and it normalizes by them in training too.
+/// are frozen, so are the others, and it normalizes by them in training too, unless it
+/// `always_observes`.
 ValueId batch_norm(Builder& b, const std::string& name, ValueId x,
-                   double epsilon = kBatchNormEpsilon);
+                   double epsilon = kBatchNormEpsilon, bool always_observes = false);
 
 /// Refuses a grain in which some BatchNorm would see too few values for a usable variance.
 /// `remedy` ends the message.

@@ -10,6 +10,7 @@
 #include "train/planning.h"
 #include "train/trainer.h"
 #include "workload/logged_run.h"
+#include "base/stopping.h"
 
 namespace isotrain {
 
@@ -82,6 +83,7 @@ Audit audit(const AuditRequest& request) {
     progress.warn(fmt::format("the log has only {} after step {}", counted(left, "step"), first));
   const Log& repeated = trainer.log();
   do {
+    stop_if_asked();
     trainer.step(progress);
   } while (repeated.steps() < first + std::min(left, request.steps.value_or(left)) &&
            repeated.train.digest.back() == log.train.digest[repeated.steps() - 1]);

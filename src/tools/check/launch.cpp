@@ -10,6 +10,8 @@
 #include "base/shell_words.h"
 #include "base/subprocess.h"
 #include "base/text.h"
+#include "base/stopping.h"
+#include "config/cli/option.h"
 
 namespace isotrain {
 
@@ -37,6 +39,11 @@ void relay_progress(const std::stop_token& stop, const Path& output) {
 
 }  // namespace
 
+Option launcher_option(Launcher& launcher) {
+  return option("launcher", launcher.command, words("CMD"),
+             "starts the ranks; {ranks} in it is their number, else -n N is appended (mpirun)");
+}
+
 std::string error_line(const Path& output) {
   for (const std::string& line : split(read_text(output), '\n')) {
     if (line.find(": error: ") != std::string::npos) return " (" + line + ")";
@@ -44,9 +51,12 @@ std::string error_line(const Path& output) {
   return "";
 }
 
-int launch(const std::vector<std::string>& words, const Path& output) {
-  return run_program(words, output,
-                     {"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"});
+int launch(const std::vector<std::string>& words, const Path& output, Captured captured) {
+  stop_if_asked();
+  const int status = run_program(words, output,
+                     {"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"}, captured);
+  if (status != 0 && status != kExitStopped) stop_if_asked();
+  return status;
 }
 
 std::vector<std::string> Launcher::start_of(const char* program, int ranks) const {

@@ -3,6 +3,7 @@
 #include "config/layout.h"
 #include "io/run_files.h"
 #include "tools/check/verdict.h"
+#include "base/subprocess.h"
 
 namespace isotrain {
 
@@ -28,8 +29,10 @@ struct Launcher {
   CheckedRun run(const Layout& layout, const Path& folder) const;
 };
 
+Option launcher_option(Launcher& launcher);
+
 /// Runs a command that may start with mpirun, and returns its exit status.
-int launch(const std::vector<std::string>& words, const Path& output);
+int launch(const std::vector<std::string>& words, const Path& output, Captured captured = Captured::Both);
 
 /// The line in which a run gave its reason for failing, in brackets; "" if there is none.
 std::string error_line(const Path& output);

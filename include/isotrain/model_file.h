@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "isotrain/net.h"
+
+namespace isotrain {
+
+/// A model as data: a list of layers, with or without weights. docs/model-file.md has the format.
+/// A file that cannot be computed throws an InputError.
+class ModelFile {
+ public:
+  using Weights = decltype(ModelDefinition::start);
+
+  /// From the file's JSON. Where that has no blocks or splits, they are found.
+  explicit ModelFile(const std::string& text, Weights weights = {});
+
+  /// A folder with the file and perhaps its weights, or the file alone.
+  static ModelFile open(const std::string& path);
+
+  /// With the blocks and the splits.
+  std::string text() const;
+
+  ModelDefinition definition(Loss loss = Loss::CrossEntropy) const;
+
+  /// Writes a folder that the binaries take as --model.
+  void save(const std::string& folder, bool overwrite = false) const;
+
+ private:
+  ModelFile() = default;
+
+  std::shared_ptr<const ModelGraph> graph_;
+  Weights weights_;
+};
+
+}  // namespace isotrain

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "config/cli/option.h"
+#include "comm/transport.h"
+#include "isotrain/session.h"
+
+// What all public calls do with their flags and their failures.
+
+namespace isotrain {
+
+/// A program's flags as a command line.
+class Words {
+ public:
+  Words(const char* program, const std::vector<std::string>& flags);
+  Words(const Words&) = delete;
+  Words& operator=(const Words&) = delete;
+
+  std::span<char* const> argv() const { return pointers_; }
+  /// Refuses a flag that is not among `options`, and lists those.
+  void require_among(const Options& options, std::string_view owner) const;
+
+ private:
+  std::vector<std::string> words_;
+  std::vector<char*> pointers_;
+};
+
+struct WorldAccess {
+  /// A world within one process has `ranks` of them.
+  static std::unique_ptr<Transport> open(const World& world, const std::function<int()>& ranks);
+};
+
+/// Turns any failure into one of the public errors.
+void publicly(const std::function<void()>& work);
+
+}  // namespace isotrain

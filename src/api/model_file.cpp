@@ -1,0 +1,62 @@
+#include "isotrain/model_file.h"
+
+#include "api/definition.h"
+#include "config/cli/json_text.h"
+#include "models/file/model_graph.h"
+#include "models/weight_file.h"
+#include "base/errors.h"
+
+namespace isotrain {
+
+ModelFile::ModelFile(const std::string& text, Weights weights) : weights_(std::move(weights)) {
+  nlohmann::json json;
+  try {
+    json = parse_json(text);
+  } catch (const InputError& error) {
+    refuse("the model is not valid JSON ({}); repair it", error.what());
+  }
+  JsonSettings file("the model", std::move(json));
+  graph_ = read_model_file(file).graph;
+}
+
+ModelFile ModelFile::open(const std::string& path) {
+  JsonSettings text(is_folder(path) ? Path(path) / kModelFile : Path(path));
+  ModelFile file;
+  file.graph_ = read_model_file(text).graph;
+  const Path stored = is_folder(path) ? weights_in(path) : Path();
+  if (stored.empty()) return file;
+  const auto weights = std::make_shared<const WeightFile>(stored, file.graph_);
+  weights->require_match(file.graph_->network());
+  file.weights_ = [weights, graph = file.graph_](const std::string& name) {
+    const std::vector<Parameter>& all = graph->network().parameters;
+    const auto found = std::ranges::find(all, name, &Parameter::name);
+    return found == all.end() ? std::nullopt : weights->read(*found);
+  };
+  return file;
+}
+
+std::string ModelFile::text() const { return graph_->text(); }
+
+ModelDefinition ModelFile::definition(Loss loss) const {
+  const Shape& input = graph_->input();
+  return {{static_cast<int>(input.h), static_cast<int>(input.w), static_cast<int>(input.c)},
+          loss,
+          [graph = graph_](Net& net, Activation x) { return net.layers(*graph, x); },
+          weights_};
+}
+
+void ModelFile::save(const std::string& folder, bool overwrite) const {
+  if (folder.empty()) refuse("the model needs a folder; name one");
+  const Path place = std::filesystem::absolute(folder);
+  for (const char* name : {kModelFile, kWeightsFile}) require_new_file(place / name, overwrite);
+  const Network& network = graph_->network();
+  if (weights_) {
+    write_weights(place / kWeightsFile, *graph_, Naming::Timm, network, 0,
+                  [&](int index) { return starting_value(weights_, network, index, 0); });
+  } else {
+    std::filesystem::remove(place / kWeightsFile);  // of the model that this one replaces
+  }
+  replace_file(place / kModelFile, text());
+}
+
+}  // namespace isotrain

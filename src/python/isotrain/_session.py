@@ -1,0 +1,194 @@
+"""Training a model of one's own, step by step."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isotrain import _core
+from isotrain._core import InputError
+from isotrain._flags import Path, command_line
+
+if TYPE_CHECKING:
+    import torch
+
+    from isotrain._export import Exported
+
+Floats: TypeAlias = NDArray[np.float32]
+LossName: TypeAlias = Literal["cross_entropy", "soft_cross_entropy", "binary_cross_entropy", "squared_error", "sum"]
+
+
+class StepReport(NamedTuple):
+    loss: float
+    """Before the update."""
+    correct: int
+    gradient_norm: float
+    """Before clipping."""
+    loss_scale: float
+    skipped: bool
+    """A gradient overflowed, and nothing was changed."""
+    digest: int
+    """Of all weights and statistics after the step."""
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    if hasattr(values, "detach"):  # a tensor, on any device and of any type
+        values = values.detach().cpu()
+        values = (values.float() if values.is_floating_point() else values).numpy()
+    return np.asarray(values)
+
+
+def _as_floats(values: Any, shape: Sequence[int], what: str) -> Floats:
+    array = as_array(values)
+    if array.dtype.kind not in "biuf" or array.shape != tuple(shape):
+        raise InputError(f"{what} must be numbers of shape {tuple(shape)}, not {array.dtype} of shape {array.shape}")
+    return np.asarray(array, np.float32)
+
+
+def _export(module: torch.nn.Module, example_input: Any) -> Exported:
+    from isotrain._export import export  # only now, since it needs PyTorch
+
+    return export(module, example_input)
+
+
+def export_model(
+    module: torch.nn.Module,
+    example_input: torch.Tensor,
+    folder: Path,
+    *,
+    overwrite: bool = False,
+    mean: Sequence[float] | float | None = None,
+    std: Sequence[float] | float | None = None,
+    crop_pct: float | None = None,
+    interpolation: Literal["bilinear", "bicubic"] | None = None,
+    class_names: Sequence[str] | None = None,
+) -> None:
+    """Writes a module and its weights as a folder that the binaries take as --model.
+
+    The other arguments say how it wants its images, and what its outputs mean. A module on the
+    meta device is written without weights.
+    """
+    exported = _export(module, example_input)
+    given = {"mean": mean, "std": std, "crop_pct": crop_pct, "interpolation": interpolation, "class_names": class_names}
+    interface = {key: as_array(value).tolist() for key, value in given.items() if value is not None}
+    exported.model_file(interface).save(os.fsencode(folder), overwrite)
+
+
+class Session:
+    """A model in training, in one layout. No layout changes a bit of anything that it returns.
+
+    It takes iso-train's flags for the batch, the precision, the optimizer and the layout. Under
+    mpirun or srun each process is a rank, and all make the same calls with the whole batch.
+    Elsewhere this process runs all ranks, by turns.
+    """
+
+    def __init__(
+        self,
+        model: Path | _core.ModelFile,
+        *,
+        loss: LossName = "cross_entropy",
+        device: str = "auto",
+        kernels: str = "auto",
+        other_batch_sizes: Sequence[int] = (),
+        **flags: Any,
+    ) -> None:
+        """`model` is a folder from `export_model`. Each size of batch is planned in advance, so
+        any but `batch_size` must be among `other_batch_sizes`."""
+        if loss not in _core.Loss.__members__:
+            raise InputError(f"{loss!r} is no loss; use one of {', '.join(_core.Loss.__members__)}")
+        file = model if isinstance(model, _core.ModelFile) else _core.ModelFile.open(os.fsencode(model))
+        described = json.loads(file.text())
+        self._input: list[int] = described["input"]
+        self._output: list[int] = described["output"]
+        self._loss = loss
+        self._exported: Exported | None = None
+        # A session's flags are one string, and blanks within a layout or a list mean nothing.
+        job = " ".join(os.fsdecode(word).replace(" ", "") for word in command_line(flags))
+        self._session = _core.Session(file, _core.Loss[loss], job, str(device), other_batch_sizes, kernels)
+
+    @classmethod
+    def from_torch(cls, module: torch.nn.Module, example_input: torch.Tensor, **flags: Any) -> Session:
+        """Starts from a copy of a module's weights. `example_input` is a batch of any size."""
+        exported = _export(module, example_input)
+        session = cls(exported.model_file({}), **flags)
+        exported.weights.clear()
+        session._exported = exported
+        return session
+
+    @property
+    def steps(self) -> int:
+        """How many it has taken, with those before a checkpoint."""
+        return self._session.steps()
+
+    def step(self, inputs: Any, labels: Any = None) -> StepReport:
+        """One update from a global batch, as arrays or tensors in PyTorch's shapes. `labels` are
+        classes under cross-entropy, none under "sum", and else shaped like the outputs."""
+        batch = self._channels_last(inputs)
+        if labels is None:
+            return StepReport(*self._session.step(batch))
+        if self._loss != "cross_entropy":
+            targets = _as_floats(labels, [len(batch), *self._output], "the targets")
+            return StepReport(*self._session.step_on_targets(batch, np.ascontiguousarray(targets)))
+        classes = as_array(labels)
+        if classes.dtype.kind not in "iu" or classes.shape != (len(batch),):
+            raise InputError(
+                f"the labels must be {len(batch)} integers, not {classes.dtype} of shape {classes.shape}; "
+                'probabilities need loss="soft_cross_entropy"'
+            )
+        narrowed = np.ascontiguousarray(classes, np.int32)
+        if (narrowed != classes).any():
+            raise InputError(f"the label {classes[narrowed != classes][0]} is not among the model's classes")
+        return StepReport(*self._session.step_on_labels(batch, narrowed))
+
+    def predict(self, inputs: Any) -> Floats:
+        """The outputs for any number of samples, without dropout and with the running statistics."""
+        batch = self._channels_last(inputs)
+        return self._session.predict(batch).reshape(len(batch), *self._output)
+
+    def weight(self, name: str) -> Floats:
+        """Or a running statistic."""
+        return self._session.weight(name).reshape(self._session.shape(name))
+
+    def gradient(self, name: str) -> Floats:
+        """Of the last step, unscaled and before clipping."""
+        return self._session.gradient(name).reshape(self._session.shape(name))
+
+    def state_dict(self) -> dict[str, Any]:
+        """After `from_torch`, tensors under the module's own keys. Otherwise NumPy's arrays."""
+        weights = {name: self.weight(name) for name in self._session.names()}
+        if self._exported is None:
+            return weights
+        return self._exported.state_dict(weights, self._session.updates())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Sets the weights and the statistics. The optimizer's state stays as it is."""
+        shapes = {name: self._session.shape(name) for name in self._session.names()}
+        if self._exported is not None:
+            shapes = self._exported.stored_shapes(shapes)
+        if missing := [name for name in shapes if name not in state]:
+            raise InputError(f"the state lacks {missing[0]}; give one of the same model")
+        arrays = {name: _as_floats(state[name], shape, name) for name, shape in shapes.items()}
+        for name, array in arrays.items():
+            self._session.set_weight(name, np.ascontiguousarray(array))
+
+    def save_checkpoint(self, path: Path) -> None:
+        """One file with the weights, the optimizer's state and the log."""
+        self._session.save_checkpoint(os.fsencode(path))
+
+    def load_checkpoint(self, path: Path) -> None:
+        """Goes on from a session of the same model and job, in any layout."""
+        self._session.load_checkpoint(os.fsencode(path))
+
+    def write_log(self, path: Path) -> None:
+        """For `check` and `read_log`."""
+        self._session.write_log(os.fsencode(path))
+
+    def _channels_last(self, inputs: Any) -> Floats:
+        array = as_array(inputs)
+        batch = _as_floats(array, [*array.shape[:1], *self._input], "the inputs")
+        return np.ascontiguousarray(np.moveaxis(batch, 1, -1) if batch.ndim == 4 else batch)
