@@ -71,7 +71,8 @@ demo: all
 
 test: configure-python
 	cmake --build $(BUILD)
-	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error -R "$(TESTS)"
+	ISOTRAIN_TEST_WHEEL=$(filter 1,$(PACKAGES)) \
+	  ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error -R "$(TESTS)"
 
 install: configure
 	cmake --build $(BUILD) --target installed

@@ -29,3 +29,8 @@ dependencies:
   - libexif
   - gtest
   - libboost-devel
+  - python>=3.10
+  - pip
+  - nanobind
+  - numpy
+  - pytest

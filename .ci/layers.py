@@ -24,7 +24,7 @@ LAYERS = [
     ["src/tools/report", "src/tools/audit", "src/tools/dump", "src/tools/calibrate"],
     ["src/commands"],
     ["src/api"],
-    ["apps"],
+    ["apps", "src/python"],
 ]
 HEIGHTS = {folder: height for height, row in enumerate(LAYERS) for folder in row}
 EXECUTING = {"src/backend", "src/comm", "src/runtime", "src/train"}
@@ -38,6 +38,8 @@ def layer_of(path: Path) -> str | None:
 def may_include(user: str, used: str) -> bool:
     if user in NEVER_EXECUTING and used in EXECUTING:
         return False
+    if user == "src/python":
+        return used in (user, "include")
     return user == used or HEIGHTS[used] < HEIGHTS[user]
 
 

@@ -5,7 +5,7 @@ set -euo pipefail
 build=$1
 folders=(apps data examples experiments include sim src tests)
 mapfile -t cpp < <(find "${folders[@]}" -regex '.*\.\(cpp\|h\|cu\|cuh\|inc\)' | sort)
-mapfile -t python < <(find .ci "${folders[@]}" -name '*.py' | sort)
+mapfile -t python < <(find .ci "${folders[@]}" -name '*.py' -o -name '*.pyi' | sort)
 
 venv=$build/lint-venv
 if ! cmp -s .ci/lint-requirements.txt "$venv/installed.txt"; then
@@ -26,7 +26,14 @@ fi
 clang-format-19 --dry-run --Werror "${cpp[@]}"
 "$venv/bin/ruff" format --check "${python[@]}"
 "$venv/bin/ruff" check "${python[@]}"
-for script in "${python[@]}"; do "$venv/bin/mypy" --no-error-summary "$script"; done  # some share a name
+# The package is checked against NumPy's types and, where it is installed, PyTorch's.
+if [[ -x $build/python-venv/bin/python ]]; then
+  "$venv/bin/mypy" --no-error-summary --python-executable "$build/python-venv/bin/python" \
+    --cache-dir "$build/mypy-cache" src/python/isotrain
+fi
+for script in "${python[@]}"; do  # one by one, since some share a name
+  [[ $script == src/python/* || $script == tests/python/* ]] || "$venv/bin/mypy" --no-error-summary "$script"
+done
 
 # clang-tidy is slow, so a file that passed is skipped until it, a header of the project that it
 # includes, or the checks change. Versions before 22 also walk the system's headers, and take several
@@ -49,5 +56,5 @@ export build
 mkdir -p "$build/lint-passed"
 # What this build compiles as C++. The CUDA kernels are among that, through the stand-in.
 sed -n 's/^ *"file": "\(.*\.cpp\)",\?$/\1/p' "$build/compile_commands.json" | sort -u |
-  grep -v /links/ | xargs -d '\n' -P "$(nproc)" -n 1 bash -c 'tidy "$1"' tidy
+  grep -v -e /links/ -e /nanobind/ | xargs -d '\n' -P "$(nproc)" -n 1 bash -c 'tidy "$1"' tidy
 echo "lint: ${#cpp[@]} C++ and ${#python[@]} Python files are clean"

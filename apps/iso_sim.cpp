@@ -2,6 +2,8 @@
 #include "commands/commands.h"
 
 int main(int argc, char** argv) {
-  const auto run = [](int count, char** words) { return isotrain::simulate_command(std::span(words, count)); };
+  const auto run = [](int count, char** words) {
+    return isotrain::simulate_command(std::span(words, count));
+  };
   return isotrain::guarded_main("iso-sim", run, argc, argv);
 }

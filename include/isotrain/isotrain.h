@@ -5,7 +5,7 @@
 #include "isotrain/data_loader.h"
 #include "isotrain/error.h"
 #include "isotrain/model_file.h"
-#include "isotrain/tools.h"
 #include "isotrain/net.h"
 #include "isotrain/session.h"
+#include "isotrain/tools.h"
 #include "isotrain/version.h"

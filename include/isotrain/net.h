@@ -58,7 +58,8 @@ class Net {
                   const LayerOptions& options = {});
 
   /// Keeps the number of channels, and lets each group of them see only itself. It has no bias.
-  Activation grouped_conv(const std::string& name, Activation x, int groups, const ConvWindow& window = {});
+  Activation grouped_conv(const std::string& name, Activation x, int groups,
+                          const ConvWindow& window = {});
 
   /// Over one grain. A residual is added before the ReLU.
   Activation batch_norm(const std::string& name, Activation x, bool relu = false,

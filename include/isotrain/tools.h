@@ -37,7 +37,8 @@ struct Verdict : Report {
 
 /// docs/formats.md describes each field.
 struct RunLog {
-  using Column = std::variant<std::vector<double>, std::vector<std::int64_t>, std::vector<std::uint64_t>>;
+  using Column =
+      std::variant<std::vector<double>, std::vector<std::int64_t>, std::vector<std::uint64_t>>;
   using Columns = std::map<std::string, Column>;
 
   Columns train, eval, memory;
@@ -50,7 +51,8 @@ struct RunLog {
 /// iso-sim: `simulate({"--model=resnet50", "--cluster=dgx-h100", "--search"})`.
 Forecast simulate(const Flags& flags, const std::stop_token& stop = {});
 /// The same for a model of your own. --train-samples gives the length of an epoch.
-Forecast simulate(const ModelDefinition& model, const Flags& flags, const std::stop_token& stop = {});
+Forecast simulate(const ModelDefinition& model, const Flags& flags,
+                  const std::stop_token& stop = {});
 
 /// iso-train, which prints its progress. In a world of one process, a layout of several ranks is
 /// started with mpirun, and --ranks, --launcher and --virtual are as in iso-check. A run that is

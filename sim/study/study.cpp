@@ -88,7 +88,8 @@ Study::Study(Question question) : question_(std::move(question)) {
 }
 
 void Study::settle(const Layout& layout) {
-  work_ = question_.defined ? resolve_job(question_.job, question_.defined) : resolve_job(question_.job);
+  work_ = question_.defined ? resolve_job(question_.job, question_.defined)
+                            : resolve_job(question_.job);
   if (work_.steps == 0)
     refuse("a run of no steps leaves nothing to predict; raise --steps or --epochs");
   if (!question_.strategy.empty())

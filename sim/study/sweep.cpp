@@ -105,7 +105,7 @@ Sweep::Sweep(const Question& base, const std::vector<std::string>& axes,
 
 void Sweep::run() {
   for (Row& row : rows_) {
-stop_if_asked();
+    stop_if_asked();
     try {
       const Study study(row.question);
       Forecast forecast = study.forecast();

@@ -3,8 +3,8 @@
 #include <functional>
 #include <span>
 
-#include "config/cli/option.h"
 #include "comm/transport.h"
+#include "config/cli/option.h"
 #include "isotrain/session.h"
 
 // What all public calls do with their flags and their failures.

@@ -25,13 +25,15 @@ ResolvedJob open_images(const std::vector<std::string>& flags, RunSettings& sett
   for (Option& each : run_options(settings)) options.push_back(std::move(each));
   std::erase_if(options, [](const Option& option) {
     return option.name == "eval-image-size" ||
-           !is_among(option.name, kImageFlags, kEpochFlags, std::array{"batch-size", "seed", "loader-threads"});
+           !is_among(option.name, kImageFlags, kEpochFlags,
+                     std::array{"batch-size", "seed", "loader-threads"});
   });
   const Words words("DataLoader", flags);
   words.require_among(options, "a data loader");
   parse_command_line({"iso-train", "", "", {{"", options}}}, words.argv());
   validate(work.job);
-  if (work.job.data.empty()) refuse("no data is given; add --data fashion-mnist, synthetic or a path");
+  if (work.job.data.empty())
+    refuse("no data is given; add --data fashion-mnist, synthetic or a path");
   work.model = find_model(work.job.model);
   settle_inputs(work);
   work.job.epoch_steps = work.sampler().steps_per_epoch();
@@ -41,10 +43,12 @@ ResolvedJob open_images(const std::vector<std::string>& flags, RunSettings& sett
 }  // namespace
 
 struct DataLoader::Implementation {
-  explicit Implementation(const std::vector<std::string>& flags) : work(open_images(flags, settings)), sampler(work.sampler()) {
+  explicit Implementation(const std::vector<std::string>& flags)
+      : work(open_images(flags, settings)), sampler(work.sampler()) {
     for (size_t channel = 0; channel < work.job.mean.size(); ++channel) {
       for (int pixel = 0; pixel < 256; ++pixel)
-        normalized.push_back(normalized_pixel(pixel, work.job.mean[channel], work.job.stddev[channel]));
+        normalized.push_back(
+            normalized_pixel(pixel, work.job.mean[channel], work.job.stddev[channel]));
     }
   }
 
@@ -60,7 +64,8 @@ struct DataLoader::Implementation {
         feed.at(kLabelsInput)(i, std::as_writable_bytes(std::span(&batch.labels[i], 1)));
         float* input = &batch.inputs[i * image.elements()];
         for (int64_t at = 0; at < image.elements(); at += image.c) {
-          for (int64_t c = 0; c < image.c; ++c) input[at + c] = normalized[256 * c + pixels[at + c]];
+          for (int64_t c = 0; c < image.c; ++c)
+            input[at + c] = normalized[256 * c + pixels[at + c]];
         }
       }
     };
@@ -91,9 +96,13 @@ SampleShape DataLoader::shape() const {
 }
 
 int DataLoader::classes() const { return implementation_->work.job.num_classes.value_or(0); }
-std::vector<std::string> DataLoader::class_names() const { return implementation_->work.unicode_class_names(); }
+std::vector<std::string> DataLoader::class_names() const {
+  return implementation_->work.unicode_class_names();
+}
 std::vector<std::string> DataLoader::warnings() const { return implementation_->work.notices; }
-std::int64_t DataLoader::steps_per_epoch() const { return implementation_->sampler.steps_per_epoch(); }
+std::int64_t DataLoader::steps_per_epoch() const {
+  return implementation_->sampler.steps_per_epoch();
+}
 
 std::vector<int> DataLoader::batch_sizes() const {
   const int first = implementation_->sampler.batch_size(0);
@@ -104,7 +113,9 @@ std::vector<int> DataLoader::batch_sizes() const {
 LabelledBatch DataLoader::training_batch(std::int64_t step) {
   if (step < 0 || step > kMostSteps) refuse("there is no step {}; they go from 0 to 2^40", step);
   const std::span<const int> samples = implementation_->sampler.batch(step);
-  return implementation_->read(training_feed(implementation_->work, {samples.begin(), samples.end()}, step), count_of(samples));
+  return implementation_->read(
+      training_feed(implementation_->work, {samples.begin(), samples.end()}, step),
+      count_of(samples));
 }
 
 std::int64_t DataLoader::test_batches() const {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "api/calls.h"
 #include "config/cli/command_line.h"
 #include "config/cli/option.h"
+#include "config/job_parts.h"
 #include "ir/ops/batch_norm.h"
 #include "workload/parameter_groups.h"
 #include "workload/resolved_job.h"
-#include "api/calls.h"
-#include "config/job_parts.h"
 
 namespace isotrain {
 
@@ -18,7 +18,8 @@ namespace {
 Options session_options(Job& job) {
   Options options = job_options(job);
   std::erase_if(options, [&](const Option& option) {
-    return is_among(option.name, kModelFlags, kMixingFlags, kImageFlags, kEpochFlags, kFlagsInEpochs);
+    return is_among(option.name, kModelFlags, kMixingFlags, kImageFlags, kEpochFlags,
+                    kFlagsInEpochs);
   });
   return options;
 }
@@ -67,14 +68,17 @@ NetworkMaker network_maker(const ModelDefinition& model) {
   };
 }
 
-std::vector<float> starting_value(const decltype(ModelDefinition::start)& start, const Network& network, int index, int64_t seed) {
+std::vector<float> starting_value(const decltype(ModelDefinition::start)& start,
+                                  const Network& network, int index, int64_t seed) {
   const Parameter& parameter = network.parameters[index];
   std::optional<std::vector<float>> given = start ? start(parameter.name) : std::nullopt;
   if (!given) return initial_value(parameter, index, seed);
   if (std::ssize(*given) != parameter.shape.elements())
-    refuse("{} has {} elements, and {} were given", parameter.name, parameter.shape.elements(), given->size());
+    refuse("{} has {} elements, and {} were given", parameter.name, parameter.shape.elements(),
+           given->size());
   if (!std::ranges::all_of(*given, [](float value) { return std::isfinite(value); }))
-    refuse("{} would start with a value that is not finite; give undamaged weights", parameter.name);
+    refuse("{} would start with a value that is not finite; give undamaged weights",
+           parameter.name);
   return std::move(*given);
 }
 

@@ -16,7 +16,8 @@ namespace isotrain {
 NetworkMaker network_maker(const ModelDefinition& model);
 
 /// What `start` gives for a parameter, if it fits, or else its initial value.
-std::vector<float> starting_value(const decltype(ModelDefinition::start)& start, const Network& network, int index, int64_t seed);
+std::vector<float> starting_value(const decltype(ModelDefinition::start)& start,
+                                  const Network& network, int index, int64_t seed);
 
 Layout layout_of(const Settings& settings);
 

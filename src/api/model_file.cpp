@@ -1,10 +1,10 @@
 #include "isotrain/model_file.h"
 
 #include "api/definition.h"
+#include "base/errors.h"
 #include "config/cli/json_text.h"
 #include "models/file/model_graph.h"
 #include "models/weight_file.h"
-#include "base/errors.h"
 
 namespace isotrain {
 

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "ir/ops/add.h"
 #include "ir/ops/attention.h"
+#include "ir/ops/average_pool.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/channels.h"
@@ -13,15 +14,14 @@
 #include "ir/ops/convert.h"
 #include "ir/ops/dropout.h"
 #include "ir/ops/gelu.h"
+#include "ir/ops/grouped_conv.h"
 #include "ir/ops/layer_norm.h"
 #include "ir/ops/multiply.h"
+#include "ir/ops/pointwise.h"
 #include "ir/ops/pool.h"
+#include "ir/ops/rearrange.h"
 #include "ir/ops/relu.h"
 #include "ir/ops/tokens.h"
-#include "ir/ops/average_pool.h"
-#include "ir/ops/grouped_conv.h"
-#include "ir/ops/pointwise.h"
-#include "ir/ops/rearrange.h"
 #include "models/file/model_graph.h"
 
 namespace isotrain {
@@ -104,13 +104,15 @@ Activation Net::conv(const std::string& name, Activation x, int outputs, const C
   return Activation(finish_layer(builder_, name, y, options));
 }
 
-Activation Net::grouped_conv(const std::string& name, Activation x, int groups, const ConvWindow& window) {
+Activation Net::grouped_conv(const std::string& name, Activation x, int groups,
+                             const ConvWindow& window) {
   const ConvParams over = checked_window(name, window);
   const int64_t channels = builder_.value(x.id_).channels();
   if (groups < 1 || channels % groups != 0)
     refuse("{} cannot cut {} channels into {} groups; use a divisor", name, channels, groups);
-  return Activation(isotrain::grouped_conv(builder_, name, x.id_, channels / groups, over,
-                                           Initializer::by_fan_in(channels / groups * over.size * over.size)));
+  return Activation(
+      isotrain::grouped_conv(builder_, name, x.id_, channels / groups, over,
+                             Initializer::by_fan_in(channels / groups * over.size * over.size)));
 }
 
 Activation Net::batch_norm(const std::string& name, Activation x, bool relu,
@@ -193,7 +195,8 @@ Activation Net::max_pool(Activation x, const ConvWindow& window) {
 Activation Net::mean_pool(Activation x) { return Activation(isotrain::mean_pool(builder_, x.id_)); }
 
 Activation Net::average_pool(Activation x, const ConvWindow& window) {
-  return Activation(isotrain::average_pool(builder_, x.id_, {window.size, window.stride, window.padding}));
+  return Activation(
+      isotrain::average_pool(builder_, x.id_, {window.size, window.stride, window.padding}));
 }
 
 Activation Net::adaptive_pool(Activation x, int height, int width) {
@@ -210,6 +213,8 @@ Activation Net::reshape(Activation x, int height, int width, int channels) {
   return Activation(rearrange(builder_, x.id_, {1, height, width, channels}));
 }
 
-Activation Net::layers(const ModelGraph& graph, Activation x) { return Activation(graph.apply(builder_, x.id_)); }
+Activation Net::layers(const ModelGraph& graph, Activation x) {
+  return Activation(graph.apply(builder_, x.id_));
+}
 
 }  // namespace isotrain

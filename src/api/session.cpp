@@ -5,19 +5,19 @@
 #include <algorithm>
 #include <cstring>
 
+#include "api/calls.h"
 #include "api/definition.h"
 #include "backend/cpu/borrowed_thread.h"
 #include "base/clock.h"
 #include "comm/agreement.h"
+#include "config/difference.h"
 #include "ir/optim/update_rule.h"
 #include "runtime/tensors.h"
+#include "train/checkpoint.h"
 #include "train/memory_check.h"
 #include "train/planning.h"
 #include "train/run.h"
 #include "train/train_engine.h"
-#include "api/calls.h"
-#include "config/difference.h"
-#include "train/checkpoint.h"
 
 namespace isotrain {
 
@@ -56,8 +56,7 @@ bool World::is_root() const { return !processes_ || processes_->is_root(); }
 struct Session::Implementation {
   Implementation(const ModelDefinition& model, const Settings& settings, World processes)
       : world(std::move(processes)) {
-    transport =
-        WorldAccess::open(world, [&] { return layout_of(settings).ranks(); });
+    transport = WorldAccess::open(world, [&] { return layout_of(settings).ranks(); });
     std::string job_json;
     std::optional<Definition> definition;
     together(*transport, [&] {
@@ -348,7 +347,8 @@ void Session::save_checkpoint(const std::string& path) {
     on_root([&] { require_new_file(file, true); });
     write_checkpoint(partial, *self.engine);
     on_root([&] {
-      replace_file(file, [&](const Path& temporary) { std::filesystem::rename(partial, temporary); });
+      replace_file(file,
+                   [&](const Path& temporary) { std::filesystem::rename(partial, temporary); });
     });
   });
 }
@@ -362,10 +362,12 @@ void Session::load_checkpoint(const std::string& path) {
       require_readable(path);
       require_intact_checkpoint(path);
       if (const auto fields = job_difference(read_checkpoint_log(path).job, log.job))
-        refuse("{} is of another job, which differs in {}; make the session as that one was", path, *fields);
+        refuse("{} is of another job, which differs in {}; make the session as that one was", path,
+               *fields);
     });
     const Log fresh = log;
-    together(*self.transport, [&] { isotrain::load_checkpoint(path, *self.engine, LogExtent::Any); });
+    together(*self.transport,
+             [&] { isotrain::load_checkpoint(path, *self.engine, LogExtent::Any); });
     log.layout = fresh.layout;
     log.environment = fresh.environment;
   });

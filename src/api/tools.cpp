@@ -12,7 +12,8 @@
 namespace isotrain::tools {
 namespace {
 
-void run(const char* program, const Flags& flags, const std::stop_token& stop, const std::function<void(Arguments)>& command) {
+void run(const char* program, const Flags& flags, const std::stop_token& stop,
+         const std::function<void(Arguments)>& command) {
   const cpu::BorrowedThread thread;
   const StopScope scope(stop);
   const Words words(program, flags);
@@ -23,27 +24,41 @@ void run(const char* program, const Flags& flags, const std::stop_token& stop, c
   std::fflush(stdout);
 }
 
-Report report_of(Guest& guest) { return {std::move(guest.text), std::move(guest.json), std::move(guest.warnings)}; }
+Report report_of(Guest& guest) {
+  return {std::move(guest.text), std::move(guest.json), std::move(guest.warnings)};
+}
 
 Forecast predict(Guest guest, const Flags& flags, const std::stop_token& stop) {
   run("iso-sim", flags, stop, [&](Arguments arguments) { simulate_command(arguments, &guest); });
   const nlohmann::json answer = nlohmann::json::parse(guest.json, nullptr, false);
   if (!answer.is_object()) return {report_of(guest), ""};
-  return {report_of(guest), answer["layout"], answer["step_seconds"], answer["peak_bytes"], answer["fits"]};
+  return {report_of(guest), answer["layout"], answer["step_seconds"], answer["peak_bytes"],
+          answer["fits"]};
 }
 
 RunLog published(const Log& log) {
-  RunLog result{{}, {}, {}, log.job, log.layout, log.environment, log.class_names, log.planned_steps, log.finished != 0};
+  RunLog result{{},
+                {},
+                {},
+                log.job,
+                log.layout,
+                log.environment,
+                log.class_names,
+                log.planned_steps,
+                log.finished != 0};
   for_each_column(log, [&](const std::string& path, const auto& column, const auto& /*peer*/) {
     RunLog::Columns& others = path.starts_with("/eval/") ? result.eval : result.memory;
-    (path.starts_with("/train/") ? result.train : others)[path.substr(path.rfind('/') + 1)] = column;
+    (path.starts_with("/train/") ? result.train : others)[path.substr(path.rfind('/') + 1)] =
+        column;
   });
   return result;
 }
 
 }  // namespace
 
-Forecast simulate(const Flags& flags, const std::stop_token& stop) { return predict({}, flags, stop); }
+Forecast simulate(const Flags& flags, const std::stop_token& stop) {
+  return predict({}, flags, stop);
+}
 
 Forecast simulate(const ModelDefinition& model, const Flags& flags, const std::stop_token& stop) {
   return predict({network_maker(model)}, flags, stop);
@@ -62,7 +77,8 @@ RunLog train(const Flags& flags, const World& world, const std::stop_token& stop
 Verdict check(const Flags& flags, const std::stop_token& stop) {
   Guest guest;
   int status = 0;
-  run("iso-check", flags, stop, [&](Arguments arguments) { status = check_command(arguments, &guest); });
+  run("iso-check", flags, stop,
+      [&](Arguments arguments) { status = check_command(arguments, &guest); });
   if (status == kExitFailed) fail("a run has failed:\n{}", guest.text);
   if (guest.json.empty()) return {};  // it has printed its help
   const bool identical = nlohmann::json::parse(guest.json).at("identical");

@@ -19,9 +19,11 @@ Path program_folder() {
   if (isotrain_build_folder != nullptr) return Path(isotrain_build_folder()) / "bin";
   Dl_info symbol{};
   link_map* object = nullptr;
-  ::dladdr1(reinterpret_cast<void*>(&program_folder), &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+  ::dladdr1(reinterpret_cast<void*>(&program_folder), &symbol, reinterpret_cast<void**>(&object),
+            RTLD_DL_LINKMAP);
   // Only the program itself has no name.
-  if (object == nullptr || *object->l_name == '\0') return std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  if (object == nullptr || *object->l_name == '\0')
+    return std::filesystem::read_symlink("/proc/self/exe").parent_path();
   return std::filesystem::canonical(object->l_name).parent_path().parent_path() / "bin";
 }
 

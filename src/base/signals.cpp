@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <initializer_list>
+
 #include "base/stopping.h"
 
 namespace isotrain {

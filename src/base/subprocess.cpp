@@ -35,14 +35,16 @@ int run_program(std::vector<std::string> command, const Path& output,
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, output.c_str(),
                                    O_WRONLY | O_CREAT | O_TRUNC, 0666);
-  if (captured == Captured::Both) posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  if (captured == Captured::Both)
+    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   // At the terminal's Ctrl-C, mpirun would end its ranks before they had saved anything.
-  if (StopScope::token().stop_possible()) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  if (StopScope::token().stop_possible())
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, command.at(0).c_str(), &actions, &attributes, arguments.data(),
-                                 variables.data());
+  const int error = posix_spawnp(&child, command.at(0).c_str(), &actions, &attributes,
+                                 arguments.data(), variables.data());
   posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
   if (error != 0) {

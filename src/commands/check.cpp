@@ -1,3 +1,5 @@
+#include "commands/commands.h"
+#include "commands/reply.h"
 #include "compiler/strategy.h"
 #include "config/cli/command_line.h"
 #include "models/model.h"
@@ -9,8 +11,6 @@
 #include "tools/check/sweep.h"
 #include "train/run.h"
 #include "workload/resolved_job.h"
-#include "commands/commands.h"
-#include "commands/reply.h"
 
 namespace isotrain {
 namespace {
@@ -211,8 +211,9 @@ int check_command(Arguments arguments, Guest* guest) {
   const bool shapes_runs = !request.layouts.empty() || !request.strategies.empty() ||
                            request.ranks || !request.cluster.empty() || request.launcher.traces;
   if (!invocation.operands.empty() && shapes_runs) {
-    request.warn("logs are compared as they are; --layout, --strategy, --ranks, --cluster "
-               "and --trace only apply to a job");
+    request.warn(
+        "logs are compared as they are; --layout, --strategy, --ranks, --cluster "
+        "and --trace only apply to a job");
   }
   if (request.rerun && settings.out.empty())
     refuse("--rerun needs a folder for the tensors; add --out DIR");

@@ -6,7 +6,8 @@
 #include "io/log.h"
 #include "workload/resolved_job.h"
 
-// What iso-sim, iso-train and iso-check do with a command line, for their mains and for the library.
+// What iso-sim, iso-train and iso-check do with a command line, for their mains and for the
+// library.
 
 namespace isotrain {
 

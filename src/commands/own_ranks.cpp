@@ -53,7 +53,9 @@ class Relay {
   /// Without what the launcher adds, which starts with a rule. Empty if it gave none.
   std::string reason() const {
     if (ending_.empty()) return "";
-    const std::string own = ending_.substr(0, std::min(ending_.find("\n-----"), ending_.find("\nsrun: "))).substr(kPrefix.size());
+    const std::string own =
+        ending_.substr(0, std::min(ending_.find("\n-----"), ending_.find("\nsrun: ")))
+            .substr(kPrefix.size());
     return std::string(trim(own.starts_with("error: ") ? own.substr(own.find(' ')) : own));
   }
 
@@ -66,20 +68,24 @@ class Relay {
 }  // namespace
 
 Options OwnRanks::options() {
-  return {option("ranks", ranks_, integer(1, kMostRanks), "how many to start (the layout's)"),
-          launcher_option(launcher_),
-          option("virtual", launcher_.in_one_process, on_off(), "run them in this process, by turns")};
+  return {
+      option("ranks", ranks_, integer(1, kMostRanks), "how many to start (the layout's)"),
+      launcher_option(launcher_),
+      option("virtual", launcher_.in_one_process, on_off(), "run them in this process, by turns")};
 }
 
 void OwnRanks::validate(const Transport& transport) const {
   if (launcher_.in_one_process && !launcher_.command.empty())
     refuse("--virtual and --launcher exclude each other; keep one");
   if (!launched_by_mpi() && transport.ranks() == 1) return;
-  if (launcher_.in_one_process || !launcher_.command.empty() || ranks_.value_or(transport.ranks()) != transport.ranks())
-    refuse("this program is one of {} already; leave --ranks, --launcher and --virtual out", counted(transport.ranks(), "rank"));
+  if (launcher_.in_one_process || !launcher_.command.empty() ||
+      ranks_.value_or(transport.ranks()) != transport.ranks())
+    refuse("this program is one of {} already; leave --ranks, --launcher and --virtual out",
+           counted(transport.ranks(), "rank"));
 }
 
-Log OwnRanks::launch(int count, const Invocation& invocation, const RunSettings& settings, bool trains) {
+Log OwnRanks::launch(int count, const Invocation& invocation, const RunSettings& settings,
+                     bool trains) {
   const Scratch scratch;
   std::vector<std::string> words = launcher_.start_of("iso-train", count);
   const std::vector<std::string> own = invocation.settings_of(options());
@@ -87,7 +93,8 @@ Log OwnRanks::launch(int count, const Invocation& invocation, const RunSettings&
                        [&](const std::string& flag) { return std::ranges::count(own, flag) == 0; });
   const Path out = settings.out.empty() ? scratch.folder() : Path(settings.out);
   if (settings.out.empty()) {
-    if (!launcher_.command.empty() || settings.resume || settings.checkpoint_every || settings.stop_after)
+    if (!launcher_.command.empty() || settings.resume || settings.checkpoint_every ||
+        settings.stop_after)
       refuse("this run needs a folder that all of its ranks reach; add --out DIR");
     words.insert(words.end(), {"--out=" + out.string(), "--no-checkpoint"});
   }
@@ -103,7 +110,8 @@ Log OwnRanks::launch(int count, const Invocation& invocation, const RunSettings&
   const int status = ended.get();
   relay.catch_up();
   if (status == 0) return trains && !settings.dry_run ? read_log(out / kLogFile) : Log();
-  if (relay.reason().empty()) fail("{} ended with status {}; see what it has printed", words[0], status);
+  if (relay.reason().empty())
+    fail("{} ended with status {}; see what it has printed", words[0], status);
   throw_failure({status, relay.reason()});
 }
 

@@ -14,7 +14,9 @@ class OwnRanks {
   void validate(const Transport& transport) const;
 
   int count(const Layout& layout) const { return ranks_.value_or(layout.ranks()); }
-  bool are_processes(int count) const { return !launcher_.in_one_process && (count > 1 || !launcher_.command.empty()); }
+  bool are_processes(int count) const {
+    return !launcher_.in_one_process && (count > 1 || !launcher_.command.empty());
+  }
 
   /// Runs iso-train with what was set, and throws its error. Returns its log, if it `trains`.
   Log launch(int count, const Invocation& invocation, const RunSettings& settings, bool trains);

@@ -1,15 +1,15 @@
 #include "comm/agreement.h"
 #include "comm/local_transport.h"
+#include "commands/commands.h"
+#include "commands/reply.h"
 #include "compiler/print.h"
 #include "compiler/strategy.h"
 #include "compiler/verify.h"
 #include "config/cli/command_line.h"
+#include "config/job_parts.h"
 #include "models/model.h"
 #include "sim/study/sweep.h"
 #include "train/run.h"
-#include "commands/commands.h"
-#include "config/job_parts.h"
-#include "commands/reply.h"
 
 namespace isotrain {
 namespace {
@@ -81,7 +81,6 @@ struct Request : Reply {
   bool show_model = false;
   bool replay = false;
   std::set<std::string> given;  ///< the names of all flags that were
-
 
   bool prints() const { return show_plan || show_schedule || show_model; }
 };
@@ -174,7 +173,11 @@ Layout explain(const Question& question, const Request& request, const RunSettin
   if (predicts) require_new_files(settings);
   const Study study(question);
   verify(study.plan());
-  for (const std::string& warning : study.warnings()) request.warn(warning);
+  for (const std::string& warning : study.warnings()) {
+    // A guest only predicts, and no prediction depends on the starting weights.
+    if (request.guest == nullptr || std::ranges::count(study.work().start_notices, warning) == 0)
+      request.warn(warning);
+  }
   if (predicts && question.loader_threads && study.cluster().host.sample_us == 0)
     request.warn("--loader-threads limits the step only with --set host.sample_us=MICROSECONDS");
   if (request.show_model) fmt::print("{}", print_model(study.plan()));

@@ -1,9 +1,11 @@
 #include <nlohmann/json.hpp>
 
-#include "commands/parse_together.h"
 #include "comm/agreement.h"
 #include "comm/launcher.h"
 #include "comm/local_transport.h"
+#include "commands/commands.h"
+#include "commands/own_ranks.h"
+#include "commands/parse_together.h"
 #include "compiler/strategy.h"
 #include "config/cli/command_line.h"
 #include "models/model.h"
@@ -11,8 +13,6 @@
 #include "train/check_data.h"
 #include "train/run.h"
 #include "workload/resolved_job.h"
-#include "commands/commands.h"
-#include "commands/own_ranks.h"
 
 namespace isotrain {
 namespace {
@@ -123,7 +123,8 @@ Log train_command(Arguments arguments, Transport& transport, Guest* guest) {
   std::unique_ptr<Transport> in_turns;
   if (settings.is_guest && !launched_by_mpi() && transport.ranks() == 1) {
     const int count = own_ranks.count(layout);
-    if (own_ranks.are_processes(count)) return own_ranks.launch(count, *invocation, settings, !checks_data);
+    if (own_ranks.are_processes(count))
+      return own_ranks.launch(count, *invocation, settings, !checks_data);
     in_turns = open_local_transport(count);
   }
   Transport& ranks = in_turns ? *in_turns : transport;

@@ -6,10 +6,10 @@
 #include <unordered_map>
 
 #include "base/errors.h"
+#include "base/stopping.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "data/image_files.h"
-#include "base/stopping.h"
 
 namespace isotrain {
 namespace {
@@ -74,7 +74,7 @@ class Scanner {
 
     const auto images = std::make_shared<ImageFiles>(root, job_);
     for (const std::string& name : listing.folders) {
-stop_if_asked();
+      stop_if_asked();
       const int64_t before = images->size();
       images->add_folder(name, label_of(name, root));
       if (names_classes && images->size() == before) {

@@ -9,11 +9,11 @@
 
 #include "base/errors.h"
 #include "base/numerics/hash.h"
+#include "base/stopping.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "data/decode.h"
 #include "data/image_files.h"
-#include "base/stopping.h"
 
 namespace isotrain {
 namespace {
@@ -107,7 +107,7 @@ class Shards final : public Dataset {
       }
     }
     for (auto& [key, sample] : by_key) {
-stop_if_asked();
+      stop_if_asked();
       if (sample.name.empty() && sample.label < 0) continue;
       if (sample.name.empty() || sample.label < 0) {
         refuse("{} has {} for {}; give each image a .cls file with the number of its class",

@@ -4,9 +4,9 @@
 
 namespace isotrain {
 
-/// Reads a model file, a config.json of transformers or timm, or a folder with one and perhaps preprocessing and
-/// weights. A setting that would change what the model computes, and that is not supported, is
-/// refused by name.
+/// Reads a model file, a config.json of transformers or timm, or a folder with one and perhaps
+/// preprocessing and weights. A setting that would change what the model computes, and that is not
+/// supported, is refused by name.
 ModelSpec read_hugging_face(const Path& path);
 
 /// The file of a folder that says what its model is.
@@ -27,7 +27,8 @@ struct ModelInterface {
 };
 
 /// Writes what a model's folder has beside the weights: for a transformers model its configuration,
-/// brought up to date, and its image processor, for a model file that, and for any other timm's config.json.
+/// brought up to date, and its image processor, for a model file that, and for any other timm's
+/// config.json.
 void write_hugging_face(const Path& folder, const ModelSpec& spec, const ModelInterface& interface);
 
 }  // namespace isotrain

@@ -23,7 +23,8 @@ bool is_name(const nlohmann::json& value) {
 }
 
 bool is_natural(const nlohmann::json& value, int most) {
-  return value.is_number() && value >= 0 && value <= most && value == std::floor(value.get<double>());
+  return value.is_number() && value >= 0 && value <= most &&
+         value == std::floor(value.get<double>());
 }
 
 }  // namespace
@@ -83,9 +84,11 @@ std::string JsonSettings::name(const char* key, const Json& usual) const {
   return value;
 }
 
-std::vector<std::string> JsonSettings::names(const char* key, const std::vector<std::string>& usual) const {
+std::vector<std::string> JsonSettings::names(const char* key,
+                                             const std::vector<std::string>& usual) const {
   const Json list = find(key, usual);
-  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_name)) reject(key, "a list of names");
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_name))
+    reject(key, "a list of names");
   return list;
 }
 
@@ -127,13 +130,15 @@ std::vector<int> JsonSettings::integers(const char* key, int most) {
 }
 
 int JsonSettings::natural(const char* key, int most) const {
-  if (!is_natural(find(key, 0), most)) reject(key, fmt::format("a whole number from 0 to {}", most));
+  if (!is_natural(find(key, 0), most))
+    reject(key, fmt::format("a whole number from 0 to {}", most));
   return find(key, 0);
 }
 
 std::vector<int> JsonSettings::naturals(const char* key, int most) const {
   const Json list = find(key, Json::array());
-  if (!list.is_array() || !std::all_of(list.begin(), list.end(), [&](const Json& item) { return is_natural(item, most); }))
+  if (!list.is_array() || !std::all_of(list.begin(), list.end(),
+                                       [&](const Json& item) { return is_natural(item, most); }))
     reject(key, fmt::format("a list of whole numbers from 0 to {}", most));
   return list;
 }

@@ -63,7 +63,8 @@ ModelSpec find_model(const std::string& name) {
         name, on_hub, "models/" + Path(name).filename().string());
   }
   refuse(
-      "--model {} is neither a known model nor a path{}; use {}, an exported model, or a Hugging Face config.json or "
+      "--model {} is neither a known model nor a path{}; use {}, an exported model, or a Hugging "
+      "Face config.json or "
       "folder",
       name, did_you_mean(name, names_like(name)), model_patterns());
 }

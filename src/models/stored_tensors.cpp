@@ -54,7 +54,8 @@ std::string unwrapped(std::string name) {
 
 }  // namespace
 
-StoredTensors::StoredTensors(Path path, bool verbatim) : path_(std::move(path)), verbatim_(verbatim) {
+StoredTensors::StoredTensors(Path path, bool verbatim)
+    : path_(std::move(path)), verbatim_(verbatim) {
   require_readable(path_);
   if (path_.string().ends_with(".index.json")) {
     add_shards();

@@ -51,7 +51,9 @@ nb::object to_numpy(std::vector<T> values) {
   values.reserve(1);  // an empty array too needs an address
   auto held = std::make_unique<std::vector<T>>(std::move(values));
   T* data = held->data();
-  const nb::capsule owner(held.release(), [](void* vector) noexcept { std::default_delete<std::vector<T>>()(static_cast<std::vector<T>*>(vector)); });
+  const nb::capsule owner(held.release(), [](void* vector) noexcept {
+    std::default_delete<std::vector<T>>()(static_cast<std::vector<T>*>(vector));
+  });
   return nb::ndarray<nb::numpy, T>(data, {size}, owner).cast();
 }
 
@@ -60,7 +62,11 @@ nb::object to_numpy(std::vector<T> values) {
 const World& world() {
   static auto* const kWorld = [] {  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
     auto made = std::make_unique<World>(World::launched());
-    ::on_exit([](int status, void* held) { if (status == 0) std::default_delete<World>()(static_cast<World*>(held)); }, made.get());
+    ::on_exit(
+        [](int status, void* held) {
+          if (status == 0) std::default_delete<World>()(static_cast<World*>(held));
+        },
+        made.get());
     return made.release();
   }();
   return *kWorld;
@@ -111,7 +117,8 @@ class Shared {
 
 template <class Error>
 nb::object define_error(nb::module_& module, const char* name, nb::handle base) {
-  const nb::object type = nb::steal(PyErr_NewException((std::string("isotrain.") + name).c_str(), base.ptr(), nullptr));
+  const nb::object type =
+      nb::steal(PyErr_NewException((std::string("isotrain.") + name).c_str(), base.ptr(), nullptr));
   module.attr(name) = type;
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* raised) {
@@ -144,7 +151,8 @@ nb::dict to_python(const tools::RunLog::Columns& columns) {
 
 nb::tuple to_python(const tools::RunLog& log) {
   return nb::make_tuple(to_python(log.train), to_python(log.eval), to_python(log.memory),
-                        std::vector{log.job, log.layout, log.environment}, log.class_names, log.planned_steps, log.finished);
+                        std::vector{log.job, log.layout, log.environment}, log.class_names,
+                        log.planned_steps, log.finished);
 }
 
 nb::tuple to_python(LabelledBatch batch) {
@@ -154,17 +162,22 @@ nb::tuple to_python(LabelledBatch batch) {
 void define_tools(nb::module_& module) {
   using Stop = const std::stop_token&;
   module.def("simulate", [](const Paths& words) {
-    return to_python(interruptibly([flags = raw(words)](Stop stop) { return tools::simulate(flags, stop); }));
+    return to_python(
+        interruptibly([flags = raw(words)](Stop stop) { return tools::simulate(flags, stop); }));
   });
   module.def("train", [](const Paths& words) {
-    return to_python(interruptibly([flags = raw(words), &ranks = world()](Stop stop) { return tools::train(flags, ranks, stop); }));
+    return to_python(interruptibly([flags = raw(words), &ranks = world()](Stop stop) {
+      return tools::train(flags, ranks, stop);
+    }));
   });
   module.def("check", [](const Paths& words) {
-    const tools::Verdict verdict = interruptibly([flags = raw(words)](Stop stop) { return tools::check(flags, stop); });
+    const tools::Verdict verdict =
+        interruptibly([flags = raw(words)](Stop stop) { return tools::check(flags, stop); });
     return nb::make_tuple(to_python(verdict), verdict.identical, verdict.agree);
   });
   module.def("read_log", [](const nb::bytes& path) {
-    return to_python(interruptibly([file = raw(path)](Stop /*stop*/) { return tools::read_log(file); }));
+    return to_python(
+        interruptibly([file = raw(path)](Stop /*stop*/) { return tools::read_log(file); }));
   });
   module.def("is_root", [] { return world().is_root(); });
 }
@@ -172,9 +185,11 @@ void define_tools(nb::module_& module) {
 void define_model_file(nb::module_& module) {
   nb::class_<ModelFile>(module, "ModelFile")
       .def("__init__",
-           [](ModelFile* self, const std::string& text, const std::map<std::string, Floats>& arrays) {
+           [](ModelFile* self, const std::string& text,
+              const std::map<std::string, Floats>& arrays) {
              // The arrays stay Python's, and are copied one at a time.
-             const auto lookup = [arrays](const std::string& name) -> std::optional<std::vector<float>> {
+             const auto lookup =
+                 [arrays](const std::string& name) -> std::optional<std::vector<float>> {
                if (!arrays.contains(name)) return std::nullopt;
                const std::span values = span_of(arrays.at(name));
                return std::vector(values.begin(), values.end());
@@ -199,28 +214,46 @@ void define_session(nb::module_& module) {
       .value("binary_cross_entropy", Loss::BinaryCrossEntropy);
   using Self = Shared<Session>;
   const auto step = [](Self& self, const Floats& inputs, const auto&... labels) {
-    const StepReport done = self([&](Session& session) { return session.step(span_of(inputs), span_of(labels)...); });
-    return std::tuple(done.loss, done.correct, done.gradient_norm, done.loss_scale, done.skipped, done.digest);
+    const StepReport done =
+        self([&](Session& session) { return session.step(span_of(inputs), span_of(labels)...); });
+    return std::tuple(done.loss, done.correct, done.gradient_norm, done.loss_scale, done.skipped,
+                      done.digest);
   };
-  const auto at_path = [](auto call) { return [call](Self& self, const nb::bytes& path) { self(call, raw(path)); }; };
-  const auto by_name = [](auto call) { return [call](Self& self, const std::string& name) { return to_numpy(self(call, name)); }; };
+  const auto at_path = [](auto call) {
+    return [call](Self& self, const nb::bytes& path) { self(call, raw(path)); };
+  };
+  const auto by_name = [](auto call) {
+    return [call](Self& self, const std::string& name) { return to_numpy(self(call, name)); };
+  };
   nb::class_<Self>(module, "Session")
       .def("__init__",
-           [](Self* self, const ModelFile& model, Loss loss, const std::string& job, const std::string& device,
-              const std::vector<int>& other_batch_sizes, const std::string& kernels) {
+           [](Self* self, const ModelFile& model, Loss loss, const std::string& job,
+              const std::string& device, const std::vector<int>& other_batch_sizes,
+              const std::string& kernels) {
              const World& ranks = world();
              const nb::gil_scoped_release release;
-             std::construct_at(self, Session(model.definition(loss), {job, "", device, other_batch_sizes, kernels}, ranks));
+             std::construct_at(self, Session(model.definition(loss),
+                                             {job, "", device, other_batch_sizes, kernels}, ranks));
            })
-      .def("step_on_labels", [step](Self& self, const Floats& inputs, const Array<int>& labels) { return step(self, inputs, labels); })
-      .def("step_on_targets", [step](Self& self, const Floats& inputs, const Floats& targets) { return step(self, inputs, targets); })
+      .def("step_on_labels",
+           [step](Self& self, const Floats& inputs, const Array<int>& labels) {
+             return step(self, inputs, labels);
+           })
+      .def("step_on_targets", [step](Self& self, const Floats& inputs,
+                                     const Floats& targets) { return step(self, inputs, targets); })
       .def("step", [step](Self& self, const Floats& inputs) { return step(self, inputs); })
-      .def("predict", [](Self& self, const Floats& inputs) { return to_numpy(self(&Session::predict, span_of(inputs))); })
+      .def("predict",
+           [](Self& self, const Floats& inputs) {
+             return to_numpy(self(&Session::predict, span_of(inputs)));
+           })
       .def("names", [](Self& self) { return self(&Session::names); })
       .def("shape", [](Self& self, const std::string& name) { return self(&Session::shape, name); })
       .def("weight", by_name(&Session::weight))
       .def("gradient", by_name(&Session::gradient))
-      .def("set_weight", [](Self& self, const std::string& name, const Floats& values) { self(&Session::set_weight, name, span_of(values)); })
+      .def("set_weight",
+           [](Self& self, const std::string& name, const Floats& values) {
+             self(&Session::set_weight, name, span_of(values));
+           })
       .def("steps", [](Self& self) { return self(&Session::steps); })
       .def("updates", [](Self& self) { return self(&Session::updates); })
       .def("save_checkpoint", at_path(&Session::save_checkpoint))
@@ -248,8 +281,13 @@ void define_data_loader(nb::module_& module) {
       .def("steps_per_epoch", [](Self& self) { return self(&DataLoader::steps_per_epoch); })
       .def("batch_sizes", [](Self& self) { return self(&DataLoader::batch_sizes); })
       .def("test_batches", [](Self& self) { return self(&DataLoader::test_batches); })
-      .def("training_batch", [](Self& self, std::int64_t step) { return to_python(self(&DataLoader::training_batch, step)); })
-      .def("test_batch", [](Self& self, std::int64_t index) { return to_python(self(&DataLoader::test_batch, index)); });
+      .def("training_batch",
+           [](Self& self, std::int64_t step) {
+             return to_python(self(&DataLoader::training_batch, step));
+           })
+      .def("test_batch", [](Self& self, std::int64_t index) {
+        return to_python(self(&DataLoader::test_batch, index));
+      });
 }
 
 }  // namespace
@@ -260,7 +298,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("version") = std::string(kVersion);
   define_error<InputError>(module, "InputError", PyExc_ValueError);
   // The one that is defined last is tried first.
-  define_error<Stopped>(module, "Stopped", define_error<RunError>(module, "RunError", PyExc_RuntimeError));
+  define_error<Stopped>(module, "Stopped",
+                        define_error<RunError>(module, "RunError", PyExc_RuntimeError));
   define_tools(module);
   define_model_file(module);
   define_session(module);

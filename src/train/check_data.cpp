@@ -6,12 +6,12 @@
 #include <future>
 #include <map>
 
+#include "base/stopping.h"
 #include "comm/agreement.h"
 #include "config/cli/json_text.h"
 #include "data/image_files.h"
 #include "data/open_data.h"
 #include "train/progress.h"
-#include "base/stopping.h"
 
 namespace isotrain {
 namespace {
@@ -53,8 +53,10 @@ int64_t check_all(const Dataset& images, int threads, Transport& transport, Prog
     const auto start_of = [&](int rank) { return first + count * rank / transport.ranks(); };
     const Range own = transport.local_ranks();
     Faults faults;
-    together(transport,
-             [&] { stop_if_asked(); faults = read_some(images, start_of(own.begin), start_of(own.end), threads); });
+    together(transport, [&] {
+      stop_if_asked();
+      faults = read_some(images, start_of(own.begin), start_of(own.end), threads);
+    });
     for (const std::string& part : transport.all_gather(nlohmann::json(faults).dump())) {
       for (const auto& fault : nlohmann::json::parse(part).get<Faults>()) {
         progress.say(from_unicode(fault.second));

@@ -143,7 +143,9 @@ void complete(const ResolvedJob& work, const RunSettings& settings, Trainer& tra
   if (unsaved) throw SharedFailure(*unsaved);
   if (end == RunEnd::Finished) return progress.finished(trainer.log());
   const std::string message = fmt::format("stopped after step {}{}", trainer.log().steps(),
-      settings.out.empty() || settings.no_checkpoint ? "" : " with a checkpoint; --resume goes on from it");
+                                          settings.out.empty() || settings.no_checkpoint
+                                              ? ""
+                                              : " with a checkpoint; --resume goes on from it");
   if (end == RunEnd::Signalled) throw SharedFailure({kExitStopped, message});
   progress.say(message);
 }
@@ -184,7 +186,8 @@ std::string shared_settings(const ResolvedJob& work, const Plan& plan, RunSettin
 Log run_training(Job job, const Layout& layout, RunSettings settings, Transport& transport) {
   enforce_timeout(transport, "iso-train", settings.timeout_seconds);
   std::optional<StopSignals> signals;
-  if (!settings.out.empty() && !settings.no_checkpoint && !settings.dry_run) signals.emplace(settings.is_guest);
+  if (!settings.out.empty() && !settings.no_checkpoint && !settings.dry_run)
+    signals.emplace(settings.is_guest);
 
   const bool inherits = inherit_first_rules(job, settings, transport);
   together(transport, [&] { require_purpose(job, settings); });

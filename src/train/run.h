@@ -11,9 +11,9 @@
 #include "config/device_choice.h"
 #include "config/job.h"
 #include "config/layout.h"
+#include "io/log.h"
 #include "io/run_files.h"
 #include "runtime/device_context.h"
-#include "io/log.h"
 
 namespace isotrain {
 

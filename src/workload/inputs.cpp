@@ -9,9 +9,9 @@
 #include "data/open_data.h"
 #include "data/resize.h"
 #include "data/synthetic.h"
+#include "models/file/model_graph.h"
 #include "workload/class_map.h"
 #include "workload/starting_weights.h"
-#include "models/file/model_graph.h"
 
 namespace isotrain {
 namespace {
@@ -76,8 +76,9 @@ class Resolver {
     if (work_.weights && !guesses_.empty() && !job_.has_first_rules()) {
       work_.start_notices.push_back(
           fmt::format("nothing says how the weights of {} were trained, so this run guesses {}; "
-                      "give their own by flag, or their folder with its config.json{}",
+                      "give their own by flag, or {}{}",
                       job_.init, join(guesses_, ", "),
+                      work_.model.graph ? "in the model file" : "their folder with its config.json",
                       work_.model.usually_halves ? ". Most ViTs take --mean 0.5 --std 0.5" : ""));
     }
   }
@@ -150,8 +151,10 @@ class Resolver {
     std::optional<int> channels = job_.in_chans;
     if (!channels && work_.weights) channels = work_.weights->channels();
     if (!channels) channels = work_.model.channels;
-    if (work_.model.graph && !work_.model.graph->takes_images() && (job_.data != "synthetic" || !job_.eval_data.empty()) && has_data())
-      refuse("the input of {} is no image; train it in a Session, or time it on --data synthetic", job_.model);
+    if (work_.model.graph && !work_.model.graph->takes_images() &&
+        (job_.data != "synthetic" || !job_.eval_data.empty()) && has_data())
+      refuse("the input of {} is no image; train it in a Session, or time it on --data synthetic",
+             job_.model);
     open({1, size.value.height, size.value.width, channels.value_or(3), DType::U8});
 
     const Shape stored = data_.train->shape();

@@ -3,10 +3,10 @@
 #include "base/numerics/hash.h"
 #include "config/cli/json_text.h"
 #include "config/cli/option.h"
+#include "data/synthetic.h"
 #include "ir/ops/batch_norm.h"
 #include "workload/inputs.h"
 #include "workload/parameter_groups.h"
-#include "data/synthetic.h"
 
 namespace isotrain {
 namespace {
@@ -44,7 +44,8 @@ std::string job_json(const ResolvedJob& work) {
   Job fields = work.job;
   fields.train_samples = data.train->size();
   fields.eval_samples = data.eval ? std::optional(data.eval->size()) : std::nullopt;
-  std::string architecture = work.defined ? fingerprint_of(*work.network) : work.model.architecture->describe();
+  std::string architecture =
+      work.defined ? fingerprint_of(*work.network) : work.model.architecture->describe();
   std::string train = format_digest(data.train->fingerprint());
   std::string eval = data.eval ? format_digest(data.eval->fingerprint()) : "";
   std::string init = work.weights ? format_digest(work.weights->fingerprint()) : "";
@@ -63,7 +64,8 @@ std::string job_json(const ResolvedJob& work) {
 }
 
 void settle_length(ResolvedJob& work) {
-  work.steps = work.job.steps.value_or(work.job.epochs.value_or(1) * work.sampler().steps_per_epoch());
+  work.steps =
+      work.job.steps.value_or(work.job.epochs.value_or(1) * work.sampler().steps_per_epoch());
   work.job.steps = work.steps;
   work.job.epochs.reset();
   work.job.epoch_steps = work.sampler().steps_per_epoch();

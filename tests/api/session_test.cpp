@@ -35,6 +35,11 @@ const ModelDefinition kEverything{
       x = net.multiply(net.layer_scale("scale", x, 0.5), net.gelu(x));
       x = net.concatenate(
           {net.conv("left", x, 5), net.max_pool(net.conv("right", x, 11), {3, 1, 1})});
+      x = net.add(
+          x,
+          net.reshape(net.flatten(net.apply(Nonlinearity::Silu, net.grouped_conv("groups", x, 4))),
+                      3, 3, 16));
+      x = net.average_pool(net.adaptive_pool(x, 4, 4), {2, 1, 0});
       x = net.embed_tokens(net.block("tokens", x));
       for (const char* block : {"first", "second"}) {
         x = net.block(block, x);

@@ -1,7 +1,10 @@
 #include "tests/backend/op_cases.h"
 
+#include <cmath>
+
 #include "ir/ops/add.h"
 #include "ir/ops/attention.h"
+#include "ir/ops/average_pool.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/channels.h"
@@ -9,7 +12,9 @@
 #include "ir/ops/grouped_conv.h"
 #include "ir/ops/layer_norm.h"
 #include "ir/ops/multiply.h"
+#include "ir/ops/pointwise.h"
 #include "ir/ops/pool.h"
+#include "ir/ops/rearrange.h"
 #include "ir/ops/relu.h"
 #include "ir/ops/tokens.h"
 
@@ -68,8 +73,55 @@ OpCase attention_case(std::string name, const Shape& qkv, int64_t head_width) {
           [=](const Tensors& in) { return reference::attention(in[0], head_width); }};
 }
 
+OpCase curve_case(std::string name, int64_t width, const Curve& curve, double (*function)(double)) {
+  return {std::move(name),
+          {{3, 1, 11, width}},
+          [=](Builder& b, const Ids& in) { return pointwise(b, in[0], curve); },
+          [=](const Tensors& in) {
+            Tensor y = in[0];
+            std::ranges::transform(y.values, y.values.begin(), function);
+            return y;
+          }};
+}
+
+/// `source` gives the place within a sample of the element at a column and a channel.
+OpCase view_case(std::string name, const Shape& x, const Shape& y,
+                 const std::vector<StridedView::Axis>& axes, int offset,
+                 int64_t (*source)(int64_t, int64_t)) {
+  return {
+      std::move(name),
+      {x},
+      [=](Builder& b, const Ids& in) {
+        return rearrange(b, in[0], {1, 1, y.w, y.c}, axes, offset);
+      },
+      [=](const Tensors& in) {
+        Tensor result(y);
+        for (int64_t i = 0; i < y.elements(); ++i)
+          result.values[i] =
+              in[0].values[in[0].index(i / y.c / y.w, 0, 0, 0) + source(i / y.c % y.w, i % y.c)];
+        return result;
+      }};
+}
+
 std::vector<OpCase> shaped_cases() {
   return {
+      curve_case("Silu", 40, {Nonlinearity::Silu}, [](double x) { return x / (1 + std::exp(-x)); }),
+      curve_case("Tanh", 37, {Nonlinearity::Tanh}, [](double x) { return std::tanh(x); }),
+      view_case("Transposition", {3, 1, 5, 7}, {3, 1, 7, 5}, {{7, 1}, {5, 7}}, 0,
+                [](int64_t column, int64_t channel) { return 7 * channel + column; }),
+      view_case("RepeatedSlice", {3, 1, 4, 32}, {3, 1, 6, 16}, {{3, 0}, {2, 64}, {16, 1}}, 8,
+                [](int64_t column, int64_t channel) { return 8 + column % 2 * 64 + channel; }),
+      {"RepeatedWeight",
+       {{3, 1, 5, 8}},
+       [](Builder& b, const Ids& in) {
+         return b.apply(make_op<Multiply>(false), {in[0], repeat_weight(b, "w", {5, 8})},
+                        {b.like(in[0])});
+       },
+       [](const Tensors& in) { return reference::multiply(in[0], in[1]); }},
+      {"AveragePool",
+       {{2, 5, 7, 16}},
+       [](Builder& b, const Ids& in) { return average_pool(b, in[0], {2, 2, 0}, false, true); },
+       [](const Tensors& in) { return reference::halving_pool(in[0]); }},
       conv_case("ConvDirect", {2, 9, 8, 16}, 24, {3, 1, 1}),
       conv_case("ConvDirectStrided", {2, 13, 14, 8}, 16, {3, 2, 1}),
       conv_case("ConvDirectOddChannels", {2, 7, 7, 11}, 19, {3, 1, 1}),

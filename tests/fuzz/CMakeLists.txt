@@ -24,12 +24,14 @@ set(sources
   src/data/bmp.cpp src/data/cifar.cpp src/data/dataset.cpp src/data/decode.cpp
   src/data/exif.cpp src/data/gif.cpp src/data/idx.cpp src/data/image_files.cpp
   src/data/image_folder.cpp src/data/jpeg.cpp src/data/pickle.cpp src/data/png.cpp
-  src/data/webp.cpp
+  src/data/shards.cpp src/data/webp.cpp src/config/rand_augment.cpp src/models/architecture.cpp
+  src/models/json_settings.cpp src/base/numerics/random.cpp src/compiler/passes/v_schedules.cpp
   src/io/safetensors.cpp src/config/cli/json_text.cpp src/config/layout.cpp src/config/cli/option.cpp
   src/base/numerics/hash.cpp src/compiler/passes/schedule.cpp src/compiler/passes/schedule_file.cpp
   src/compiler/passes/timeline.cpp tests/harness/files.cpp)
 list(TRANSFORM sources PREPEND ${root}/)
-file(GLOB base CONFIGURE_DEPENDS ${root}/src/base/*.cpp)
+file(GLOB base CONFIGURE_DEPENDS ${root}/src/base/*.cpp ${root}/src/ir/*.cpp ${root}/src/ir/ops/*.cpp
+  ${root}/src/models/file/*.cpp)
 
 add_executable(iso-fuzz entry.cpp targets.cpp ${sources} ${base})
 target_include_directories(iso-fuzz PRIVATE ${root} ${root}/include ${root}/src)

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/shell_words.h"
 #include "compiler/schedule.h"
+#include "config/cli/json_text.h"
 #include "config/cli/option.h"
 #include "config/rand_augment.h"
 #include "data/cifar.h"
@@ -16,6 +17,7 @@
 #include "data/pickle.h"
 #include "data/shards.h"
 #include "io/safetensors.h"
+#include "models/file/model_graph.h"
 #include "tests/harness/files.h"
 
 namespace isotrain {
@@ -138,6 +140,26 @@ void safetensors(std::string_view bytes) {
   }
 }
 
+/// Nothing is allocated for a model's weights, however many they are.
+void model(std::string_view bytes) {
+  const auto read = [](std::string_view text) {
+    JsonSettings file("the model", parse_json(text));
+    return read_model_file(file).graph;
+  };
+  const auto graph = read(bytes);
+  try {
+    expect(read(graph->text())->text() == graph->text(), "a model is read back as it is written");
+    const auto sliced = [&](Builder& b, ValueId x) {
+      return graph->apply(b, b.begin_block("", x));
+    };
+    expect(build_network(sliced, graph->input(), {.max_tp = 4}).weights() ==
+               graph->network().weights(),
+           "slices have all weights");
+  } catch (const InputError& error) {
+    fail("a model that was taken is refused: {}", error.what());
+  }
+}
+
 void layout(std::string_view bytes) {
   const Layout parsed = parse_layout(bytes);
   const std::string text = to_string(parsed);
@@ -171,7 +193,7 @@ const std::map<std::string, FuzzTarget>& fuzz_targets() {
       {"command", command},         {"globs", glob_list}, {"idx", idx},
       {"layout", layout},           {"pickle", pickle},   {"safetensors", safetensors},
       {"schedule", schedule},       {"csv", csv},         {"policy", policy},
-      {"shards", shard_range}};
+      {"shards", shard_range},      {"model", model}};
   return kTargets;
 }
 

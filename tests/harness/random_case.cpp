@@ -108,7 +108,13 @@ std::string draw_recipe(Dice& dice, int channels) {
   return flags;
 }
 
+bool has_model_file(int seed) { return seed % 11 == 5; }
+
 DrawnModel draw_model(int seed, Dice& dice, const TempFolder& folder) {
+  if (has_model_file(seed))
+    return {"--model " + fixture("model_file"),
+            6,
+            {"stem*,gate*", "[stgpam]*", "*norm*,token*", "*.weight"}};
   if (seed % 7 == 6)
     return {fmt::format("--model tied_mlp --image-size {}", dice.between(3, 9)),
             6,
@@ -193,7 +199,7 @@ RandomCase random_case(int seed, int layouts, int most_ranks, const TempFolder& 
   add("--train-samples", dice.between(batch + 1, 3 * batch));  // mostly with a short last batch
   add("--eval-samples", dice.between(1, 40));
   add("--num-classes", dice.between(2, 13));
-  const int channels = dice.between(1, 3);
+  const int channels = std::max(dice.between(1, 3), has_model_file(seed) ? 3 : 1);
   add("--in-chans", channels);
   drawn.flags += dice.pick({" --lr 0.02", " --lr 0.02 --momentum 0.9 --weight-decay 0.01",
                             " --opt adam --weight-decay 0.01", " --opt lamb --weight-decay 0.05",
@@ -206,8 +212,9 @@ RandomCase random_case(int seed, int layouts, int most_ranks, const TempFolder& 
   drawn.flags += dice.pick({"", "", " --precision tf32", " --precision bf16",
                             " --precision fp16 --initial-loss-scale 256"});
   drawn.flags += dice.pick({"", " --clip-grad 0.1"});
-  drawn.flags +=
+  const char* dropping =
       dice.pick({"", " --dropout 0.2", " --drop-path 0.3", " --dropout 0.1 --drop-path 0.2"});
+  if (!has_model_file(seed)) drawn.flags += dropping;
   drawn.flags += dice.pick({"", "", " --layer-decay 0.7", " --no-decay *.bias"});
   if (dice.between(0, 2) == 0)
     drawn.flags += fmt::format(" --freeze {}", model.frozen.at(dice.between(0, 3)));

@@ -12,7 +12,10 @@ import isotrain
 def batches(shape, classes, count=5):
     generator = torch.Generator().manual_seed(1)
     return [
-        (torch.randn(shape, generator=generator), torch.randint(classes, shape[:1], generator=generator))
+        (
+            torch.randn(shape, generator=generator),
+            torch.randint(classes, shape[:1], generator=generator),
+        )
         for _ in range(count)
     ]
 
@@ -22,35 +25,70 @@ def distance(ours, theirs):
     return float((ours - theirs).norm() / theirs.norm().clamp_min(1e-30))
 
 
-def errors(module, data, lr):
-    """The relative errors of the logits, the losses of SGD with momentum, and all that it has
-    changed of the weights and of the statistics."""
-    images = data[0][0]
-    session = isotrain.Session.from_torch(module, images[:1], batch_size=len(images), lr=lr, momentum=0.9)
-    reference = copy.deepcopy(module).double()
-    found = {"logits": distance(session.predict(images), reference.eval()(images.double())), "loss": 0}
-
-    reference.train()
-    optimizer = torch.optim.SGD(reference.parameters(), lr=lr, momentum=0.9)
+def trained_by_torch(module, data, lr, dtype):
+    """A copy after SGD with momentum, and its losses."""
+    model = copy.deepcopy(module).to(dtype).train()
+    optimizer = torch.optim.SGD(model.parameters(), lr=lr, momentum=0.9)
+    losses = []
     for images, labels in data:
         optimizer.zero_grad()
-        loss = cross_entropy(reference(images.double()), labels)
-        loss.backward()
+        losses.append(cross_entropy(model(images.to(dtype)), labels))
+        losses[-1].backward()
         optimizer.step()
-        found["loss"] = max(found["loss"], distance(session.step(images, labels).loss, loss))
+    return model, losses
 
-    trained = copy.deepcopy(module)
-    trained.load_state_dict(session.state_dict())
-    for name, tensors in (("weights", torch.nn.Module.parameters), ("statistics", torch.nn.Module.buffers)):
-        start, ours, theirs = (
-            torch.cat([torch.zeros(1), *(each.detach().double().flatten() for each in tensors(model))])
-            for model in (module, trained, reference)
+
+def change_distance(start, ours, theirs, tensors=torch.nn.Module.parameters):
+    start, ours, theirs = (
+        torch.cat(
+            [
+                torch.zeros(1),
+                *(
+                    each.detach().double().flatten()
+                    for each in tensors(model)
+                    if each.is_floating_point()
+                ),
+            ]
         )
-        found[name] = distance(ours - start, theirs - start)
-    return found
+        for model in (start, ours, theirs)
+    )
+    return distance(ours - start, theirs - start)
+
+
+def errors(module, data, lr):
+    """The relative errors of the logits, of the losses, and of what training has changed."""
+    images = data[0][0]
+    session = isotrain.Session.from_torch(
+        module, images[:1], batch_size=len(images), lr=lr, momentum=0.9
+    )
+    trained = copy.deepcopy(module).double().eval()
+    logits = distance(session.predict(images), trained(images.double()))
+    reference, losses = trained_by_torch(module, data, lr, torch.float64)
+    loss = max(
+        distance(session.step(*batch).loss, each) for batch, each in zip(data, losses, strict=True)
+    )
+    trained.load_state_dict(session.state_dict())
+    for ours, theirs in zip(trained.buffers(), reference.buffers(), strict=True):
+        assert ours.is_floating_point() or torch.equal(ours, theirs)
+    return {
+        "logits": logits,
+        "loss": loss,
+        "weights": change_distance(module, trained, reference),
+        "statistics": change_distance(module, trained, reference, torch.nn.Module.buffers),
+    }
+
+
+def own_errors(module, data, lr):
+    """That of the weights, for PyTorch's own fp32."""
+    return change_distance(
+        module,
+        *(trained_by_torch(module, data, lr, each)[0] for each in (torch.float32, torch.float64)),
+    )
 
 
 def fingerprint(model, data, **flags):
     """All bits of a few steps, and of the outputs after them."""
     session = isotrain.Session(model, batch_size=len(data[0][0]), **flags)
-    return [session.step(*batch) for batch in data], session.predict(data[0][0]).view(np.uint32).tolist()
+    return [session.step(*batch) for batch in data], session.predict(data[0][0]).view(
+        np.uint32
+    ).tolist()

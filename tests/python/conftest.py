@@ -27,7 +27,15 @@ def run():
         known = {"python": sys.executable, **{path.name: path for path in BINARIES.glob("iso-*")}}
         command = [str(known.get(word, word)) for word in words]
         if ranks:
-            command = ["mpirun", "--oversubscribe", "--bind-to", "none", "-np", str(ranks), *command]
+            command = [
+                "mpirun",
+                "--oversubscribe",
+                "--bind-to",
+                "none",
+                "-np",
+                str(ranks),
+                *command,
+            ]
         done = subprocess.run(command, capture_output=True, text=True, timeout=1500, **options)
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout + (done.stderr if status else "")

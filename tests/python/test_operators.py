@@ -64,40 +64,108 @@ def normalized():
     return nn.Sequential(net, around())
 
 
-ACTIVATIONS = [nn.ReLU(True), nn.ReLU6(), nn.GELU(), nn.GELU("tanh"), nn.SiLU(True), nn.Sigmoid(), nn.Tanh()]
-ACTIVATIONS += [nn.LeakyReLU(0.2), nn.ELU(0.7), nn.Hardswish(), nn.Hardsigmoid(), nn.Hardtanh(-1, 2)]
-POOLS = [nn.MaxPool2d(2), nn.MaxPool2d(3, 2, ceil_mode=True), nn.AvgPool2d(3, 2, 1), nn.AdaptiveMaxPool2d((9, 8))]
-POOLS += [nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False), nn.AvgPool2d(2, 3, 1, ceil_mode=True)]
+ACTIVATIONS = [
+    nn.ReLU(True),
+    nn.ReLU6(),
+    nn.GELU(),
+    nn.GELU("tanh"),
+    nn.SiLU(True),
+    nn.Sigmoid(),
+    nn.Tanh(),
+]
+ACTIVATIONS += [
+    nn.LeakyReLU(0.2),
+    nn.ELU(0.7),
+    nn.Hardswish(),
+    nn.Hardsigmoid(),
+    nn.Hardtanh(-1, 2),
+]
+POOLS = [
+    nn.MaxPool2d(2),
+    nn.MaxPool2d(3, 2, ceil_mode=True),
+    nn.AvgPool2d(3, 2, 1),
+    nn.AdaptiveMaxPool2d((9, 8)),
+]
+POOLS += [
+    nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False),
+    nn.AvgPool2d(2, 3, 1, ceil_mode=True),
+]
 POOLS += [nn.AdaptiveAvgPool2d(1), nn.AdaptiveAvgPool2d((4, 3)), nn.AdaptiveAvgPool2d(11)]
 
 
 def side_by_side(layers, gain):
-    return around(Net(lambda m, x: torch.cat([each(gain * x).flatten(1) for each in m.all], 1) / gain, all=nn.ModuleList(layers)))
+    return around(
+        Net(
+            lambda m, x: torch.cat([each(gain * x).flatten(1) for each in m.all], 1) / gain,
+            all=nn.ModuleList(layers),
+        )
+    )
 
 
 MODELS = {
     "activations": lambda: side_by_side(ACTIVATIONS, 5),
     "pools": lambda: side_by_side(POOLS, 2),
-    "norms": lambda: around(nn.BatchNorm2d(16, affine=False), nn.GroupNorm(4, 16), frozen_norm(), nn.LayerNorm((9, 8))),
-    "groups": lambda: around(nn.ReLU(), nn.Conv2d(16, 16, 3, 2, 1, groups=4), nn.Conv2d(16, 16, 3, groups=16), nn.Conv2d(16, 8, 1)),
-    "excitation": lambda: around(Net(lambda m, x: x * m.gate(x.mean((2, 3))).sigmoid()[..., None, None], gate=nn.Linear(16, 16))),
+    "norms": lambda: around(
+        nn.BatchNorm2d(16, affine=False), nn.GroupNorm(4, 16), frozen_norm(), nn.LayerNorm((9, 8))
+    ),
+    "groups": lambda: around(
+        nn.ReLU(),
+        nn.Conv2d(16, 16, 3, 2, 1, groups=4),
+        nn.Conv2d(16, 16, 3, groups=16),
+        nn.Conv2d(16, 8, 1),
+    ),
+    "excitation": lambda: around(
+        Net(
+            lambda m, x: x * m.gate(x.mean((2, 3))).sigmoid()[..., None, None],
+            gate=nn.Linear(16, 16),
+        )
+    ),
     "channels_last": lambda: around(
-        Net(lambda m, x: x + (m.gamma * m.mlp(x.permute(0, 2, 3, 1))).permute(0, 3, 1, 2), gamma=weight(16),
-            mlp=nn.Sequential(nn.LayerNorm(16), nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 16)))
+        Net(
+            lambda m, x: x + (m.gamma * m.mlp(x.permute(0, 2, 3, 1))).permute(0, 3, 1, 2),
+            gamma=weight(16),
+            mlp=nn.Sequential(nn.LayerNorm(16), nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 16)),
+        )
     ),
     "reshapes": lambda: around(
-        nn.PixelShuffle(2), nn.ChannelShuffle(2),
-        Net(lambda m, x: torch.stack([x[:, 1:, ::2].sum(-1), -x[:, :3, 9:, 3] ** 2], 2).repeat(1, 2, 1, 1) * 0.1),
+        nn.PixelShuffle(2),
+        nn.ChannelShuffle(2),
+        Net(
+            lambda m, x: (
+                torch.stack([x[:, 1:, ::2].sum(-1), -(x[:, :3, 9:, 3] ** 2)], 2).repeat(1, 2, 1, 1)
+                * 0.1
+            )
+        ),
     ),
-    "gates": lambda: tokens(Net(lambda m, x: 1 - torch.mul(*(x @ m.w.T).chunk(2, -1)) + m.b, w=weight(12, 32), b=weight(72, 1))),
-    "token_mixing": lambda: tokens(Net(lambda m, x: x + m.mix(m.norm(x).mT).mT, norm=nn.BatchNorm1d(72), mix=nn.Linear(72, 72))),
-    "attention_by_hand": lambda: tokens(Net(by_hand, **{name: nn.Linear(32, 32) for name in ("q", "k", "v", "out")})),
-    "multihead": lambda: tokens(Net(lambda m, x: m.heads(x, x, x)[0], heads=nn.MultiheadAttention(32, 2, batch_first=True))),
+    "gates": lambda: tokens(
+        Net(
+            lambda m, x: 1 - torch.mul(*(x @ m.w.T).chunk(2, -1)) + m.b,
+            w=weight(12, 32),
+            b=weight(72, 1),
+        )
+    ),
+    "token_mixing": lambda: tokens(
+        Net(lambda m, x: x + m.mix(m.norm(x).mT).mT, norm=nn.BatchNorm1d(72), mix=nn.Linear(72, 72))
+    ),
+    "attention_by_hand": lambda: tokens(
+        Net(by_hand, **{name: nn.Linear(32, 32) for name in ("q", "k", "v", "out")})
+    ),
+    "multihead": lambda: tokens(
+        Net(lambda m, x: m.heads(x, x, x)[0], heads=nn.MultiheadAttention(32, 2, batch_first=True))
+    ),
     "encoder": lambda: tokens(
-        Net(lambda m, x: m.layer((torch.cat([m.token.expand(len(x), -1, -1), x], 1) + m.places).transpose(0, 1))[0],
-            token=weight(1, 1, 32), places=weight(73, 32), layer=nn.TransformerEncoderLayer(32, 4, 48, dropout=0))
+        Net(
+            lambda m, x: m.layer(
+                (torch.cat([m.token.expand(len(x), -1, -1), x], 1) + m.places).transpose(0, 1)
+            )[0],
+            token=weight(1, 1, 32),
+            places=weight(73, 32),
+            layer=nn.TransformerEncoderLayer(32, 4, 48, dropout=0),
+        )
     ),
-    "other_scale": lambda: tokens(Net(lambda m, x: F.scaled_dot_product_attention(x, x, x, scale=0.3))),
+    "other_scale": lambda: tokens(
+        Net(lambda m, x: F.scaled_dot_product_attention(x, x, x, scale=0.3))
+    ),
     "shared_weights": shared,
     "constants": normalized,
 }
@@ -118,7 +186,12 @@ def test_no_layout_or_device_changes_a_bit(name, stand_in):
     isotrain.export_model(MODELS[name](), data[0][0], "model")
     job = dict(grain=2, opt="adamw")
     one = fingerprint("model", data, **job, device="cpu")
-    assert fingerprint("model", data, **job, device="cpu", layout="dp=2,tp=2,pp=2,zero=3,recompute=all") == one
+    assert (
+        fingerprint(
+            "model", data, **job, device="cpu", layout="dp=2,tp=2,pp=2,zero=3,recompute=all"
+        )
+        == one
+    )
     assert fingerprint("model", data, **job, device="cuda", layout="tp=2") == one
 
 
@@ -129,12 +202,19 @@ def test_dropout_and_drop_path_are_found_in_a_module_in_eval_mode():
     module = around(Net(drop_path), nn.Dropout(0.3)).eval()
     isotrain.export_model(module, torch.zeros(1, 3, 9, 8), "model")
     layers = json.loads(Path("model/isotrain_model.json").read_text())["layers"]
-    assert [(each["op"], each["rate"]) for each in layers if "rate" in each] == [("drop_path", 0.25), ("dropout", 0.3)]
+    assert [(each["op"], each["rate"]) for each in layers if "rate" in each] == [
+        ("drop_path", 0.25),
+        ("dropout", 0.3),
+    ]
     assert not any(each.training for each in module.modules())
 
 
 def test_features_and_dense_targets():
-    module = Net(lambda m, x: m.model(m.fc(x)).unflatten(1, (2, 3)).mT, fc=nn.Linear(100, 20), model=Net(lambda m, x: m.fc(x.relu()), fc=nn.Linear(20, 6)))
+    module = Net(
+        lambda m, x: m.model(m.fc(x)).unflatten(1, (2, 3)).mT,
+        fc=nn.Linear(100, 20),
+        model=Net(lambda m, x: m.fc(x.relu()), fc=nn.Linear(20, 6)),
+    )
     inputs, targets = torch.randn(4, 100), torch.randn(4, 3, 2)
     isotrain.export_model(module, inputs, "model")
     session = isotrain.Session("model", loss="squared_error", batch_size=4)
@@ -150,10 +230,12 @@ def test_features_and_dense_targets():
 
 def test_a_module_on_the_meta_device_can_be_simulated():
     with torch.device("meta"):
-        module = nn.Sequential(nn.Flatten(), nn.Linear(3 * 64 * 64, 2**18), nn.ReLU(), nn.Linear(2**18, 10))
+        module = nn.Sequential(
+            nn.Flatten(), nn.Linear(3 * 64 * 64, 2**18), nn.ReLU(), nn.Linear(2**18, 10)
+        )
     isotrain.export_model(module, torch.zeros(1, 3, 64, 64), "model")
-    with pytest.warns(UserWarning, match="weights start random"):
-        assert isotrain.simulate(model="model", cluster="dgx-h100")["peak_bytes"] > 4 * 3 * 2**30
+    assert not Path("model/model.safetensors").exists()
+    assert isotrain.simulate(model="model", cluster="dgx-h100")["peak_bytes"] > 4 * 3 * 2**30
 
 
 def overwrites(m, x):
@@ -166,18 +248,30 @@ def overwrites(m, x):
     [
         (nn.Softplus(), "aten.softplus.default in 0.1 (Softplus)"),
         (nn.ConvTranspose2d(16, 4, 2), "aten.conv_transpose2d.input in 0.1 (ConvTranspose2d)"),
-        (nn.Conv2d(16, 4, 3, dilation=2), "aten.conv2d.default in 0.1 (Conv2d) cannot be trained: it is dilated"),
+        (
+            nn.Conv2d(16, 4, 3, dilation=2),
+            "aten.conv2d.default in 0.1 (Conv2d) cannot be trained: it is dilated",
+        ),
         (nn.Conv2d(16, 4, (1, 3)), "its kernel is (1, 3)"),
         (nn.Conv2d(16, 4, 3, padding=1, padding_mode="reflect"), "aten.pad.default in 0.1"),
-        (nn.utils.parametrizations.weight_norm(nn.Conv2d(16, 4, 1)), "in 0.1.parametrizations.weight"),
+        (
+            nn.utils.parametrizations.weight_norm(nn.Conv2d(16, 4, 1)),
+            "in 0.1.parametrizations.weight",
+        ),
         (nn.BatchNorm2d(16, momentum=0.01), "its momentum is 0.01"),
         (nn.Softmax(1), "only within attention"),
         (Net(lambda m, x: x - x.mean(0)), "mixes the samples"),
-        (Net(lambda m, x: x + x[:1]), "aten.add.Tensor in 0.1 (Net) cannot be trained: it mixes the samples"),
+        (
+            Net(lambda m, x: x + x[:1]),
+            "aten.add.Tensor in 0.1 (Net) cannot be trained: it mixes the samples",
+        ),
         (Net(lambda m, x: x + x.detach()), "aten.detach.default in 0.1"),
         (Net(lambda m, x: x + torch.randn(8)), "aten.randn.default in 0.1"),
         (Net(lambda m, x: F.dropout(x, 0.5)), "drops in eval mode too"),
-        (Net(lambda m, x: F.scaled_dot_product_attention(x, x, x, is_causal=True)), "it has a mask"),
+        (
+            Net(lambda m, x: F.scaled_dot_product_attention(x, x, x, is_causal=True)),
+            "it has a mask",
+        ),
         (Net(overwrites), "changes in place what is read later"),
         (Net(lambda m, x: x if m.training else x.tanh()), "computes otherwise in eval mode"),
         (Net(lambda m, x: x if x.sum() > 0 else -x), "torch.export cannot read the module"),

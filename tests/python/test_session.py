@@ -15,7 +15,14 @@ LAYERS = [
     {"name": "pool", "op": "adaptive_pool"},
     {"name": "head", "op": "linear", "outputs": 10},
 ]
-DATA = dict(data="fashion-mnist-sample", batch_size=16, train_samples=40, eval_samples=20, augment="crop-flip", seed=3)
+DATA = dict(
+    data="fashion-mnist-sample",
+    batch_size=16,
+    train_samples=40,
+    eval_samples=20,
+    augment="crop-flip",
+    seed=3,
+)
 JOB = dict(batch_size=16, seed=3, grain=4, opt="adamw", model_ema_decay=0.5)
 
 
@@ -27,12 +34,13 @@ def model():
     return "model"
 
 
-@pytest.mark.filterwarnings("ignore:.*weights start random")
 def test_a_session_on_a_loader_is_iso_train(model):
     log = isotrain.train(model=model, **{**DATA, **JOB}, epochs=2, export="trained")
     loader = isotrain.DataLoader(model=model, **DATA)
     assert (loader.shape, loader.classes, loader.batch_sizes) == ((1, 28, 28), 10, [16, 8])
-    session = isotrain.Session(model, **JOB, other_batch_sizes=loader.batch_sizes, layout="tp=2, pp=2", dp=2)
+    session = isotrain.Session(
+        model, **JOB, other_batch_sizes=loader.batch_sizes, layout="tp=2, pp=2", dp=2
+    )
     reports = [session.step(*batch) for epoch in range(2) for batch in loader.epoch(epoch)]
     assert [each.loss for each in reports] == log.train["loss"].tolist()
     assert [each.digest for each in reports] == log.train["digest"].tolist()
@@ -76,11 +84,19 @@ def test_bad_arguments_change_nothing(model):
         (lambda: session.step(images, [0, 2**32]), "label 4294967296"),
         (lambda: session.step(images, [0, 10]), "label 10"),
         (lambda: session.step(images), "a label for each sample"),
-        (lambda: session.load_state_dict({**{key: value + 1 for key, value in before.items()}, "head.weight": 0}), "head.weight"),
+        (
+            lambda: session.load_state_dict(
+                {**{key: value + 1 for key, value in before.items()}, "head.weight": 0}
+            ),
+            "head.weight",
+        ),
         (lambda: session.load_checkpoint("absent.h5"), "absent.h5"),
         (lambda: isotrain.Session(model, mixup=0.2), "--mixup is not a setting of a session"),
         (lambda: isotrain.Session(model, loss="mse"), "squared_error"),
-        (lambda: isotrain.DataLoader(data="synthetic", lr=1), "--lr is not a setting of a data loader"),
+        (
+            lambda: isotrain.DataLoader(data="synthetic", lr=1),
+            "--lr is not a setting of a data loader",
+        ),
     ]:
         with pytest.raises(isotrain.InputError, match=message):
             call()

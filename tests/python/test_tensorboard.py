@@ -26,7 +26,11 @@ def test_events_follow_a_run_that_goes_on_or_starts_anew():
     from isotrain.tensorboard import follow
 
     followers = {}
-    for flags in (dict(steps=5, stop_after=2), dict(steps=5, resume=True), dict(steps=3, seed=1, overwrite=True)):
+    for flags in (
+        dict(steps=5, stop_after=2),
+        dict(steps=5, resume=True),
+        dict(steps=3, seed=1, overwrite=True),
+    ):
         log = isotrain.train(**JOB, **flags, out="runs/a")
         assert follow(Path("runs"), Path("events"), followers)
         assert shown("events/a", "train/loss") == losses(log)
@@ -38,7 +42,9 @@ def test_the_command_converts_and_serves(run):
     for _ in range(2):
         run("python", "-m", "isotrain.tensorboard", "runs", "--once")
     assert shown("runs/tensorboard/a", "train/loss") == losses(log)
-    assert "absent is not a folder" in run("python", "-m", "isotrain.tensorboard", "absent", status=2)
+    assert "absent is not a folder" in run(
+        "python", "-m", "isotrain.tensorboard", "absent", status=2
+    )
 
     command = [sys.executable, "-m", "isotrain.tensorboard", "runs", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:

@@ -12,7 +12,14 @@ import pytest
 import isotrain
 from isotrain import _core
 
-JOB = dict(model="resnet8", data="fashion-mnist-sample", image_size=12, batch_size=16, grain=4, eval_samples=20)
+JOB = dict(
+    model="resnet8",
+    data="fashion-mnist-sample",
+    image_size=12,
+    batch_size=16,
+    grain=4,
+    eval_samples=20,
+)
 QUESTION = dict(model="vit_base_patch16_224", batch_size=4096, cluster="dgx-h100", nodes=4)
 
 
@@ -33,12 +40,19 @@ def interrupt(call, ready):
 
 def test_a_prediction_is_that_of_iso_sim(run):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in QUESTION.items()]
-    printed = json.loads(run("iso-sim", *flags, "--set=cost.per_device_hour=7", "--recompute=all", "--json"))
-    assert isotrain.simulate(**QUESTION, set={"cost.per_device_hour": 7}, recompute="all", pp=None) == printed
+    printed = json.loads(
+        run("iso-sim", *flags, "--set=cost.per_device_hour=7", "--recompute=all", "--json")
+    )
+    assert (
+        isotrain.simulate(**QUESTION, set={"cost.per_device_hour": 7}, recompute="all", pp=None)
+        == printed
+    )
 
 
 def test_a_sweep_is_a_list():
-    rows = isotrain.simulate(model="resnet50", cluster="dgx-h100", batch_size=1024, sweep={"nodes": np.array([1, 2])})
+    rows = isotrain.simulate(
+        model="resnet50", cluster="dgx-h100", batch_size=1024, sweep={"nodes": np.array([1, 2])}
+    )
     assert [row["layout"] for row in rows] == ["dp=8", "dp=16"]
 
 
@@ -85,7 +99,9 @@ def test_check_runs_a_job_in_layouts():
     verdict = isotrain.check(**JOB, steps=2, layout=["dp=2", "pp=2"], virtual=True, out="check")
     assert verdict.identical and len(verdict.details["runs"]) == 3
     with pytest.raises(isotrain.RunError, match="status 1"):
-        isotrain.check(**JOB, steps=2, layout="dp=2", launcher="false", no_predict=True, out="failed")
+        isotrain.check(
+            **JOB, steps=2, layout="dp=2", launcher="false", no_predict=True, out="failed"
+        )
 
 
 def test_a_rank_that_raises_ends_the_others(run):
@@ -99,7 +115,10 @@ def test_ctrl_c_leaves_a_checkpoint(layout):
     interrupt(lambda: isotrain.train(**job, layout=layout, out="cut"), Path("cut/log.h5").exists)
     steps = len(isotrain.read_log("cut").train["loss"]) + 2
     resumed = isotrain.train(**job, out="cut", resume=True, stop_after=steps)
-    assert resumed.train["digest"].tolist() == isotrain.train(**job, out="whole", stop_after=steps).train["digest"].tolist()
+    assert (
+        resumed.train["digest"].tolist()
+        == isotrain.train(**job, out="whole", stop_after=steps).train["digest"].tolist()
+    )
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 

@@ -142,6 +142,19 @@ TEST(PyTorchBaseline, PaysForItsVariantsAndGainsWithoutABackwardPass) {
   }
 }
 
+TEST(Study, CountsTheCoresThatFeedADevice) {
+  Question question = resnet();
+  question.settings = {"host.sample_us=0"};
+  const double plain = Study(question).forecast().loader_cores();
+  question.job.aa = "rand-m9";
+  EXPECT_GT(Study(question).forecast().loader_cores(), plain);
+  question.settings = {"host.sample_us=10"};
+  const Study study(question);
+  const Forecast forecast = study.forecast();
+  EXPECT_DOUBLE_EQ(forecast.loader_cores(),
+                   forecast.prediction.images_per_second / study.plan().mesh().dp / 1e5);
+}
+
 TEST(PyTorchBaseline, SendsFp32AndShardsUnderFsdp) {
   Question question = pytorch("vit_base_patch16_224");
   question.settings = {"node.link_gb_per_s=0.01", "node.switch_gb_per_s=0",

@@ -43,14 +43,16 @@ class Averaging {
     constexpr Range window(int index, int margin) const {
       const int pixels = is_gradient ? results : sources;
       const int windows = is_gradient ? sources : results;
-      if (size == 0) return {index * pixels / windows, ((index + 1) * pixels + windows - 1) / windows};
+      if (size == 0)
+        return {index * pixels / windows, ((index + 1) * pixels + windows - 1) / windows};
       const int start = index * stride - padding;
       return {std::max(start, -margin), std::min(start + size, pixels + margin)};
     }
 
     constexpr Range terms(int result) const {
       if (!is_gradient) return window(result, 0);
-      if (size == 0) return {result * sources / results, ((result + 1) * sources + results - 1) / results};
+      if (size == 0)
+        return {result * sources / results, ((result + 1) * sources + results - 1) / results};
       return {std::max(result + padding - size + stride, 0) / stride,
               std::min((result + padding) / stride + 1, sources)};
     }

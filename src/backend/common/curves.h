@@ -18,13 +18,15 @@ ISOTRAIN_INLINE CurvePoint logistic(float x) {
 ISOTRAIN_INLINE CurvePoint hyperbolic_tangent(float x) {
   const CurvePoint doubled = logistic(2 * x);
   // Near zero the difference would cancel, and Taylor's series takes over.
-  const float series = x * polynomial(x * x, 62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F);
+  const float series =
+      x * polynomial(x * x, 62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F);
   return {if_below(magnitude(x), 0.25F, series, 2 * doubled.value - 1), 4 * doubled.slope};
 }
 
 /// A NaN stays one.
 ISOTRAIN_INLINE CurvePoint clamped(float x, float low, float high) {
-  return {if_below(x, low, low, if_above(x, high, high, x)), if_above(x, low, if_below(x, high, 1, 0), 0)};
+  return {if_below(x, low, low, if_above(x, high, high, x)),
+          if_above(x, low, if_below(x, high, 1, 0), 0)};
 }
 
 ISOTRAIN_INLINE CurvePoint hard_sigmoid(float x) {

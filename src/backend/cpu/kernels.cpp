@@ -49,8 +49,8 @@ KernelTable kernel_table() {
   instruction_set();
   KernelTable table;
   HWY_DYNAMIC_DISPATCH(add_vector_kernels)(table);
-  for (const auto add :
-       {add_dropout, add_elementwise, add_grouped_conv, add_loss, add_mix, add_pointwise, add_rearrange, add_tokens})
+  for (const auto add : {add_dropout, add_elementwise, add_grouped_conv, add_loss, add_mix,
+                         add_pointwise, add_rearrange, add_tokens})
     add(table);
   return table;
 }

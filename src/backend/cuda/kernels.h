@@ -40,9 +40,9 @@ inline KernelTable kernel_table(Libraries& libraries) {
   add_conv(table, libraries);
   add_orthogonalize(table, libraries);
   add_thor(table, libraries);
-  for (const auto add :
-       {add_accumulate, add_batch_norm, add_dropout, add_elementwise, add_gelu, add_grouped_conv,
-        add_layer_norm, add_loss, add_mix, add_pointwise, add_pool, add_rearrange, add_step_ops, add_tokens})
+  for (const auto add : {add_accumulate, add_batch_norm, add_dropout, add_elementwise, add_gelu,
+                         add_grouped_conv, add_layer_norm, add_loss, add_mix, add_pointwise,
+                         add_pool, add_rearrange, add_step_ops, add_tokens})
     add(table);
   return table;
 }

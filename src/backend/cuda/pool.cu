@@ -1,8 +1,8 @@
+#include "backend/common/averaging.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
 #include "backend/cuda/windows.cuh"
 #include "ir/ops/pool.h"
-#include "backend/common/averaging.h"
 
 namespace isotrain::cuda {
 
@@ -137,7 +137,8 @@ template <class T, int N>
 struct Averages {
   static void run(const AveragePool& op, const Tiles& tiles) {
     const Averaging averaging(op, tiles.input(0), tiles.output(0));
-    const int width = narrow_count(tiles.input(0).elements()) / static_cast<int>(tiles.input(0).rows());
+    const int width =
+        narrow_count(tiles.input(0).elements()) / static_cast<int>(tiles.input(0).rows());
     const auto from = tiles.in<T>(0);
     const Tiled<T> to = tiles.out<T>(0);
     for_each_pack<N>(tiles, tiles.output(0), [=] __device__(int pixel, int column) {

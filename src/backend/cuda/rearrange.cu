@@ -13,7 +13,8 @@ class InverseView {
  public:
   explicit InverseView(const StridedView& view) : offset_(view.offset) {
     std::array<int, StridedView::kMostAxes> steps{};
-    for (int i = view.count - 1, step = 1; i >= 0; step *= view.axes.at(i--).size) steps.at(i) = step;
+    for (int i = view.count - 1, step = 1; i >= 0; step *= view.axes.at(i--).size)
+      steps.at(i) = step;
     for (int i = 0; i < view.count; ++i) {
       const auto [size, stride] = view.axes.at(i);
       if (stride == 0) {
@@ -61,9 +62,11 @@ struct CopyView {
     const Tiled<T> to = tiles.out<T>(0);
     if (!op.is_gradient) {
       const StridedView view = op.view;
-      return for_each_pack<N>(tiles, {.n = samples, .c = written}, [=] __device__(int sample, int at) {
-        put_pack(to + (sample * written + at), fetch_pack<N>(from + (sample * read + view.source(at))));
-      });
+      return for_each_pack<N>(tiles, {.n = samples, .c = written},
+                              [=] __device__(int sample, int at) {
+                                put_pack(to + (sample * written + at),
+                                         fetch_pack<N>(from + (sample * read + view.source(at))));
+                              });
     }
     const InverseView inverse(op.view);
     for_each_pack<N>(tiles, {.n = samples, .c = written}, [=] __device__(int sample, int at) {
@@ -81,7 +84,8 @@ struct CopyView {
 void copy_view(const Rearrange& op, const Call& call) {
   const Shape& x = (op.is_gradient ? call.tiles.outputs : call.tiles.inputs)[0];
   const StridedView::Axis& last = op.view.axes.at(op.view.count - 1);
-  int64_t run = std::gcd(x.elements() / x.n, last.stride == 1 ? std::gcd(last.size, op.view.offset) : 1);
+  int64_t run =
+      std::gcd(x.elements() / x.n, last.stride == 1 ? std::gcd(last.size, op.view.offset) : 1);
   for (int i = 0; i + 1 < op.view.count; ++i) run = std::gcd(run, op.view.axes.at(i).stride);
   dispatch<CopyView>(flat(run, x.type), op, Tiles(call));
 }

@@ -1,7 +1,7 @@
 #include "compiler/verify.h"
 
-#include "compiler/verify/checks.h"
 #include "base/stopping.h"
+#include "compiler/verify/checks.h"
 
 namespace isotrain {
 namespace {
@@ -30,7 +30,7 @@ void verify(const Plan& plan) {
     check_classes(plan, program);
     check_messages(plan, program);
     for (int rank = 0; rank < program.folded.ranks(); ++rank) {
-stop_if_asked();
+      stop_if_asked();
       check_buffers(plan, program.rank_programs[rank], program.representative(rank));
       check_threads(plan, program.rank_programs[rank], program.representative(rank));
       check_accumulations(plan, program, program.representative(rank));

@@ -1,8 +1,7 @@
 #include "ir/ops/attention.h"
 
-
-#include "ir/autodiff.h"
 #include "base/errors.h"
+#include "ir/autodiff.h"
 #include "ir/ops/channels.h"
 
 namespace isotrain {
@@ -26,8 +25,10 @@ void Attention::differentiate(Backward& backward) const {
 
 ValueId attention(Builder& b, ValueId qkv, int64_t head_width) {
   if (const Shape tile = b.value(qkv).tiles[0]; tile.h != 1 || tile.c % (3 * head_width) != 0) {
-    refuse("attention needs a row of tokens with queries, keys and values in heads of {}, and gets {}x{}x{}; rearrange them",
-           head_width, tile.h, tile.w, tile.c);
+    refuse(
+        "attention needs a row of tokens with queries, keys and values in heads of {}, and gets "
+        "{}x{}x{}; rearrange them",
+        head_width, tile.h, tile.w, tile.c);
   }
   const Value y = b.like(qkv, [](Shape& tile) { tile.c /= 3; });
   const Value saved =
@@ -37,7 +38,9 @@ ValueId attention(Builder& b, ValueId qkv, int64_t head_width) {
 }
 
 ValueId attention_of_parts(Builder& b, const std::vector<ValueId>& parts, int64_t head_width) {
-  const auto is_alike = [&](ValueId part) { return b.value(part).tiles == b.value(parts[0]).tiles; };
+  const auto is_alike = [&](ValueId part) {
+    return b.value(part).tiles == b.value(parts[0]).tiles;
+  };
   if (parts.size() != 3 || !std::ranges::all_of(parts, is_alike))
     refuse("attention needs queries, keys and values of one shape; give those three");
   const Value packed = b.like(parts[0], [](Shape& tile) { tile.c *= 3; });

@@ -11,9 +11,8 @@ namespace {
 constexpr int64_t kLongestSide = 1 << 15;
 
 ValueId pooled(Builder& b, ValueId x, const AveragePool& op, int64_t height, int64_t width) {
-  return b.apply(make_op<AveragePool>(op), {x}, {b.like(x, [&](Shape& tile) {
-                   tile = {1, height, width, tile.c, tile.type};
-                 })});
+  return b.apply(make_op<AveragePool>(op), {x},
+                 {b.like(x, [&](Shape& tile) { tile = {1, height, width, tile.c, tile.type}; })});
 }
 
 }  // namespace
@@ -26,10 +25,12 @@ std::string AveragePool::describe() const {
 }
 
 void AveragePool::differentiate(Backward& backward) const {
-  backward.emit(make_op<AveragePool>(window, counts_padding, true), {backward.output_gradient()}, {0});
+  backward.emit(make_op<AveragePool>(window, counts_padding, true), {backward.output_gradient()},
+                {0});
 }
 
-ValueId average_pool(Builder& b, ValueId x, const ConvParams& window, bool counts_padding, bool ceil_mode) {
+ValueId average_pool(Builder& b, ValueId x, const ConvParams& window, bool counts_padding,
+                     bool ceil_mode) {
   const Shape image = b.value(x).tiles[0];
   require_pool_window("an average pool", window, kLongestSide, image);
   return pooled(b, x, {window, counts_padding, false}, pool_positions(window, image.h, ceil_mode),

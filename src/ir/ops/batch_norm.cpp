@@ -52,10 +52,12 @@ void BatchNorm::differentiate(Backward& backward) const {
                 operands, gradients);
 }
 
-ValueId batch_norm(Builder& b, const std::string& name, ValueId x, double epsilon, bool always_observes) {
+ValueId batch_norm(Builder& b, const std::string& name, ValueId x, double epsilon,
+                   bool always_observes) {
   const ValueId scale = b.channel_parameter(name + ".weight", x, Initializer::constant(1));
   const ValueId shift = b.channel_parameter(name + ".bias", x, Initializer::constant(0));
-  const bool frozen = !always_observes && !b.value(scale).differentiable && !b.value(shift).differentiable;
+  const bool frozen =
+      !always_observes && !b.value(scale).differentiable && !b.value(shift).differentiable;
   const ValueId mean = statistic(b, name + ".running_mean", scale, 0, frozen);
   const ValueId variance = statistic(b, name + ".running_var", scale, 1, frozen);
 

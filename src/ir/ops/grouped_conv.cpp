@@ -41,8 +41,10 @@ void GroupedConv::differentiate(Backward& backward) const {
 ValueId grouped_conv(Builder& b, const std::string& name, ValueId x, int64_t group_channels,
                      const ConvParams& window, const Initializer& initializer) {
   const Value input = b.value(x);
-  if (const Shape& image = input.tiles[0]; std::min(image.h, image.w) + 2 * window.padding < window.size)
-    refuse("{} has a {}-pixel window, which a {}x{} input cannot fill; use a larger one", name, window.size, image.h, image.w);
+  if (const Shape& image = input.tiles[0];
+      std::min(image.h, image.w) + 2 * window.padding < window.size)
+    refuse("{} has a {}-pixel window, which a {}x{} input cannot fill; use a larger one", name,
+           window.size, image.h, image.w);
   Parameter weight{name + ".weight",
                    {input.channels(), group_channels, window.size, window.size},
                    {input.channels(), window.size, window.size, group_channels},

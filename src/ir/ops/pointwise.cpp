@@ -22,8 +22,10 @@ void Pointwise::differentiate(Backward& backward) const {
 
 ValueId pointwise(Builder& b, ValueId x, const Curve& curve) {
   const Pointwise op(curve, false);
-  if (!std::isfinite(curve.a) || !std::isfinite(curve.b) || (curve.kind == Nonlinearity::Clamp && curve.a > curve.b))
-    refuse("{} cannot be computed; give finite constants, and the lower bound first", op.describe());
+  if (!std::isfinite(curve.a) || !std::isfinite(curve.b) ||
+      (curve.kind == Nonlinearity::Clamp && curve.a > curve.b))
+    refuse("{} cannot be computed; give finite constants, and the lower bound first",
+           op.describe());
   return b.apply(make_op<Pointwise>(op), {x}, {b.like(x)});
 }
 

@@ -7,8 +7,9 @@
 
 namespace isotrain {
 
-inline constexpr std::array kNonlinearityNames{"affine", "clamp", "elu", "gelu_tanh", "hardsigmoid",
-    "hardswish", "leaky_relu", "sigmoid", "silu", "tanh"};
+inline constexpr std::array kNonlinearityNames{
+    "affine",    "clamp",      "elu",     "gelu_tanh", "hardsigmoid",
+    "hardswish", "leaky_relu", "sigmoid", "silu",      "tanh"};
 
 struct Curve {
   Nonlinearity kind;

@@ -52,12 +52,14 @@ struct HalvingPool final : Op {
 };
 
 /// Refuses a window that cannot slide over `image`.
-void require_pool_window(const char* pool, const ConvParams& window, int64_t largest, const Shape& image);
+void require_pool_window(const char* pool, const ConvParams& window, int64_t largest,
+                         const Shape& image);
 int64_t pool_positions(const ConvParams& window, int64_t length, bool ceil_mode);
 
 ValueId halving_pool(Builder& b, ValueId x);
 /// With `ceil_mode`, a last window may reach beyond the padding, as in PyTorch.
-ValueId max_pool(Builder& b, ValueId x, const ConvParams& window = kResNetPool, bool ceil_mode = false);
+ValueId max_pool(Builder& b, ValueId x, const ConvParams& window = kResNetPool,
+                 bool ceil_mode = false);
 ValueId mean_pool(Builder& b, ValueId x);
 
 }  // namespace isotrain

@@ -15,13 +15,15 @@ int64_t times(int64_t product, int64_t factor) {
   return std::min(product * std::clamp<int64_t>(factor, 0, kBeyond), kBeyond);
 }
 
-void require_within(std::vector<StridedView::Axis> axes, int offset, int64_t source, int64_t result) {
+void require_within(std::vector<StridedView::Axis> axes, int offset, int64_t source,
+                    int64_t result) {
   std::ranges::sort(axes, {}, &StridedView::Axis::stride);
   int64_t elements = 1;
   int64_t reach = 0;
   for (const StridedView::Axis& axis : axes) {
     if (axis.size < 1 || axis.stride < 0 || (axis.stride > 0 && axis.stride <= reach) || offset < 0)
-      refuse("a view's axes overlap or run backwards; let each stride reach beyond all smaller ones");
+      refuse(
+          "a view's axes overlap or run backwards; let each stride reach beyond all smaller ones");
     elements = times(elements, axis.size);
     reach += int64_t{axis.size - 1} * axis.stride;
   }
@@ -48,7 +50,8 @@ void RepeatWeight::differentiate(Backward& backward) const {
   backward.emit(make_op<RepeatWeight>(true), {backward.output_gradient()}, {0});
 }
 
-ValueId rearrange(Builder& b, ValueId x, Shape result, std::vector<StridedView::Axis> axes, int offset) {
+ValueId rearrange(Builder& b, ValueId x, Shape result, std::vector<StridedView::Axis> axes,
+                  int offset) {
   x = b.replicated(x);
   const Shape source = b.value(x).tiles[0];
   const int64_t elements = times(times(times(1, result.h), result.w), result.c);
@@ -58,7 +61,8 @@ ValueId rearrange(Builder& b, ValueId x, Shape result, std::vector<StridedView::
   std::erase_if(axes, [](const StridedView::Axis& axis) { return axis.size == 1; });
   if (axes.empty()) axes.push_back({1, 1});
   if (axes.size() > StridedView::kMostAxes)
-    refuse("a view has {} axes, and the limit is {}; take it in two steps", axes.size(), StridedView::kMostAxes);
+    refuse("a view has {} axes, and the limit is {}; take it in two steps", axes.size(),
+           StridedView::kMostAxes);
   require_within(axes, offset, source.elements(), elements);
   StridedView view{offset, count_of(axes)};
   std::ranges::copy(axes, view.axes.begin());
@@ -79,7 +83,8 @@ ValueId repeat_weight(Builder& b, const std::string& name, const std::vector<int
   if (dims.empty() || elements < 1 || elements > kMostElementsInSample)
     refuse("{} must have from 1 to 2^30 elements; give it another shape", name);
   const int64_t rows = elements / dims.back();
-  const ValueId weight = b.parameter({name, dims, {.n = rows, .c = dims.back()}, {}, Initializer::normal(0.02)});
+  const ValueId weight =
+      b.parameter({name, dims, {.n = rows, .c = dims.back()}, {}, Initializer::normal(0.02)});
   return b.apply(make_op<RepeatWeight>(false), {weight},
                  {Value{.tiles = {{.w = rows, .c = dims.back(), .type = b.options().type}}}});
 }

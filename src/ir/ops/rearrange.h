@@ -45,14 +45,17 @@ struct Rearrange final : Op {
 /// weight -> a copy of it for each sample. The gradient is dy -> the samples' sum, in their order.
 struct RepeatWeight final : Op {
   explicit RepeatWeight(bool backward) : is_gradient(backward) {}
-  std::string describe() const override { return is_gradient ? "repeat_weight_grad" : "repeat_weight"; }
+  std::string describe() const override {
+    return is_gradient ? "repeat_weight_grad" : "repeat_weight";
+  }
   void differentiate(Backward& backward) const override;
 
   bool is_gradient;
 };
 
 /// `axes` must not overlap, unless they repeat. Without any, the elements keep their order.
-ValueId rearrange(Builder& b, ValueId x, Shape result, std::vector<StridedView::Axis> axes = {}, int offset = 0);
+ValueId rearrange(Builder& b, ValueId x, Shape result, std::vector<StridedView::Axis> axes = {},
+                  int offset = 0);
 
 /// One row, in PyTorch's order: channel by channel.
 ValueId flatten(Builder& b, ValueId x);

@@ -40,12 +40,15 @@ class Reader {
   void linear() { product(std::nullopt); }
   void conv() {
     if (entry_.find("group_channels").is_null()) return product(conv_window());
-    if (!entry_.find("outputs").is_null()) entry_.reject("outputs", "left out, as groups keep their channels");
+    if (!entry_.find("outputs").is_null())
+      entry_.reject("outputs", "left out, as groups keep their channels");
     layer_.unit = entry_.integer("group_channels", kMostClasses);
     weight("weight");
-    does(Kind::Channelwise, [name = name_, group = layer_.unit, window = conv_window(), biased = has_bias()](Builder& b, On on) {
+    does(Kind::Channelwise, [name = name_, group = layer_.unit, window = conv_window(),
+                             biased = has_bias()](Builder& b, On on) {
       require_few_weights(b.value(on.x()).channels(), group, window);
-      const ValueId y = grouped_conv(b, name, on.x(), group, window, Initializer::by_fan_in(group * window.size * window.size));
+      const ValueId y = grouped_conv(b, name, on.x(), group, window,
+                                     Initializer::by_fan_in(group * window.size * window.size));
       return biased ? isotrain::bias(b, name, y) : y;
     });
   }
@@ -56,7 +59,8 @@ class Reader {
     weight("running_mean");
     weight("running_var");
     const bool fixed = entry_.flag("fixed", false);
-    if (fixed && !constant) entry_.reject("fixed", "false, unless the weight and the bias are frozen");
+    if (fixed && !constant)
+      entry_.reject("fixed", "false, unless the weight and the bias are frozen");
     does(Kind::Channelwise, [name = name_, epsilon = entry_.positive("epsilon", kBatchNormEpsilon),
                              observes = constant && !fixed](Builder& b, On on) {
       return isotrain::batch_norm(b, name, on.x(), epsilon, observes);
@@ -66,60 +70,80 @@ class Reader {
   void layer_norm() {
     by_channel("weight", "weight");
     by_channel("bias", "bias");
-    does(Kind::Whole, [name = name_, epsilon = entry_.positive("epsilon", kBatchNormEpsilon)](Builder& b, On on) {
-      return isotrain::layer_norm(b, name, on.x(), epsilon);
-    });
+    does(Kind::Whole,
+         [name = name_, epsilon = entry_.positive("epsilon", kBatchNormEpsilon)](
+             Builder& b, On on) { return isotrain::layer_norm(b, name, on.x(), epsilon); });
   }
 
   void scale() {
     by_channel("weight", "gamma");
-    does(Kind::Channelwise, [name = name_](Builder& b, On on) { return layer_scale(b, name, on.x(), 1); });
+    does(Kind::Channelwise,
+         [name = name_](Builder& b, On on) { return layer_scale(b, name, on.x(), 1); });
   }
   void shift() {
     by_channel("weight", "bias");
-    does(Kind::Channelwise, [name = name_](Builder& b, On on) { return isotrain::bias(b, name, on.x()); });
+    does(Kind::Channelwise,
+         [name = name_](Builder& b, On on) { return isotrain::bias(b, name, on.x()); });
   }
   void repeated_weight() {
     weight("weight");
     const std::vector<int> shape = entry_.integers("shape", kMostElements);
-    does(Kind::Whole, [name = name_ + ".weight", dims = std::vector<int64_t>(shape.begin(), shape.end())](Builder& b, On /*on*/) {
-      return repeat_weight(b, name, dims);
-    });
+    does(Kind::Whole,
+         [name = name_ + ".weight", dims = std::vector<int64_t>(shape.begin(), shape.end())](
+             Builder& b, On /*on*/) { return repeat_weight(b, name, dims); });
   }
 
   void attention() {
     layer_.unit = entry_.integer("head_width", kMostClasses);
     does(Kind::Attention, [width = layer_.unit](Builder& b, On on) {
-      return on.inputs.size() == 1 ? isotrain::attention(b, on.x(), width) : attention_of_parts(b, on.inputs, width);
+      return on.inputs.size() == 1 ? isotrain::attention(b, on.x(), width)
+                                   : attention_of_parts(b, on.inputs, width);
     });
   }
 
-  void relu() { does(Kind::Channelwise, [](Builder& b, On on) { return isotrain::relu(b, on.x()); }); }
-  void gelu() { does(Kind::Channelwise, [](Builder& b, On on) { return isotrain::gelu(b, on.x()); }); }
+  void relu() {
+    does(Kind::Channelwise, [](Builder& b, On on) { return isotrain::relu(b, on.x()); });
+  }
+  void gelu() {
+    does(Kind::Channelwise, [](Builder& b, On on) { return isotrain::gelu(b, on.x()); });
+  }
   void curve(Nonlinearity kind, double first = 0, double second = 0) {
-    const auto narrowed = [](double value) { return std::abs(value) < 0x1p127 ? static_cast<float>(value) : HUGE_VALF; };
-    does(Kind::Channelwise, [curve = Curve{kind, narrowed(first), narrowed(second)}](Builder& b, On on) {
-      return pointwise(b, on.x(), curve);
-    });
+    const auto narrowed = [](double value) {
+      return std::abs(value) < 0x1p127 ? static_cast<float>(value) : HUGE_VALF;
+    };
+    does(Kind::Channelwise, [curve = Curve{kind, narrowed(first), narrowed(second)}](
+                                Builder& b, On on) { return pointwise(b, on.x(), curve); });
   }
   template <Nonlinearity kKind>
-  void plain_curve() { curve(kKind); }
+  void plain_curve() {
+    curve(kKind);
+  }
   void affine() { curve(Nonlinearity::Affine, entry_.real("factor", 1), entry_.real("term", 0)); }
-  void clamp() { curve(Nonlinearity::Clamp, entry_.real("min", -0x1p126), entry_.real("max", 0x1p126)); }
+  void clamp() {
+    curve(Nonlinearity::Clamp, entry_.real("min", -0x1p126), entry_.real("max", 0x1p126));
+  }
   void elu() { curve(Nonlinearity::Elu, entry_.real("alpha", 1)); }
   void leaky_relu() { curve(Nonlinearity::LeakyRelu, entry_.real("slope", 0.01)); }
 
-  void add() { does(Kind::Whole, [](Builder& b, On on) { return isotrain::add(b, on.x(), on.inputs[1]); }); }
-  void multiply() { does(Kind::Whole, [](Builder& b, On on) { return isotrain::multiply(b, on.x(), on.inputs[1]); }); }
-  void concatenate() { does(Kind::Whole, [](Builder& b, On on) { return isotrain::concatenate(b, on.inputs); }); }
+  void add() {
+    does(Kind::Whole, [](Builder& b, On on) { return isotrain::add(b, on.x(), on.inputs[1]); });
+  }
+  void multiply() {
+    does(Kind::Whole,
+         [](Builder& b, On on) { return isotrain::multiply(b, on.x(), on.inputs[1]); });
+  }
+  void concatenate() {
+    does(Kind::Whole, [](Builder& b, On on) { return isotrain::concatenate(b, on.inputs); });
+  }
 
   void dropout() { drop({.element = rate()}); }
   void drop_path() { drop({.path = rate()}); }
 
   void max_pool() {
-    does(Kind::Channelwise, [window = pool_window(), ceil = entry_.flag("ceil_mode", false)](Builder& b, On on) {
-      return isotrain::max_pool(b, on.x(), window, ceil);
-    });
+    does(Kind::Channelwise,
+         [window = pool_window(), ceil = entry_.flag("ceil_mode", false)](Builder& b, On on) {
+           return isotrain::max_pool(b, on.x(), window, ceil);
+         });
   }
   void average_pool() {
     does(Kind::Channelwise, [window = pool_window(), ceil = entry_.flag("ceil_mode", false),
@@ -128,8 +152,10 @@ class Reader {
     });
   }
   void adaptive_pool() {
-    does(Kind::Channelwise, [to = entry_.sides("size").value_or(Sides::square(1))](Builder& b, On on) {
-      return to.height * to.width == 1 ? mean_pool(b, on.x()) : isotrain::adaptive_pool(b, on.x(), to.height, to.width);
+    does(Kind::Channelwise, [to = entry_.sides("size").value_or(Sides::square(1))](Builder& b,
+                                                                                   On on) {
+      return to.height * to.width == 1 ? mean_pool(b, on.x())
+                                       : isotrain::adaptive_pool(b, on.x(), to.height, to.width);
     });
   }
 
@@ -154,8 +180,10 @@ class Reader {
 
   StoredWeight& weight(const char* key, const char* own = nullptr) {
     const std::string stored = entry_.name(key, name_ + '.' + key);
-    return layer_.weights.emplace_back(name_ + '.' + (own == nullptr ? key : own),
-                                StoredWeight{stored, {}, frozen_.contains(stored)}).second;
+    return layer_.weights
+        .emplace_back(name_ + '.' + (own == nullptr ? key : own),
+                      StoredWeight{stored, {}, frozen_.contains(stored)})
+        .second;
   }
   void by_channel(const char* key, const char* own) {
     const std::vector<int> shape = entry_.integers("shape", {}, kMostElements);
@@ -168,7 +196,8 @@ class Reader {
   }
 
   static void require_few_weights(int64_t outputs, int64_t inputs, const ConvParams& window) {
-    if (static_cast<double>(outputs * window.size) * static_cast<double>(inputs * window.size) > kMostWeightsInLayer)
+    if (static_cast<double>(outputs * window.size) * static_cast<double>(inputs * window.size) >
+        kMostWeightsInLayer)
       refuse("it would have over 2^36 weights; make it narrower");
   }
 
@@ -189,11 +218,13 @@ class Reader {
 
   ConvParams conv_window() {
     const int size = entry_.integer("size", kLargestImageSize);
-    return {size, entry_.integer("stride", 1, kLargestImageSize), entry_.natural("padding", size - 1)};
+    return {size, entry_.integer("stride", 1, kLargestImageSize),
+            entry_.natural("padding", size - 1)};
   }
   ConvParams pool_window() {
     const int size = entry_.integer("size", kLargestImageSize);
-    return {size, entry_.integer("stride", size, kLargestImageSize), entry_.natural("padding", size / 2)};
+    return {size, entry_.integer("stride", size, kLargestImageSize),
+            entry_.natural("padding", size / 2)};
   }
 
   double rate() const {
@@ -224,11 +255,16 @@ const std::map<std::string, Operation>& operations() {
       {"add", {&Reader::add, {}, 2, 2}},
       {"affine", {&Reader::affine, {"factor", "term"}}},
       {"attention", {&Reader::attention, {"head_width"}, 1, 3}},
-      {"average_pool", {&Reader::average_pool, {"size", "stride", "padding", "ceil_mode", "count_include_pad"}}},
-      {"batch_norm", {&Reader::batch_norm, {"weight", "bias", "running_mean", "running_var", "epsilon", "fixed"}}},
+      {"average_pool",
+       {&Reader::average_pool, {"size", "stride", "padding", "ceil_mode", "count_include_pad"}}},
+      {"batch_norm",
+       {&Reader::batch_norm,
+        {"weight", "bias", "running_mean", "running_var", "epsilon", "fixed"}}},
       {"clamp", {&Reader::clamp, {"min", "max"}}},
       {"concatenate", {&Reader::concatenate, {}, 1, kMostParts}},
-      {"conv", {&Reader::conv, {"outputs", "group_channels", "size", "stride", "padding", "weight", "bias", "split"}}},
+      {"conv",
+       {&Reader::conv,
+        {"outputs", "group_channels", "size", "stride", "padding", "weight", "bias", "split"}}},
       {"drop_path", {&Reader::drop_path, {"rate"}}},
       {"dropout", {&Reader::dropout, {"rate"}}},
       {"elu", {&Reader::elu, {"alpha"}}},
@@ -264,9 +300,11 @@ Layer read_layer(JsonSettings& entry, size_t input_count, const std::set<std::st
   keys.insert(keys.end(), operation.keys.begin(), operation.keys.end());
   entry.require_known(keys);
   if (input_count < operation.least_inputs || input_count > operation.most_inputs) {
-    entry.reject("inputs", operation.least_inputs == operation.most_inputs
-                               ? "a list of " + counted(static_cast<int64_t>(operation.most_inputs), "name")
-                               : fmt::format("a list of {} to {} names", operation.least_inputs, operation.most_inputs));
+    entry.reject("inputs",
+                 operation.least_inputs == operation.most_inputs
+                     ? "a list of " + counted(static_cast<int64_t>(operation.most_inputs), "name")
+                     : fmt::format("a list of {} to {} names", operation.least_inputs,
+                                   operation.most_inputs));
   }
   Layer layer{entry.name("name")};
   if (!entry.find("block").is_null()) layer.block = entry.name("block");

@@ -26,7 +26,8 @@ double product_of(const std::vector<Integer>& lengths) {
 
 void require_few_elements(const Shape& sample) {
   if (product_of(std::vector{sample.h, sample.w, sample.c}) > kMostElements)
-    refuse("a sample would have {}x{}x{} elements, and the limit is 2^30; make it smaller", sample.h, sample.w, sample.c);
+    refuse("a sample would have {}x{}x{} elements, and the limit is 2^30; make it smaller",
+           sample.h, sample.w, sample.c);
 }
 
 /// On one line, with the keys that say what it is in front.
@@ -43,16 +44,23 @@ std::string line_of(const Json& object, std::initializer_list<const char*> first
 
 ModelGraph::ModelGraph(JsonSettings& file) : source_(file.path()), file_(Json::parse(file.text())) {
   if (file.find("format") != kModelFormat) file.reject("format", Json(kModelFormat).dump());
-  if (const int version = file.integer("format_version", kMostElements); version != kModelFormatVersion) {
-    refuse("{} has model format {}, and this isotrain reads format {}; upgrade isotrain", source_, version, kModelFormatVersion);
+  if (const int version = file.integer("format_version", kMostElements);
+      version != kModelFormatVersion) {
+    refuse("{} has model format {}, and this isotrain reads format {}; upgrade isotrain", source_,
+           version, kModelFormatVersion);
   }
-  file.require_known({"format", "format_version", kInput, "output", "layers", "frozen", "mean", "std", "crop_pct",
-                      "crop_mode", "interpolation", "exif_orientation", "class_names"});
+  file.require_known({"format", "format_version", kInput, "output", "layers", "frozen", "mean",
+                      "std", "crop_pct", "crop_mode", "interpolation", "exif_orientation",
+                      "class_names"});
   const std::vector<int> dims = file.integers(kInput, kMostElements);
   if (dims.size() > 3 || product_of(dims) > kMostElements)
-    file.reject(kInput, "[channels, height, width], [tokens, channels] or [channels], of up to 2^30 elements");
-  input_ = dims.size() == 3 ? Shape{1, dims[1], dims[2], dims[0]} : Shape{1, 1, dims.size() == 2 ? dims[0] : 1, dims.back()};
-  takes_images_ = dims.size() == 3 && input_.c <= kMostChannels && std::max(input_.h, input_.w) <= kLargestImageSize;
+    file.reject(
+        kInput,
+        "[channels, height, width], [tokens, channels] or [channels], of up to 2^30 elements");
+  input_ = dims.size() == 3 ? Shape{1, dims[1], dims[2], dims[0]}
+                            : Shape{1, 1, dims.size() == 2 ? dims[0] : 1, dims.back()};
+  takes_images_ = dims.size() == 3 && input_.c <= kMostChannels &&
+                  std::max(input_.h, input_.w) <= kLargestImageSize;
 
   read_layers(file);
   shares_ = find_pairs(layers_);
@@ -61,14 +69,17 @@ ModelGraph::ModelGraph(JsonSettings& file) : source_(file.path()), file_(Json::p
   } catch (const InputError& error) {
     refuse("{}: {}", source_, error.what());
   }
-  const auto whole = [&](Builder& b, ValueId x) { return apply(b, convert(b, b.begin_block("", x))); };
+  const auto whole = [&](Builder& b, ValueId x) {
+    return apply(b, convert(b, b.begin_block("", x)));
+  };
   network_ = build_network(whole, input_, {}, Loss::Sum);
   outputs_ = static_cast<int>(network_.training.values[network_.training.logits].channels());
   if (product_of(file.integers("output", {outputs_}, kMostElements)) != outputs_)
     file.reject("output", fmt::format("a shape of the last layer's {} elements", outputs_));
   file_[kInput] = dims;
   file_["output"] = file.integers("output", {outputs_}, kMostElements);
-  if (network_.trained_weights() == 0) refuse("{} has no weights to train; give it a layer that has", source_);
+  if (network_.trained_weights() == 0)
+    refuse("{} has no weights to train; give it a layer that has", source_);
   find_head();
 
   Json& entries = file_["layers"];
@@ -78,7 +89,8 @@ ModelGraph::ModelGraph(JsonSettings& file) : source_(file.path()), file_(Json::p
   }
   Json arithmetic{entries, file_[kInput], file.find("frozen", Json::array())};
   if (!head_.empty()) arithmetic[0].back().erase("outputs");
-  description_ = fmt::format("model file of {}, {}", counted(count_of(layers_), "layer"), format_digest(hash_of(arithmetic.dump())));
+  description_ = fmt::format("model file of {}, {}", counted(count_of(layers_), "layer"),
+                             format_digest(hash_of(arithmetic.dump())));
 }
 
 void ModelGraph::read_layers(const JsonSettings& file) {
@@ -91,19 +103,24 @@ void ModelGraph::read_layers(const JsonSettings& file) {
   std::vector<bool> is_read(entries.size());
   std::string last = kInput;
   for (const Json& object : entries) {
-    const std::string name = JsonSettings(fmt::format("{}, layer {}", source_, layers_.size() + 1), object).name("name");
+    const std::string name =
+        JsonSettings(fmt::format("{}, layer {}", source_, layers_.size() + 1), object).name("name");
     JsonSettings entry(fmt::format("{}, layer {}", source_, name), object);
-    const std::vector<std::string> inputs = entry.names("inputs", std::vector(entry.word("op") == "weight" ? 0 : 1, last));
+    const std::vector<std::string> inputs =
+        entry.names("inputs", std::vector(entry.word("op") == "weight" ? 0 : 1, last));
     Layer& layer = layers_.emplace_back(read_layer(entry, inputs.size(), frozen));
     for (const std::string& input : inputs) {
       if (!values.contains(input)) entry.reject("inputs", "names of earlier layers, or \"input\"");
       is_read[layer.inputs.emplace_back(values[input])] = true;
     }
-    if (!values.emplace(name, count_of(layers_)).second) entry.reject("name", "one that nothing else has");
+    if (!values.emplace(name, count_of(layers_)).second)
+      entry.reject("name", "one that nothing else has");
     last = name;
   }
-  if (const auto unread = std::find(is_read.begin(), is_read.end(), false) - is_read.begin(); unread < std::ssize(is_read))
-    refuse("{}: nothing reads {}; use it or remove it", source_, unread == 0 ? "the input" : layers_[unread - 1].name);
+  if (const auto unread = std::find(is_read.begin(), is_read.end(), false) - is_read.begin();
+      unread < std::ssize(is_read))
+    refuse("{}: nothing reads {}; use it or remove it", source_,
+           unread == 0 ? "the input" : layers_[unread - 1].name);
   check_weights(frozen);
 }
 
@@ -114,11 +131,13 @@ void ModelGraph::check_weights(const std::set<std::string>& frozen) const {
       const std::string role = own.substr(own.rfind('.') + 1);
       const auto [first, is_new] = roles.emplace(stored.name, role);
       if (!is_new && (role.starts_with("running_") || first->second.starts_with("running_")))
-        refuse("{}: {} would be observed in two places; give each BatchNorm statistics of its own", source_, stored.name);
+        refuse("{}: {} would be observed in two places; give each BatchNorm statistics of its own",
+               source_, stored.name);
     }
   }
   for (const std::string& name : frozen) {
-    if (!roles.contains(name)) refuse("{}: no layer has the frozen weight {}; correct or remove it", source_, name);
+    if (!roles.contains(name))
+      refuse("{}: no layer has the frozen weight {}; correct or remove it", source_, name);
   }
 }
 
@@ -137,23 +156,25 @@ void ModelGraph::find_head() {
   head_ = prefix.substr(0, prefix.size() - 1);
 }
 
-Shape ModelGraph::image() const {
-  return takes_images_ ? input_ : Shape{.w = input_.elements()};
-}
+Shape ModelGraph::image() const { return takes_images_ ? input_ : Shape{.w = input_.elements()}; }
 
 std::optional<int> ModelGraph::fixed_classes() const {
   return head_.empty() ? std::optional(outputs_) : std::nullopt;
 }
 
-ValueId ModelGraph::apply_layer(Builder& b, size_t index, const std::vector<ValueId>& values, std::optional<int> classes) const {
+ValueId ModelGraph::apply_layer(Builder& b, size_t index, const std::vector<ValueId>& values,
+                                std::optional<int> classes) const {
   const Layer& layer = layers_[index];
   const Share& share = shares_[index];
   const bool is_uneven = share.even_units % b.options().max_tp != 0;
-  Layer::Operands operands{{}, {classes.value_or(layer.outputs), is_uneven ? 0 : share.unit, share.groups}};
+  Layer::Operands operands{
+      {}, {classes.value_or(layer.outputs), is_uneven ? 0 : share.unit, share.groups}};
   for (const int value : layer.inputs) operands.inputs.push_back(values[value]);
   for (const auto& [own, stored] : layer.weights) {
-    if (!stored.dims.empty() && product_of(stored.dims) != static_cast<double>(b.value(operands.x()).channels()))
-      refuse("{} needs an element for each of {}; give it that shape", stored.name, counted(b.value(operands.x()).channels(), "channel"));
+    if (!stored.dims.empty() &&
+        product_of(stored.dims) != static_cast<double>(b.value(operands.x()).channels()))
+      refuse("{} needs an element for each of {}; give it that shape", stored.name,
+             counted(b.value(operands.x()).channels(), "channel"));
     b.store_as(own, stored);
   }
   const ValueId y = layer.build(b, operands);
@@ -163,12 +184,16 @@ ValueId ModelGraph::apply_layer(Builder& b, size_t index, const std::vector<Valu
 
 ValueId ModelGraph::apply(Builder& b, ValueId x, std::optional<int> classes) const {
   if (b.options().dropout > 0 || b.options().drop_path > 0)
-    refuse("{} has its own rates of dropping; change them there, and leave --dropout and --drop-path out", source_);
+    refuse(
+        "{} has its own rates of dropping; change them there, and leave --dropout and --drop-path "
+        "out",
+        source_);
   b.graph().blocks.back().name = layers_[0].block;
   std::vector values{x};
   for (size_t i = 0; i < layers_.size(); ++i) {
     try {
-      if (i > 0 && !layers_[i].block.empty()) values.back() = b.begin_block(layers_[i].block, values.back());
+      if (i > 0 && !layers_[i].block.empty())
+        values.back() = b.begin_block(layers_[i].block, values.back());
       values.push_back(apply_layer(b, i, values, i + 1 == layers_.size() ? classes : std::nullopt));
     } catch (const InputError& error) {
       refuse("{}, layer {}: {}", source_, layers_[i].name, error.what());
@@ -181,14 +206,19 @@ ValueId ModelGraph::apply(Builder& b, ValueId x, std::optional<int> classes) con
 ValueId ModelGraph::build(Builder& b, ValueId x, int classes) const {
   const Shape given = b.value(x).tiles[0];
   if (const Shape own = image(); given.h != own.h || given.w != own.w || given.c != own.c) {
-    refuse("{} takes images of {}x{}x{}, and not {}x{}x{}; leave --image-size and --in-chans out, or export it for those",
-           source_, own.h, own.w, own.c, given.h, given.w, given.c);
+    refuse(
+        "{} takes images of {}x{}x{}, and not {}x{}x{}; leave --image-size and --in-chans out, or "
+        "export it for those",
+        source_, own.h, own.w, own.c, given.h, given.w, given.c);
   }
   if (head_.empty() && classes != outputs_) {
-    refuse("{} has {} and no classifier to replace, so it cannot tell {} classes; add --num-classes {}, or export it for those",
-           source_, counted(outputs_, "output"), classes, outputs_);
+    refuse(
+        "{} has {} and no classifier to replace, so it cannot tell {} classes; add --num-classes "
+        "{}, or export it for those",
+        source_, counted(outputs_, "output"), classes, outputs_);
   }
-  return apply(b, takes_images_ ? x : rearrange(b, x, input_), head_.empty() ? std::nullopt : std::optional(classes));
+  return apply(b, takes_images_ ? x : rearrange(b, x, input_),
+               head_.empty() ? std::nullopt : std::optional(classes));
 }
 
 std::string ModelGraph::text(const std::optional<ModelInterface>& changed) const {
@@ -199,16 +229,19 @@ std::string ModelGraph::text(const std::optional<ModelInterface>& changed) const
       file["layers"].back()["outputs"] = changed->classes;
       file["output"] = {changed->classes};
     }
-    file.update({{"mean", changed->mean},
-                 {"std", changed->stddev},
-                 {"crop_pct", resizing.crop_pct.value_or(0)},
-                 {"crop_mode", resizing.crop_mode == CropMode::Squash ? "squash" : "center"},
-                 {"interpolation", resizing.interpolation == Interpolation::Bicubic ? "bicubic" : "bilinear"},
-                 {"exif_orientation", changed->orientation == Orientation::Apply ? "apply" : "ignore"},
-                 {"class_names", changed->class_names}});
+    file.update(
+        {{"mean", changed->mean},
+         {"std", changed->stddev},
+         {"crop_pct", resizing.crop_pct.value_or(0)},
+         {"crop_mode", resizing.crop_mode == CropMode::Squash ? "squash" : "center"},
+         {"interpolation",
+          resizing.interpolation == Interpolation::Bicubic ? "bicubic" : "bilinear"},
+         {"exif_orientation", changed->orientation == Orientation::Apply ? "apply" : "ignore"},
+         {"class_names", changed->class_names}});
   }
   std::vector<std::string> lines;
-  for (const Json& layer : file["layers"]) lines.push_back(line_of(layer, {"block", "name", "op", "inputs"}));
+  for (const Json& layer : file["layers"])
+    lines.push_back(line_of(layer, {"block", "name", "op", "inputs"}));
   file.erase("layers");
   std::string head = line_of(file, {"format", "format_version", kInput, "output"});
   head.pop_back();
@@ -227,17 +260,26 @@ ModelSpec read_model_file(JsonSettings& file) {
                  .usual_classes = graph->outputs(),
                  .graph = graph};
   for (const auto& [key, values] : {std::pair("mean", spec.mean), {"std", spec.stddev}}) {
-    if (values.size() > 1 && std::ssize(values) != image.c) file.reject(key, "one number, or one for each channel");
+    if (values.size() > 1 && std::ssize(values) != image.c)
+      file.reject(key, "one number, or one for each channel");
   }
-  if (const Json names = file.find("class_names", Json::array()); !names.empty() && count_of(names) != graph->outputs())
+  if (const Json names = file.find("class_names", Json::array());
+      !names.empty() && count_of(names) != graph->outputs())
     file.reject("class_names", fmt::format("a list of {}", counted(graph->outputs(), "name")));
   if (!file.find("exif_orientation").is_null())
-    spec.orientation = file.choice("exif_orientation", {"ignore", "apply"}) == "apply" ? Orientation::Apply : Orientation::Ignore;
-  if (file.find("crop_pct").is_null() && file.find("crop_mode").is_null() && file.find("interpolation").is_null()) return spec;
+    spec.orientation = file.choice("exif_orientation", {"ignore", "apply"}) == "apply"
+                           ? Orientation::Apply
+                           : Orientation::Ignore;
+  if (file.find("crop_pct").is_null() && file.find("crop_mode").is_null() &&
+      file.find("interpolation").is_null())
+    return spec;
   Resizing& resizing = spec.resizing.emplace();
   if (file.find("crop_pct") != 0) resizing.crop_pct = file.crop_share();
-  if (file.choice("crop_mode", {"center", "squash"}) == "squash") resizing.crop_mode = CropMode::Squash;
-  resizing.interpolation = file.choice("interpolation", {"bilinear", "bicubic"}) == "bicubic" ? Interpolation::Bicubic : Interpolation::Bilinear;
+  if (file.choice("crop_mode", {"center", "squash"}) == "squash")
+    resizing.crop_mode = CropMode::Squash;
+  resizing.interpolation = file.choice("interpolation", {"bilinear", "bicubic"}) == "bicubic"
+                               ? Interpolation::Bicubic
+                               : Interpolation::Bilinear;
   return spec;
 }
 

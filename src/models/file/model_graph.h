@@ -41,7 +41,8 @@ class ModelGraph final : public Architecture {
   void read_layers(const JsonSettings& file);
   void check_weights(const std::set<std::string>& frozen) const;
   void find_head();
-  ValueId apply_layer(Builder& b, size_t index, const std::vector<ValueId>& values, std::optional<int> classes) const;
+  ValueId apply_layer(Builder& b, size_t index, const std::vector<ValueId>& values,
+                      std::optional<int> classes) const;
 
   std::string source_;
   nlohmann::json file_;

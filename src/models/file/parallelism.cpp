@@ -27,7 +27,8 @@ class PairFinder {
       if (layer.kind != Kind::Product) continue;
       // A model's first and last products are narrow at one end, and not worth a gather.
       const bool is_inner = !std::exchange(is_first, false) && i + 1 < count_of(layers_);
-      if (!may_start(i) || (!shares_[i].paired && !pair_from(i) && !layer.split.value_or(is_inner))) {
+      if (!may_start(i) ||
+          (!shares_[i].paired && !pair_from(i) && !layer.split.value_or(is_inner))) {
         layer.split = false;
         continue;
       }
@@ -40,11 +41,15 @@ class PairFinder {
  private:
   /// All uses of a weight must cut it alike, so those that have several stay whole.
   bool shares_weights(int layer) const {
-    return std::ranges::any_of(layers_[layer].weights, [&](const auto& weight) { return uses_.at(weight.second.name) > 1; });
+    return std::ranges::any_of(layers_[layer].weights, [&](const auto& weight) {
+      return uses_.at(weight.second.name) > 1;
+    });
   }
 
   bool may_start(int layer) const {
-    if (layers_[layer].kind != Kind::Product || layers_[layer].split == false || shares_weights(layer)) return false;
+    if (layers_[layer].kind != Kind::Product || layers_[layer].split == false ||
+        shares_weights(layer))
+      return false;
     const int input = layers_[layer].inputs[0];
     return input == 0 || !shares_[input - 1].paired;
   }
@@ -52,8 +57,8 @@ class PairFinder {
   /// The one layer that reads a layer's output, if slices can go on into it.
   std::optional<int> successor(int layer) const {
     const std::vector<int>& readers = readers_[layer + 1];
-    if (readers.size() != 1 || layers_[readers[0]].kind == Kind::Whole || shares_weights(readers[0]) ||
-        !layers_[readers[0]].block.empty())
+    if (readers.size() != 1 || layers_[readers[0]].kind == Kind::Whole ||
+        shares_weights(readers[0]) || !layers_[readers[0]].block.empty())
       return std::nullopt;
     return readers[0];
   }
@@ -79,7 +84,8 @@ class PairFinder {
     }
     for (; next && layers_[*next].kind == Kind::Channelwise; next = successor(*next)) {
       share.unit = std::lcm(share.unit, layers_[*next].unit);
-      if (share.unit > layers_[first].outputs || (share.even_units > 0 && layers_[*next].unit > 1)) return false;
+      if (share.unit > layers_[first].outputs || (share.even_units > 0 && layers_[*next].unit > 1))
+        return false;
       within.push_back(*next);
     }
     if (!next || layers_[*next].kind != Kind::Product) return false;
@@ -95,7 +101,8 @@ class PairFinder {
 };
 
 /// For each layer, whether the value just before it is whole, and all that the rest depends on.
-std::vector<bool> possible_cuts(const std::vector<Layer>& layers, const std::vector<Share>& shares) {
+std::vector<bool> possible_cuts(const std::vector<Layer>& layers,
+                                const std::vector<Share>& shares) {
   std::vector<bool> possible(layers.size());
   int oldest = count_of(layers);
   for (int i = count_of(layers) - 1; i > 0; --i) {
@@ -124,8 +131,10 @@ void find_blocks(std::vector<Layer>& layers, const std::vector<Share>& shares) {
     if (layers[i].block.empty()) continue;
     given = true;
     if (i > 0 && !possible[i])
-      refuse("the block {} cannot start at {}, since only the output of the layer before may cross a cut; start it elsewhere",
-             layers[i].block, layers[i].name);
+      refuse(
+          "the block {} cannot start at {}, since only the output of the layer before may cross a "
+          "cut; start it elsewhere",
+          layers[i].block, layers[i].name);
   }
   if (given) {
     if (layers[0].block.empty()) layers[0].block = "stem";
@@ -139,7 +148,8 @@ void find_blocks(std::vector<Layer>& layers, const std::vector<Share>& shares) {
   for (int i = 0, cut = 0; i < count_of(layers); ++i) {
     if (possible[i]) cut = i;
     if (layers[i].kind != Kind::Product) continue;
-    if (blocks.empty() || cut > 0) blocks.push_back({blocks.empty() ? 0 : cut, layers[i].name, layers[i].name});
+    if (blocks.empty() || cut > 0)
+      blocks.push_back({blocks.empty() ? 0 : cut, layers[i].name, layers[i].name});
     blocks.back().module = common_module(blocks.back().module, layers[i].name);
     cut = 0;
   }
@@ -147,7 +157,8 @@ void find_blocks(std::vector<Layer>& layers, const std::vector<Share>& shares) {
   for (const Found& block : blocks) ++named[block.module];
   layers[0].block = "stem";
   for (const Found& block : blocks)
-    layers[block.first_layer].block = named[block.module] > 1 || block.module.empty() ? block.first_product : block.module;
+    layers[block.first_layer].block =
+        named[block.module] > 1 || block.module.empty() ? block.first_product : block.module;
 }
 
 }  // namespace isotrain

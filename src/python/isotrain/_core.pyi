@@ -40,7 +40,14 @@ class Loss(enum.Enum):
 
 class Session:
     def __init__(
-        self, model: ModelFile, loss: Loss, job: str, device: str, other_batch_sizes: Sequence[int], kernels: str, /
+        self,
+        model: ModelFile,
+        loss: Loss,
+        job: str,
+        device: str,
+        other_batch_sizes: Sequence[int],
+        kernels: str,
+        /,
     ) -> None: ...
     def step_on_labels(self, inputs: _Floats, labels: _Labels, /) -> _Step: ...
     def step_on_targets(self, inputs: _Floats, targets: _Floats, /) -> _Step: ...

@@ -43,4 +43,6 @@ class DataLoader:
 
     def _shaped(self, images: NDArray[np.float32], labels: NDArray[np.int32]) -> Batch:
         channels, height, width = self.shape
-        return images.reshape(-1, height, width, channels).transpose(0, 3, 1, 2), labels.astype(np.int64)
+        return images.reshape(-1, height, width, channels).transpose(0, 3, 1, 2), labels.astype(
+            np.int64
+        )

@@ -10,4 +10,4 @@ def main() -> None:
     """Becomes the binary whose name it was started under."""
     program = Path(__file__).with_name("bin") / Path(sys.argv[0]).name
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that is inherited
-    os.execv(program, [program, *sys.argv[1:]])
+    os.execv(program, [str(program), *sys.argv[1:]])

@@ -17,10 +17,12 @@ from isotrain._flags import Path, command_line
 if TYPE_CHECKING:
     import torch
 
-    from isotrain._export import Exported
+    from isotrain._from_torch.export import Exported
 
 Floats: TypeAlias = NDArray[np.float32]
-LossName: TypeAlias = Literal["cross_entropy", "soft_cross_entropy", "binary_cross_entropy", "squared_error", "sum"]
+LossName: TypeAlias = Literal[
+    "cross_entropy", "soft_cross_entropy", "binary_cross_entropy", "squared_error", "sum"
+]
 
 
 class StepReport(NamedTuple):
@@ -46,12 +48,14 @@ def as_array(values: Any) -> NDArray[Any]:
 def _as_floats(values: Any, shape: Sequence[int], what: str) -> Floats:
     array = as_array(values)
     if array.dtype.kind not in "biuf" or array.shape != tuple(shape):
-        raise InputError(f"{what} must be numbers of shape {tuple(shape)}, not {array.dtype} of shape {array.shape}")
+        raise InputError(
+            f"{what} must be numbers of shape {tuple(shape)}, not {array.dtype} {array.shape}"
+        )
     return np.asarray(array, np.float32)
 
 
 def _export(module: torch.nn.Module, example_input: Any) -> Exported:
-    from isotrain._export import export  # only now, since it needs PyTorch
+    from isotrain._from_torch.export import export  # only now, since it needs PyTorch
 
     return export(module, example_input)
 
@@ -74,7 +78,13 @@ def export_model(
     meta device is written without weights.
     """
     exported = _export(module, example_input)
-    given = {"mean": mean, "std": std, "crop_pct": crop_pct, "interpolation": interpolation, "class_names": class_names}
+    given = {
+        "mean": mean,
+        "std": std,
+        "crop_pct": crop_pct,
+        "interpolation": interpolation,
+        "class_names": class_names,
+    }
     interface = {key: as_array(value).tolist() for key, value in given.items() if value is not None}
     exported.model_file(interface).save(os.fsencode(folder), overwrite)
 
@@ -101,7 +111,11 @@ class Session:
         any but `batch_size` must be among `other_batch_sizes`."""
         if loss not in _core.Loss.__members__:
             raise InputError(f"{loss!r} is no loss; use one of {', '.join(_core.Loss.__members__)}")
-        file = model if isinstance(model, _core.ModelFile) else _core.ModelFile.open(os.fsencode(model))
+        file = (
+            model
+            if isinstance(model, _core.ModelFile)
+            else _core.ModelFile.open(os.fsencode(model))
+        )
         described = json.loads(file.text())
         self._input: list[int] = described["input"]
         self._output: list[int] = described["output"]
@@ -109,10 +123,14 @@ class Session:
         self._exported: Exported | None = None
         # A session's flags are one string, and blanks within a layout or a list mean nothing.
         job = " ".join(os.fsdecode(word).replace(" ", "") for word in command_line(flags))
-        self._session = _core.Session(file, _core.Loss[loss], job, str(device), other_batch_sizes, kernels)
+        self._session = _core.Session(
+            file, _core.Loss[loss], job, str(device), other_batch_sizes, kernels
+        )
 
     @classmethod
-    def from_torch(cls, module: torch.nn.Module, example_input: torch.Tensor, **flags: Any) -> Session:
+    def from_torch(
+        cls, module: torch.nn.Module, example_input: torch.Tensor, **flags: Any
+    ) -> Session:
         """Starts from a copy of a module's weights. `example_input` is a batch of any size."""
         exported = _export(module, example_input)
         session = cls(exported.model_file({}), **flags)
@@ -137,16 +155,18 @@ class Session:
         classes = as_array(labels)
         if classes.dtype.kind not in "iu" or classes.shape != (len(batch),):
             raise InputError(
-                f"the labels must be {len(batch)} integers, not {classes.dtype} of shape {classes.shape}; "
+                f"the labels must be {len(batch)} integers, not {classes.dtype} {classes.shape}; "
                 'probabilities need loss="soft_cross_entropy"'
             )
         narrowed = np.ascontiguousarray(classes, np.int32)
         if (narrowed != classes).any():
-            raise InputError(f"the label {classes[narrowed != classes][0]} is not among the model's classes")
+            raise InputError(
+                f"the label {classes[narrowed != classes][0]} is not among the model's classes"
+            )
         return StepReport(*self._session.step_on_labels(batch, narrowed))
 
     def predict(self, inputs: Any) -> Floats:
-        """The outputs for any number of samples, without dropout and with the running statistics."""
+        """The outputs for any number of samples, as in PyTorch's eval mode."""
         batch = self._channels_last(inputs)
         return self._session.predict(batch).reshape(len(batch), *self._output)
 

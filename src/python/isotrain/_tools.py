@@ -56,7 +56,9 @@ class Verdict:
 def _log_of(parts: _core._Log) -> Log:
     steps, evaluations, memory, texts, class_names, planned_steps, finished = parts
     job, layout, environment = map(json.loads, texts)
-    return Log(steps, evaluations, memory, job, layout, environment, class_names, planned_steps, finished)
+    return Log(
+        steps, evaluations, memory, job, layout, environment, class_names, planned_steps, finished
+    )
 
 
 @overload
@@ -91,7 +93,9 @@ def check(*runs: Path, **flags: Any) -> Verdict:
     # A name that starts with a dash is no flag.
     paths = [os.fsencode(run) for run in runs]
     operands = [b"./" + path if path.startswith(b"-") else path for path in paths]
-    (text, answer, warnings), identical, agree = _core.check(operands + command_line(flags, {"layout", "strategy"}))
+    (text, answer, warnings), identical, agree = _core.check(
+        operands + command_line(flags, {"layout", "strategy"})
+    )
     warn_of(warnings)
     return Verdict(identical, agree, json.loads(answer or "{}"), text)
 

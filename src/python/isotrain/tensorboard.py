@@ -26,7 +26,10 @@ SUFFIX = ".isotrain"
 def scalars(log: isotrain.Log) -> Iterator[tuple[int, str, float]]:
     """Each with its step, counted from 1."""
     steps, tests = log.train, log.eval
-    curves = {f"train/{name}": steps[name] for name in ("loss", "lr", "grad_norm", "loss_scale", "skipped")}
+    curves = {
+        f"train/{name}": steps[name]
+        for name in ("loss", "lr", "grad_norm", "loss_scale", "skipped")
+    }
     curves["train/accuracy"] = steps["correct"] / steps["samples"]
     curves["train/images_per_second"] = steps["samples"] / steps["step_seconds"]
     for tag, values in curves.items():
@@ -37,7 +40,10 @@ def scalars(log: isotrain.Log) -> Iterator[tuple[int, str, float]]:
         "test/top5_accuracy": tests["correct_top5"] / tests["samples"],
     }
     for tag, values in curves.items():
-        yield from ((step, tag, value) for step, value in zip(tests["step"].tolist(), values.tolist(), strict=True))
+        yield from (
+            (step, tag, value)
+            for step, value in zip(tests["step"].tolist(), values.tolist(), strict=True)
+        )
 
 
 class Follower:
@@ -56,7 +62,10 @@ class Follower:
         """A run that is resumed from an older checkpoint, or overwritten, does not."""
         return self.shown is not None and all(
             np.array_equal(new[column][: len(old[column])], old[column])
-            for new, old, column in ((log.train, self.shown.train, "digest"), (log.eval, self.shown.eval, "step"))
+            for new, old, column in (
+                (log.train, self.shown.train, "digest"),
+                (log.eval, self.shown.eval, "step"),
+            )
         )
 
     def catch_up(self) -> None:
@@ -70,12 +79,19 @@ class Follower:
         times = status.st_mtime - ends[-1] + ends
         last = {"train": -1, "test": -1}
         if self.shown is not None and self.continues(log):
-            last = {"train": len(self.shown.train["loss"]), "test": int(self.shown.eval["step"].max(initial=-1))}
+            last = {
+                "train": len(self.shown.train["loss"]),
+                "test": int(self.shown.eval["step"].max(initial=-1)),
+            }
         else:
             # TensorBoard forgets all before a second start.
-            self.writer.add_event(Event(wall_time=times[0], step=0, session_log=SessionLog(status=SessionLog.START)))
+            self.writer.add_event(
+                Event(wall_time=times[0], step=0, session_log=SessionLog(status=SessionLog.START))
+            )
             for tag, fields in (("job", log.job), ("layout", log.layout)):
-                block = "\n".join("    " + line for line in json.dumps(fields, indent=1).splitlines())
+                block = "\n".join(
+                    "    " + line for line in json.dumps(fields, indent=1).splitlines()
+                )
                 self.writer.add_event(Event(wall_time=times[0], summary=text_pb(tag, block)))
         by_step: dict[int, Summary] = {}
         for step, tag, value in scalars(log):
@@ -93,7 +109,9 @@ def follow(runs: Path, logdir: Path, followers: dict[Path, Follower]) -> bool:
     for log_file in sorted(runs.rglob("log.h5")):
         name = log_file.parent.relative_to(runs)
         if log_file not in followers:
-            followers[log_file] = Follower(log_file, logdir / (name if name.parts else runs.resolve().name))
+            followers[log_file] = Follower(
+                log_file, logdir / (name if name.parts else runs.resolve().name)
+            )
         try:
             followers[log_file].catch_up()
         except (isotrain.InputError, FileNotFoundError) as error:
@@ -103,13 +121,21 @@ def follow(runs: Path, logdir: Path, followers: dict[Path, Follower]) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("python -m isotrain.tensorboard", description="Follows runs into TensorBoard.")
-    parser.add_argument("runs", type=Path, metavar="DIR", help="a run's folder, or one with runs anywhere below it")
+    parser = argparse.ArgumentParser(
+        "python -m isotrain.tensorboard", description="Follows runs into TensorBoard."
+    )
+    parser.add_argument(
+        "runs", type=Path, metavar="DIR", help="a run's folder, or one with runs anywhere below it"
+    )
     parser.add_argument("--logdir", type=Path, help="where the events go (DIR/tensorboard)")
     parser.add_argument("--port", type=int, help="on which TensorBoard serves this machine (6006)")
-    parser.add_argument("--no-serve", action="store_true", help="only write events, for a TensorBoard of your own")
+    parser.add_argument(
+        "--no-serve", action="store_true", help="only write events, for a TensorBoard of your own"
+    )
     parser.add_argument("--once", action="store_true", help="write what the logs have now, and end")
-    parser.add_argument("--interval", type=float, default=5, metavar="SECONDS", help="between looks at the logs (5)")
+    parser.add_argument(
+        "--interval", type=float, default=5, metavar="SECONDS", help="between looks at the logs (5)"
+    )
     options = parser.parse_args()
     if not options.runs.is_dir():
         parser.error(f"{options.runs} is not a folder")

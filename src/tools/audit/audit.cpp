@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/stopping.h"
 #include "base/terminal.h"
 #include "comm/local_transport.h"
 #include "config/difference.h"
@@ -10,7 +11,6 @@
 #include "train/planning.h"
 #include "train/trainer.h"
 #include "workload/logged_run.h"
-#include "base/stopping.h"
 
 namespace isotrain {
 

@@ -8,9 +8,9 @@
 #include "base/numerics/hash.h"
 #include "base/process.h"
 #include "base/shell_words.h"
+#include "base/stopping.h"
 #include "base/subprocess.h"
 #include "base/text.h"
-#include "base/stopping.h"
 #include "config/cli/option.h"
 
 namespace isotrain {
@@ -41,7 +41,7 @@ void relay_progress(const std::stop_token& stop, const Path& output) {
 
 Option launcher_option(Launcher& launcher) {
   return option("launcher", launcher.command, words("CMD"),
-             "starts the ranks; {ranks} in it is their number, else -n N is appended (mpirun)");
+                "starts the ranks; {ranks} in it is their number, else -n N is appended (mpirun)");
 }
 
 std::string error_line(const Path& output) {
@@ -53,8 +53,8 @@ std::string error_line(const Path& output) {
 
 int launch(const std::vector<std::string>& words, const Path& output, Captured captured) {
   stop_if_asked();
-  const int status = run_program(words, output,
-                     {"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"}, captured);
+  const int status = run_program(
+      words, output, {"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"}, captured);
   if (status != 0 && status != kExitStopped) stop_if_asked();
   return status;
 }

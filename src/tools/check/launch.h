@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/subprocess.h"
 #include "config/layout.h"
 #include "io/run_files.h"
 #include "tools/check/verdict.h"
-#include "base/subprocess.h"
 
 namespace isotrain {
 
@@ -32,7 +32,8 @@ struct Launcher {
 Option launcher_option(Launcher& launcher);
 
 /// Runs a command that may start with mpirun, and returns its exit status.
-int launch(const std::vector<std::string>& words, const Path& output, Captured captured = Captured::Both);
+int launch(const std::vector<std::string>& words, const Path& output,
+           Captured captured = Captured::Both);
 
 /// The line in which a run gave its reason for failing, in brackets; "" if there is none.
 std::string error_line(const Path& output);

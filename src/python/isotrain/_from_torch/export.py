@@ -15,18 +15,54 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-import isotrain._attention  # noqa: F401  (it adds its operators)
 from isotrain._core import InputError, ModelFile
-from isotrain._operands import Model, Scaled, Weight
-from isotrain._operators import OPERATORS, is_constant, require
+from isotrain._from_torch.arithmetic import is_constant
+from isotrain._from_torch.operands import Model, Scaled, Weight
+from isotrain._from_torch.operators import OPERATORS, require
+from isotrain._from_torch.views import (
+    SAMPLES,
+    Inexpressible,
+    Layer,
+    NotStrided,
+    View,
+    as_image,
+    entries,
+)
 from isotrain._session import Floats, as_array
-from isotrain._views import SAMPLES, Inexpressible, Layer, View, as_image, entries
 
 COPIES = {"alias", "clone", "contiguous", "lift_fresh_copy", "to", "type_as"}
-RESHAPES = {"flatten", "reshape", "reshape_as", "squeeze", "unflatten", "unsqueeze", "view", "view_as"}
+RESHAPES = {
+    "flatten",
+    "reshape",
+    "reshape_as",
+    "squeeze",
+    "unflatten",
+    "unsqueeze",
+    "view",
+    "view_as",
+}
 # These only move elements, and so can be run on their places.
-MOVES = {"channel_shuffle", "chunk", "expand", "mT", "moveaxis", "movedim", "narrow", "numpy_T", "permute"}
-MOVES |= {"pixel_shuffle", "pixel_unshuffle", "repeat", "select", "slice", "split", "split_with_sizes"}
+MOVES = {
+    "channel_shuffle",
+    "chunk",
+    "expand",
+    "expand_as",
+    "mT",
+    "moveaxis",
+    "movedim",
+    "narrow",
+    "numpy_T",
+    "permute",
+}
+MOVES |= {
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "repeat",
+    "select",
+    "slice",
+    "split",
+    "split_with_sizes",
+}
 MOVES |= {"swapaxes", "t", "transpose", "unbind"}
 WEIGHT_KEYS = ("weight", "bias", "running_mean", "running_var")
 COUNTER = "num_batches_tracked"
@@ -55,7 +91,11 @@ class Exported:
 
     def stored_shapes(self, shapes: Mapping[str, list[int]]) -> dict[str, list[int]]:
         """Without the constants that are no part of the module's state."""
-        return {kept[0]: list(kept[1]) for kept in self.keys.values() if isinstance(kept, tuple) and kept[0] in shapes}
+        return {
+            kept[0]: list(kept[1])
+            for kept in self.keys.values()
+            if isinstance(kept, tuple) and kept[0] in shapes
+        }
 
 
 def refusal(node: Node, reason: object) -> InputError:
@@ -75,7 +115,12 @@ def needed_nodes(program: ExportedProgram) -> set[Node]:
     for node in reversed(nodes):
         if node in needed:
             needed.update(node.all_input_nodes)
-    last_use = {used: number for number, node in enumerate(nodes) if node in needed for used in node.all_input_nodes}
+    last_use = {
+        used: number
+        for number, node in enumerate(nodes)
+        if node in needed
+        for used in node.all_input_nodes
+    }
     buffers = program.graph_signature.inputs_to_buffers
     aliases: dict[int, list[Node]] = {}
     for number, node in enumerate(nodes):
@@ -96,7 +141,9 @@ def arguments_of(node: Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
     assert isinstance(node.target, torch._ops.OpOverload)
     named = {}
     for number, formal in enumerate(node.target._schema.arguments):
-        value = args[number] if number < len(args) else kwargs.get(formal.name, formal.default_value)
+        value = (
+            args[number] if number < len(args) else kwargs.get(formal.name, formal.default_value)
+        )
         named[formal.name if number else "x"] = value
     result = node.meta["val"]
     named["shape"] = (result[0] if isinstance(result, list | tuple) else result).shape
@@ -104,8 +151,14 @@ def arguments_of(node: Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
 
 
 def constant(target: torch._ops.OpOverload, args: Any, kwargs: Any) -> Any:
-    values, named = torch.fx.node.map_aggregate((args, kwargs), lambda x: x.value().clone() if isinstance(x, Weight) else x)  # type: ignore[misc,union-attr]
-    return torch.fx.node.map_aggregate(target(*values, **named), lambda x: Weight(None, x) if torch.is_tensor(x) else x)
+    def value_of(x: Any) -> Any:
+        return x.value().clone() if isinstance(x, Weight) else x
+
+    def as_weight(x: Any) -> Any:
+        return Weight(None, x) if torch.is_tensor(x) else x
+
+    values, named = torch.fx.node.map_aggregate((args, kwargs), value_of)
+    return torch.fx.node.map_aggregate(target(*values, **named), as_weight)
 
 
 def translate_node(model: Model, node: Node, values: Mapping[Node, Any]) -> Any:
@@ -119,14 +172,22 @@ def translate_node(model: Model, node: Node, values: Mapping[Node, Any]) -> Any:
     x = args[0] if args else None
     if name in COPIES and node.meta["val"].is_floating_point():
         return x
-    if isinstance(x, View | Scaled | Weight):
+    if isinstance(x, View | Scaled | Weight) and name in RESHAPES | MOVES:
         if name in RESHAPES:
-            return x.at(x.places.reshape(node.meta["val"].shape))
-        if name == "expand_as":
-            return x.at(x.places.expand(node.meta["val"].shape))
-        if name in MOVES:
+            moved = x.places.reshape(node.meta["val"].shape)
+        elif name == "expand_as":
+            moved = x.places.expand(node.meta["val"].shape)
+        else:
             moved = node.target(x.places, *args[1:], **kwargs)
-            return [x.at(part) for part in moved] if isinstance(moved, list | tuple) else x.at(moved)
+        if isinstance(moved, list | tuple):
+            return [x.at(part) for part in moved]
+        if (
+            model.copies
+            and isinstance(x, View)
+            and moved.untyped_storage().data_ptr() != x.places.untyped_storage().data_ptr()
+        ):
+            return model.copied(x.at(moved))
+        return x.at(moved)
     is_drawn = torch.Tag.nondeterministic_seeded in node.target.tags or "empty" in name
     if not is_drawn and all(is_constant(values[each]) for each in node.all_input_nodes):
         return constant(node.target, args, kwargs)
@@ -136,13 +197,18 @@ def translate_node(model: Model, node: Node, values: Mapping[Node, Any]) -> Any:
 
 def first_names(module: torch.nn.Module) -> dict[int, str]:
     """By the tensor's id. One that is shared has several."""
-    return {id(tensor): name for name, tensor in (*module.named_buffers(), *module.named_parameters())}
+    return {
+        id(tensor): name for name, tensor in (*module.named_buffers(), *module.named_parameters())
+    }
 
 
 def placeholders(program: ExportedProgram, module: torch.nn.Module) -> Iterator[Weight | None]:
     """None stands for the input."""
     names = first_names(module)
-    tensors = {**dict(module.named_buffers(remove_duplicate=False)), **dict(module.named_parameters(remove_duplicate=False))}
+    tensors = {
+        **dict(module.named_buffers(remove_duplicate=False)),
+        **dict(module.named_parameters(remove_duplicate=False)),
+    }
     for spec in program.graph_signature.input_specs:
         if spec.target is None:
             yield None
@@ -157,17 +223,30 @@ def placeholders(program: ExportedProgram, module: torch.nn.Module) -> Iterator[
 def input_view(sample: torch.Size) -> View:
     if len(sample) == 3:
         return as_image(Layer("input", [], (sample[1], sample[2], sample[0]), {}, "input", 0))
-    layer = Layer("input", [], (1, sample[0] if len(sample) == 2 else 1, sample[-1]), {}, "input", 0)
+    layer = Layer(
+        "input", [], (1, sample[0] if len(sample) == 2 else 1, sample[-1]), {}, "input", 0
+    )
     return View(layer, layer.places().view(SAMPLES, *sample))
 
 
-def translate(program: ExportedProgram, module: torch.nn.Module, sample: torch.Size, model: Model) -> dict[str, Any]:
+def translate(
+    program: ExportedProgram, module: torch.nn.Module, sample: torch.Size, model: Model
+) -> tuple[dict[str, Any], Model]:
     *nodes, output = program.graph.nodes
     if len(output.args[0]) != 1 or not isinstance(output.args[0][0], Node):
-        raise InputError(f"the module returns {len(output.args[0])} values; wrap it so that it returns one tensor")
+        raise InputError(
+            f"the module returns {len(output.args[0])} values; let it return one tensor"
+        )
     needed = needed_nodes(program)
-    leaves = {path for path, each in module.named_modules(remove_duplicate=False) if not any(True for _ in each.children())}
-    values = {node: weight or input_view(sample) for node, weight in zip(nodes, placeholders(program, module), strict=False)}
+    leaves = {
+        path
+        for path, each in module.named_modules(remove_duplicate=False)
+        if not any(True for _ in each.children())
+    }
+    values = {
+        node: weight or input_view(sample)
+        for node, weight in zip(nodes, placeholders(program, module), strict=False)
+    }
     unread = {node: len(needed.intersection(node.users)) for node in nodes}
     node = output
     try:
@@ -186,8 +265,19 @@ def translate(program: ExportedProgram, module: torch.nn.Module, sample: torch.S
         require(result.places.ndim > 0, "it mixes the samples of a batch")
         last = model.dense(result.source, result.places.reshape(len(result.places), 1, 1, -1))
     except Inexpressible as reason:
+        if isinstance(reason, NotStrided) and not model.copies:
+            return translate(
+                program,
+                module,
+                sample,
+                Model(training=model.training, drops=model.drops, copies=True),
+            )
         raise refusal(node, reason) from None
-    return {"input": list(sample), "output": list(result.places.shape[1:]) or [1], "layers": entries(last)}
+    return {
+        "input": list(sample),
+        "output": list(result.places.shape[1:]) or [1],
+        "layers": entries(last),
+    }, model
 
 
 @contextmanager
@@ -209,14 +299,16 @@ def trace(module: torch.nn.Module, batch: torch.Tensor, training: bool) -> Expor
             return torch.export.export(module, (batch,), strict=False)
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"torch.export cannot read the module on a batch of shape {tuple(batch.shape)}: {reason}") from error
+        raise InputError(
+            f"torch.export cannot read the module on a batch of shape {tuple(batch.shape)}: {reason}"
+        ) from error
 
 
 def require_alike(training: list[dict[str, Any]], evaluation: list[dict[str, Any]]) -> None:
     for first, second in zip([*training, {}], [*evaluation, {}], strict=False):
         if {**first, "fixed": None} != {**second, "fixed": None}:
             raise InputError(
-                f"the module computes otherwise in eval mode, from {(first or second)['name']} on; "
+                f"the module computes otherwise in eval mode, at {(first or second)['name']}; "
                 "only dropout and BatchNorm may differ"
             )
 
@@ -226,23 +318,42 @@ def export(module: torch.nn.Module, example_input: Any) -> Exported:
         raise InputError(f"the model is a {type(module).__name__}; give a torch.nn.Module")
     if isinstance(example_input, tuple | list) and len(example_input) == 1:
         example_input = example_input[0]
-    example = example_input if torch.is_tensor(example_input) else torch.as_tensor(example_input) if isinstance(example_input, np.ndarray) else None
-    if example is None or not example.is_floating_point() or not 2 <= example.ndim <= 4 or 0 in example.shape[1:]:
-        raise InputError("example_input must be one tensor of floats: N x C x H x W, N x tokens x C or N x C")
+    example = (
+        example_input
+        if torch.is_tensor(example_input)
+        else torch.as_tensor(example_input)
+        if isinstance(example_input, np.ndarray)
+        else None
+    )
+    if (
+        example is None
+        or not example.is_floating_point()
+        or not 2 <= example.ndim <= 4
+        or 0 in example.shape[1:]
+    ):
+        raise InputError(
+            "example_input must be one tensor of floats: N x C x H x W, N x tokens x C or N x C"
+        )
     sample = example.shape[1:]
     batch = next(module.parameters(), example).new_zeros(SAMPLES, *sample)
 
+    def read(program: ExportedProgram, **mode: bool) -> tuple[dict[str, Any], Model]:
+        with torch.device("cpu"):  # for the places, whatever the default is
+            return translate(program, module, sample, Model(**mode))
+
     program = trace(module, batch, training=True)
-    model = Model(training=True, drops=True)
-    file = translate(program, module, sample, model)
-    require_alike(
-        translate(program, module, sample, Model(training=True, drops=False))["layers"],
-        translate(trace(module, batch, training=False), module, sample, Model(training=False, drops=False))["layers"],
-    )
+    file, model = read(program, training=True, drops=True)
+    undropped, _ = read(program, training=True, drops=False)
+    evaluated, _ = read(trace(module, batch, training=False), training=False, drops=False)
+    require_alike(undropped["layers"], evaluated["layers"])
 
     roles = {layer[key]: key for layer in file["layers"] for key in WEIGHT_KEYS if key in layer}
     tensors = {name: model.weights[name] for name in roles}
-    frozen = [name for name, role in roles.items() if role in WEIGHT_KEYS[:2] and not tensors[name].requires_grad]
+    frozen = [
+        name
+        for name, role in roles.items()
+        if role in WEIGHT_KEYS[:2] and not tensors[name].requires_grad
+    ]
     is_meta = any(tensor.is_meta for tensor in tensors.values())
     names = first_names(module)
     keys: dict[str, tuple[str, torch.Size] | torch.Tensor] = {}
@@ -251,7 +362,11 @@ def export(module: torch.nn.Module, example_input: Any) -> Exported:
         keys[key] = (name, tensor.shape) if name in tensors else tensor.detach().clone()
     return Exported(
         {"format": "isotrain-model", "format_version": 1, **file, "frozen": frozen},
-        {} if is_meta else {name: np.ascontiguousarray(as_array(each), np.float32) for name, each in tensors.items()},
+        {}
+        if is_meta
+        else {
+            name: np.ascontiguousarray(as_array(each), np.float32) for name, each in tensors.items()
+        },
         keys,
         {name.removesuffix("running_mean") + COUNTER for name in model.observed},
     )

@@ -6,9 +6,11 @@ from types import SimpleNamespace as Arguments
 
 import torch
 
-from isotrain._operands import Model, Scores, Weight
-from isotrain._operators import linear, operator, require, unscaled
-from isotrain._views import SAMPLES, Rows, View
+from isotrain._from_torch.arithmetic import unscaled
+from isotrain._from_torch.operands import Model, Scores, Weight
+from isotrain._from_torch.operators import operator, require
+from isotrain._from_torch.views import SAMPLES, Rows, View
+from isotrain._from_torch.weighted import linear
 
 
 @operator("matmul", "bmm", "mm")
@@ -28,8 +30,15 @@ def matmul(m: Model, a: Arguments) -> View | Scores:
 
 @operator("softmax")
 def softmax(m: Model, a: Arguments) -> Scores:
-    within = isinstance(a.x, Scores) and not a.x.are_probabilities and a.dim % len(a.shape) == len(a.shape) - 1
-    require(within, "softmax is taken only within attention; a model gives logits, and its loss applies softmax")
+    within = (
+        isinstance(a.x, Scores)
+        and not a.x.are_probabilities
+        and a.dim % len(a.shape) == len(a.shape) - 1
+    )
+    require(
+        within,
+        "softmax is taken only within attention; return logits, since the loss applies it",
+    )
     return replace(a.x, are_probabilities=True)
 
 
@@ -44,7 +53,10 @@ def attention(m: Model, a: Arguments) -> View:
 
 def attend(m: Model, scores: Scores, values: View) -> View:
     parts = [scores.queries, scores.keys, values]
-    require(len({each.places.shape for each in parts}) == 1, "its queries, keys and values differ in shape")
+    require(
+        len({each.places.shape for each in parts}) == 1,
+        "its queries, keys and values differ in shape",
+    )
     tokens, head_width = values.places.shape[-2:]
     if not math.isclose(rest := scores.factor * head_width**0.5, 1, rel_tol=1e-7):
         parts[0] = m.each("affine", parts[0], factor=rest)
@@ -52,9 +64,13 @@ def attend(m: Model, scores: Scores, values: View) -> View:
     places = [heads.gather(each.places).transpose(1, 2).flatten(2)[:, None] for each in parts]
     packed = torch.cat(places, -1)
     source = values.source
-    if all(each.source is source for each in parts) and torch.equal(packed.flatten(), source.places().flatten()):
+    if all(each.source is source for each in parts) and torch.equal(
+        packed.flatten(), source.places().flatten()
+    ):
         inputs = [m.dense(source, packed)]
     else:
         inputs = [m.dense(each.source, at) for each, at in zip(parts, places, strict=True)]
     layer = m.add("attention", inputs, (1, tokens, places[0].shape[-1]), head_width=head_width)
-    return View(layer, heads.scatter(layer.places().view(SAMPLES, tokens, -1, head_width).transpose(1, 2)))
+    return View(
+        layer, heads.scatter(layer.places().view(SAMPLES, tokens, -1, head_width).transpose(1, 2))
+    )

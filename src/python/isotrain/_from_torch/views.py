@@ -21,6 +21,10 @@ class Inexpressible(Exception):
     """With the reason."""
 
 
+class NotStrided(Inexpressible):
+    """Smaller steps may yet express it."""
+
+
 @dataclass(eq=False)
 class Layer:
     op: str
@@ -75,7 +79,7 @@ def strided(places: torch.Tensor) -> dict[str, Any]:
         length = int(strays.byte().argmax()) or len(rest)
         grid = rest.view(-1, length) if len(rest) % length == 0 else None
         if stride < 0 or grid is None or not torch.equal(grid, grid[:, :1] + grid[:1]):
-            raise Inexpressible("its operand's elements are in an order that no strides describe")
+            raise NotStrided("its operand's elements are in an order that no strides describe")
         lengths.insert(0, length)
         strides.insert(0, stride)
         rest = grid[:, 0].contiguous()
@@ -91,7 +95,7 @@ class Rows:
 
     @classmethod
     def of(cls, x: View, axes: int = 1) -> Rows:
-        firsts = x.places[(..., *[0] * axes)]
+        firsts = x.places.flatten(-axes)[..., 0]
         if firsts.numel() % SAMPLES:
             raise Inexpressible("it mixes the samples of a batch")
         return cls(firsts.flatten().argsort(stable=True), firsts.shape)
@@ -115,7 +119,14 @@ class Layers:
         """The path of the one that is being read."""
         self.is_leaf = False
 
-    def add(self, op: str, inputs: list[Layer], shape: tuple[int, int, int] | None = None, /, **settings: Any) -> Layer:
+    def add(
+        self,
+        op: str,
+        inputs: list[Layer],
+        shape: tuple[int, int, int] | None = None,
+        /,
+        **settings: Any,
+    ) -> Layer:
         own = self.is_leaf and op not in ("rearrange", "weight")
         name = self.module if own and self.module else f"{self.module}.{op}".lstrip(".")
         self.count += 1
@@ -137,7 +148,9 @@ class Layers:
             view = {}
         key = repr((shape, view))
         if key not in source.rearranged:
-            source.rearranged[key] = self.add("rearrange", [source], shape, shape=list(shape), **view)
+            source.rearranged[key] = self.add(
+                "rearrange", [source], shape, shape=list(shape), **view
+            )
         return source.rearranged[key]
 
     def image(self, x: View) -> Layer:
@@ -157,6 +170,13 @@ class Layers:
         rows = Rows.of(moved)
         result = in_rows(self.rows(moved, rows), rows)
         return result.at(result.places.movedim(-1, axis))
+
+    def copied(self, x: View) -> View:
+        """In PyTorch's order, if its first axis is the batch."""
+        if len(x.places) != SAMPLES or x.samples()[0].any():
+            return x
+        layer = self.dense(x.source, x.places.reshape(SAMPLES, 1, 1, -1))
+        return View(layer, layer.places().view(x.places.shape))
 
     def beside(self, leader: View, x: View) -> Layer:
         """`x` in the order in which a whole view of the same shape lies."""

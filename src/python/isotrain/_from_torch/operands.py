@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from isotrain._views import Inexpressible, Layers, View
+from isotrain._from_torch.views import Inexpressible, Layers, View
 
 
 @dataclass(eq=False)
@@ -71,10 +71,12 @@ class Mask:
 class Model(Layers):
     """Layers, with the weights that they name."""
 
-    def __init__(self, *, training: bool, drops: bool) -> None:
+    def __init__(self, *, training: bool, drops: bool, copies: bool = False) -> None:
         super().__init__()
         self.training = training
         self.drops = drops
+        self.copies = copies
+        """Whether a reshape that no view can stand for becomes a layer at once."""
         self.weights: dict[str, torch.Tensor] = {}
         self.observed: set[str] = set()
         """The running statistics that training moves."""
@@ -86,7 +88,9 @@ class Model(Layers):
         if isinstance(x, View):
             return x
         if isinstance(x, Scores):
-            raise Inexpressible("a product of two activations is taken only as softmax(q k^T) v, without a mask")
+            raise Inexpressible(
+                "a product of two activations is taken only as softmax(q k^T) v, without a mask"
+            )
         if isinstance(x, Mask):
             raise Inexpressible("random numbers are taken only as dropout and drop-path")
         raise Inexpressible("it computes on weights alone; apply each to an activation")
@@ -107,5 +111,11 @@ class Model(Layers):
     def repeated(self, weight: Weight, samples: torch.Tensor) -> View:
         """A weight as an activation, in which each element belongs to one of `samples`."""
         shape = list(weight.tensor.shape) or [1]
-        layer = self.add("weight", [], (1, math.prod(shape[:-1]), shape[-1]), weight=self.name_of(weight), shape=shape)
+        layer = self.add(
+            "weight",
+            [],
+            (1, math.prod(shape[:-1]), shape[-1]),
+            weight=self.name_of(weight),
+            shape=shape,
+        )
         return View(layer, weight.places + samples * layer.elements, is_whole=False)

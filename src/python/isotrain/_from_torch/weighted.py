@@ -1,0 +1,140 @@
+"""Convolutions, linear layers and norms."""
+
+import math
+from types import SimpleNamespace as Arguments
+from typing import Any
+
+import torch
+
+from isotrain._from_torch.arithmetic import combined
+from isotrain._from_torch.operands import Model
+from isotrain._from_torch.operators import (
+    image_shape,
+    operator,
+    require,
+    square,
+)
+from isotrain._from_torch.views import Layer, Rows, View, as_image, in_rows
+
+BATCH_NORM_MOMENTUM = 0.1
+
+
+def product(
+    m: Model, op: str, x: Layer, shape: tuple[int, int, int], a: Arguments, **settings: Any
+) -> Layer:
+    layer = m.add(op, [x], shape, weight=m.stored(a.weight), **settings)
+    if a.bias is not None:
+        layer.settings["bias"] = m.stored(a.bias)
+    layer.name = layer.settings["weight"].removesuffix("weight").rstrip("._") or op
+    return layer
+
+
+@operator("conv2d")
+def conv(m: Model, a: Arguments) -> View:
+    m.stored(a.weight)
+    outputs, group_channels, *kernel = a.weight.tensor.shape
+    size = square(kernel, "kernel")
+    require(set(a.dilation) == {1} or size == 1, "it is dilated")
+    require(a.padding != "same" or size % 2, "its padding is uneven")
+    padding = (
+        {"same": size // 2, "valid": 0}[a.padding]
+        if isinstance(a.padding, str)
+        else square(a.padding, "padding")
+    )
+    require(padding < size, "its padding is not less than its kernel")
+    require(
+        a.groups == 1 or outputs == a.groups * group_channels,
+        "it has groups, and changes the number of channels",
+    )
+    width = {"outputs": outputs} if a.groups == 1 else {"group_channels": group_channels}
+    x = m.image(m.view(a.x))
+    return as_image(
+        product(
+            m,
+            "conv",
+            x,
+            image_shape(a),
+            a,
+            size=size,
+            stride=square(a.stride, "stride"),
+            padding=padding,
+            **width,
+        )
+    )
+
+
+@operator("linear")
+def linear(m: Model, a: Arguments) -> View:
+    m.stored(a.weight)
+    require(a.weight.tensor.ndim == 2, "its weight is no matrix")
+    x = m.view(a.x)
+    rows = Rows.of(x)
+    source = m.rows(x, rows)
+    return in_rows(
+        product(m, "linear", source, (*source.shape[:2], a.shape[-1]), a, outputs=a.shape[-1]), rows
+    )
+
+
+def normalized(m: Model, op: str, x: View, weight: Any, bias: Any, /, **settings: Any) -> View:
+    """Along the last axis."""
+    rows = Rows.of(x)
+    shape = settings.get("shape", x.places.shape[-1:])
+    names = {
+        "weight": m.stored(weight, torch.ones(shape)),
+        "bias": m.stored(bias, torch.zeros(shape)),
+    }
+    return in_rows(m.add(op, [m.rows(x, rows)], **names, **settings), rows)
+
+
+@operator("batch_norm")
+def batch_norm(m: Model, a: Arguments) -> View:
+    require(a.running_mean is not None, "it keeps no running statistics")
+    settings: dict[str, Any] = {
+        "running_mean": m.stored(a.running_mean),
+        "running_var": m.stored(a.running_var),
+    }
+    if a.training:
+        require(
+            math.isclose(a.momentum, BATCH_NORM_MOMENTUM),
+            f"its momentum is {a.momentum}; set it to {BATCH_NORM_MOMENTUM}",
+        )
+        m.observed.add(settings["running_mean"])
+    elif m.training:
+        trains = any(each is not None and each.tensor.requires_grad for each in (a.weight, a.bias))
+        require(
+            not trains,
+            "it is in eval mode, and its weights train; call its train(), or freeze them",
+        )
+        settings["fixed"] = True
+    x = m.view(a.x)
+    y = normalized(
+        m, "batch_norm", x.at(x.places.movedim(1, -1)), a.weight, a.bias, epsilon=a.eps, **settings
+    )
+    return y.at(y.places.movedim(-1, 1))
+
+
+@operator("layer_norm")
+def layer_norm(m: Model, a: Arguments) -> View:
+    x = m.view(a.x)
+    axes = len(a.normalized_shape)
+    shape = {"shape": list(a.normalized_shape)} if axes > 1 else {}
+    y = normalized(
+        m, "layer_norm", x.at(x.places.flatten(-axes)), a.weight, a.bias, epsilon=a.eps, **shape
+    )
+    return y.at(y.places.reshape(a.shape))
+
+
+@operator("group_norm")
+def group_norm(m: Model, a: Arguments) -> View:
+    """LayerNorm over each group, and then a scale and a shift for each channel."""
+    x = m.view(a.x)
+    groups = x.places.reshape(a.shape[0], a.num_groups, a.shape[1] // a.num_groups, -1).transpose(
+        2, 3
+    )
+    y = normalized(m, "layer_norm", x.at(groups.flatten(2)), None, None, epsilon=a.eps)
+    y = y.at(y.places.view(groups.shape).transpose(2, 3).reshape(a.shape).movedim(1, -1))
+    rows = Rows.of(y)
+    y = in_rows(m.rows(y, rows), rows)
+    for op, weight in (("multiply", a.weight), ("add", a.bias)):
+        y = y if weight is None else combined(m, op, y, weight)
+    return y.at(y.places.movedim(-1, 1))

@@ -1,0 +1,100 @@
+#include <gtest/gtest.h>
+#include <isotrain/isotrain.h>
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "tests/harness/expect.h"
+#include "tests/harness/files.h"
+
+namespace isotrain {
+namespace {
+
+using Json = nlohmann::json;
+using Names = std::vector<std::string>;
+
+std::string every_op() { return read_text(fixture("model_file/isotrain_model.json")); }
+
+Names with_key(const ModelFile& file, const char* key) {
+  Names found;
+  const Json layers = Json::parse(file.text())["layers"];
+  for (const Json& layer : layers) {
+    if (layer.value(key, Json(false)) != false)
+      found.push_back(layer[key].is_string() ? layer[key] : layer["name"]);
+  }
+  return found;
+}
+
+TEST(ModelFiles, GetTheirBlocksAndPairsFound) {
+  const ModelFile file(every_op());
+  EXPECT_EQ(with_key(file, "block"), (Names{"stem", "gate", "packed", "apart", "mlp", "head"}));
+  EXPECT_EQ(with_key(file, "split"),
+            (Names{"stem", "gate.down", "packed.qkv", "apart.q", "apart.k", "apart.v", "mlp.up"}));
+  EXPECT_EQ(ModelFile(file.text()).text(), file.text());
+}
+
+TEST(ModelFiles, KeepTheBlocksAndSplitsThatTheyHave) {
+  std::string text = replace_all(every_op(), R"("name":"mlp.up",)",
+                                 R"("name":"mlp.up","block":"late","split":false,)");
+  text = replace_all(text, R"("name":"stem.act",)", R"("name":"stem.act","block":"early",)");
+  const ModelFile file(text);
+  EXPECT_EQ(with_key(file, "block"), (Names{"stem", "early", "late"}));
+  EXPECT_EQ(std::ranges::count(with_key(file, "split"), "mlp.up"), 0);
+}
+
+TEST(ModelFiles, AreReadAsEditorsSaveThem) {
+  const TempFolder folder;
+  const std::string typed =
+      "\xEF\xBB\xBF// mine\r\n" +
+      replace_all(replace_all(every_op(), "\n", "\r\n"), R"("relu"})", R"("ReLU"})");
+  const ModelFile file = ModelFile::open(
+      folder.write("my model.json", replace_all(typed, R"("outputs":40)", R"("outputs":40.0)")));
+  EXPECT_EQ(Session(file.definition(), {}).state(),
+            Session(ModelFile(every_op()).definition(), {}).state());
+}
+
+TEST(ModelFiles, NameWhatIsWrong) {
+  const auto refused = [](const char* from, const char* to,
+                          std::initializer_list<std::string_view> parts) {
+    return throws([&] { ModelFile(replace_all(every_op(), from, to)); }, parts);
+  };
+  EXPECT_TRUE(refused(R"("format_version":1)", R"("format_version":2)", {"format 2", "upgrade"}));
+  EXPECT_TRUE(refused(R"("op":"hardswish")", R"("op":"hardswich")",
+                      {"layer stem.act", "did you mean hardswish"}));
+  EXPECT_TRUE(refused(R"("slope")", R"("negative_slope")",
+                      {"layer gate.act", "negative_slope is not a known key"}));
+  EXPECT_TRUE(refused(R"(["tokens",)", R"(["mlp",)", {"layer packed", "earlier layers"}));
+  EXPECT_TRUE(
+      refused(R"(["apart","mlp.drop"])", R"(["apart","apart"])", {"nothing reads mlp.drop"}));
+  EXPECT_TRUE(refused(R"("name":"relu")", R"("name":"row")", {"nothing else has"}));
+  EXPECT_TRUE(refused("[5,16]", "[8,16]", {"layer some", "overlap"}));
+  EXPECT_TRUE(refused(R"("offset":2)", R"("offset":6)", {"layer some", "element 113 of 112"}));
+  EXPECT_TRUE(
+      refused(R"("head_width":4)", R"("head_width":5)", {"layer packed.heads", "heads of 5"}));
+  EXPECT_TRUE(refused(R"("name":"gate.up",)", R"("name":"gate.up","block":"b",)",
+                      {"cannot start at gate.up"}));
+  EXPECT_TRUE(refused(R"(["stem.bias"])", R"(["stem.bais"])", {"frozen weight stem.bais"}));
+  EXPECT_TRUE(refused("[3,9,10]", "[3,90000,100000]", {"input", "2^30"}));
+}
+
+TEST(ModelFiles, AreSavedWithTheirWeightsAndTrainedWithAnotherHead) {
+  const TempFolder folder;
+  const Session first(ModelFile(every_op()).definition(), {"--seed 7"});
+  const ModelFile file(every_op(), [&](const std::string& name) { return first.weight(name); });
+  file.save(folder / "start");
+  EXPECT_TRUE(throws([&] { file.save(folder / "start"); }, {"exists"}));
+  EXPECT_EQ(Session(ModelFile::open(folder / "start").definition(), {}).state(), first.state());
+
+  const auto train = [&](const std::string& model, Names flags) {
+    flags.insert(flags.end(), {"--model=" + folder / model, "--data=synthetic", "--batch-size=4",
+                               "--device=cpu"});
+    return tools::train(flags);
+  };
+  const tools::RunLog trained =
+      train("start", {"--steps=2", "--num-classes=3", "--mean=0.3", "--export=" + folder / "end"});
+  EXPECT_EQ(train("end", {"--steps=0"}).eval.at("loss"), trained.eval.at("loss"));
+  EXPECT_TRUE(throws([&] { train("end", {"--image-size=12"}); }, {"takes images of 9x10x3"}));
+  EXPECT_TRUE(throws([&] { train("end", {"--dropout=0.1"}); }, {"its own rates"}));
+}
+
+}  // namespace
+}  // namespace isotrain
