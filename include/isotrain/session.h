@@ -48,6 +48,8 @@ struct Settings {
   std::vector<int> other_batch_sizes = {};
   /// As in --kernels: "auto", "portable" or "vendor".
   std::string kernels = "auto";
+  /// More for `job`, one word to an element, so that a value may have blanks.
+  std::vector<std::string> flags = {};
 };
 
 struct StepReport {

@@ -24,20 +24,21 @@ Options session_options(Job& job) {
   return options;
 }
 
-void read_flags(const std::string& flags, Job& job, Layout& layout) {
+void read_flags(const Settings& settings, Job& job, Layout& layout) {
   Options options = session_options(job);
   for (Option& each : layout_options(layout)) options.push_back(std::move(each));
-  std::vector<std::string> given = split(flags, ' ');
+  std::vector<std::string> given = split(settings.job, ' ');
   std::erase(given, "");
+  given.insert(given.end(), settings.flags.begin(), settings.flags.end());
   const Words words("Settings::job", given);
   words.require_among(options, "a session");
   parse_command_line({"iso-train", "", "", {{kJobGroup, options}}}, words.argv());
 }
 
-Job parse_job(const std::string& flags, Loss loss) {
+Job parse_job(const Settings& settings, Loss loss) {
   Job job;
   Layout unused;
-  read_flags(flags, job, unused);
+  read_flags(settings, job, unused);
   job.bce_loss = loss == Loss::BinaryCrossEntropy;
   job.model = "custom";
   validate(job);
@@ -85,12 +86,12 @@ std::vector<float> starting_value(const decltype(ModelDefinition::start)& start,
 Layout layout_of(const Settings& settings) {
   Layout layout = settings.layout.empty() ? Layout() : parse_layout(settings.layout);
   Job unused;
-  read_flags(settings.job, unused, layout);
+  read_flags(settings, unused, layout);
   return layout;
 }
 
 Definition::Definition(const ModelDefinition& model, const Settings& settings)
-    : job(parse_job(settings.job, model.loss)),
+    : job(parse_job(settings, model.loss)),
       layout(layout_of(settings)),
       batch_sizes{job.batch_size} {
   assign(device_option(device), settings.device, "Settings::device");

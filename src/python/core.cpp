@@ -227,13 +227,13 @@ void define_session(nb::module_& module) {
   };
   nb::class_<Self>(module, "Session")
       .def("__init__",
-           [](Self* self, const ModelFile& model, Loss loss, const std::string& job,
+           [](Self* self, const ModelFile& model, Loss loss, const Paths& words,
               const std::string& device, const std::vector<int>& other_batch_sizes,
               const std::string& kernels) {
              const World& ranks = world();
+             const Settings settings{"", "", device, other_batch_sizes, kernels, raw(words)};
              const nb::gil_scoped_release release;
-             std::construct_at(self, Session(model.definition(loss),
-                                             {job, "", device, other_batch_sizes, kernels}, ranks));
+             std::construct_at(self, Session(model.definition(loss), settings, ranks));
            })
       .def("step_on_labels",
            [step](Self& self, const Floats& inputs, const Array<int>& labels) {

@@ -43,7 +43,7 @@ class Session:
         self,
         model: ModelFile,
         loss: Loss,
-        job: str,
+        flags: Sequence[bytes],
         device: str,
         other_batch_sizes: Sequence[int],
         kernels: str,

@@ -121,10 +121,8 @@ class Session:
         self._output: list[int] = described["output"]
         self._loss = loss
         self._exported: Exported | None = None
-        # A session's flags are one string, and blanks within a layout or a list mean nothing.
-        job = " ".join(os.fsdecode(word).replace(" ", "") for word in command_line(flags))
         self._session = _core.Session(
-            file, _core.Loss[loss], job, str(device), other_batch_sizes, kernels
+            file, _core.Loss[loss], command_line(flags), str(device), other_batch_sizes, kernels
         )
 
     @classmethod

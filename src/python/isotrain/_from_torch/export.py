@@ -300,7 +300,7 @@ def trace(module: torch.nn.Module, batch: torch.Tensor, training: bool) -> Expor
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"torch.export cannot read the module on a batch of shape {tuple(batch.shape)}: {reason}"
+            f"torch.export cannot read the module on inputs of {tuple(batch.shape)}: {reason}"
         ) from error
 
 
