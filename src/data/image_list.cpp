@@ -49,6 +49,10 @@ class ListReader {
     } catch (const InputError& error) {
       refuse("{}: {}", file_.string(), error.what());
     }
+    // Titles, comments and Excel's sep= come before the table.
+    const auto table = std::ranges::find_if(
+        rows, [&](const CsvRow& row) { return row.cells.size() > 1 || names_image(row.cells[0]); });
+    if (table != rows.end() && table->cells.size() > 1) rows.erase(rows.begin(), table);
     const bool has_header = !rows.empty() && read_header(rows[0].cells);
     for (const CsvRow& row : std::span(rows).subspan(has_header ? 1 : 0)) add(row);
     if (images_.empty())
@@ -79,6 +83,13 @@ class ListReader {
       if (!by_name) numbers[name] = class_number(name).value_or(0);
       data.classes = std::max({data.classes, numbers[name] + 1, count_of(data.class_names)});
     }
+    std::map<std::string, std::string> spellings;
+    for (const std::string& name : classes_) {
+      if (const auto [first, is_new] = spellings.emplace(to_lower(name), name); !is_new) {
+        data.notices.push_back(fmt::format("{} has both {} and {}, which are two classes",
+                                           file_.string(), excerpt(first->second), excerpt(name)));
+      }
+    }
     data.train = split_named("train", numbers);
     data.eval = split_named("val", numbers);
     if (!data.eval) data.eval = split_named("test", numbers);
@@ -97,11 +108,14 @@ class ListReader {
     refuse("{}:{}: {}", file_.string(), row.line, fmt::format(format, std::forward<Args>(args)...));
   }
 
+  bool names_image(const std::string& cell) const {
+    return is_named_as_image(cell) || is_file(file_.parent_path() / cell);
+  }
+
   bool read_header(const Names& cells) {
     const auto path = column_named(cells, {"path", "filepath", "imagepath", "file", "filename",
                                            "fname", "image", "imagename", "img"});
-    if (!path && (is_named_as_image(cells[0]) || is_file(file_.parent_path() / cells[0])))
-      return false;
+    if (!path && names_image(cells[0])) return false;
     header_ = cells;
     path_column_ = path.value_or(0);
     label_column_ = column_named(

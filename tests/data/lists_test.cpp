@@ -72,16 +72,19 @@ TEST_F(ListedImages, AFaultOfAShardIsNamed) {
 }
 
 TEST_F(ListedImages, AListIsReadAsPeopleSaveIt) {
+  const char* from_windows =
+      "\xEF\xBB\xBFLabel;File Name\r\ncat;cat\\a.jpg\r\ncat;cat\\b, c.jpg\r\n"
+      "dog;dog\\a.png\r\ndog;dog\\d.jpg\r\n;\r\n";
   for (const char* text :
        {"path,label\ncat/a.jpg,cat\n\"cat/b, c.jpg\",cat\ndog/a.png,dog\ndog/d.jpg,dog\n",
-        "cat/a.jpg,0\n\"cat/b, c.jpg\",0\n\ndog/a.png, 1\ndog/d.jpg,1",
-        ("\xEF\xBB\xBFLabel;File Name\r\ncat;cat\\a.jpg\r\ncat;cat\\b, "
-         "c.jpg\r\ndog;dog\\a.png\r\ndog;dog\\d.jpg\r\n;\r\n"),
+        "cat/a.jpg,0\n\"cat/b, c.jpg\",0\n\ndog/a.png, 1\ndog/d.jpg,1", from_windows,
+        "sep=;\n# Pets\n\ncat/a.jpg;cat\ncat/b, c.jpg;cat\ndog/a.png;dog\ndog/d.jpg;dog\n",
         ",image,class\n0,cat/a.jpg,0\n1,\"cat/b, c.jpg\",0\n2,dog/a.png,1\n3,dog/d.jpg,1\n",
         "file\tcat\tdog\ncat/a.jpg\t1\t0\ncat/b, c.jpg\t1\t0\ndog/a.png\t0\t1\ndog/d.jpg\t0\t1\n"})
     EXPECT_TRUE(equals_the_folder(list(text))) << text;
   EXPECT_TRUE(
       throws([&] { list("path,label\ncat/a.jpg,cat\nno.jpg,dog"); }, {"list.csv:3", "no.jpg"}));
+  EXPECT_TRUE(mentions(list("cat/a.jpg,cat\ndog/a.png,Cat").notices.at(0), {"both Cat and cat"}));
 }
 
 TEST_F(ListedImages, SeveralLabelsNeedTheBinaryLoss) {

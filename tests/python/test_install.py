@@ -5,15 +5,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[2]
-JOB = dict(
-    model="resnet8",
-    data="fashion-mnist-sample",
-    image_size=12,
-    batch_size=16,
-    grain=4,
-    steps=3,
-    eval_samples=20,
-)
+JOB = dict(model="tied_mlp", data="fashion-mnist-sample", batch_size=16, grain=4, steps=3)
 
 
 @pytest.mark.skipif(
