@@ -53,7 +53,7 @@ def write_image_folder(folder: Path) -> None:
 
 def isotrain_logits(model: str, data: Path, out: Path, *flags: str) -> torch.Tensor:
     command = [str(TRAINER), "--model", model, "--data", str(data), "--logits", str(out), *flags]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     with h5py.File(out) as file:
         return torch.tensor(file["logits"][:])
 

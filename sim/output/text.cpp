@@ -201,8 +201,8 @@ std::string format_amount(double amount) {
 }
 
 double Forecast::loader_cores() const {
-  constexpr double kPhotoUs = 1000;
-  constexpr double kPhotoWithPolicyUs = 1400;
+  constexpr double kPhotoUs = 1e6 / 849;
+  constexpr double kPhotoWithPolicyUs = 1e6 / 512;
   const double usual_us = job.aa || job.color_jitter ? kPhotoWithPolicyUs : kPhotoUs;
   const double sample_us = cluster.host.sample_us > 0 ? cluster.host.sample_us : usual_us;
   return prediction.images_per_second / plan.mesh().dp * sample_us * 1e-6;

@@ -14,7 +14,8 @@ void read_arguments(JsonSettings& config, ModelSpec& spec) {
   spec.channels = arguments.integer("in_chans", spec.channels.value_or(3), kMostChannels);
   const ArchitecturePtr named = spec.architecture;
   std::vector<std::string> known = named->read_timm_arguments(arguments, spec);
-  known.insert(known.end(), {"in_chans", "num_classes"});
+  arguments.choice("global_pool", {named->timm_pooling()});
+  known.insert(known.end(), {"in_chans", "num_classes", "global_pool"});
   const Json given = config.find("model_args", Json::object());
   for (const auto& item : given.items()) {
     if (std::ranges::count(known, item.key()) == 0)

@@ -101,7 +101,7 @@ TEST_F(Published, TimmHasOtherNamesAndArgumentsForOurModels) {
 
   const ModelSpec backbone =
       model_of(R"({"architecture": "vit_base_patch16_224", "num_classes": 0, "pretrained_cfg": {},
-      "model_args": {"img_size": 32, "patch_size": 4, "embed_dim": 192, "num_heads": 3}})");
+      "model_args": {"global_pool": "token", "img_size": 32, "patch_size": 4, "embed_dim": 192, "num_heads": 3}})");
   EXPECT_EQ(backbone.architecture->describe(), named("vit_tiny_patch4_32"));
   EXPECT_EQ(backbone.image_size, Sides::square(32));
   const ModelSpec old =
