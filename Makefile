@@ -11,7 +11,7 @@
 #   make sanitize  run the tests under ASan, UBSan and TSan
 #   make fuzz     fuzz the parsers
 #   make soak     compare 10,000 random layouts and 1,000 killed runs with one rank
-#   make lint     check format and lint; `make format` mends the format
+#   make lint     check format and lint, with ANALYZE=1 more deeply; `make format` mends the format
 #   make gpu-check  build with CUDA, and check everything that needs a GPU
 #   make gpu-bundle  pack that check into one archive, for a host that cannot build
 #

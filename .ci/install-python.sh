@@ -15,7 +15,7 @@ lists=(python)
 for list in "${lists[@]}"; do
   cmp -s ".ci/$list-requirements.txt" "$venv/$list.txt" && continue
   echo "Installing with pip into $venv (PACKAGES=0 skips this):" $(<".ci/$list-requirements.txt") >&2
-  "$venv/bin/pip" install --quiet --disable-pip-version-check -r ".ci/$list-requirements.txt" >&2
+  "$venv/bin/pip" install --quiet --no-compile --disable-pip-version-check -r ".ci/$list-requirements.txt" >&2
   cp ".ci/$list-requirements.txt" "$venv/$list.txt"
 done
 echo "$venv/bin/python"

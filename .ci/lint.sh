@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Checks all C++ and Python, or formats it.   lint.sh BUILD_FOLDER lint|format
+# ANALYZE=1 adds Clang's static analyzer, which doubles the time.
 set -euo pipefail
 
 build=$1
@@ -43,7 +44,8 @@ tidy() {
   [[ $1 != "$(realpath "$build")"/* ]] || config=(--config-file=.clang-tidy)
   mapfile -t inputs < <(g++ -std=c++20 -MM -MG -Itests/stand_in/kernels -Iinclude -Isrc -I. "$1" | tr ' ' '\n' |
     grep -E '^(apps|examples|experiments|include|sim|src|tests)/')
-  stamp=$build/lint-passed/$(cat "$1" "${inputs[@]}" {.,tests}/.clang-tidy | sha256sum)
+  [[ $ANALYZE == 1 ]] || config+=('--checks=-clang-analyzer-*')
+  stamp=$build/lint-passed/$(cat "$1" "${inputs[@]}" {.,tests}/.clang-tidy - <<<"$ANALYZE" | sha256sum)
   [[ -e ${stamp%% *} ]] && return
   if ! report=$(clang-tidy-22 -p "$build" "${config[@]}" --quiet "$1" 2>&1); then
     echo "$report"
@@ -52,7 +54,7 @@ tidy() {
   touch "${stamp%% *}"
 }
 export -f tidy
-export build
+export build ANALYZE=${ANALYZE:-0}
 mkdir -p "$build/lint-passed"
 # What this build compiles as C++. The CUDA kernels are among that, through the stand-in.
 sed -n 's/^ *"file": "\(.*\.cpp\)",\?$/\1/p' "$build/compile_commands.json" | sort -u |

@@ -14,5 +14,6 @@ case_of --model vit_large_patch16_224 --batch-size 4096 --cluster l40s --ranks 1
 case_of --model vit_huge_patch14_224 --batch-size 4096 --grain 64 --ranks 32 \
   --set network.nics_per_node=1 --set network.gbit_per_nic=100
 case_of --model vit_gigantic_patch14_224 --batch-size 4096 --ranks 256
-case_of --model vit_22b_patch14_224 --batch-size 4096 --grain 16 --max-tp 4 --ranks 64
+case_of --model vit_22b_patch14_224 --batch-size 4096 --grain 16 --max-tp 4 --ranks 64 \
+  --draws 150  # each takes seconds
 exit $status

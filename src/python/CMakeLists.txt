@@ -29,12 +29,14 @@ foreach(path IN LISTS modules CMAKE_RUNTIME_OUTPUT_DIRECTORY)
 endforeach()
 
 if(ISOTRAIN_TESTS)
+  # So that the test of the wheel finds all in the compiler's cache.
+  set(same_build CXX=${CMAKE_CXX_COMPILER} ISOTRAIN_WERROR=${ISOTRAIN_WERROR})
   file(GLOB tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/python/test_*.py)
   foreach(file IN LISTS tests)
     string(REGEX REPLACE ".*/test_(.*)\\.py" "Python.\\1" name ${file})
-    add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -B -m pytest -q -p no:cacheprovider ${file})
+    add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${file})
     # pytest ends with 5 where a file needs a package that is not there.
     set_tests_properties(${name} PROPERTIES TIMEOUT 1800 SKIP_RETURN_CODE 5 ENVIRONMENT
-      "PYTHONPATH=${PROJECT_BINARY_DIR}/python;ISOTRAIN_STAND_IN=$<TARGET_FILE:stand-in>;ISOTRAIN_WERROR=${ISOTRAIN_WERROR}")
+      "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/pycache;ISOTRAIN_STAND_IN=$<TARGET_FILE:stand-in>;${same_build}")
   endforeach()
 endif()
