@@ -1,7 +1,7 @@
 """Finds the best layout of a PyTorch module on 64 H100s, and checks that layout on this machine.
 
-pip install 'isotrain[torch]' matplotlib
-python study.py
+pip install '.[torch]' matplotlib
+python examples/python/study.py
 """
 
 import argparse
