@@ -42,7 +42,7 @@ env -i PATH=/bin LD_LIBRARY_PATH=/nvidia:/stand-in ISOTRAIN_CUDA_PLUGIN=/stand-i
   OUT=/tmp/out ${PARTS:+"PARTS=$PARTS"} "$(command -v chroot)" . "/any path/isotrain-gpu-check/run.sh" || {
   tar -C tmp -xf tmp/out/gpu-check.tar.gz
   for part in $(awk '$2 == "FAIL" || $2 == "TIMEOUT" { print $1 }' tmp/out/table.txt); do
-    tail -n 20 tmp/gpu-check/"$part".*txt
+    grep -h -A 8 ': Failure$' tmp/gpu-check/"$part".*txt || tail -n 20 tmp/gpu-check/"$part".*txt
   done
   exit 1
 }
