@@ -39,7 +39,10 @@ void* allocate(Place place, std::size_t bytes) {
   void* start = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) return nullptr;
-  if (bytes <= kMostGuardedBytes) std::memset(start, 0xFF, bytes);
+  if (bytes <= kMostGuardedBytes) {
+    ::madvise(start, bytes, MADV_HUGEPAGE);  // so that there are few pages to seal
+    std::memset(start, 0xFF, bytes);
+  }
   const auto added = memory().blocks.emplace(static_cast<std::byte*>(start), Block{place, bytes});
   protect(added.first->first, added.first->second);
   return start;
