@@ -6,6 +6,7 @@ python examples/python/study.py
 
 import argparse
 import tempfile
+import textwrap
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -93,8 +94,11 @@ def main() -> None:
         )
         print(verdict)
 
-    figure, (time, memory) = plt.subplots(1, 2, figsize=(11, 4), sharey=True, layout="constrained")
-    names = [each["layout"].replace(",", " ") for each in predictions]
+    figure, (time, memory) = plt.subplots(1, 2, figsize=(11, 5), sharey=True, layout="constrained")
+    names = [
+        textwrap.fill(each["layout"].replace(",", " "), 40, break_on_hyphens=False)
+        for each in predictions
+    ]
     rows = range(len(names))
     colours = ["tab:green"] + ["tab:blue"] * len(rivals)
     usual, low, high = (
