@@ -25,7 +25,12 @@ std::string TempFolder::write(const std::string& name, std::string_view content)
 }
 
 std::string fixture(const std::string& name) {
-  return (shared_data_folder().parent_path() / "fixtures" / name).string();
+  static const TempFolder kFolder;
+  const Path link = kFolder.path() / "fixtures";
+  if (!std::filesystem::is_symlink(link))
+    std::filesystem::create_directory_symlink(shared_data_folder().parent_path() / "fixtures",
+                                              link);
+  return (link / name).string();
 }
 
 std::string idx_bytes(const std::vector<int>& dims, std::string_view data) {

@@ -25,7 +25,8 @@ class TempFolder {
   Path path_;
 };
 
-/// A path under tests/fixtures.
+/// A path under tests/fixtures. It leads through a temporary link, since flags are split at spaces,
+/// which the tests' own folder may have.
 std::string fixture(const std::string& name);
 
 /// The bytes of an IDX file of unsigned bytes.

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <filesystem>
 #include <random>
 #include <set>
 
@@ -111,16 +110,11 @@ std::string draw_recipe(Dice& dice, int channels) {
 
 bool has_model_file(int seed) { return seed % 11 == 5; }
 
-/// The flags are split at spaces, which the path of the fixtures may have.
-DrawnModel link_model_file(const TempFolder& folder) {
-  const std::string link = folder / "model_file";
-  std::filesystem::remove(link);
-  std::filesystem::create_directory_symlink(fixture("model_file"), link);
-  return {"--model " + link, 6, {"stem*,gate*", "[stgpam]*", "*norm*,token*", "*.weight"}};
-}
-
 DrawnModel draw_model(int seed, Dice& dice, const TempFolder& folder) {
-  if (has_model_file(seed)) return link_model_file(folder);
+  if (has_model_file(seed))
+    return {"--model " + fixture("model_file"),
+            6,
+            {"stem*,gate*", "[stgpam]*", "*norm*,token*", "*.weight"}};
   if (seed % 7 == 6)
     return {fmt::format("--model tied_mlp --image-size {}", dice.between(3, 9)),
             6,
