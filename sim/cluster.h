@@ -15,6 +15,10 @@ namespace isotrain {
 
 inline constexpr int kClusterFormatVersion = 1;
 
+/// The prefixes of the units in a cluster file.
+inline constexpr double kMicro = 1e-6;
+inline constexpr double kGiga = 1e9;
+
 /// A cluster of nodes of one kind. The fields are the keys of a cluster file; see docs/clusters.md.
 struct Cluster {
   int format_version = kClusterFormatVersion;

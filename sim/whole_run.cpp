@@ -8,7 +8,7 @@ namespace {
 
 constexpr double kHour = 3600;
 /// A run that would need more than e^40 attempts for an interval has no end worth telling apart.
-constexpr double kHopeless = 40;
+constexpr double kLargestExponent = 40;
 
 double transfer_seconds(int64_t bytes, double gb_per_s) {
   return gb_per_s > 0 ? static_cast<double>(bytes) / (gb_per_s * 1e9) : 0;
@@ -63,8 +63,8 @@ WholeRun whole_run(const Plan& plan, const Cluster& cluster, const Prediction& s
     const double restart = cluster.failures.restart_seconds +
                            transfer_seconds(run.checkpoint_bytes, cluster.storage.read_gb_per_s);
     const double attempt = work / intervals + save_seconds;
-    const double expected = mtbf * std::exp(std::min(restart / mtbf, kHopeless)) *
-                            std::expm1(std::min(attempt / mtbf, kHopeless));
+    const double expected = mtbf * std::exp(std::min(restart / mtbf, kLargestExponent)) *
+                            std::expm1(std::min(attempt / mtbf, kLargestExponent));
     run.failure_seconds = intervals * std::max(expected - attempt, 0.0);
     run.failures = run.seconds() / mtbf;
     if (saves)

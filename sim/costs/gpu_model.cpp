@@ -9,8 +9,6 @@ namespace isotrain {
 
 namespace {
 
-constexpr double kMicro = 1e-6;
-
 /// The tiles of the result among which a library chooses.
 constexpr std::array<std::pair<double, double>, 9> kTiles{{{256, 128},
                                                            {128, 256},

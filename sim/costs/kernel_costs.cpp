@@ -18,9 +18,6 @@ namespace isotrain {
 
 namespace {
 
-constexpr double kMicro = 1e-6;
-constexpr double kGiga = 1e9;
-
 /// A CPU runs all streams in the same way. Other numbers of the same tiles are other sizes of one
 /// op.
 std::pair<std::string, int64_t> kernel_entry(const Kernel& kernel, bool on_host,

@@ -7,9 +7,6 @@ namespace isotrain {
 
 namespace {
 
-constexpr double kMicro = 1e-6;
-constexpr double kGiga = 1e9;
-
 /// NCCL's protocols trade bandwidth for latency: Simple, LL128 and LL. These ratios, and the tree's
 /// efficiency, are from its tuning model (src/graph/tuning.cc).
 struct Protocol {

@@ -9,7 +9,7 @@ namespace isotrain {
 
 namespace {
 
-constexpr int kColumns = 96;
+constexpr int kTimelineWidth = 96;
 constexpr int kMostLines = 32;
 
 char letter_of(const Task& task) {
@@ -24,11 +24,11 @@ char letter_of(const Task& task) {
 
 /// Each column shows what takes most of its time. Work hides the messages beside it.
 std::string line_of(const std::vector<Task>& tasks, double seconds) {
-  std::vector<std::map<char, double>> columns(kColumns);
+  std::vector<std::map<char, double>> columns(kTimelineWidth);
   for (const Task& task : tasks) {
-    const double begin = task.moves_from / seconds * kColumns;
-    const double end = task.span.end / seconds * kColumns;
-    for (int i = static_cast<int>(begin); i < std::min<double>(end, kColumns); ++i)
+    const double begin = task.moves_from / seconds * kTimelineWidth;
+    const double end = task.span.end / seconds * kTimelineWidth;
+    for (int i = static_cast<int>(begin); i < std::min<double>(end, kTimelineWidth); ++i)
       columns[i][letter_of(task)] += std::min<double>(end, i + 1) - std::max<double>(begin, i);
   }
   std::string line;

@@ -15,9 +15,9 @@
 namespace isotrain {
 namespace {
 
-constexpr const char* kProgram = "iso-check";
+constexpr const char* kCheckProgram = "iso-check";
 
-struct Request : Reply {
+struct CheckRequest : Reply {
   std::vector<std::string> layouts;
   std::vector<std::string> strategies;
   std::optional<int> ranks;
@@ -29,7 +29,7 @@ struct Request : Reply {
   std::string audit;
 };
 
-Options request_options(Request& request) {
+Options request_options(CheckRequest& request) {
   return {
       repeated_option("layout", request.layouts, "KEY=VALUE,...",
                       "a layout to compare with one rank; give it once for each"),
@@ -57,7 +57,7 @@ Options request_options(Request& request) {
 }
 
 /// One rank, then the layouts asked for. Each is planned here, so that a mistake shows at once.
-std::vector<Layout> choose_layouts(const ResolvedJob& work, const Request& request,
+std::vector<Layout> choose_layouts(const ResolvedJob& work, const CheckRequest& request,
                                    DeviceKind device, bool evaluates) {
   std::vector<Layout> asked{Layout{}};
   for (const std::string& text : request.layouts) asked.push_back(parse_layout(text));
@@ -87,7 +87,7 @@ std::vector<Layout> choose_layouts(const ResolvedJob& work, const Request& reque
 
 /// A cluster that the user names must serve. A calibration that fails costs only the predictions.
 std::vector<Expectation> predict_all(const ResolvedJob& work, const std::vector<Layout>& layouts,
-                                     const Request& request, const RunSettings& settings,
+                                     const CheckRequest& request, const RunSettings& settings,
                                      DeviceKind device) {
   if (request.no_predict || work.steps == 0 ||
       (request.cluster.empty() && request.launcher.in_one_process))
@@ -114,7 +114,7 @@ std::vector<Expectation> predict_all(const ResolvedJob& work, const std::vector<
   return expected;
 }
 
-std::vector<CheckedRun> launch_all(const Job& job, const Request& request,
+std::vector<CheckedRun> launch_all(const Job& job, const CheckRequest& request,
                                    const RunSettings& settings) {
   const DeviceKind device =
       open_backend(settings.device, settings.kernels, job.precision).backend->kind();
@@ -152,7 +152,8 @@ std::vector<CheckedRun> read_all(const std::vector<std::string>& names) {
 }
 
 /// The log has the job. Only what says how much to repeat, and where and how, may be given.
-int run_audit(const Invocation& invocation, Job& job, Request& request, RunSettings& settings) {
+int run_audit(const Invocation& invocation, Job& job, CheckRequest& request,
+              RunSettings& settings) {
   constexpr std::array<std::string_view, 10> kAllowed{
       "audit",  "steps",  "data",    "eval-data",      "init",
       "layout", "device", "kernels", "loader-threads", "json"};
@@ -177,11 +178,11 @@ int run_audit(const Invocation& invocation, Job& job, Request& request, RunSetti
 
 int check_command(Arguments arguments, Guest* guest) {
   Job job;
-  Request request;
+  CheckRequest request;
   request.guest = guest;
   RunSettings settings;
   const Invocation invocation = parse_command_line(
-      {kProgram,
+      {kCheckProgram,
        "Runs one job in several layouts, or reads their logs, and compares them bit for bit.\n"
        "Exits with 0 if all are identical, and with 1 if not.",
        "Examples:\n"

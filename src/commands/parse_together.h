@@ -1,7 +1,5 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include "comm/agreement.h"
 #include "config/cli/command_line.h"
 
@@ -13,7 +11,7 @@ inline std::optional<Invocation> parse_together(Transport& transport, const Comm
                                                 std::span<char* const> argv) {
   Invocation invocation;
   together(transport, [&] { invocation = parse_command_line(command, argv); });
-  require_same(transport, "request", nlohmann::json{{"help", !invocation.reply.empty()}}.dump());
+  require_same(transport, "request", fmt::format(R"({{"help":{}}})", !invocation.reply.empty()));
   if (invocation.reply.empty()) return invocation;
   if (transport.is_root()) fmt::print("{}", invocation.reply);
   return std::nullopt;

@@ -14,7 +14,7 @@
 namespace isotrain {
 namespace {
 
-constexpr const char* kProgram = "iso-sim";
+constexpr const char* kSimProgram = "iso-sim";
 
 constexpr const char* kExamples = R"(Examples:
   # Step time and memory of one layout.
@@ -72,7 +72,7 @@ constexpr std::array kValueFlags{"seed",
                                  "mixup-switch-prob",
                                  "bce-target-thresh"};
 
-struct Request : Reply {
+struct SimRequest : Reply {
   std::vector<std::string> sweeps;
   std::string csv;
   bool list_clusters = false;
@@ -85,7 +85,7 @@ struct Request : Reply {
   bool prints() const { return show_plan || show_schedule || show_model; }
 };
 
-Options request_options(Question& question, Request& request) {
+Options request_options(Question& question, SimRequest& request) {
   Options options = question_options(question);
   options.insert(
       options.end(),
@@ -104,7 +104,7 @@ Options request_options(Question& question, Request& request) {
 }
 
 /// Those of `names` that were given, as flags.
-std::string given_among(const Request& request, std::span<const char* const> names) {
+std::string given_among(const SimRequest& request, std::span<const char* const> names) {
   std::vector<std::string> flags;
   for (const char* name : names) {
     if (request.given.contains(name)) flags.push_back(std::string("--") + name);
@@ -112,7 +112,7 @@ std::string given_among(const Request& request, std::span<const char* const> nam
   return join(flags, ", ");
 }
 
-void name_idle_flags(const Question& question, const Request& request) {
+void name_idle_flags(const Question& question, const SimRequest& request) {
   if (request.replay) return;
   const auto tell = [&](auto say, std::span<const char* const> names, const char* why) {
     if (const std::string flags = given_among(request, names); !flags.empty())
@@ -129,7 +129,7 @@ void name_idle_flags(const Question& question, const Request& request) {
     tell(&Reply::warn, std::array{"checkpoint-every"}, "--no-checkpoint overrides");
 }
 
-void sweep(const Question& question, const Request& request, const RunSettings& settings) {
+void sweep(const Question& question, const SimRequest& request, const RunSettings& settings) {
   if (request.replay || request.prints() || !settings.trace_file.empty())
     refuse("--sweep makes many plans; leave --replay, --trace and --print-... out");
   Sweep sweep(question, request.sweeps, request.given);
@@ -154,7 +154,7 @@ void require_new_files(const RunSettings& settings) {
     require_new_file(Path(settings.out) / file, settings.overwrite || settings.resume);
 }
 
-void predict(const Study& study, const Request& request, const RunSettings& settings) {
+void predict(const Study& study, const SimRequest& request, const RunSettings& settings) {
   const Forecast forecast = study.forecast();
   for (const std::string& setting : study.idle_settings())
     request.warn(fmt::format("--set {} changes nothing in the prediction of this layout", setting));
@@ -168,7 +168,7 @@ void predict(const Study& study, const Request& request, const RunSettings& sett
 }
 
 /// Returns the layout as it has been settled.
-Layout explain(const Question& question, const Request& request, const RunSettings& settings) {
+Layout explain(const Question& question, const SimRequest& request, const RunSettings& settings) {
   const bool predicts = !question.cluster.empty();
   if (predicts) require_new_files(settings);
   const Study study(question);
@@ -187,7 +187,7 @@ Layout explain(const Question& question, const Request& request, const RunSettin
   return study.layout();
 }
 
-void require_consistent(const Question& question, const Request& request) {
+void require_consistent(const Question& question, const SimRequest& request) {
   if (!request.csv.empty()) refuse("--csv writes a sweep's rows; add --sweep KEY=A,B,...");
   const bool stands_in = question.framework == Framework::PyTorch || question.forward_only;
   if (request.replay && stands_in)
@@ -202,7 +202,7 @@ void require_consistent(const Question& question, const Request& request) {
   }
 }
 
-void admit(Guest& guest, Question& question, Request& request) {
+void admit(Guest& guest, Question& question, SimRequest& request) {
   if (request.replay) refuse("--replay predicts nothing; train with --virtual in its place");
   request.guest = &guest;
   if (!guest.defined) return;
@@ -214,7 +214,7 @@ void admit(Guest& guest, Question& question, Request& request) {
   }
 }
 
-int simulate_or_replay(const Question& question, const Request& request, RunSettings settings) {
+int simulate_or_replay(const Question& question, const SimRequest& request, RunSettings settings) {
   require_consistent(question, request);
   const bool predicts = !question.cluster.empty();
   if (!request.replay && !predicts && !(settings.out.empty() && settings.trace_file.empty()))
@@ -225,7 +225,7 @@ int simulate_or_replay(const Question& question, const Request& request, RunSett
   if (!request.replay) return 0;
   if (predicts) settings.trace_file.clear();
   const auto transport = open_local_transport(layout.ranks());
-  return run_reporting_once(*transport, kProgram,
+  return run_reporting_once(*transport, kSimProgram,
                             [&] { run_training(question.job, layout, settings, *transport); });
 }
 
@@ -234,12 +234,12 @@ int simulate_or_replay(const Question& question, const Request& request, RunSett
 int simulate_command(Arguments arguments, Guest* guest) {
   Question question;
   question.job.data = "synthetic";
-  Request request;
+  SimRequest request;
   RunSettings settings;
   Options running = run_options(settings);
   running.push_back(trace_option(settings));
   const Invocation invocation = parse_command_line(
-      {kProgram,
+      {kSimProgram,
        "Verifies the plan that iso-train would run, and replays it: against a cluster, for time, "
        "memory and cost, or with real arithmetic. It needs no MPI and no GPU.",
        kExamples,

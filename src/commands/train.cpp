@@ -17,7 +17,7 @@
 namespace isotrain {
 namespace {
 
-constexpr const char* kProgram = "iso-train";
+constexpr const char* kTrainProgram = "iso-train";
 
 /// A layout that comes from a file, or from the planner.
 struct Planning {
@@ -97,7 +97,7 @@ Log train_command(Arguments arguments, Transport& transport, Guest* guest) {
   running.push_back(option("dry-run", settings.dry_run, on_off(),
                            "check the input, verify the plan, show its memory, and stop"));
   Command command{
-      kProgram,
+      kTrainProgram,
       "Trains and evaluates a model, under mpirun or alone. No layout changes a bit of the result.",
       "Examples:\n"
       "  iso-train --model resnet8 --data fashion-mnist --momentum 0.9 --out runs/one\n"

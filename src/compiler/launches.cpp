@@ -143,7 +143,7 @@ Passes passes_of(const Precondition& /*op*/, const Operands& on) {
 using Counter = Passes (*)(const Op&, const Operands&);
 
 template <class T>
-std::pair<std::type_index, Counter> row() {
+std::pair<std::type_index, Counter> counter_of() {
   return {typeid(T), [](const Op& op, const Operands& on) {
             return passes_of(static_cast<const T&>(op), on);
           }};
@@ -158,14 +158,14 @@ Passes first_output_twice(const Op& /*op*/, const Operands& on) { return {1, 2 *
 const std::map<std::type_index, Counter>& counters() {
   using On = const Operands&;
   static const std::map<std::type_index, Counter> kCounters{
-      row<AccumulateGrad>(),
-      row<Attention>(),
-      row<BatchNorm>(),
-      row<Conv>(),
-      row<GroupedConv>(),
-      row<Orthogonalize>(),
-      row<Precondition>(),
-      row<Update>(),
+      counter_of<AccumulateGrad>(),
+      counter_of<Attention>(),
+      counter_of<BatchNorm>(),
+      counter_of<Conv>(),
+      counter_of<GroupedConv>(),
+      counter_of<Orthogonalize>(),
+      counter_of<Precondition>(),
+      counter_of<Update>(),
       {typeid(AccumulateMetrics), nothing_large},
       {typeid(AccumulateStats), nothing_large},
       {typeid(CheckOverflowAndClip), nothing_large},

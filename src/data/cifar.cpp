@@ -17,7 +17,7 @@ namespace isotrain {
 namespace {
 
 constexpr Shape kImage{1, 32, 32, 3, DType::U8};
-constexpr int64_t kLargestFileBytes = 512 << 20;
+constexpr int64_t kLargestBatchBytes = 512 << 20;
 constexpr int64_t kPieceBytes = 1 << 20;
 
 /// One of the four forms in which the data is published.
@@ -71,7 +71,7 @@ Files read_folder(const Path& folder) {
     const std::string name = entry.path().filename().string();
     if (!is_wanted(name) || !is_file(entry.path())) continue;
     require_readable(entry.path());
-    if (entry.file_size() > kLargestFileBytes)
+    if (entry.file_size() > kLargestBatchBytes)
       refuse("{} is too large for a file of CIFAR; check --data", entry.path().string());
     std::string& content = files[name];
     content.resize(entry.file_size());
@@ -100,7 +100,7 @@ Files read_archive(const Path& path) {
     const char* stored = archive_entry_pathname(entry);
     const std::string name = Path(stored != nullptr ? stored : "").filename().string();
     if (!is_wanted(name) || archive_entry_filetype(entry) != AE_IFREG) continue;
-    require(archive_entry_size(entry) <= kLargestFileBytes);
+    require(archive_entry_size(entry) <= kLargestBatchBytes);
     std::string& content = files[name];
     content.clear();
     // In pieces, so that a size which the archive only claims is never allocated.

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kTellingBytes = 12;
 
 /// A raw PNG of 16-bit RGBA at the limit of pixels.
-constexpr std::uintmax_t kLargestFileBytes = 9 * kMostPixels;
+constexpr std::uintmax_t kLargestImageBytes = 9 * kMostPixels;
 
 ImageFormat format_of(std::string_view start) {
   if (start.starts_with("\xFF\xD8\xFF")) return ImageFormat::Jpeg;
@@ -71,7 +71,7 @@ Image read_image(const Path& path, const Member& member, Orientation orientation
   try {
     const std::uintmax_t length =
         member.name.empty() ? std::filesystem::file_size(path) : member.bytes;
-    if (length > kLargestFileBytes) refuse("it is larger than 100 megapixels can be");
+    if (length > kLargestImageBytes) refuse("it is larger than 100 megapixels can be");
     std::vector<uint8_t> bytes(length);
     auto* const text = reinterpret_cast<char*>(bytes.data());
     if (!std::ifstream(path, std::ios::binary)

@@ -14,12 +14,12 @@
 namespace isotrain {
 namespace {
 
-constexpr size_t kLongestName = 200;
+constexpr size_t kLongestModelName = 200;
 
 std::vector<std::string> names_like(const std::string& typed) {
   std::vector<std::string> names;
   for (const ModelFamily* family : kModelFamilies) {
-    for (std::string& name : family->names_like(typed.substr(0, kLongestName)))
+    for (std::string& name : family->names_like(typed.substr(0, kLongestModelName)))
       names.push_back(std::move(name));
   }
   return names;
@@ -35,7 +35,7 @@ const ModelFamily* family_of_model_type(std::string_view model_type) {
 }
 
 std::optional<ModelSpec> named_model(const std::string& name) {
-  if (name.size() > kLongestName) return std::nullopt;
+  if (name.size() > kLongestModelName) return std::nullopt;
   for (const ModelFamily* family : kModelFamilies) {
     if (auto spec = family->named(to_lower(name))) return spec;
   }
@@ -54,8 +54,8 @@ ModelSpec find_model(const std::string& name) {
   // timm writes resnet50.a1_in1k for one set of published weights.
   const bool tagged = !name.ends_with(".json") && named_model(name.substr(0, name.find('.')));
   const std::string on_hub = tagged ? "timm/" + name : name;
-  if (name.size() < kLongestName && std::regex_match(on_hub, std::regex(R"(\w[\w.-]*/[\w.-]+)")) &&
-      !name.ends_with(".json")) {
+  if (name.size() < kLongestModelName &&
+      std::regex_match(on_hub, std::regex(R"(\w[\w.-]*/[\w.-]+)")) && !name.ends_with(".json")) {
     refuse(
         "--model {0} is not a path. If it is a model of the Hugging Face hub, fetch it with\n  hf "
         "download {1} --include '*.json' --include '*.safetensors' --local-dir {2}\nand give "

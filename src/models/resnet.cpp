@@ -262,7 +262,7 @@ std::vector<std::string> ResNet::transformers_names(const std::string& name) con
   return {fmt::format("resnet.encoder.stages.{}.layers{}", stage, rest)};
 }
 
-std::optional<ModelSpec> named(const std::string& name) {
+std::optional<ModelSpec> named_resnet(const std::string& name) {
   // Older versions of timm had the source of the weights in the name.
   const std::string plain = std::regex_replace(
       name, std::regex(R"(^(?:tv|ssl|swsl)_(resnet\d+|resnext\w+)$|^gluon_(resnet\d+)_v1b$)"),
@@ -278,13 +278,13 @@ std::optional<ModelSpec> named(const std::string& name) {
   return spec;
 }
 
-std::vector<std::string> names_like(const std::string& /*typed*/) {
+std::vector<std::string> resnet_names(const std::string& /*typed*/) {
   std::vector<std::string> names;
   for (const auto& entry : named_resnets()) names.push_back(entry.first);
   return names;
 }
 
-ModelSpec read_transformers(JsonSettings& config) {
+ModelSpec read_transformers_resnet(JsonSettings& config) {
   config.choice("hidden_act", {"relu"});
   const ResNetConfig resnet{
       .bottleneck = config.choice("layer_type", {"bottleneck", "basic"}) == "bottleneck",
@@ -308,6 +308,6 @@ ModelSpec read_transformers(JsonSettings& config) {
 constinit const ModelFamily kResNets{
     "resnet{8,20,32,44,56,110}, resnet{18,34,50,101,152,200}[d], wide_resnet{50,101}_2, "
     "resnext50[d]_32x4d, resnext101_{32x4,32x8,32x16,32x32,64x4}d",
-    named, names_like, "resnet", read_transformers};
+    named_resnet, resnet_names, "resnet", read_transformers_resnet};
 
 }  // namespace isotrain

@@ -57,16 +57,16 @@ ValueId TiedMlp::build(Builder& b, ValueId x, int classes) const {
   return bias(b, "head", x);
 }
 
-std::optional<ModelSpec> named(const std::string& name) {
+std::optional<ModelSpec> named_tied_mlp(const std::string& name) {
   if (name != kName) return std::nullopt;
   return ModelSpec{
       .architecture = std::make_shared<TiedMlp>(), .usual_image_size = 28, .usual_classes = 10};
 }
 
-std::vector<std::string> names_like(const std::string& /*typed*/) { return {kName}; }
+std::vector<std::string> tied_mlp_names(const std::string& /*typed*/) { return {kName}; }
 
 }  // namespace
 
-constinit const ModelFamily kTiedMlps{kName, named, names_like};
+constinit const ModelFamily kTiedMlps{kName, named_tied_mlp, tied_mlp_names};
 
 }  // namespace isotrain

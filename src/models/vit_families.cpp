@@ -8,7 +8,7 @@
 namespace isotrain {
 namespace {
 
-std::optional<ModelSpec> named(const std::string& name) {
+std::optional<ModelSpec> named_vit(const std::string& name) {
   const std::map<std::string, VitConfig> sizes = vit_sizes();
   const std::regex pattern(
       R"((?:vit|deit|deit3)_([a-z2]{1,9})_patch(\d{1,6})_(\d{1,6})(?:_in21k|_dino|_sam)?)");
@@ -31,7 +31,7 @@ std::optional<ModelSpec> named(const std::string& name) {
 }
 
 /// With the patch and the image size of `typed`, if it ends in them.
-std::vector<std::string> names_like(const std::string& typed) {
+std::vector<std::string> vit_names_like(const std::string& typed) {
   std::smatch parts;
   const std::string ending =
       std::regex_search(typed, parts, std::regex(R"((\d{1,2})[-_](\d{1,4})$)"))
@@ -43,7 +43,7 @@ std::vector<std::string> names_like(const std::string& typed) {
   return names;
 }
 
-ModelSpec read_transformers(JsonSettings& config) {
+ModelSpec read_transformers_vit(JsonSettings& config) {
   config.choice("hidden_act", {"gelu"});
   config.require("attention_probs_dropout_prob", 0);
   const VitConfig vit{.patch = config.side("patch_size").value_or(16),
@@ -121,6 +121,6 @@ constinit const ModelFamily kDinov2sWithRegisters =
 
 constinit const ModelFamily kVits{
     "{vit,deit,deit3}_{tiny,small,medium,base,large,huge,giant,gigantic,22b}_patch{P}_{SIZE}",
-    named, names_like, "vit", read_transformers};
+    named_vit, vit_names_like, "vit", read_transformers_vit};
 
 }  // namespace isotrain

@@ -18,15 +18,15 @@ namespace {
 
 /// What a rank reads before all report.
 constexpr int64_t kImagesInRound = 1024;
-constexpr double kLineSeconds = 10;
+constexpr double kReportSeconds = 10;
 
 /// By the image's index.
-using Faults = std::map<int64_t, std::string>;
+using BadSamples = std::map<int64_t, std::string>;
 
-Faults read_some(const Dataset& images, int64_t begin, int64_t end, int threads) {
+BadSamples read_some(const Dataset& images, int64_t begin, int64_t end, int threads) {
   std::atomic<int64_t> next = begin;
   const auto read = [&] {
-    Faults faults;
+    BadSamples faults;
     for (int64_t i = next++; i < end; i = next++) {
       try {
         images.read(i);
@@ -37,9 +37,9 @@ Faults read_some(const Dataset& images, int64_t begin, int64_t end, int threads)
     }
     return faults;
   };
-  std::vector<std::future<Faults>> readers(threads);
+  std::vector<std::future<BadSamples>> readers(threads);
   for (auto& reader : readers) reader = std::async(std::launch::async, read);
-  Faults all;
+  BadSamples all;
   for (auto& reader : readers) all.merge(reader.get());
   return all;
 }
@@ -52,18 +52,18 @@ int64_t check_all(const Dataset& images, int threads, Transport& transport, Prog
     const int64_t count = std::min(kImagesInRound * transport.ranks(), images.size() - first);
     const auto start_of = [&](int rank) { return first + count * rank / transport.ranks(); };
     const Range own = transport.local_ranks();
-    Faults faults;
+    BadSamples faults;
     together(transport, [&] {
       stop_if_asked();
       faults = read_some(images, start_of(own.begin), start_of(own.end), threads);
     });
     for (const std::string& part : transport.all_gather(nlohmann::json(faults).dump())) {
-      for (const auto& fault : nlohmann::json::parse(part).get<Faults>()) {
+      for (const auto& fault : nlohmann::json::parse(part).get<BadSamples>()) {
         progress.say(from_unicode(fault.second));
         ++bad;
       }
     }
-    if (since_shown.seconds() < kLineSeconds) continue;
+    if (since_shown.seconds() < kReportSeconds) continue;
     progress.say(fmt::format("read {} of {}", first + count, images.size()));
     since_shown = {};
   }

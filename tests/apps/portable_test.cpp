@@ -7,9 +7,9 @@
 namespace isotrain {
 namespace {
 
-const std::string kTrain = "iso-train" + kJob + "--eval-samples 9 ";
-const std::string kOnCpu = kTrain + "--device cpu ";
-const std::string kOnGpu = kTrain + "--device cuda ";
+const std::string kPortableTrain = "iso-train" + kJob + "--eval-samples 9 ";
+const std::string kOnCpu = kPortableTrain + "--device cpu ";
+const std::string kOnGpu = kPortableTrain + "--device cuda ";
 const std::string kNarrow = "env ISOTRAIN_MAX_ISA=avx2 ";
 
 class Portable : public Binaries {

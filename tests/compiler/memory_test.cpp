@@ -14,10 +14,6 @@ namespace {
 
 const std::string kVitBase = "--model vit_base_patch16_224 --opt adamw --batch-size 4 --grain 1";
 
-Plan plan_of(const std::string& flags, const std::string& layout) {
-  return resolve_job(job_from("--data synthetic " + flags)).plan(parse_layout(layout));
-}
-
 TEST(Zero, EachStageShardsOneMoreKind) {
   const MemoryUse none = plan_of(kVitBase, "dp=4,zero=0").memory({});
   const MemoryUse two = plan_of(kVitBase, "dp=4,zero=2").memory({});

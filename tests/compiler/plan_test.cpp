@@ -13,10 +13,6 @@
 namespace isotrain {
 namespace {
 
-Plan plan_of(const std::string& flags, const std::string& layout) {
-  return resolve_job(job_from("--data synthetic " + flags)).plan(parse_layout(layout));
-}
-
 double flops_of(const Plan& plan, const Coordinates& at) {
   double flops = 0;
   for_each_instruction(plan, plan.programs[0].rank_program(at),

@@ -15,7 +15,7 @@ namespace isotrain {
 
 namespace {
 
-Data data_of(const std::string& flags) { return open_data(job_from("--data " + flags), {}, 0); }
+Data data_at(const std::string& flags) { return open_data(job_from("--data " + flags), {}, 0); }
 
 /// That of tests/fixtures/data/make_fixtures.py.
 uint8_t pattern(int64_t image, int64_t row, int64_t column, int64_t channel) {
@@ -61,7 +61,7 @@ class Formats : public testing::Test {
 };
 
 TEST_F(Formats, CifarIsTheSameInEveryForm) {
-  const Data packed = data_of(fixture("data/cifar-10-python.tar.gz"));
+  const Data packed = data_at(fixture("data/cifar-10-python.tar.gz"));
   EXPECT_TRUE(has_the_pattern(packed, 5, 2));
   EXPECT_EQ(packed.class_names.at(9), "j");
   EXPECT_EQ(packed.classes, 10);
@@ -75,8 +75,8 @@ TEST_F(Formats, CifarIsTheSameInEveryForm) {
   folder_.write("bin/cifar-10-batches-bin/test_batch.bin", cifar_records(5, 2));
   for (const std::string& path :
        {fixture("data"), root_, folder_ / "cifar-10-batches-py", folder_ / "bin"}) {
-    EXPECT_EQ(data_of(path).train->fingerprint(), packed.train->fingerprint()) << path;
-    EXPECT_EQ(data_of(path).eval->fingerprint(), packed.eval->fingerprint()) << path;
+    EXPECT_EQ(data_at(path).train->fingerprint(), packed.train->fingerprint()) << path;
+    EXPECT_EQ(data_at(path).eval->fingerprint(), packed.eval->fingerprint()) << path;
   }
 }
 
@@ -84,7 +84,7 @@ TEST_F(Formats, Cifar100HasItsFineLabels) {
   folder_.write("cifar-100-binary/train.bin", cifar_records(0, 3, true));
   folder_.write("cifar-100-binary/test.bin", cifar_records(3, 1, true));
   folder_.write("cifar-100-binary/fine_label_names.txt", "apple\r\naquarium_fish\r\n\r\n");
-  const Data data = data_of(root_);
+  const Data data = data_at(root_);
   EXPECT_TRUE(has_the_pattern(data, 3, 1));
   EXPECT_EQ(data.classes, 100);
   EXPECT_EQ(data.class_names, (std::vector<std::string>{"apple", "aquarium_fish"}));
@@ -92,10 +92,10 @@ TEST_F(Formats, Cifar100HasItsFineLabels) {
 
 TEST_F(Formats, MissingOrDamagedCifarSaysWhereToGetIt) {
   const auto refused = [](const std::string& path, std::string_view reason) {
-    return throws([&] { data_of(path); }, {reason, "cs.toronto.edu"});
+    return throws([&] { data_at(path); }, {reason, "cs.toronto.edu"});
   };
   EXPECT_TRUE(refused("data/CIFAR10", "neither"));
-  EXPECT_TRUE(throws([] { data_of("/data/imagenet"); }, {"image-net.org"}));
+  EXPECT_TRUE(throws([] { data_at("/data/imagenet"); }, {"image-net.org"}));
   folder_.write("a/data_batch_1.bin", cifar_records(0, 1));
   EXPECT_TRUE(refused(folder_ / "a", "lacks data_batch_2.bin"));
   folder_.write("a/data_batch_2.bin", cifar_records(0, 1) + "x");
@@ -134,21 +134,21 @@ TEST_F(Formats, APickleIsOnlyData) {
 }
 
 TEST_F(Formats, Hdf5HasImagesAndLabels) {
-  EXPECT_TRUE(has_the_pattern(data_of(fixture("data/groups.h5")), 3, 2));
-  EXPECT_TRUE(throws([] { data_of(fixture("data/floats.h5")); }, {"floats.h5", "not bytes"}));
+  EXPECT_TRUE(has_the_pattern(data_at(fixture("data/groups.h5")), 3, 2));
+  EXPECT_TRUE(throws([] { data_at(fixture("data/floats.h5")); }, {"floats.h5", "not bytes"}));
   EXPECT_TRUE(
-      throws([&] { data_of(folder_.write("cut.h5", "")); }, {"cut.h5", "not an HDF5 file"}));
-  const Data huge = data_of(fixture("data/huge.h5") + " --input-rules 1");
+      throws([&] { data_at(folder_.write("cut.h5", "")); }, {"cut.h5", "not an HDF5 file"}));
+  const Data huge = data_at(fixture("data/huge.h5") + " --input-rules 1");
   EXPECT_EQ(huge.train->read(700).pixels[(5 * 1024 + 6) * 3], 9);
   EXPECT_EQ(huge.eval, nullptr);
 }
 
 TEST_F(Formats, Hdf5ThatWouldBeSlowOrIsPastALimitIsRefusedAtOnce) {
-  EXPECT_TRUE(throws([] { data_of(fixture("data/huge.h5")); }, {"at a time", "repack_hdf5.py"}));
-  EXPECT_TRUE(throws([] { data_of(fixture("data/lzf.h5")); }, {"lzf", "repack_hdf5.py"}));
+  EXPECT_TRUE(throws([] { data_at(fixture("data/huge.h5")); }, {"at a time", "repack_hdf5.py"}));
+  EXPECT_TRUE(throws([] { data_at(fixture("data/lzf.h5")); }, {"lzf", "repack_hdf5.py"}));
   EXPECT_TRUE(
-      throws([] { data_of(fixture("data/countless.h5")); }, {"1073741825", "limit is 1073741824"}));
-  EXPECT_EQ(data_of(fixture("data/one_by_one.h5")).train->size(), 1024);
+      throws([] { data_at(fixture("data/countless.h5")); }, {"1073741825", "limit is 1073741824"}));
+  EXPECT_EQ(data_at(fixture("data/one_by_one.h5")).train->size(), 1024);
 }
 
 TEST_F(Formats, FoldersThatOnlyWrapOthersAreEntered) {
@@ -157,14 +157,14 @@ TEST_F(Formats, FoldersThatOnlyWrapOthersAreEntered) {
         "b/set/train/more/y/1.jpg", "b/set/val/y/1.jpg", "c/x/1.jpg", "c/loose.jpg"})
     add_image(path);
   const std::vector<std::string> both{"x", "y"};
-  EXPECT_EQ(data_of(folder_ / "a").class_names, both);
-  EXPECT_TRUE(mentions(data_of(folder_ / "a").notices.at(0), {"only one folder", "a/images"}));
-  EXPECT_EQ(data_of(folder_ / "a --input-rules 1").classes, 1);
-  EXPECT_EQ(data_of(folder_ / "b").class_names, both);
-  EXPECT_EQ(data_of(folder_ / "b").eval->label(0), 1);
-  EXPECT_TRUE(mentions(join(data_of(folder_ / "c").notices, "\n"),
+  EXPECT_EQ(data_at(folder_ / "a").class_names, both);
+  EXPECT_TRUE(mentions(data_at(folder_ / "a").notices.at(0), {"only one folder", "a/images"}));
+  EXPECT_EQ(data_at(folder_ / "a --input-rules 1").classes, 1);
+  EXPECT_EQ(data_at(folder_ / "b").class_names, both);
+  EXPECT_EQ(data_at(folder_ / "b").eval->label(0), 1);
+  EXPECT_TRUE(mentions(join(data_at(folder_ / "c").notices, "\n"),
                        {"only the class x", "1 image outside"}));
-  EXPECT_TRUE(throws([&] { data_of(folder_ / "c/x"); }, {"no folder for each class", "--predict"}));
+  EXPECT_TRUE(throws([&] { data_at(folder_ / "c/x"); }, {"no folder for each class", "--predict"}));
 }
 
 TEST_F(Formats, TinyImageNetHasTheLabelsOfItsValidationImagesInAFile) {
@@ -175,26 +175,26 @@ TEST_F(Formats, TinyImageNetHasTheLabelsOfItsValidationImagesInAFile) {
                 "\xEF\xBB\xBF"
                 "a.JPEG\tn2\t0\t0\t63\t63\r\n\r\nb.JPEG  n1\r\n");
   for (const Data& data :
-       {data_of(root_), open_data(job_from("--eval-data " + folder_ / "val"), {}, 0)}) {
+       {data_at(root_), open_data(job_from("--eval-data " + folder_ / "val"), {}, 0)}) {
     ASSERT_EQ(data.eval->size(), 2);
     EXPECT_EQ(data.class_names.at(data.eval->label(0)), "n2");
     EXPECT_EQ(data.class_names.at(data.eval->label(1)), "n1");
     EXPECT_EQ(data.eval->read(1).shape.h, 19);
   }
   folder_.write("val/val_annotations.txt", "a.JPEG\tn2\nb.JPEG\n");
-  EXPECT_TRUE(throws([&] { data_of(root_); }, {"val_annotations.txt", "line 2"}));
+  EXPECT_TRUE(throws([&] { data_at(root_); }, {"val_annotations.txt", "line 2"}));
 }
 
 TEST_F(Formats, ASpreadSubsetTakesAllClassesEvenly) {
   for (const char* path :
        {"a/1.jpg", "a/2.jpg", "a/3.jpg", "a/4.jpg", "b/1.jpg", "c/1.webp", "c/2.bmp", "c/3.gif"})
     add_image(path);
-  const Data data = data_of(root_ + " --train-samples 5 --subset spread");
+  const Data data = data_at(root_ + " --train-samples 5 --subset spread");
   std::vector<int> labels(data.train->size());
   for (int i = 0; i < count_of(labels); ++i) labels[i] = data.train->label(i);
   EXPECT_EQ(labels, (std::vector{0, 0, 1, 2, 2}));
   EXPECT_TRUE(data.notices.empty());
-  EXPECT_EQ(data_of(root_ + " --input-rules 1").train->size(), 8);  // each is a JPEG within
+  EXPECT_EQ(data_at(root_ + " --input-rules 1").train->size(), 8);  // each is a JPEG within
 }
 
 TEST_F(Formats, AnImageFolderIsInTorchvisionsOrder) {
@@ -208,7 +208,7 @@ TEST_F(Formats, AnImageFolderIsInTorchvisionsOrder) {
     folder_.write(hidden, "junk");
   add_image("val/cat/a.jpg");
 
-  const Data data = data_of(root_);
+  const Data data = data_at(root_);
   EXPECT_EQ(data.class_names, (std::vector<std::string>{"Zebra", "cat"}));
   ASSERT_EQ(data.train->size(), 4);
   int64_t index = 0;
@@ -222,27 +222,27 @@ TEST_F(Formats, AnImageFolderIsInTorchvisionsOrder) {
   }
   EXPECT_EQ(data.eval->label(0), 1);
   EXPECT_TRUE(mentions(data.notices.at(0), {"1 image in formats other than"}));
-  EXPECT_EQ(data_of(folder_ / "train").eval, nullptr);
-  EXPECT_EQ(data_of(folder_ / "train --eval-data " + folder_ / "val").eval->label(0), 1);
+  EXPECT_EQ(data_at(folder_ / "train").eval, nullptr);
+  EXPECT_EQ(data_at(folder_ / "train --eval-data " + folder_ / "val").eval->label(0), 1);
 }
 
 TEST_F(Formats, AnImageFolderNamesWhatIsWrong) {
   add_image("train/a/1.jpg");
   folder_.write("train/b/readme.txt", "");
-  EXPECT_TRUE(throws([&] { data_of(root_); }, {"train/b has no JPEG"}));
+  EXPECT_TRUE(throws([&] { data_at(root_); }, {"train/b has no JPEG"}));
   folder_.write("train/b/cut.jpg", "\xFF\xD8\xFF");
   EXPECT_TRUE(throws([&] { LocalRun("--model resnet8 --steps 1 --data " + root_, "dp=1").step(); },
                      {"train/b/cut.jpg"}));
   add_image("val/c/1.jpg");
-  EXPECT_TRUE(throws([&] { data_of(root_); }, {"class c", "training data lacks"}));
+  EXPECT_TRUE(throws([&] { data_at(root_); }, {"class c", "training data lacks"}));
 }
 
 TEST_F(Formats, AnImageFolderWarnsOfWhatIsProbablyNotMeant) {
   for (const char* path : {"a/seg_train/x/1.jpg", "a/seg_test/x/1.jpg", "b/train/x/1.jpg",
                            "b/train/y/1.jpg", "b/val/images/1.jpg"})
     add_image(path);
-  EXPECT_TRUE(mentions(data_of(folder_ / "a").notices.at(0), {"seg_test, seg_train", "splits"}));
-  const Data data = data_of(folder_ / "b --train-samples 1");
+  EXPECT_TRUE(mentions(data_at(folder_ / "a").notices.at(0), {"seg_test, seg_train", "splits"}));
+  const Data data = data_at(folder_ / "b --train-samples 1");
   EXPECT_EQ(data.eval, nullptr);
   EXPECT_TRUE(mentions(data.notices.at(0), {"b/val", "not used"}));
   EXPECT_TRUE(
@@ -253,10 +253,10 @@ TEST_F(Formats, NumberedFoldersAreTheLabelsOfDataWithoutNames) {
   for (const char* path : {"a/10/1.jpg", "a/2/1.jpg", "b/cat/1.jpg", "b/dog/1.jpg"})
     add_image(path);
   const std::string arrays = fixture("data/groups.h5") + " --eval-data ";
-  const Data data = data_of(arrays + folder_ / "a");
+  const Data data = data_at(arrays + folder_ / "a");
   EXPECT_EQ(data.eval->label(0), 10);
   EXPECT_EQ(data.eval->label(1), 2);
-  EXPECT_TRUE(mentions(data_of(arrays + folder_ / "b").notices.at(0), {"have no names"}));
+  EXPECT_TRUE(mentions(data_at(arrays + folder_ / "b").notices.at(0), {"have no names"}));
 }
 
 TEST_F(Formats, AugmentedImagesAreTheSameInEveryLayout) {

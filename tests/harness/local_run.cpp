@@ -97,6 +97,10 @@ Job job_from(const std::string& flags, const std::vector<std::string>& paths) {
   return job;
 }
 
+Plan plan_of(const std::string& flags, const std::string& layout) {
+  return resolve_job(job_from("--data synthetic " + flags)).plan(parse_layout(layout));
+}
+
 LocalRun::LocalRun(const Job& job, const Layout& layout, Kernels kernels,
                    const std::function<void(Plan&)>& tamper)
     : backend(device_with(kernels)),

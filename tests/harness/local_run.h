@@ -12,6 +12,9 @@ namespace isotrain {
 /// spaces.
 Job job_from(const std::string& flags, const std::vector<std::string>& paths = {});
 
+/// The plan of such a job, on synthetic data.
+Plan plan_of(const std::string& flags, const std::string& layout);
+
 /// A run with all its ranks in this process, under the worst conditions that are allowed: on a
 /// LazyDevice or the stand-in, and with messages that are held back for random lengths of time.
 class LocalRun {

@@ -13,7 +13,7 @@ namespace isotrain {
 
 namespace {
 
-const std::string kJob =
+const std::string kDeviceJob =
     "--model resnet8 --data synthetic --image-size 8 --batch-size 8 --grain 2 --steps 16 "
     "--momentum 0.9";
 
@@ -21,9 +21,9 @@ LazyDevice& device_of(LocalRun& run) { return dynamic_cast<LazyDevice&>(*run.bac
 
 /// Whether a run still gives the right results after its plan is tampered with.
 bool survives(const std::string& layout, const std::function<void(Plan&)>& tamper) {
-  LocalRun run(job_from(kJob), parse_layout(layout), Kernels::Cpu, tamper);
+  LocalRun run(job_from(kDeviceJob), parse_layout(layout), Kernels::Cpu, tamper);
   try {
-    return compare_logs(LocalRun(kJob, "dp=1").finish(), run.finish()).identical;
+    return compare_logs(LocalRun(kDeviceJob, "dp=1").finish(), run.finish()).identical;
   } catch (const std::runtime_error&) {
     return false;
   }
@@ -61,13 +61,13 @@ TEST(LazyDevice, ShowsAMissingWait) {
 }
 
 TEST(LazyDeviceDeathTest, HidesItsMemoryFromTheHost) {
-  LocalRun run(kJob, "dp=1");
+  LocalRun run(kDeviceJob, "dp=1");
   const Rank& rank = run.trainer.executor().ranks()[0];
   EXPECT_DEATH(static_cast<void>(*rank.host<volatile char>(rank.state().clock)), "");
 }
 
 TEST(Step, BlocksOnlyAtItsEndAndLaunchesGraphs) {
-  LocalRun run(kJob, "dp=1");
+  LocalRun run(kDeviceJob, "dp=1");
   const int before = device_of(run).synchronizations;
   run.step();
   // Once for each queue: compute, upload and download.
@@ -77,7 +77,7 @@ TEST(Step, BlocksOnlyAtItsEndAndLaunchesGraphs) {
 }
 
 TEST(Step, ReadsTheNextBatchWhileTheDeviceWorks) {
-  LocalRun run(kJob, "dp=1");
+  LocalRun run(kDeviceJob, "dp=1");
   const std::vector samples{0, 1, 2, 3, 4, 5, 6, 7};
   const std::vector others{8, 9, 10, 11, 12, 13, 14, 15};
   Executor& executor = run.trainer.executor();

@@ -26,18 +26,19 @@ Problem problem_of(const std::string& flags, const Cluster& cluster, int ranks,
   return problem;
 }
 
-const std::string kVit = "--model vit_tiny_patch16_64 --batch-size 64 --grain 4 --opt adam";
+const std::string kSearchedVit = "--model vit_tiny_patch16_64 --batch-size 64 --grain 4 --opt adam";
 
 TEST(Search, IsNoWorseThanAGridOfLayouts) {
   for (const char* link : {"node.link_gb_per_s=300", "node.link_gb_per_s=0.5"}) {
-    const Problem problem = problem_of(kVit, load_cluster("dgx-a100", {link}), 4);
+    const Problem problem = problem_of(kSearchedVit, load_cluster("dgx-a100", {link}), 4);
     const std::vector<Trial> found = search(problem);
     EXPECT_TRUE(std::ranges::is_sorted(found, {}, &Trial::standing));
     for (const char* mesh : {"dp=4", "dp=2,tp=2", "dp=2,pp=2", "tp=2,pp=2", "pp=4"}) {
       for (const char* rest : {"", ",zero=0", ",zero=3", ",schedule=zero-bubble",
                                ",schedule=interleaved", ",split-grains=all"}) {
-        EXPECT_LE(found[0].prediction.step_seconds,
-                  1.005 * predict(kVit, std::string(mesh) + rest, problem.cluster).step_seconds)
+        EXPECT_LE(
+            found[0].prediction.step_seconds,
+            1.005 * predict(kSearchedVit, std::string(mesh) + rest, problem.cluster).step_seconds)
             << mesh << rest;
       }
     }
@@ -46,9 +47,10 @@ TEST(Search, IsNoWorseThanAGridOfLayouts) {
 
 TEST(Search, IsWithinTwoPercentOfAGridAndOfRandomLayouts) {
   const std::string resnet = "--model resnet20 --batch-size 512 --precision bf16";
-  for (const Problem& problem : {problem_of(kVit, load_cluster("l40s", {"node.devices=2"}), 4),
-                                 problem_of(resnet, load_cluster("dgx-a100"), 16),
-                                 problem_of(resnet, load_cluster("cpu"), 4)}) {
+  for (const Problem& problem :
+       {problem_of(kSearchedVit, load_cluster("l40s", {"node.devices=2"}), 4),
+        problem_of(resnet, load_cluster("dgx-a100"), 16),
+        problem_of(resnet, load_cluster("cpu"), 4)}) {
     const Trial found = search(problem)[0];
     for (const auto& layouts : {grid_of_layouts(problem), random_layouts(problem, 200)}) {
       const Trial rival = best_of(problem, layouts);
@@ -61,7 +63,7 @@ TEST(Search, IsWithinTwoPercentOfAGridAndOfRandomLayouts) {
 
 TEST(Search, LeavesASlowLinkToThePipelineAndSaysWhy) {
   const std::vector<Trial> found =
-      search(problem_of(kVit, load_cluster("dgx-a100", {"node.link_gb_per_s=0.1"}), 2));
+      search(problem_of(kSearchedVit, load_cluster("dgx-a100", {"node.link_gb_per_s=0.1"}), 2));
   EXPECT_EQ(found[0].layout.pp, 2);
   const Trial& replicas =
       *std::ranges::find(found, 2, [](const Trial& trial) { return trial.layout.dp; });
@@ -90,14 +92,14 @@ TEST(Search, OffloadsWhatFitsInNoOtherWay) {
 }
 
 TEST(Search, KeepsWhatIsGiven) {
-  for (const Trial& trial :
-       search(problem_of(kVit, load_cluster("dgx-a100"), 8, "pp=2,zero=1,schedule=gpipe"))) {
+  for (const Trial& trial : search(
+           problem_of(kSearchedVit, load_cluster("dgx-a100"), 8, "pp=2,zero=1,schedule=gpipe"))) {
     EXPECT_EQ(trial.layout.ranks(), 8);
     EXPECT_TRUE(trial.layout.pp == 2 && trial.layout.zero == 1 &&
                 trial.layout.schedule.kind == PipelineSchedule::Kind::GPipe)
         << to_string(trial.layout);
   }
-  EXPECT_TRUE(throws([] { search(problem_of(kVit, load_cluster("dgx-a100"), 8, "pp=3")); },
+  EXPECT_TRUE(throws([] { search(problem_of(kSearchedVit, load_cluster("dgx-a100"), 8, "pp=3")); },
                      {"fills 8 ranks"}));
 }
 

@@ -158,7 +158,7 @@ OpenGroup& group() {
 }
 
 template <class Work>
-ncclResult_t call(const char* name, Work work) {
+ncclResult_t nccl_call(const char* name, Work work) {
   if (const auto fault = injected_fault(name)) return static_cast<ncclResult_t>(*fault);
   work();
   return ncclSuccess;
@@ -235,7 +235,7 @@ const char* ncclGetLastError(ncclComm_t /*communicator*/) { return "no more is k
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   read_settings();
-  return call(__func__, [&] {
+  return nccl_call(__func__, [&] {
     *id = {};
     fmt::format("isotrain-stand-in/{}/{}", ::getpid(), std::random_device()())
         .copy(id->internal, sizeof(id->internal) - 1);
@@ -247,7 +247,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int ranks, ncclUni
   read_settings();
   require(config->size == sizeof(*config), "a configuration starts as NCCL_CONFIG_INITIALIZER");
   require(rank >= 0 && rank < ranks, "a rank is below the communicator's size");
-  return call(__func__, [&] {
+  return nccl_call(__func__, [&] {
     Handles<Communicator>::create(
         communicator,
         {ranks, rank, current_device(), std::make_shared<Wires>(id.internal, ranks, rank)});
@@ -255,16 +255,16 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int ranks, ncclUni
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
-  return call(__func__, [&] { Handles<Communicator>::destroy(communicator); });
+  return nccl_call(__func__, [&] { Handles<Communicator>::destroy(communicator); });
 }
 
 ncclResult_t ncclGroupStart() {
-  return call(__func__, [] { ++group().depth; });
+  return nccl_call(__func__, [] { ++group().depth; });
 }
 
 ncclResult_t ncclGroupEnd() {
   require(group().depth > 0, "only a group that has started can end");
-  return call(__func__, [] {
+  return nccl_call(__func__, [] {
     std::optional<Operation>& open = group().operation;
     if (--group().depth > 0 || !open) return;
     std::move(*open).enqueue();
@@ -274,7 +274,7 @@ ncclResult_t ncclGroupEnd() {
 
 ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t communicator, cudaStream_t stream) {
-  return call(__func__, [&] {
+  return nccl_call(__func__, [&] {
     point_to_point(communicator, stream, peer, type,
                    {static_cast<const char*>(from), count * size_of(type)}, {});
   });
@@ -282,7 +282,7 @@ ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int p
 
 ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t communicator, cudaStream_t stream) {
-  return call(__func__, [&] {
+  return nccl_call(__func__, [&] {
     point_to_point(communicator, stream, peer, type, {},
                    {static_cast<char*>(to), count * size_of(type)});
   });
@@ -290,22 +290,22 @@ ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer,
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t how, ncclComm_t communicator, cudaStream_t stream) {
-  return call(__func__, [&] {
+  return nccl_call(__func__, [&] {
     reduction(Kind::AllReduce, from, to, count, type, how, communicator, stream);
   });
 }
 
 ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type,
                                ncclRedOp_t how, ncclComm_t communicator, cudaStream_t stream) {
-  return call(__func__, [&] {
+  return nccl_call(__func__, [&] {
     reduction(Kind::ReduceScatter, from, to, count, type, how, communicator, stream);
   });
 }
 
 ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclComm_t communicator, cudaStream_t stream) {
-  return call(__func__,
-              [&] { collective(Kind::AllGather, from, to, count, type, communicator, stream); });
+  return nccl_call(
+      __func__, [&] { collective(Kind::AllGather, from, to, count, type, communicator, stream); });
 }
 
 }  // extern "C"

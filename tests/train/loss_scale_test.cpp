@@ -9,7 +9,7 @@ namespace isotrain {
 
 namespace {
 
-const std::string kJob =
+const std::string kScaledJob =
     "--model resnet8 --data synthetic --image-size 8 --batch-size 8 --grain 2 --precision fp16 "
     "--opt adam ";
 
@@ -34,7 +34,7 @@ TEST(LossScale, AnOverflowStartsTheCalmAnew) {
 }
 
 TEST(LossScale, FallsUntilTheGradientFitsInEveryLayout) {
-  const std::string flags = kJob + "--initial-loss-scale 4194304 --steps 12";
+  const std::string flags = kScaledJob + "--initial-loss-scale 4194304 --steps 12";
   EXPECT_TRUE(same_as_one_rank(flags, {"pp=3", "dp=2,tp=2,zero=3,offload=all"}));
   LocalRun run(flags, "dp=2,pp=2");
   const Log::Train& train = run.finish().train;
@@ -45,7 +45,7 @@ TEST(LossScale, FallsUntilTheGradientFitsInEveryLayout) {
 }
 
 TEST(LossScale, AnInfinityOnOneRankMakesAllSkip) {
-  LocalRun run(kJob + "--initial-loss-scale 8 --steps 2", "dp=2,tp=2,pp=2");
+  LocalRun run(kScaledJob + "--initial-loss-scale 8 --steps 2", "dp=2,tp=2,pp=2");
   Rank& last = run.trainer.executor().ranks().back();
   const ParamStore& store = last.state().weights;
   const Operand copy = store.values.of(store.slots.back());
@@ -61,7 +61,7 @@ TEST(LossScale, AnInfinityOnOneRankMakesAllSkip) {
 }
 
 TEST(LossScale, AFixedOneThatAlwaysOverflowsStopsTheRun) {
-  LocalRun run(kJob + "--loss-scale 1073741824 --steps 60", "dp=1");
+  LocalRun run(kScaledJob + "--loss-scale 1073741824 --steps 60", "dp=1");
   EXPECT_TRUE(throws<SharedFailure>([&] { run.finish(); }, {"50 steps", "--loss-scale"}));
 }
 

@@ -151,14 +151,14 @@ TEST_P(PyTorch, LogitsGradientsAndFiveStepsMatch) {
   EXPECT_GT(std::ranges::min(log.train.grad_norm), run.work.job.clip_grad.value_or(0));
 }
 
-std::string case_name(const testing::TestParamInfo<PyTorch::ParamType>& test) {
+std::string fixture_case_name(const testing::TestParamInfo<PyTorch::ParamType>& test) {
   return std::get<0>(test.param) + std::string("_") + kSettings[std::get<1>(test.param)].name;
 }
 
 INSTANTIATE_TEST_SUITE_P(Fixtures, PyTorch,
                          testing::Combine(testing::Values("basic", "bottleneck", "vit", "tied"),
                                           testing::Range(0, count_of(kSettings))),
-                         case_name);
+                         fixture_case_name);
 
 // "lamb" is timm's optimizer on timm's ViT with LayerScale, in timm's groups, and partly frozen.
 // "resnext" has ResNet-D's stem and shortcuts, timm's binary cross-entropy and its average of the
@@ -167,13 +167,13 @@ INSTANTIATE_TEST_SUITE_P(InFp32, PyTorch,
                          testing::Combine(testing::Values("lars", "lamb", "frozen", "resnext",
                                                           "muon", "dinov2"),
                                           testing::Range(0, kSettingsInFp32)),
-                         case_name);
+                         fixture_case_name);
 
 // THOR's blocks follow the slices, so its fixture does not hold for the first setting.
 INSTANTIATE_TEST_SUITE_P(Thor, PyTorch,
                          testing::Combine(testing::Values("thor"),
                                           testing::Range(1, kSettingsInFp32)),
-                         case_name);
+                         fixture_case_name);
 
 }  // namespace
 }  // namespace isotrain

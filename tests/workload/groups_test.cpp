@@ -11,7 +11,7 @@ namespace isotrain {
 namespace {
 
 const std::string kData = " --data synthetic --batch-size 8 --grain 2 --steps 3 --eval-samples 4 ";
-const std::string kResNet = "--model resnet8 --image-size 12" + kData;
+const std::string kGroupedResNet = "--model resnet8 --image-size 12" + kData;
 
 std::string vit() { return "--model " + fixture("pytorch/vit/config.json") + kData; }
 
@@ -33,7 +33,7 @@ TEST(Groups, GlobsAreOverExportedNames) {
 }
 
 TEST(Groups, ACommaInBracketsStaysInItsGlobAlsoInALog) {
-  const Job job = job_from(kResNet, {"--freeze", "[bc]*, layer[1,2].0.conv[12]*,"});
+  const Job job = job_from(kGroupedResNet, {"--freeze", "[bc]*, layer[1,2].0.conv[12]*,"});
   EXPECT_EQ(job.freeze, (std::vector<std::string>{"[bc]*", "layer[1,2].0.conv[12]*"}));
   const ResolvedJob work = resolve_job(job);
   EXPECT_TRUE(group_of(work, "layer2.0.conv1.weight").frozen);
@@ -45,15 +45,15 @@ TEST(Groups, AGlobThatDoesNotDoWhatItSaysIsRefused) {
   const auto refused = [](const std::string& flags, std::initializer_list<std::string_view> parts) {
     return throws([&] { resolved(flags); }, parts);
   };
-  EXPECT_TRUE(
-      refused(kResNet + "--freeze conv1.*,layer1", {"'layer1' matches no weight", "'layer1.*'"}));
-  EXPECT_TRUE(refused(kResNet + "--no-decay bias", {"--no-decay", "'*.bias'"}));
+  EXPECT_TRUE(refused(kGroupedResNet + "--freeze conv1.*,layer1",
+                      {"'layer1' matches no weight", "'layer1.*'"}));
+  EXPECT_TRUE(refused(kGroupedResNet + "--no-decay bias", {"--no-decay", "'*.bias'"}));
   EXPECT_TRUE(refused(vit() + "--no-decay pos_embed", {"matches no weight", "classifier.bias"}));
-  EXPECT_TRUE(refused(kResNet + "--freeze *running*", {"only running statistics"}));
+  EXPECT_TRUE(refused(kGroupedResNet + "--freeze *running*", {"only running statistics"}));
   EXPECT_TRUE(refused(vit() + "--freeze *query*", {"only some of", "key.weight"}));
-  EXPECT_TRUE(refused(kResNet + "--freeze *", {"every weight"}));
-  EXPECT_TRUE(refused(kResNet + "--freeze layer[1", {"expected a ]"}));
-  EXPECT_TRUE(refused(kResNet + "--freeze " + std::string(20000, '*'), {"at most 16384"}));
+  EXPECT_TRUE(refused(kGroupedResNet + "--freeze *", {"every weight"}));
+  EXPECT_TRUE(refused(kGroupedResNet + "--freeze layer[1", {"expected a ]"}));
+  EXPECT_TRUE(refused(kGroupedResNet + "--freeze " + std::string(20000, '*'), {"at most 16384"}));
 }
 
 TEST(Groups, LayersAreThoseOfTimm) {
@@ -63,15 +63,15 @@ TEST(Groups, LayersAreThoseOfTimm) {
       {"blocks.1.norm1.bias", 0.5}, {"norm.weight", 0.5},          {"head.bias", 1}};
   for (const auto& [name, factor] : factors)
     EXPECT_EQ(group_of(transformer, name).rate_factor, factor) << name;
-  const ResolvedJob resnet = resolved(kResNet + "--layer-decay 0.5");
+  const ResolvedJob resnet = resolved(kGroupedResNet + "--layer-decay 0.5");
   EXPECT_EQ(group_of(resnet, "bn1.bias").rate_factor, 0.0625);
   EXPECT_EQ(group_of(resnet, "layer3.0.conv1.weight").rate_factor, 0.5);
 }
 
 TEST(Freeze, WeightsAndTheirStatisticsKeepEveryBit) {
-  LocalRun run(
-      kResNet + "--freeze layer2.*,bn1.weight --precision bf16 --opt adamw --weight-decay 0.1",
-      "dp=2,tp=2,pp=2,zero=3");
+  LocalRun run(kGroupedResNet +
+                   "--freeze layer2.*,bn1.weight --precision bf16 --opt adamw --weight-decay 0.1",
+               "dp=2,tp=2,pp=2,zero=3");
   const std::vector<Parameter>& parameters = run.work.network->parameters;
   run.finish();
   for (int i = 0; i < count_of(parameters); ++i) {
@@ -83,7 +83,7 @@ TEST(Freeze, WeightsAndTheirStatisticsKeepEveryBit) {
 }
 
 TEST(Freeze, ALinearProbeHasStateMessagesAndABackwardPassForTheHeadAlone) {
-  const ResolvedJob work = resolved(kResNet + "--freeze [bcl]* --opt adam");
+  const ResolvedJob work = resolved(kGroupedResNet + "--freeze [bcl]* --opt adam");
   const std::vector<Block>& blocks = work.network->training.blocks;
   for (const Block& block : blocks)
     EXPECT_EQ(block.backward.size(), &block == &blocks.back() ? 2U : 0U) << block.name;

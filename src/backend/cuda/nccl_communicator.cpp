@@ -20,7 +20,7 @@ namespace {
 
 constexpr int kBlocksPerLink = 4;
 
-void check(ncclResult_t status, const char* what) {
+void check_nccl(ncclResult_t status, const char* what) {
   if (status != ncclSuccess)
     fail("NCCL failed in {}: {} ({}); --transport mpi does without it", what,
          ncclGetErrorString(status), ncclGetLastError(nullptr));
@@ -67,7 +67,7 @@ std::vector<ncclUniqueId> share_ids(const std::vector<Group>& groups, int rank,
   for (const Group& group : groups) {
     if (group.ranks.front() != rank) continue;
     Offer offer{group.channel, group.ranks.back(), {}};
-    check(ncclGetUniqueId(&offer.id), "ncclGetUniqueId");
+    check_nccl(ncclGetUniqueId(&offer.id), "ncclGetUniqueId");
     offers.append(reinterpret_cast<const char*>(&offer), sizeof(offer));
   }
   const std::vector<std::string> all = exchange(offers);
@@ -101,8 +101,8 @@ class NcclCommunicator final : public Communicator {
       ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
       // A message keeps its multiprocessors from compute while it waits for its peer.
       if (groups[i].channel >= 0) config.maxCTAs = kBlocksPerLink;
-      check(ncclCommInitRankConfig(&made, count_of(ranks), ids[i], place, &config),
-            "ncclCommInitRankConfig");
+      check_nccl(ncclCommInitRankConfig(&made, count_of(ranks), ids[i], place, &config),
+                 "ncclCommInitRankConfig");
       // Unlike ncclCommDestroy, this never waits for a peer that has failed.
       communicators_[groups[i]] = {made, ncclCommAbort};
       for (const auto& [action, type] : uses.at(groups[i]))
@@ -153,30 +153,33 @@ class NcclCommunicator final : public Communicator {
     const size_t sums = output.size() / bytes_of(payload.type);
     const Action action = payload.route.action;
     if (action == Action::Send) {
-      check(ncclSend(input.data(), input.size(), ncclUint8, 1, communicator, native), "ncclSend");
+      check_nccl(ncclSend(input.data(), input.size(), ncclUint8, 1, communicator, native),
+                 "ncclSend");
     } else if (action == Action::Receive) {
-      check(ncclRecv(output.data(), output.size(), ncclUint8, 0, communicator, native), "ncclRecv");
+      check_nccl(ncclRecv(output.data(), output.size(), ncclUint8, 0, communicator, native),
+                 "ncclRecv");
     } else if (action == Action::AllReduce) {
-      check(ncclAllReduce(input.data(), output.data(), sums, summed, ncclSum, communicator, native),
-            "ncclAllReduce");
+      check_nccl(
+          ncclAllReduce(input.data(), output.data(), sums, summed, ncclSum, communicator, native),
+          "ncclAllReduce");
     } else if (action == Action::ReduceScatter) {
-      check(ncclReduceScatter(input.data(), output.data(), sums, summed, ncclSum, communicator,
-                              native),
-            "ncclReduceScatter");
+      check_nccl(ncclReduceScatter(input.data(), output.data(), sums, summed, ncclSum, communicator,
+                                   native),
+                 "ncclReduceScatter");
     } else if (action == Action::AllGather) {
-      check(
+      check_nccl(
           ncclAllGather(input.data(), output.data(), input.size(), ncclUint8, communicator, native),
           "ncclAllGather");
     } else {
       const size_t part = input.size() / size;
-      check(ncclGroupStart(), "ncclGroupStart");
+      check_nccl(ncclGroupStart(), "ncclGroupStart");
       for (int peer = 0; peer < size; ++peer) {
-        check(ncclSend(&input[peer * part], part, ncclUint8, peer, communicator, native),
-              "ncclSend");
-        check(ncclRecv(&output[peer * part], part, ncclUint8, peer, communicator, native),
-              "ncclRecv");
+        check_nccl(ncclSend(&input[peer * part], part, ncclUint8, peer, communicator, native),
+                   "ncclSend");
+        check_nccl(ncclRecv(&output[peer * part], part, ncclUint8, peer, communicator, native),
+                   "ncclRecv");
       }
-      check(ncclGroupEnd(), "ncclGroupEnd");
+      check_nccl(ncclGroupEnd(), "ncclGroupEnd");
     }
   }
 

@@ -17,7 +17,8 @@ void scale(void* stream, int64_t count, float* x, float factor) {
 }
 
 /// `norms` has room for the rows' and for the result.
-void normalize(void* stream, int64_t rows, int64_t columns, double least, float* x, double* norms) {
+void normalize_matrix(void* stream, int64_t rows, int64_t columns, double least, float* x,
+                      double* norms) {
   for_each_row(stream, rows, [=] __device__(int64_t row, Warp warp) {
     const double norm = squared_norm(x + row * columns, columns, warp);
     if (warp.leads()) norms[row] = norm;
@@ -63,7 +64,7 @@ Launch orthogonalize(const Orthogonalize& op, const Signature& tiles, Libraries&
       const Shape part = Orthogonalize::as_rows(tiles.inputs[slice]);
       copy_rows(at.stream, part, at.inputs[slice], part.c, place(slice), columns);
     }
-    normalize(at.stream, rows, columns, op.epsilon, x, norms);
+    normalize_matrix(at.stream, rows, columns, op.epsilon, x, norms);
     for (const NewtonSchulzStep& step : kNewtonSchulzSteps) {
       make_gram(x, x, gram, room, at.stream);
       make_square(gram, gram, square, room, at.stream);

@@ -116,7 +116,7 @@ Launch precondition(const Precondition& op, const Signature& tiles, Libraries& l
 }
 
 template <class Sum>
-struct OverSums {
+struct OverFactorSums {
   static void run(const SumsToFloat& /*op*/, const Call& call) {
     const Sum* sums = call.in<Sum>(0);
     float* gradient = call.out(0);
@@ -175,10 +175,10 @@ void add_thor(KernelTable& table, Libraries& libraries) {
   table.add_prepared<Factors>([&libraries](const Factors& op, const Signature& tiles) {
     return factors(op, tiles, libraries);
   });
-  table.add(by_sum_type<MeasureTraces, OverSums>);
+  table.add(by_sum_type<MeasureTraces, OverFactorSums>);
   table.add(select_refreshes);
-  table.add(by_sum_type<Invert, OverSums>);
-  table.add(by_sum_type<SumsToFloat, OverSums>);
+  table.add(by_sum_type<Invert, OverFactorSums>);
+  table.add(by_sum_type<SumsToFloat, OverFactorSums>);
   table.add_prepared<Precondition>([&libraries](const Precondition& op, const Signature& tiles) {
     return precondition(op, tiles, libraries);
   });

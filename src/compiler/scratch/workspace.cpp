@@ -92,7 +92,7 @@ int64_t batched_workspace(const Batched& op, const Signature& /*tiles*/, DeviceK
 using Sizer = int64_t (*)(const Op&, const Signature&, DeviceKind);
 
 template <class T, auto kBytes>
-std::pair<std::type_index, Sizer> row() {
+std::pair<std::type_index, Sizer> sizer_of() {
   return {typeid(T), [](const Op& op, const Signature& tiles, DeviceKind device) {
             return kBytes(static_cast<const T&>(op), tiles, device);
           }};
@@ -102,20 +102,20 @@ std::pair<std::type_index, Sizer> row() {
 
 int64_t workspace_bytes(const Op& op, const Signature& tiles, DeviceKind device) {
   static const std::unordered_map<std::type_index, Sizer> sizers{
-      row<Attention, attention_workspace>(),
-      row<Batched, batched_workspace>(),
-      row<BatchNorm, column_sums>(),
-      row<GeluGradient, column_sums>(),
-      row<Conv, conv_workspace>(),
-      row<Factors, factors_workspace>(),
-      row<FusedConv, fused_conv_workspace>(),
-      row<GroupedConv, grouped_workspace>(),
-      row<Orthogonalize, orthogonalize_workspace>(),
-      row<Invert, invert_workspace>(),
-      row<LayerNormGradient, layer_norm_workspace>(),
-      row<Normalize, normalize_workspace>(),
-      row<Precondition, precondition_workspace>(),
-      row<SumRows, column_sums>()};
+      sizer_of<Attention, attention_workspace>(),
+      sizer_of<Batched, batched_workspace>(),
+      sizer_of<BatchNorm, column_sums>(),
+      sizer_of<GeluGradient, column_sums>(),
+      sizer_of<Conv, conv_workspace>(),
+      sizer_of<Factors, factors_workspace>(),
+      sizer_of<FusedConv, fused_conv_workspace>(),
+      sizer_of<GroupedConv, grouped_workspace>(),
+      sizer_of<Orthogonalize, orthogonalize_workspace>(),
+      sizer_of<Invert, invert_workspace>(),
+      sizer_of<LayerNormGradient, layer_norm_workspace>(),
+      sizer_of<Normalize, normalize_workspace>(),
+      sizer_of<Precondition, precondition_workspace>(),
+      sizer_of<SumRows, column_sums>()};
   const auto found = sizers.find(typeid(op));
   return found == sizers.end() ? 0 : found->second(op, tiles, device);
 }

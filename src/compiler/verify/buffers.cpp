@@ -6,24 +6,26 @@ namespace isotrain {
 namespace {
 
 /// For each stream, how many of its instructions are known to have finished.
-using Clock = ByStream<int>;
+using StreamClock = ByStream<int>;
 
 struct Later {
-  Clock operator()(Clock a, const Clock& b) const {
+  StreamClock operator()(StreamClock a, const StreamClock& b) const {
     std::ranges::transform(a, b, a.begin(), [](int x, int y) { return std::max(x, y); });
     return a;
   }
 };
 
-bool follows(const Clock& later, const Clock& earlier) { return Later()(later, earlier) == later; }
+bool follows(const StreamClock& later, const StreamClock& earlier) {
+  return Later()(later, earlier) == later;
+}
 
 /// Whose data some bytes hold: a buffer, in one microbatch or call.
 using Owner = std::pair<int, int>;
 
 struct Content {
   Owner owner{-1, -1};
-  Clock written{};
-  Clock read{};
+  StreamClock written{};
+  StreamClock read{};
 };
 
 class BufferChecker {
@@ -54,7 +56,7 @@ class BufferChecker {
         std::ranges::any_of(issued.call->waits, is_later(issued.call_index), &CallWait::call)) {
       complain(issued, "waits for something that is issued after it");
     }
-    Clock now = precedence_.before(issued);
+    StreamClock now = precedence_.before(issued);
     ++now[instruction.route.stream];
     precedence_.finish(issued, now);
     instruction.for_each_operand([&](const Operand& operand, bool reads, bool writes) {
@@ -130,8 +132,8 @@ class BufferChecker {
     }
   }
 
-  void use(const IssuedInstruction& issued, const Operand& operand, const Clock& now, bool reads,
-           bool writes) {
+  void use(const IssuedInstruction& issued, const Operand& operand, const StreamClock& now,
+           bool reads, bool writes) {
     const Owner owner = owner_of(issued, operand);
     const StreamId stream = issued.instruction().route.stream;
     const int64_t begin = begin_of(issued, operand);
@@ -155,7 +157,7 @@ class BufferChecker {
   const Plan& plan_;
   Coordinates at_;
   MemoryUse arenas_;
-  Precedence<Clock, Later> precedence_;
+  Precedence<StreamClock, Later> precedence_;
   IntervalMap<Content> memory_;
 };
 

@@ -8,14 +8,14 @@ namespace isotrain {
 namespace {
 
 /// For each thread, one more than the last of its kernels that is known to have run.
-using Clock = std::vector<int>;
+using ThreadClock = std::vector<int>;
 
 struct Uses {
-  Clock written, read;
-  Clock added = {};  ///< in any order
+  ThreadClock written, read;
+  ThreadClock added = {};  ///< in any order
 };
 
-bool follows(const Clock& later, const Clock& earlier) {
+bool follows(const ThreadClock& later, const ThreadClock& earlier) {
   return std::equal(earlier.begin(), earlier.end(), later.begin(), std::less_equal());
 }
 
@@ -23,12 +23,12 @@ bool follows(const Clock& later, const Clock& earlier) {
 void check_call(const Plan& plan, IssuedInstruction issued, const Coordinates& at) {
   const auto complain = [&](const char* what) { reject(at, describe(plan, issued) + what); };
   IntervalMap<Uses> memory;
-  std::vector threads(plan.threads(), Clock(plan.threads()));
-  std::vector clocks(issued.function->instructions.size(), Clock(plan.threads()));
+  std::vector threads(plan.threads(), ThreadClock(plan.threads()));
+  std::vector clocks(issued.function->instructions.size(), ThreadClock(plan.threads()));
   for (; issued.index < count_of(clocks); ++issued.index) {
     const Instruction& instruction = issued.instruction();
     if (instruction.route != Route{}) continue;
-    Clock& now = threads.at(instruction.thread);
+    ThreadClock& now = threads.at(instruction.thread);
     for (const int index : instruction.follows) {
       if (index >= issued.index) complain(" follows a kernel that is issued after it");
       std::ranges::transform(now, clocks[index], now.begin(),
@@ -42,7 +42,7 @@ void check_call(const Plan& plan, IssuedInstruction issued, const Coordinates& a
         if (!follows(now, uses.written) || (writes && !follows(now, uses.read)) ||
             (!operand.commutes && !follows(now, uses.added)))
           complain(" uses bytes that another thread may be using");
-        Clock& use = operand.commutes ? uses.added : uses.read;
+        ThreadClock& use = operand.commutes ? uses.added : uses.read;
         use.resize(now.size());
         use[instruction.thread] = issued.index + 1;
       });

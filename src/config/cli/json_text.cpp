@@ -12,9 +12,9 @@ using Json = nlohmann::json;
 
 constexpr std::string_view kPrivateStart = "\xF4\x8F";  ///< of U+10F000 to U+10FFFF, in UTF-8
 /// The library copies, compares and prints by recursion.
-constexpr int kDeepestNesting = 64;
+constexpr int kDeepestJson = 64;
 /// Enough to name the most classes in both directions.
-constexpr int kMostValues = 1 << 22;
+constexpr int kMostJsonValues = 1 << 22;
 
 class Limits final : public Json::json_sax_t {
  public:
@@ -39,13 +39,13 @@ class Limits final : public Json::json_sax_t {
 
  private:
   bool count() {
-    if (++values_ > kMostValues) refuse("it has over {} values", kMostValues);
+    if (++values_ > kMostJsonValues) refuse("it has over {} values", kMostJsonValues);
     return true;
   }
 
   bool nest(int levels) {
     depth_ += levels;
-    if (depth_ > kDeepestNesting) refuse("it is nested over {} deep", kDeepestNesting);
+    if (depth_ > kDeepestJson) refuse("it is nested over {} deep", kDeepestJson);
     return true;
   }
 

@@ -13,8 +13,8 @@
 namespace isotrain {
 namespace {
 
-constexpr int kDeepestNesting = 16;
-constexpr int kMostValues = 1 << 21;
+constexpr int kDeepestToml = 16;
+constexpr int kMostTomlValues = 1 << 21;
 
 /// Where the string or comment that starts at `at` ends.
 size_t end_of_text(std::string_view text, size_t at) {
@@ -42,13 +42,13 @@ void require_within_limits(std::string_view text, std::string_view file_name) {
     if (c == ']' || c == '}') --brackets;
     if (c == '=' || c == ',' || c == '\n') dots = 0;
     if (c == '=' || c == ',' || c == '[') ++values;
-    if (std::max(dots, brackets) > kDeepestNesting) {
+    if (std::max(dots, brackets) > kDeepestToml) {
       refuse("{}:{}: nested over {} deep; check that line", file_name,
-             std::ranges::count(text.substr(0, at), '\n') + 1, kDeepestNesting);
+             std::ranges::count(text.substr(0, at), '\n') + 1, kDeepestToml);
     }
-    if (values > kMostValues)
+    if (values > kMostTomlValues)
       refuse("{} has over {} values, too many for settings; check the path", file_name,
-             kMostValues);
+             kMostTomlValues);
   }
 }
 

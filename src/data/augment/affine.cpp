@@ -13,28 +13,28 @@ namespace {
 using Whole [[gnu::vector_size(16)]] = int32_t;
 using Real [[gnu::vector_size(32)]] = double;
 
-constexpr int64_t kMargin = 2;
+constexpr int64_t kAffineMargin = 2;
 
 /// An image in 32 bits, whose outermost pixels are repeated around it.
 class Padded {
  public:
   explicit Padded(const Image& image)
       : step(image.shape.c),
-        line((image.shape.w + 2 * kMargin) * step),
-        values_((image.shape.h + 2 * kMargin) * line + 4) {
+        line((image.shape.w + 2 * kAffineMargin) * step),
+        values_((image.shape.h + 2 * kAffineMargin) * line + 4) {
     const int64_t length = image.shape.w * step;
-    for (int64_t row = 0; row < image.shape.h + 2 * kMargin; ++row) {
+    for (int64_t row = 0; row < image.shape.h + 2 * kAffineMargin; ++row) {
       const uint8_t* from =
-          &image.pixels[std::clamp<int64_t>(row - kMargin, 0, image.shape.h - 1) * length];
+          &image.pixels[std::clamp<int64_t>(row - kAffineMargin, 0, image.shape.h - 1) * length];
       int32_t* to = &values_[row * line];
-      for (int i = 0; i < kMargin; ++i) to = std::copy_n(from, step, to);
+      for (int i = 0; i < kAffineMargin; ++i) to = std::copy_n(from, step, to);
       to = std::copy_n(from, length, to);
-      for (int i = 0; i < kMargin; ++i) to = std::copy_n(from + length - step, step, to);
+      for (int i = 0; i < kAffineMargin; ++i) to = std::copy_n(from + length - step, step, to);
     }
   }
 
   const int32_t* at(int64_t row, int64_t column) const {
-    return &values_[(row + kMargin) * line + (column + kMargin) * step];
+    return &values_[(row + kAffineMargin) * line + (column + kAffineMargin) * step];
   }
 
   int64_t step, line;
@@ -62,7 +62,7 @@ Real interpolate(Tap tap, double by) {
 }
 
 template <bool kCubic>
-Image warp_with(const Image& image, const Affine& map, const std::array<uint8_t, 3>& fill) {
+Image warp_with(const Image& image, const AffineMap& map, const std::array<uint8_t, 3>& fill) {
   const Padded source(image);
   const Shape shape = image.shape;
   Image result{shape, std::vector<uint8_t>(image.pixels.size())};
@@ -100,7 +100,7 @@ Image warp_with(const Image& image, const Affine& map, const std::array<uint8_t,
 
 }  // namespace
 
-Affine rotation(const Shape& image, double degrees) {
+AffineMap rotation(const Shape& image, double degrees) {
   const portable::UnitVector unit = portable::at_half_turns(-degrees / 180);
   const auto to_15_places = [](double value) { return std::round(value * 1e15) / 1e15; };
   const double cos = to_15_places(unit.cos);
@@ -110,7 +110,7 @@ Affine rotation(const Shape& image, double degrees) {
   return {cos, sin, -cos * x - sin * y + x, -sin, cos, sin * x - cos * y + y};
 }
 
-[[gnu::flatten]] Image warp(const Image& image, const Affine& map, const Sampling& sampling) {
+[[gnu::flatten]] Image warp(const Image& image, const AffineMap& map, const Sampling& sampling) {
   return sampling.interpolation == Interpolation::Bicubic
              ? warp_with<true>(image, map, sampling.fill)
              : warp_with<false>(image, map, sampling.fill);

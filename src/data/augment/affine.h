@@ -8,10 +8,10 @@
 namespace isotrain {
 
 /// A result's pixel (x, y) is the image's at (a x + b y + c, d x + e y + f).
-using Affine = std::array<double, 6>;
+using AffineMap = std::array<double, 6>;
 
 /// Against the clock, about the centre.
-Affine rotation(const Shape& image, double degrees);
+AffineMap rotation(const Shape& image, double degrees);
 
 /// How a warp samples an image, and the colour of what lies outside it.
 struct Sampling {
@@ -20,6 +20,6 @@ struct Sampling {
 };
 
 /// Pillow's Image.transform, of a grey or RGB image.
-Image warp(const Image& image, const Affine& map, const Sampling& sampling);
+Image warp(const Image& image, const AffineMap& map, const Sampling& sampling);
 
 }  // namespace isotrain

@@ -27,7 +27,6 @@ namespace {
 using Kind = Layer::Kind;
 using On = const Layer::Operands&;
 
-constexpr int kMostElements = kMostElementsInSample;
 constexpr double kMostWeightsInLayer = 0x1p36;
 constexpr size_t kMostParts = 256;
 
@@ -87,7 +86,7 @@ class Reader {
   }
   void repeated_weight() {
     weight("weight");
-    const std::vector<int> shape = entry_.integers("shape", kMostElements);
+    const std::vector<int> shape = entry_.integers("shape", kMostElementsInSample);
     does(Kind::Whole,
          [name = name_ + ".weight", dims = std::vector<int64_t>(shape.begin(), shape.end())](
              Builder& b, On /*on*/) { return repeat_weight(b, name, dims); });
@@ -160,16 +159,17 @@ class Reader {
   }
 
   void rearrange() {
-    const std::vector<int> shape = entry_.integers("shape", kMostElements);
+    const std::vector<int> shape = entry_.integers("shape", kMostElementsInSample);
     if (shape.size() != 3) entry_.reject("shape", "a height, a width and channels");
-    const std::vector<int> lengths = entry_.integers("lengths", {}, kMostElements);
-    const std::vector<int> strides = entry_.naturals("strides", kMostElements);
+    const std::vector<int> lengths = entry_.integers("lengths", {}, kMostElementsInSample);
+    const std::vector<int> strides = entry_.naturals("strides", kMostElementsInSample);
     if (strides.size() != lengths.size()) entry_.reject("strides", "as many as the lengths");
     std::vector<StridedView::Axis> axes(lengths.size());
     for (size_t i = 0; i < axes.size(); ++i) axes[i] = {lengths[i], strides[i]};
-    does(Kind::Whole, [=, offset = entry_.natural("offset", kMostElements)](Builder& b, On on) {
-      return isotrain::rearrange(b, on.x(), {1, shape[0], shape[1], shape[2]}, axes, offset);
-    });
+    does(Kind::Whole,
+         [=, offset = entry_.natural("offset", kMostElementsInSample)](Builder& b, On on) {
+           return isotrain::rearrange(b, on.x(), {1, shape[0], shape[1], shape[2]}, axes, offset);
+         });
   }
 
  private:
@@ -186,7 +186,7 @@ class Reader {
         .second;
   }
   void by_channel(const char* key, const char* own) {
-    const std::vector<int> shape = entry_.integers("shape", {}, kMostElements);
+    const std::vector<int> shape = entry_.integers("shape", {}, kMostElementsInSample);
     weight(key, own).dims.assign(shape.begin(), shape.end());
   }
   bool has_bias() {

@@ -15,7 +15,6 @@ using Json = nlohmann::json;
 
 constexpr const char* kInput = "input";
 constexpr size_t kMostFileLayers = 1 << 14;
-constexpr int kMostElements = kMostElementsInSample;
 
 template <class Integer>
 double product_of(const std::vector<Integer>& lengths) {
@@ -25,7 +24,7 @@ double product_of(const std::vector<Integer>& lengths) {
 }
 
 void require_few_elements(const Shape& sample) {
-  if (product_of(std::vector{sample.h, sample.w, sample.c}) > kMostElements)
+  if (product_of(std::vector{sample.h, sample.w, sample.c}) > kMostElementsInSample)
     refuse("a sample would have {}x{}x{} elements, and the limit is 2^30; make it smaller",
            sample.h, sample.w, sample.c);
 }
@@ -44,7 +43,7 @@ std::string line_of(const Json& object, std::initializer_list<const char*> first
 
 ModelGraph::ModelGraph(JsonSettings& file) : source_(file.path()), file_(Json::parse(file.text())) {
   if (file.find("format") != kModelFormat) file.reject("format", Json(kModelFormat).dump());
-  if (const int version = file.integer("format_version", kMostElements);
+  if (const int version = file.integer("format_version", kMostElementsInSample);
       version != kModelFormatVersion) {
     refuse("{} has model format {}, and this isotrain reads format {}; upgrade isotrain", source_,
            version, kModelFormatVersion);
@@ -52,8 +51,8 @@ ModelGraph::ModelGraph(JsonSettings& file) : source_(file.path()), file_(Json::p
   file.require_known({"format", "format_version", kInput, "output", "layers", "frozen", "mean",
                       "std", "crop_pct", "crop_mode", "interpolation", "exif_orientation",
                       "class_names"});
-  const std::vector<int> dims = file.integers(kInput, kMostElements);
-  if (dims.size() > 3 || product_of(dims) > kMostElements)
+  const std::vector<int> dims = file.integers(kInput, kMostElementsInSample);
+  if (dims.size() > 3 || product_of(dims) > kMostElementsInSample)
     file.reject(
         kInput,
         "[channels, height, width], [tokens, channels] or [channels], of up to 2^30 elements");
@@ -74,10 +73,10 @@ ModelGraph::ModelGraph(JsonSettings& file) : source_(file.path()), file_(Json::p
   };
   network_ = build_network(whole, input_, {}, Loss::Sum);
   outputs_ = static_cast<int>(network_.training.values[network_.training.logits].channels());
-  if (product_of(file.integers("output", {outputs_}, kMostElements)) != outputs_)
+  if (product_of(file.integers("output", {outputs_}, kMostElementsInSample)) != outputs_)
     file.reject("output", fmt::format("a shape of the last layer's {} elements", outputs_));
   file_[kInput] = dims;
-  file_["output"] = file.integers("output", {outputs_}, kMostElements);
+  file_["output"] = file.integers("output", {outputs_}, kMostElementsInSample);
   if (network_.trained_weights() == 0)
     refuse("{} has no weights to train; give it a layer that has", source_);
   find_head();

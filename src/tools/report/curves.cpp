@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kLongestName = 60;
 
-using Value = std::function<double(const Log& log, size_t index)>;
+using Reading = std::function<double(const Log& log, size_t index)>;
 
 bool is_drawn(const Entry& entry) { return entry.colour != "none"; }
 
@@ -19,8 +19,8 @@ double ratio(int64_t part, int64_t whole) {
 }
 
 /// A line over the steps, and dots at the evaluations.
-Series series_of(const Entry& run, const Log& log, const Value& of_step,
-                 const Value& of_test = {}) {
+Series series_of(const Entry& run, const Log& log, const Reading& of_step,
+                 const Reading& of_test = {}) {
   // A name is repeated in every hint.
   Series series{fmt::format("{:.{}}", run.name, kLongestName), run.colour};
   series.line.reserve(log.steps());
@@ -31,8 +31,8 @@ Series series_of(const Entry& run, const Log& log, const Value& of_step,
   return series;
 }
 
-std::vector<Series> each_run(const std::vector<Entry>& entries, const Value& of_step,
-                             const Value& of_test = {}) {
+std::vector<Series> each_run(const std::vector<Entry>& entries, const Reading& of_step,
+                             const Reading& of_test = {}) {
   std::vector<Series> all;
   for (const Entry& run : entries) {
     if (run.log && is_drawn(run)) all.push_back(series_of(run, *run.log, of_step, of_test));

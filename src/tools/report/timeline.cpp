@@ -12,7 +12,7 @@ namespace isotrain {
 namespace {
 
 constexpr int kColumns = 1020;
-constexpr int kLeft = 62;
+constexpr int kLabelWidth = 62;
 constexpr int kTrackHeight = 34;
 constexpr int64_t kMostTracks = 16;
 constexpr size_t kMostBars = 128;
@@ -80,11 +80,11 @@ Html draw_work(const Bar& bar, int top, double seconds) {
   const std::string number = microbatch < 0 ? "" : std::to_string(microbatch);
   Html drawn = markup(
       R"(<rect class="task {}" x="{}" y="{}" width="{}" height="22"><title>{} {}: {}</title></rect>)",
-      kKinds.at(kind).colour, kLeft + bar.first, top, bar.count, kKinds.at(kind).label, number,
-      format_seconds(seconds * bar.count / kColumns));
+      kKinds.at(kind).colour, kLabelWidth + bar.first, top, bar.count, kKinds.at(kind).label,
+      number, format_seconds(seconds * bar.count / kColumns));
   if (!number.empty() && bar.count >= 3 + 7 * count_of(number)) {
     drawn += markup(R"(<text class="on-task" x="{}" y="{}">{}</text>)",
-                    kLeft + bar.first + bar.count / 2.0, top + 15, number);
+                    kLabelWidth + bar.first + bar.count / 2.0, top + 15, number);
   }
   return drawn;
 }
@@ -117,24 +117,25 @@ Html Timeline::draw(double seconds) const {
     if (index++ % stride != 0) continue;
     drawn += markup(R"(<text x="0" y="{}">stage {}</text>)"
                     R"(<rect class="track" x="{}" y="{}" width="{}" height="22"/>)",
-                    top + 15, stage, kLeft, top, kColumns);
+                    top + 15, stage, kLabelWidth, top, kColumns);
     for (const Bar& bar : bars_of(track.work, seconds)) drawn += draw_work(bar, top, seconds);
     std::string path;
     for (const Bar& bar : bars_of(track.transfers, seconds))
-      path += fmt::format("M{} {}h{}", kLeft + bar.first, top + 26, bar.count);
+      path += fmt::format("M{} {}h{}", kLabelWidth + bar.first, top + 26, bar.count);
     drawn += markup("<path class=\"transfers communication\" d=\"{}\"/>\n", Html::trusted(path));
     top += kTrackHeight;
   }
   const auto [unit, in_seconds] = seconds < 2 ? std::pair("ms", 1e-3) : std::pair("s", 1.0);
   for (const double time : round_values(0, seconds, 8)) {
-    drawn += markup(R"(<path class="axis" d="M{0:.1f} {1}v4"/>)"
-                    R"(<text class="middle" x="{0:.1f}" y="{2}">{3:g} {4}</text>)",
-                    kLeft + time / seconds * kColumns, top - 2, top + 14, time / in_seconds, unit);
+    drawn +=
+        markup(R"(<path class="axis" d="M{0:.1f} {1}v4"/>)"
+               R"(<text class="middle" x="{0:.1f}" y="{2}">{3:g} {4}</text>)",
+               kLabelWidth + time / seconds * kColumns, top - 2, top + 14, time / in_seconds, unit);
   }
   return markup(
       "<div class=\"scroll\"><svg class=\"timeline\" viewBox=\"0 0 {} {}\" role=\"img\" "
       "aria-label=\"timeline\">\n{}</svg></div>\n",
-      kLeft + kColumns + 22, top + 20, drawn);
+      kLabelWidth + kColumns + 22, top + 20, drawn);
 }
 
 Html Timeline::key() {
