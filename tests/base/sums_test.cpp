@@ -51,6 +51,18 @@ TEST(WideSum, KeepsSmallTermsBesideHugeOnes) {
   }
 }
 
+TEST(WideSum, CanBeKeptWordByWord) {
+  std::mt19937_64 random(1);
+  for (int exponent = -200; exponent < 110; ++exponent) {
+    const double term = std::ldexp(std::uniform_real_distribution<double>(-2, 2)(random), exponent);
+    WideSum sum;
+    sum.add(term);
+    const auto words = std::bit_cast<std::array<int64_t, WideSum::kWords>>(sum);
+    for (int word = 0; word < WideSum::kWords; ++word)
+      ASSERT_EQ(WideSum::addition_to(word, term), words[word]) << term << ", word " << word;
+  }
+}
+
 TEST(WideSum, IgnoresOrderAndGrouping) {
   std::mt19937 random(1);
   std::vector<double> terms(1000);

@@ -24,11 +24,11 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/kernels/gemm.cpp PROPERT
 # Boost's fibers switch stacks without telling ASan, and end without leaving their frames.
 set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=address)
 
-add_library(stand_in OBJECT cublaslt.cpp gpus.cpp matrices.cpp memory.cpp nccl.cpp rules.cpp
+add_library(stand_in OBJECT cublaslt.cpp float16.cpp gpus.cpp matrices.cpp memory.cpp nccl.cpp rules.cpp
   runtime.cpp streams.cpp traffic.cpp wire.cpp)
-target_link_libraries(stand_in PUBLIC iso_cuda_host stand_in_kernels)
+target_link_libraries(stand_in PUBLIC iso_cuda_host stand_in_kernels PRIVATE Eigen3::Eigen)
 target_sources(stand_in INTERFACE $<TARGET_OBJECTS:iso_cuda_host> $<TARGET_OBJECTS:stand_in_kernels>)
-set_source_files_properties(matrices.cpp PROPERTIES COMPILE_OPTIONS "${vector_flags}")
+set_source_files_properties(float16.cpp matrices.cpp PROPERTIES COMPILE_OPTIONS "${vector_flags}")
 
 if(ISOTRAIN_CUDA)
   file(GLOB sources CONFIGURE_DEPENDS cudnn/*.cpp)
@@ -56,4 +56,3 @@ target_link_options(stand-in PRIVATE LINKER:--no-undefined
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(stand-in PROPERTIES OUTPUT_NAME isotrain-cuda LIBRARY_OUTPUT_DIRECTORY ${folder}
   BUILD_RPATH_USE_ORIGIN ON)
-add_dependencies(everyday stand-in)

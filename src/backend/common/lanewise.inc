@@ -1,7 +1,7 @@
 // Formulas for an X that is a float, or a vector of them. A compiler ties a template to the
 // instruction set under which it is written, so this is included once for floats, by formulas.h,
 // and once for each set's vectors. The includer defines `fused`, `if_below`, `if_above`,
-// `magnitude` and `low_bits_as_exponent`.
+// `magnitude`, `reciprocal` and `low_bits_as_exponent`.
 
 /// A NaN passes through, to be noticed.
 template <class X>
@@ -45,7 +45,7 @@ ISOTRAIN_INLINE X exponential(X x) {
 /// rounding.
 template <class X>
 ISOTRAIN_INLINE X normal_cdf(X x, X bell) {
-  const X t = 1.0F / fused(magnitude(x), 0.375F, 1.0F);
+  const X t = reciprocal(fused(magnitude(x), 0.375F, 1.0F));
   const X tail =
       bell * t *
       polynomial(t, 0.047803394F, -0.25481153F, 0.4205511F, -0.060815543F, 0.20404935F, 0.1432232F);

@@ -56,15 +56,20 @@ __device__ void deposit(const Tensor& tensor, int at, int grains, const StepCont
   const float unscale = 1 / control.loss_scale;
   const double limit = AccumulateGrad::limit(control, tensor.uses);
   auto sums = fetch_pack<N>(tensor.sums + at);
-  for (int grain = 0; grain < grains; ++grain) {
-    const Floats<N> scaled = load<N>(tensor.tiles + (grain * tensor.grain_stride + at));
-    uint32_t largest_bits = 0;
-    for (int i = 0; i < N; ++i) {
-      add_to_sum(sums.values[i], scaled[i] * unscale);
-      largest_bits = std::max(largest_bits, magnitude_bits(scaled[i] * unscale));
-    }
-    tensor.faults->check(std::bit_cast<float>(largest_bits),
-                         limit);  // all threads that write, write the same
+  using Grains = Group<4, 1>;
+  for (int first = 0; first < grains; first += Grains::kSize) {
+    const Grains some{first, at, grains - first};
+    const auto terms = fetch_group<N>(tensor.tiles + (first * tensor.grain_stride + at),
+                                      tensor.grain_stride, some);
+    some.for_each([&](int grain) {
+      uint32_t largest_bits = 0;
+      for (int i = 0; const float scaled : terms[grain].floats()) {
+        add_to_sum(sums.values[i++], scaled * unscale);
+        largest_bits = std::max(largest_bits, magnitude_bits(scaled * unscale));
+      }
+      // All threads that write, write the same.
+      tensor.faults->check(std::bit_cast<float>(largest_bits), limit);
+    });
   }
   put_pack(tensor.sums + at, sums);
 }

@@ -21,17 +21,43 @@ struct Upstream {
     return {tiles.source<T>(0), tiles.in<T>(last)};
   }
 
-  __device__ Floats<N> read(int row, int column) const {
-    Floats<N> above = dy.template read<N>(row, column);
-    const unsigned at = row * dy.channels + column;
+  /// What is under way of a group.
+  template <class At>
+  struct Started {
+    HeldGroup<T, N, At> above;
+    std::array<unsigned, At::kSize> bits{};
+  };
+
+  template <class At>
+  __device__ Started<At> start(const At& at) const {
+    Started<At> started{dy.template start<N>(at)};
     if (mask) {
-      const unsigned bits = fetch(mask + at / N);
-      for (int i = 0; i < N; ++i) above[i] = (bits >> i & 1U) != 0 ? above[i] : 0.0F;
-    } else if (y) {
-      const Floats<N> output = load<N>(y + at);
-      for (int i = 0; i < N; ++i) above[i] = rectify_gradient(above[i], output[i]);
+      const uint8_t* const first = mask + static_cast<unsigned>(at.first(dy.channels)) / N;
+      const unsigned step = static_cast<unsigned>(At::step(dy.channels)) / N;
+      at.for_each([&](int row) { started.bits[row] = fetch(first + row * step); });
+    } else {
+      started.bits.fill(~0U);
     }
-    return above;
+    return started;
+  }
+
+  /// Returns a function that gives the floats of each pack.
+  template <class At>
+  __device__ auto complete(const At& at, Started<At> started) const {
+    dy.template complete<N>(at, started.above);
+    if (y) {
+      const auto outputs = fetch_from_rows<N>(y.own(), dy.channels, at);
+      at.for_each([&](int row) {
+        const Floats<N> output = outputs[row].floats();
+        started.bits[row] = 0;
+        for (int i = 0; i < N; ++i) started.bits[row] |= (output[i] > 0 ? 1U : 0U) << i;
+      });
+    }
+    return [started](int row) {
+      Floats<N> above = started.above[row].floats();
+      for (int i = 0; i < N; ++i) above[i] = (started.bits[row] >> i & 1U) != 0 ? above[i] : 0.0F;
+      return above;
+    };
   }
 
   Source<T> dy;
@@ -41,6 +67,9 @@ struct Upstream {
 
 template <class T, int N>
 struct Passes {
+  /// What a thread of a second pass takes, so that two rows share what it looks up.
+  using Rows = Group<2, 1>;
+
   static void run(const BatchNorm& op, const Tiles& tiles) {
     Workspace workspace = tiles.workspace(op);
     const Tiled<float> gains = tiles.take(workspace, tiles.input(0).c);
@@ -83,17 +112,21 @@ struct Passes {
     sum_columns<2, N>(
         tiles, workspace,
         [=] __device__(int column, Lane rows, ColumnSums<2, N>& sums) {
-          const Floats<N> origin = x.template read<N>(0, column);
+          const Floats<N> origin = x.template read<N>(OnePack{0, column})[0].floats();
           if (rows.first == 0) {
             for (int i = 0; i < N; ++i) origins[column + i] = origin[i];
           }
-          rows.for_each([&](int row) {
-            const Floats<N> value = x.template read_and_keep<N>(row, column);
-            for (int i = 0; i < N; ++i) {
-              const float offset = value[i] - origin[i];
-              sums[0][i] += offset;
-              sums[1][i] += offset * offset;
-            }
+          rows.in_groups(column, [&](LaneGroup at) {
+            const auto values = x.template read<N>(at);
+            x.template keep<N>(at, values);
+            at.for_each([&](int row) {
+              const Floats<N> value = values[row].floats();
+              for (int i = 0; i < N; ++i) {
+                const float offset = value[i] - origin[i];
+                sums[0][i] += offset;
+                sums[1][i] += offset * offset;
+              }
+            });
           });
         },
         [=] __device__(int c, std::array<double, 2> sums) {
@@ -111,21 +144,29 @@ struct Passes {
     const Source<T> residual = tiles.source<T>(op.residual_input());
     const auto shifts = tiles.in<T>(2);
     const Tiled<T> y = tiles.out<T>(0);
-    for_each_pack<N>(tiles, tiles.input(0), [=] __device__(int row, int column) {
-      const unsigned at = row * x.channels + column;
-      const Floats<N> value = x.template read_and_keep<N>(row, column);
-      const Floats<N> skipped = residual ? residual.template read<N>(row, column) : no_term<N>();
-      const Floats<N> mean = look_up<N>(means + column);
-      const Floats<N> gain = look_up<N>(gains + column);
-      const Floats<N> shift = look_up<N>(shifts + column);
-      unsigned bits = 0;
-      store<N>(y + at, [&](int i) {
-        const float output =
-            rectify(batch_norm_output(value[i], mean[i], gain[i], shift[i]) + skipped[i], floor);
-        bits |= (rounded_to<T>(output) > 0 ? 1U : 0U) << i;
-        return output;
+    for_each_group<N, Rows::kSize>(tiles, tiles.input(0), [=] __device__(Rows at) {
+      auto values = x.template start<N>(at);
+      HeldGroup<T, N, Rows> residuals;
+      if (residual) residuals = residual.template start<N>(at);
+      x.template complete<N>(at, values);
+      x.template keep<N>(at, values);
+      if (residual) residual.template complete<N>(at, residuals);
+      const Floats<N> mean = look_up<N>(means + at.column);
+      const Floats<N> gain = look_up<N>(gains + at.column);
+      const Floats<N> shift = look_up<N>(shifts + at.column);
+      at.for_each([&](int row) {
+        const unsigned first = at.row_of(row) * x.channels + at.column;
+        const Floats<N> value = values[row].floats();
+        const Floats<N> skipped = residual ? residuals[row].floats() : no_term<N>();
+        unsigned bits = 0;
+        store<N>(y + first, [&](int i) {
+          const float output =
+              rectify(batch_norm_output(value[i], mean[i], gain[i], shift[i]) + skipped[i], floor);
+          bits |= (rounded_to<T>(output) > 0 ? 1U : 0U) << i;
+          return output;
+        });
+        if (mask) put(mask + first / N, static_cast<uint8_t>(bits));
       });
-      if (mask) put(mask + at / N, static_cast<uint8_t>(bits));
     });
   }
 
@@ -133,11 +174,15 @@ struct Passes {
     const auto upstream = Upstream<T, N>::of(op, tiles);
     const Sink<T> dx = tiles.sink<T>(0);
     const Sink<T> dresidual = tiles.sink<T>(1);
-    for_each_pack<N>(tiles, tiles.input(0), [=] __device__(int row, int column) {
-      const Floats<N> above = upstream.read(row, column);
-      const Floats<N> gain = look_up<N>(gains + column);
-      if (dresidual) dresidual.template write<N>(row, column, [&](int i) { return above[i]; });
-      dx.template write<N>(row, column, [&](int i) { return above[i] * gain[i]; });
+    for_each_group<N, Rows::kSize>(tiles, tiles.input(0), [=] __device__(Rows at) {
+      const auto above = upstream.complete(at, upstream.start(at));
+      const Floats<N> gain = look_up<N>(gains + at.column);
+      if (dresidual) dresidual.template write<N>(at, above);
+      dx.template write<N>(at, [&](int row) {
+        Floats<N> gradient = above(row);
+        for (int i = 0; i < N; ++i) gradient[i] *= gain[i];
+        return gradient;
+      });
     });
   }
 
@@ -160,15 +205,20 @@ struct Passes {
         tiles, workspace,
         [=] __device__(int column, Lane rows, ColumnSums<2, N>& sums) {
           const Floats<N> mean = look_up<N>(saved + column);
-          rows.for_each([&](int row) {
-            const Floats<N> above = upstream.read(row, column);
-            const Floats<N> value = x.template read<N>(row, column);
-            if (dresidual)
-              dresidual.template write<N>(row, column, [&](int i) { return above[i]; });
-            for (int i = 0; i < N; ++i) {
-              sums[0][i] += above[i];
-              sums[1][i] += above[i] * (value[i] - mean[i]);
-            }
+          rows.in_groups(column, [&](LaneGroup at) {
+            const auto started = upstream.start(at);
+            auto values = x.template start<N>(at);
+            const auto above_of = upstream.complete(at, started);
+            x.template complete<N>(at, values);
+            if (dresidual) dresidual.template write<N>(at, above_of);
+            at.for_each([&](int row) {
+              const Floats<N> above = above_of(row);
+              const Floats<N> value = values[row].floats();
+              for (int i = 0; i < N; ++i) {
+                sums[0][i] += above[i];
+                sums[1][i] += above[i] * (value[i] - mean[i]);
+              }
+            });
           });
         },
         [=] __device__(int c, std::array<double, 2> sums) {
@@ -182,15 +232,22 @@ struct Passes {
         });
 
     if (dresidual) upstream = {dresidual.read_back(channels)};  // it holds the same, in one tile
-    for_each_pack<N>(tiles, tiles.input(0), [=] __device__(int row, int column) {
-      const Floats<N> above = upstream.read(row, column);
-      const Floats<N> value = x.template read<N>(row, column);
-      const Floats<N> mean = look_up<N>(saved + column);
-      const Floats<N> offset = look_up<N>(offsets + column);
-      const Floats<N> slope = look_up<N>(slopes + column);
-      const Floats<N> gain = look_up<N>(gains + column);
-      dx.template write<N>(row, column, [&](int i) {
-        return batch_norm_gradient(above[i], value[i] - mean[i], offset[i], slope[i], gain[i]);
+    for_each_group<N, Rows::kSize>(tiles, tiles.input(0), [=] __device__(Rows at) {
+      const auto started = upstream.start(at);
+      auto values = x.template start<N>(at);
+      const auto above_of = upstream.complete(at, started);
+      x.template complete<N>(at, values);
+      const Floats<N> mean = look_up<N>(saved + at.column);
+      const Floats<N> offset = look_up<N>(offsets + at.column);
+      const Floats<N> slope = look_up<N>(slopes + at.column);
+      const Floats<N> gain = look_up<N>(gains + at.column);
+      dx.template write<N>(at, [&](int row) {
+        Floats<N> gradient = above_of(row);
+        const Floats<N> value = values[row].floats();
+        for (int i = 0; i < N; ++i)
+          gradient[i] =
+              batch_norm_gradient(gradient[i], value[i] - mean[i], offset[i], slope[i], gain[i]);
+        return gradient;
       });
     });
   }

@@ -10,11 +10,21 @@ namespace isotrain::cuda {
 template <int K, int N>
 using ColumnSums = std::array<Floats<N>, K>;
 
+/// Rows that follow each other in a lane.
+using LaneGroup = Group<4, kColumnLanes>;
+
 /// The rows that one thread takes: a lane of a run.
 struct Lane {
   template <class Visit>
   __device__ void for_each(Visit visit) const {
     for (int row = first; row < end; row += kColumnLanes) visit(row);
+  }
+
+  /// Calls `visit(LaneGroup)`, so that the groups cover the pack at `column` of each row.
+  template <class Visit>
+  __device__ void in_groups(int column, Visit visit) const {
+    for (int row = first; row < end; row += LaneGroup::kSize * kColumnLanes)
+      visit(LaneGroup{row, column, (end - row + kColumnLanes - 1) / kColumnLanes});
   }
 
   int first, end;

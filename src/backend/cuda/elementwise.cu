@@ -67,9 +67,11 @@ struct Combine {
 
   static void copy(const Tiles& tiles, Source<T> x) {
     const Tiled<T> y = tiles.out<T>(0);
-    for_each_pack<N>(tiles, tiles.input(0), [=] __device__(int row, int column) {
-      const Floats<N> value = x.template read<N>(row, column);
-      store<N>(y + (row * x.channels + column), [&](int i) { return value[i]; });
+    using Rows = Group<2, 1>;
+    for_each_group<N, Rows::kSize>(tiles, tiles.input(0), [=] __device__(Rows at) {
+      const auto values = x.template read<N>(at);
+      at.for_each(
+          [&](int i) { put_pack(y + (at.row_of(i) * x.channels + at.column), values[i].pack()); });
     });
   }
 };
@@ -101,9 +103,12 @@ struct SumRowsKernel {
     sum_columns<1, N>(
         tiles, workspace,
         [=] __device__(int column, Lane rows, ColumnSums<1, N>& sums) {
-          rows.for_each([&](int row) {
-            const Floats<N> value = load<N>(x + (row * width + column));
-            for (int i = 0; i < N; ++i) sums[0][i] += value[i];
+          rows.in_groups(column, [&](LaneGroup at) {
+            const auto values = fetch_from_rows<N>(x.own(), width, at);
+            at.for_each([&](int row) {
+              const Floats<N> value = values[row].floats();
+              for (int i = 0; i < N; ++i) sums[0][i] += value[i];
+            });
           });
         },
         [=] __device__(int column, std::array<double, 1> sums) {

@@ -8,23 +8,27 @@ namespace isotrain::cuda {
 namespace {
 
 template <class T, int N>
-struct Forward {
+struct GeluKernel {
   static void run(const Gelu& /*op*/, const Tiles& tiles) {
     const auto width = static_cast<int>(tiles.input(0).c);
     const auto x = tiles.in<T>(0);
     const auto bias = tiles.in<T>(1);
     const Tiled<T> y = tiles.out<T>(0);
-    for_each_pack<N>(tiles, tiles.input(0), [=] __device__(int row, int column) {
-      const int at = row * width + column;
-      const Floats<N> value = load<N>(x + at);
-      const Floats<N> shift = bias ? look_up<N>(bias + column) : no_term<N>();
-      store<N>(y + at, [&](int i) { return gelu(value[i] + shift[i]); });
+    using Rows = Group<4, 1>;
+    for_each_group<N, Rows::kSize>(tiles, tiles.input(0), [=] __device__(Rows at) {
+      const auto values = fetch_from_rows<N>(x.own(), width, at);
+      const Floats<N> shift = bias ? look_up<N>(bias + at.column) : no_term<N>();
+      T* const first = y + at.first(width);
+      at.for_each([&](int row) {
+        const Floats<N> value = values[row].floats();
+        store<N>(first + row * width, [&](int i) { return gelu(value[i] + shift[i]); });
+      });
     });
   }
 };
 
 template <class T, int N>
-struct Gradient {
+struct GeluGradientKernel {
   static void run(const GeluGradient& op, const Tiles& tiles) {
     const auto width = static_cast<int>(tiles.input(0).c);
     const auto dy = tiles.in<T>(0);
@@ -44,14 +48,18 @@ struct Gradient {
         tiles, workspace,
         [=] __device__(int column, Lane rows, ColumnSums<1, N>& sums) {
           const Floats<N> shift = look_up<N>(bias + column);
-          rows.for_each([&](int row) {
-            const int at = row * width + column;
-            const Floats<N> above = load<N>(dy + at);
-            const Floats<N> value = load<N>(x + at);
-            store<N>(dx + at, [&](int i) {
-              const float gradient = above[i] * gelu_slope(value[i] + shift[i]);
-              sums[0][i] += gradient;
-              return gradient;
+          rows.in_groups(column, [&](LaneGroup at) {
+            const auto aboves = fetch_from_rows<N>(dy.own(), width, at);
+            const auto values = fetch_from_rows<N>(x.own(), width, at);
+            T* const first = dx + at.first(width);
+            at.for_each([&](int row) {
+              const Floats<N> above = aboves[row].floats();
+              const Floats<N> value = values[row].floats();
+              store<N>(first + row * LaneGroup::step(width), [&](int i) {
+                const float gradient = above[i] * gelu_slope(value[i] + shift[i]);
+                sums[0][i] += gradient;
+                return gradient;
+              });
             });
           });
         },
@@ -64,8 +72,8 @@ struct Gradient {
 }  // namespace
 
 void add_gelu(KernelTable& table) {
-  table.add(by_first_input<Gelu, Forward>);
-  table.add(by_first_input<GeluGradient, Gradient>);
+  table.add(by_first_input<Gelu, GeluKernel>);
+  table.add(by_first_input<GeluGradient, GeluGradientKernel>);
 }
 
 }  // namespace isotrain::cuda

@@ -3,18 +3,64 @@
 #include "backend/cuda/kernels.h"
 #include "ir/ops/layer_norm.h"
 
+// A warp takes a row, in strips. If one strip is the whole row, it stays in registers, and is read
+// only once.
+
 namespace isotrain::cuda {
 
 namespace {
 
-/// Calls `visit(first column)` for each pack of a row that one thread of its warp takes.
-template <int N, class Visit>
-__device__ void for_own_packs(Warp warp, int width, Visit visit) {
-  for (int column = warp.lane * N; column < width; column += kWarpSize * N) visit(column);
-}
+template <int N, int kPacks, bool kWhole>
+struct Strips {
+  /// One thread's packs of a strip.
+  using Share = Group<kPacks, 0, kWarpSize * N>;
+  static constexpr int kWidth = kPacks * kWarpSize * N;
+  static constexpr bool kIsWholeRow = kWhole;
 
-template <class T, int N>
-struct Forward {
+  __device__ static Share share(int row, int strip, Warp warp, int width) {
+    const int column = strip + warp.lane * N;
+    return {row, column, (width - column + kWarpSize * N - 1) / (kWarpSize * N)};
+  }
+
+  /// Calls `visit(first column)` for each.
+  template <class Visit>
+  __device__ static void for_each(int width, Visit visit) {
+    if constexpr (kWhole) {
+      visit(0);
+    } else {
+      for (int strip = 0; strip < width; strip += kWidth) visit(strip);
+    }
+  }
+};
+
+/// Calls `Kernel<T, N, Strips>::run` with the narrowest strip that holds a row: 768 or 1024
+/// elements. Rows that are wider, or odd in 16 bits, take several.
+template <template <class, int, class> class Kernel>
+struct ByWidth {
+  template <class T>
+  struct Of {
+    template <class Either>
+    static void run(const Either& op, const Tiles& tiles) {
+      // In fp32 a thread takes single elements, so that a row has the lanes that it has on the CPU.
+      constexpr int kN = sizeof(T) == 4 ? 1 : 8;
+      const int64_t width = tiles.input(0).c;
+      if (width % kN != 0) return Kernel<T, 1, Strips<1, 8, false>>::run(op, tiles);
+      if (width <= 768) return Kernel<T, kN, Strips<kN, 24 / kN, true>>::run(op, tiles);
+      if (width <= 1024) return Kernel<T, kN, Strips<kN, 32 / kN, true>>::run(op, tiles);
+      Kernel<T, kN, Strips<kN, kN == 1 ? 8 : 2, false>>::run(op, tiles);
+    }
+  };
+
+  template <class Either>
+  static void run(const Either& op, const Call& call) {
+    dispatch_type<Of>(call.tiles.inputs[0].type, op, Tiles(call));
+  }
+};
+
+template <class T, int N, class InStrips>
+struct NormalizeRows {
+  using Share = typename InStrips::Share;
+
   static void run(const LayerNorm& op, const Tiles& tiles) {
     const int width =
         narrow_count(tiles.input(0).elements()) / static_cast<int>(tiles.input(0).rows());
@@ -28,23 +74,36 @@ struct Forward {
     const Tiled<float> saved = tiles.out(1);
     for_each_row(tiles, tiles.input(0).rows(), [=] __device__(int64_t number, Warp warp) {
       const auto row = static_cast<int>(number);
+      HeldGroup<T, N, Share> values;
       float sum = 0;
-      for_own_packs<N>(warp, width, [&](int c) {
-        for (const float value : x.template read_and_keep<N>(row, c)) sum += value;
+      InStrips::for_each(width, [&](int strip) {
+        const Share at = InStrips::share(row, strip, warp, width);
+        values = x.template read<N>(at);
+        x.template keep<N>(at, values);
+        at.for_each([&](int pack) {
+          for (const float value : values[pack].floats()) sum += value;
+        });
       });
+      // Calls `visit(first column, floats)` for each of the thread's packs.
+      const auto once_more = [&](auto visit) {
+        InStrips::for_each(width, [&](int strip) {
+          const Share at = InStrips::share(row, strip, warp, width);
+          if (!InStrips::kIsWholeRow) values = again.template read<N>(at);
+          at.for_each([&](int pack) { visit(at.column_of(pack), values[pack].floats()); });
+        });
+      };
       const float mean = Warp::sum(sum) / static_cast<float>(width);
       float squares = 0;
-      for_own_packs<N>(warp, width, [&](int c) {
-        for (const float value : again.template read<N>(row, c))
-          squares += (value - mean) * (value - mean);
+      once_more([&](int /*column*/, const Floats<N>& pack) {
+        for (const float value : pack) squares += (value - mean) * (value - mean);
       });
       const float variance = Warp::sum(squares) / static_cast<float>(width);
       const auto inverse = static_cast<float>(inverse_deviation(variance, epsilon));
-      for_own_packs<N>(warp, width, [&](int c) {
-        const Floats<N> value = again.template read<N>(row, c);
-        const Floats<N> scale = look_up<N>(scales + c);
-        const Floats<N> shift = look_up<N>(shifts + c);
-        store<N>(y + (row * width + c),
+      T* const result = y + row * width;
+      once_more([&](int column, const Floats<N>& value) {
+        const Floats<N> scale = look_up<N>(scales + column);
+        const Floats<N> shift = look_up<N>(shifts + column);
+        store<N>(result + column,
                  [&](int i) { return standardize(value[i], mean, inverse) * scale[i] + shift[i]; });
       });
       if (warp.lane < 2) saved[2 * number + warp.lane] = warp.lane == 0 ? mean : inverse;
@@ -52,24 +111,8 @@ struct Forward {
   }
 };
 
-template <class T, int N>
+template <class T>
 struct GradientOperands {
-  /// Of a pack: dy, that times the scale, and the standardized x.
-  struct Terms {
-    Floats<N> above, scaled, normal;
-  };
-
-  __device__ Terms read(int row, int column) const {
-    Terms terms{dy.template read<N>(row, column), look_up<N>(scales + column),
-                load<N>(x + (row * dy.channels + column))};
-    const Floats<2> moments = look_up<2>(saved + 2 * row);
-    for (int i = 0; i < N; ++i) {
-      terms.scaled[i] *= terms.above[i];
-      terms.normal[i] = standardize(terms.normal[i], moments[0], moments[1]);
-    }
-    return terms;
-  }
-
   Source<T> dy;
   Tiled<const T> x, scales;
   Tiled<const float> saved;
@@ -77,92 +120,160 @@ struct GradientOperands {
   int rows, rows_in_run;
 };
 
-/// A block takes a run of rows, and each of its warps a lane of that. It first sums along the rows.
-/// Then it goes down the columns, for dx and for the sums of dscale and dshift at once.
-template <class T, int N>
-__global__ void __launch_bounds__(kThreads)
-    gradient_kernel(const GradientOperands<T, N> on, const RunSums<2> partial) {
+/// Along a row, the sums or the means of dy times the scale, and of that times the standardized x.
+struct RowSums {
+  __device__ RowSums means(int width) const {
+    return {Warp::sum(scaled) / static_cast<float>(width),
+            Warp::sum(slope) / static_cast<float>(width)};
+  }
+
+  float scaled, slope;
+};
+
+/// A thread's share of a strip of one row.
+template <class T, int N, class Share>
+class GradientShare {
+ public:
+  __device__ GradientShare(const GradientOperands<T>& on, Share at)
+      : on_(on),
+        at_(at),
+        above_(on.dy.template start<N>(at)),
+        x_(fetch_from_rows<N>(on.x.own(), on.dy.channels, at)),
+        moments_(look_up<2>(on.saved + 2 * at.row)) {
+    on.dy.template complete<N>(at, above_);
+  }
+
+  __device__ void add_to(RowSums& sums) const {
+    at_.for_each([&](int pack) {
+      const Terms terms = terms_of(pack);
+      for (int i = 0; i < N; ++i) {
+        sums.scaled += terms.scaled[i];
+        sums.slope += terms.scaled[i] * terms.normal[i];
+      }
+    });
+  }
+
+  /// Writes dx, and adds to each pack's sums of dscale and dshift.
+  __device__ void finish(RowSums means, std::array<ColumnSums<2, N>, Share::kSize>& sums) const {
+    on_.dx.template write<N>(at_, [&](int pack) {
+      const Terms terms = terms_of(pack);
+      Floats<N> dx;
+      for (int i = 0; i < N; ++i) {
+        dx[i] = layer_norm_gradient(terms.scaled[i], terms.normal[i], means.scaled, means.slope,
+                                    moments_[1]);
+        sums[pack][0][i] += terms.above[i] * terms.normal[i];
+        sums[pack][1][i] += terms.above[i];
+      }
+      return dx;
+    });
+  }
+
+ private:
+  /// Of a pack: dy, that times the scale, and the standardized x.
+  struct Terms {
+    Floats<N> above, scaled, normal;
+  };
+
+  __device__ Terms terms_of(int pack) const {
+    Terms terms{above_[pack].floats(), look_up<N>(on_.scales + at_.column_of(pack)),
+                x_[pack].floats()};
+    for (int i = 0; i < N; ++i) {
+      terms.scaled[i] *= terms.above[i];
+      terms.normal[i] = standardize(terms.normal[i], moments_[0], moments_[1]);
+    }
+    return terms;
+  }
+
+  const GradientOperands<T>& on_;
+  Share at_;
+  HeldGroup<T, N, Share> above_, x_;
+  Floats<2> moments_;
+};
+
+/// A block takes a run of rows, and each of its warps a lane of that. It goes down each strip, for
+/// dx and for the sums of dscale and dshift at once. Rows of several strips are summed before that.
+/// Where the registers allow two blocks on a multiprocessor, one loads while the other computes.
+template <class T, int N, class InStrips>
+__global__ void __launch_bounds__(kThreads, InStrips::kWidth <= 768 && sizeof(T) == 2 ? 2 : 1)
+    layer_norm_gradient_kernel(const GradientOperands<T> on, const RunSums<2> partial) {
   static_assert(kThreads == kWarpSize * kColumnLanes);
-  __shared__ float row_means[kRun][2];
+  using Share = typename InStrips::Share;
+  __shared__ RowSums row_means[InStrips::kIsWholeRow ? 1 : kRun];
   const Warp warp{static_cast<int>(threadIdx.x % kWarpSize)};
   const int lane = static_cast<int>(threadIdx.x / kWarpSize);
   const int run = static_cast<int>(blockIdx.x);
   const int first = run * on.rows_in_run;
   const int width = on.dy.channels;
   const Lane rows{first + lane, std::min(on.rows, first + on.rows_in_run)};
+  const auto read = [&](int row, int strip) {
+    return GradientShare<T, N, Share>(on, InStrips::share(row, strip, warp, width));
+  };
 
-  rows.for_each([&](int row) {
-    float mean = 0;
-    float slope = 0;
-    for_own_packs<N>(warp, width, [&](int column) {
-      const auto terms = on.read(row, column);
-      for (int i = 0; i < N; ++i) {
-        mean += terms.scaled[i];
-        slope += terms.scaled[i] * terms.normal[i];
-      }
+  if constexpr (!InStrips::kIsWholeRow) {
+    rows.for_each([&](int row) {
+      RowSums sums{};
+      InStrips::for_each(width, [&](int strip) { read(row, strip).add_to(sums); });
+      const RowSums means = sums.means(width);
+      if (warp.leads()) row_means[row - first] = means;
     });
-    mean = Warp::sum(mean) / static_cast<float>(width);
-    slope = Warp::sum(slope) / static_cast<float>(width);
-    if (warp.lane < 2) row_means[row - first][warp.lane] = warp.lane == 0 ? mean : slope;
-  });
-
-  for (int strip = 0; strip < width; strip += kWarpSize * N) {
-    __syncthreads();
-    const int column = strip + warp.lane * N;
-    ColumnSums<2, N> sums{};
-    (column < width ? rows : Lane{0, 0}).for_each([&](int row) {
-      const auto terms = on.read(row, column);
-      const float* means = row_means[row - first];
-      const float inverse = on.saved[2 * row + 1];
-      on.dx.template write<N>(row, column, [&](int i) {
-        return layer_norm_gradient(terms.scaled[i], terms.normal[i], means[0], means[1], inverse);
-      });
-      for (int i = 0; i < N; ++i) {
-        sums[0][i] += terms.above[i] * terms.normal[i];
-        sums[1][i] += terms.above[i];
-      }
-    });
-    partial.join<N>(sums, lane, kWarpSize, run, column, column < width);
+    Warp::meet();
   }
+
+  InStrips::for_each(width, [&](int strip) {
+    std::array<ColumnSums<2, N>, Share::kSize> sums{};
+    rows.for_each([&](int row) {
+      const auto share = read(row, strip);
+      if constexpr (InStrips::kIsWholeRow) {
+        RowSums own{};
+        share.add_to(own);
+        share.finish(own.means(width), sums);
+      } else {
+        share.finish(row_means[row - first], sums);
+      }
+    });
+    // All threads join each pack that the first of them has.
+    InStrips::share(0, strip, Warp{0}, width).for_each([&](int pack) {
+      const int column = InStrips::share(0, strip, warp, width).column_of(pack);
+      __syncthreads();
+      partial.join<N>(sums[pack], lane, kWarpSize, run, column, column < width);
+    });
+  });
 }
 
-template <class T, int N>
-struct Gradient {
-  static void run(const LayerNormGradient& op, const Tiles& tiles) {
-    const Shape& shape = tiles.input(0);
-    const GradientOperands<T, N> operands{
-        tiles.source<T>(0),
-        tiles.in<T>(1),
-        tiles.in<T>(2),
-        tiles.in(3),
-        tiles.sink<T>(0),
-        narrow_count(shape.elements()) / static_cast<int>(shape.c),
-        static_cast<int>(layer_norm_run(shape.type))};
-    Workspace workspace = tiles.workspace(op);
-    const RunSums<2> partial(tiles, shape, workspace, operands.rows_in_run);
-    launch(gradient_kernel<T, N>, tiles.blocks(partial.runs), kThreads, tiles.stream, operands,
-           partial);
-    const Tiled<T> dscale = tiles.out<T>(1);
-    const Tiled<T> dshift = tiles.out<T>(2);
-    finish_columns(tiles, shape.c, partial, [=] __device__(int column, std::array<double, 2> sums) {
-      dscale[column] = T(static_cast<float>(sums[0]));
-      dshift[column] = T(static_cast<float>(sums[1]));
-    });
+template <class T>
+struct StoreSums {
+  __device__ void operator()(int column, std::array<double, 2> sums) const {
+    dscale[column] = T(static_cast<float>(sums[0]));
+    dshift[column] = T(static_cast<float>(sums[1]));
   }
+
+  Tiled<T> dscale, dshift;
 };
 
-/// In fp32 a thread takes single elements, so that a row has the lanes that it has on the CPU.
-template <class Either, template <class, int> class Kernel>
-void by_rows(const Either& op, const Call& call) {
-  const Shape& rows = call.tiles.inputs[0];
-  dispatch<Kernel>(rows.type == DType::F32 ? flat(1) : rows, op, Tiles(call));
-}
+template <class T, int N, class InStrips>
+struct DifferentiateRows {
+  static void run(const LayerNormGradient& op, const Tiles& tiles) {
+    const Shape& shape = tiles.input(0);
+    const GradientOperands<T> operands{tiles.source<T>(0),
+                                       tiles.in<T>(1),
+                                       tiles.in<T>(2),
+                                       tiles.in(3),
+                                       tiles.sink<T>(0),
+                                       narrow_count(shape.elements()) / static_cast<int>(shape.c),
+                                       static_cast<int>(layer_norm_run(shape.type))};
+    Workspace workspace = tiles.workspace(op);
+    const RunSums<2> partial(tiles, shape, workspace, operands.rows_in_run);
+    launch(layer_norm_gradient_kernel<T, N, InStrips>, tiles.blocks(partial.runs), kThreads,
+           tiles.stream, operands, partial);
+    finish_columns(tiles, shape.c, partial, StoreSums<T>{tiles.out<T>(1), tiles.out<T>(2)});
+  }
+};
 
 }  // namespace
 
 void add_layer_norm(KernelTable& table) {
-  table.add(by_rows<LayerNorm, Forward>);
-  table.add(by_rows<LayerNormGradient, Gradient>);
+  table.add(ByWidth<NormalizeRows>::run<LayerNorm>);
+  table.add(ByWidth<DifferentiateRows>::run<LayerNormGradient>);
 }
 
 }  // namespace isotrain::cuda

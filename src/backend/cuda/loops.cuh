@@ -43,6 +43,24 @@ void for_each_pack(const Where& where, const Shape& tile, Visit visit) {
          packs, Divisor(tile.c / N), visit);
 }
 
+template <int kRows, class Visit>
+struct Grouped {
+  __device__ void operator()(int band, int column) const {
+    visit(Group<kRows, 1>{band * kRows, column, rows - band * kRows});
+  }
+
+  int rows;
+  Visit visit;
+};
+
+/// Calls `visit(Group)` for each pack of each `kRows` rows of a tile.
+template <int N, int kRows, class Visit>
+void for_each_group(const Where& where, const Shape& tile, Visit visit) {
+  const int rows = narrow_count(tile.elements()) / static_cast<int>(tile.c);
+  for_each_pack<N>(where, {.n = ceil_div(rows, kRows), .c = tile.c},
+                   Grouped<kRows, Visit>{rows, visit});
+}
+
 /// The 32 threads that share a row. All of them must make each call, and all get its result.
 struct Warp {
   int lane;

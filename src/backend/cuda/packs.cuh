@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 
 #include "backend/cuda/platform.cuh"
 #include "ir/shape.h"
@@ -37,7 +38,12 @@ __device__ Pack<T, N> fetch_pack(const T* from) {
 
 template <class T, int N>
 __device__ void put_pack(T* to, const Pack<T, N>& pack) {
-  put(reinterpret_cast<Pack<T, N>*>(to), pack);
+  if constexpr (sizeof(pack) == 16) {
+    touch(to, sizeof(pack), true);
+    store_at_once(to, std::bit_cast<std::array<uint32_t, 4>>(pack));
+  } else {
+    put(reinterpret_cast<Pack<T, N>*>(to), pack);
+  }
 }
 
 template <class T, int N>

@@ -4,6 +4,7 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include <array>
 #include <cstdint>
 
 #include "backend/cuda/check.h"
@@ -17,6 +18,11 @@ using Fp16 = __half;
 
 /// Marks a read or a write of a tensor. Only the stand-in takes note.
 __device__ inline void touch(const void* /*memory*/, int /*bytes*/, bool /*writes*/) {}
+
+/// One store. The compiler splits a plain assignment of 16 bytes in four.
+__device__ inline void store_at_once(void* to, const std::array<std::uint32_t, 4>& words) {
+  __stwb(static_cast<uint4*>(to), uint4{words[0], words[1], words[2], words[3]});
+}
 
 template <class... Arguments>
 void launch(void (*kernel)(Arguments...), dim3 blocks, dim3 threads, void* stream,

@@ -76,32 +76,49 @@ struct Directions {
   MeasureUpdateOperands<kState> on;
 };
 
-/// Adds the counted pages of `values` to a digest, to a squared norm, and to their layers'
-/// sums, where those are given. Four threads share a page. Each has two of the lanes that its norm
-/// has on the host, so that offload changes no bit.
+/// Where the squared norms of pages go: to one sum, to the sum of each page's layer, or nowhere.
+struct NormSums {
+  /// Null if there is none.
+  __device__ WideSum* of(const PageTag& tag) const {
+    return layers != nullptr ? &layers[tag.parameter].pick(which) : whole;
+  }
+
+  WideSum* whole = nullptr;
+  LayerSums* layers = nullptr;
+  uint32_t which = 0;
+};
+
+/// Adds the counted pages of `values` to a digest, if that is given, and to their norms. Four
+/// threads share a page. Each has two of the lanes that its norm has on the host, so that offload
+/// changes no bit.
 template <class Values>
 void measure_pages(const Call& call, Values values, const PageTag* tags, uint64_t* digest,
-                   WideSum* squared_norm, LayerSums* layers = nullptr, uint32_t which = 0) {
+                   NormSums norms) {
   constexpr int kPagesPerWarp = 32;
   const int64_t pages = call.tiles.inputs[0].elements() / kPageElements;
 
   for_each_row(
       call.at.stream, ceil_div(pages, kPagesPerWarp), [=] __device__(int64_t row, Warp warp) {
-        constexpr int kSharers = kNormLanes / 2;
+        constexpr int kSharers = SharedWideSum::kSharers;
+        static_assert(2 * kSharers == kNormLanes);
         const int lane = warp.lane % kSharers;
-        WideSum norms;
+        // Most warps have pages of only one layer, and so touch its sum only once.
+        WideSum* const usual = norms.of(tags[row * kPagesPerWarp]);
+        SharedWideSum running(warp);
         uint64_t digests = 0;
         for (int turn = warp.lane / kSharers; turn < kPagesPerWarp; turn += kWarpSize / kSharers) {
           const int64_t page = row * kPagesPerWarp + turn;
           const bool counted = page < pages && tags[page].counted != 0 && !values.are_void();
-          const auto pair_at = values.of_page(counted ? page : 0);
           std::array<double, 2> lanes{};
           Word terms = 0;
-          for (int i = 2 * lane; counted && i < kPageElements; i += kNormLanes) {
-            const Floats<2> pair = pair_at(page * kPageElements + i);
-            for (int k = 0; k < 2; ++k) {
-              lanes[k] += static_cast<double>(pair[k]) * pair[k];
-              terms += digest_term(pair[k], i + k);
+          if (counted) {
+            const auto pair_at = values.of_page(page);
+            for (int pair = 0; pair < kPageElements / kNormLanes; ++pair) {
+              const int at = pair * kNormLanes + 2 * lane;
+              for (int k = 0; const float value : pair_at(page * kPageElements + at)) {
+                lanes[k] += static_cast<double>(value) * value;
+                terms += digest_term(value, at + k++);
+              }
             }
           }
           // The tree of `join_lanes`.
@@ -110,23 +127,24 @@ void measure_pages(const Call& call, Values values, const PageTag* tags, uint64_
           squares += Warp::exchange(squares, 1);
           terms += Warp::exchange(terms, 2);
           terms += Warp::exchange(terms, 1);
-          if (!counted || lane != 0) continue;
-          if (layers != nullptr) {
-            WideSum own;
+          if (!counted) continue;
+          if (lane == 0) digests += finish_digest(terms, tags[page].id);
+          if (WideSum* const sum = norms.of(tags[page]); sum == usual) {
+            running.add(squares);
+          } else {
+            SharedWideSum own(warp);
             own.add(squares);
-            add_atomically(&layers[tags[page].parameter].pick(which), own);
+            own.add_to(sum);
           }
-          norms.add(squares);
-          digests += finish_digest(terms, tags[page].id);
         }
         if (digest != nullptr) add_atomically(warp, digest, digests);
-        if (squared_norm != nullptr) add_atomically(warp, squared_norm, norms);
+        if (usual != nullptr) running.add_all_to(usual);
       });
 }
 
 void digest(const Digest& /*op*/, const Call& call) {
   measure_pages(call, StoredValues<float>{call.in(0)}, call.in<PageTag>(1), call.out<uint64_t>(0),
-                nullptr);
+                {});
 }
 
 /// The ops whose input 0 is gradient sums.
@@ -143,12 +161,12 @@ struct OverSums {
   static void run(const MeasureGradient& /*op*/, const Call& call) {
     auto* totals = call.out<StepTotals>(0);
     measure_pages(call, StoredValues<Sum>{call.in<Sum>(0)}, call.in<PageTag>(1),
-                  &totals->gradient_digest, &totals->squared_norm);
+                  &totals->gradient_digest, {.whole = &totals->squared_norm});
   }
 
   static void run(const MeasureLayers& op, const Call& call) {
-    measure_pages(call, StoredValues<Sum>{call.in<Sum>(0)}, call.in<PageTag>(1), nullptr, nullptr,
-                  call.out<LayerSums>(0), op.which);
+    measure_pages(call, StoredValues<Sum>{call.in<Sum>(0)}, call.in<PageTag>(1), nullptr,
+                  {.layers = call.out<LayerSums>(0), .which = op.which});
   }
 };
 
@@ -208,8 +226,8 @@ struct UpdateKernel {
   static void run(const MeasureUpdate& op, const Call& call, const Sum* sums) {
     if constexpr (MeasuresItsUpdate<Rule>) {
       const Directions<Sum, Rule, kState> directions{sums, {op.rule, call}};
-      measure_pages(call, directions, directions.on.tags, nullptr, nullptr, call.out<LayerSums>(0),
-                    1);
+      measure_pages(call, directions, directions.on.tags, nullptr,
+                    {.layers = call.out<LayerSums>(0), .which = 1});
     }
   }
 };

@@ -24,9 +24,8 @@ class WideSum {
       ++rejected_;
       return;
     }
-    const auto bits = std::bit_cast<uint64_t>(term);
-    uint64_t mantissa = (bits & ((uint64_t{1} << 52U) - 1)) | (uint64_t{1} << 52U);
-    int position = static_cast<int>((bits >> 52U) & 0x7FFU) - 1075 - kLowestExponent;
+    uint64_t mantissa = mantissa_of(term);
+    int position = position_of(term);
     if (position <= -53) return;
     if (position < 0) {
       mantissa >>= -position;
@@ -38,6 +37,16 @@ class WideSum {
     for (mantissa >>= kLimbBits - position % kLimbBits; mantissa != 0; mantissa >>= kLimbBits) {
       limbs_[++limb] += sign * static_cast<int64_t>(mantissa & kLimbMask);
     }
+  }
+
+  /// What `add(term)` adds to one of the words, for threads that each keep some in registers.
+  static constexpr int64_t addition_to(int word, double term) {
+    if (const double magnitude = term < 0 ? -term : term; !(magnitude < kRange))
+      return word == kLimbs ? 1 : 0;
+    const int shift = position_of(term) - word * kLimbBits;
+    if (shift <= -53 || shift >= kLimbBits) return 0;
+    const uint64_t moved = shift < 0 ? mantissa_of(term) >> -shift : mantissa_of(term) << shift;
+    return (term < 0 ? -1 : 1) * static_cast<int64_t>(moved & kLimbMask);
   }
 
   void merge(const WideSum& other) {
@@ -67,6 +76,15 @@ class WideSum {
   static constexpr int kLimbBits = 32;
   static constexpr uint64_t kLimbMask = 0xFFFFFFFF;
   static constexpr int kLowestExponent = -128;
+
+  static constexpr uint64_t mantissa_of(double term) {
+    return (std::bit_cast<uint64_t>(term) & ((uint64_t{1} << 52U) - 1)) | (uint64_t{1} << 52U);
+  }
+  /// Of the mantissa's lowest bit, among those of the limbs.
+  static constexpr int position_of(double term) {
+    return static_cast<int>((std::bit_cast<uint64_t>(term) >> 52U) & 0x7FFU) - 1075 -
+           kLowestExponent;
+  }
 
   std::array<int64_t, kLimbs> limbs_{};
   int64_t rejected_ = 0;

@@ -125,6 +125,8 @@ HWY_INLINE V if_above(V x, float bound, auto then, auto otherwise) {
 
 HWY_INLINE Vector<> magnitude(Vector<> x) { return hn::Abs(x); }
 
+HWY_INLINE Vector<> reciprocal(Vector<> x) { return 1.0F / x; }
+
 HWY_INLINE Vector<> low_bits_as_exponent(Vector<> x) {
   const hn::RebindToUnsigned<Lanes<kLanes>> words;
   return hn::BitCast(Lanes<kLanes>(), hn::ShiftLeft<23>(hn::BitCast(words, x)));

@@ -3,10 +3,11 @@
 // Takes the place of src/backend/cuda/platform.cuh, so that the host's compiler can build the CUDA
 // kernels and the stand-in can run them.
 
+#include <array>
 #include <bit>
 #include <cstring>
 
-#include "base/numerics/rounding.h"
+#include "tests/stand_in/float16.h"
 #include "tests/stand_in/launch.h"
 #include "tests/stand_in/traffic.h"
 
@@ -14,7 +15,7 @@
 #define __global__
 #define __device__
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 using dim3 = isotrain::stand_in::Extent;
 inline const dim3& threadIdx = isotrain::stand_in::position().thread;
@@ -44,15 +45,8 @@ template <DType kType>
 class Float16 {
  public:
   Float16() = default;
-  explicit Float16(float value) {
-    narrow(kType, {&value, 1}, reinterpret_cast<std::byte*>(&bits_));
-  }
-
-  explicit operator float() const {
-    float value = 0;
-    widen(kType, reinterpret_cast<const std::byte*>(&bits_), {&value, 1});
-    return value;
-  }
+  explicit Float16(float value) : bits_(stand_in::to_16_bits(kType, value)) {}
+  explicit operator float() const { return stand_in::from_16_bits(kType, bits_); }
 
  private:
   std::uint16_t bits_;
@@ -63,6 +57,13 @@ using Fp16 = Float16<DType::F16>;
 
 inline void touch(const void* memory, int bytes, bool writes) {
   if (stand_in::counts_traffic) stand_in::note_access(memory, bytes, writes);
+}
+
+inline void store_at_once(void* to, const std::array<std::uint32_t, 4>& words) {
+  struct alignas(16) Aligned {
+    std::array<std::uint32_t, 4> words;
+  };
+  *static_cast<Aligned*>(to) = {words};
 }
 
 template <class... Arguments>
