@@ -102,9 +102,13 @@ class Stream {
 struct EngineChoice {
   std::string engines;
   std::string fallback;  ///< why cuDNN has none, where it usually has
+  std::string wrong;     ///< the first engine that was passed over for a wrong result
 
   void add(const std::string& engine) { engines += (engines.empty() ? "" : " + ") + engine; }
-  void fall_back(std::string reason) { *this = {"", std::move(reason)}; }
+  void fall_back(std::string reason) {
+    engines.clear();
+    fallback = std::move(reason);
+  }
 };
 
 /// A device. Its memory is reached only through kernels and copies.
@@ -131,7 +135,11 @@ class Backend {
   /// Must come before a thread's other calls, unless that thread has opened the backend.
   virtual void enter_thread() {}
 
+  /// Refuses a device on which several ranks of one process would spoil each other's results.
+  virtual void require_shareable() const {}
+
   /// Chooses the algorithm from the kernel alone, never by timing, unless `use_engines` names it.
+  /// To try that out, it may hold as much device memory as a call takes, until it returns.
   virtual Launch compile(const Kernel& kernel) = 0;
   /// Nothing, unless this kernel has been compiled and a heuristic had a say in it.
   virtual std::optional<EngineChoice> engine_choice(const Kernel& /*kernel*/) const { return {}; }

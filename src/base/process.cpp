@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 #include <fstream>
 
 #include "base/errors.h"
@@ -28,6 +29,14 @@ Path program_folder() {
 }
 
 Path shared_data_folder() { return program_folder().parent_path() / "share/isotrain"; }
+
+bool is_switched_off(const char* variable) {
+  const char* value = std::getenv(variable);
+  const std::string_view text = value == nullptr ? "" : value;
+  if (!text.empty() && text != "0" && text != "1")
+    refuse("{} is '{}'; set it to 0 or 1, or unset it", variable, text);
+  return text == "0";
+}
 
 std::int64_t peak_resident_bytes() {
   // Not getrusage: its maximum is inherited from the process that launched this one.

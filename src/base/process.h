@@ -13,6 +13,9 @@ Path program_folder();
 /// The presets and the sample data: share/isotrain, beside that.
 Path shared_data_folder();
 
+/// Whether a variable of the environment is 0. Refuses anything but that, 1 or nothing.
+bool is_switched_off(const char* variable);
+
 /// The most physical memory that this process has held, as the kernel counts it.
 std::int64_t peak_resident_bytes();
 

@@ -41,13 +41,13 @@ Engines::Engines(const Plan& plan, const Backend& backend, Transport& transport)
   Json own = Json::array();
   for (int kernel = 0; kernel < count_of(plan.kernels); ++kernel) {
     if (const auto choice = backend.engine_choice(tile_of(plan.kernels[kernel])))
-      own.push_back({kernel, choice->engines, choice->fallback});
+      own.push_back({kernel, choice->engines, choice->fallback, choice->wrong});
   }
   const std::vector<std::string> all =
       transport.all_gather(own.dump(-1, ' ', false, Json::error_handler_t::replace));
   for (size_t rank = 0; rank < all.size(); ++rank) {
     for (const Json& item : Json::parse(all[rank])) {
-      const Entry entry{{item[1], item[2]}, item[0], rank};
+      const Entry entry{{item[1], item[2], item[3]}, item[0], rank};
       const auto& [kernel, first] =
           *entries_.try_emplace(tile_of(plan.kernels[entry.kernel]).describe(), entry).first;
       if (first.choice.engines == entry.choice.engines) continue;
@@ -74,19 +74,25 @@ std::string Engines::added_to(const std::string& environment) const {
   return fields.dump();
 }
 
-std::vector<std::string> Engines::fallbacks() const {
-  std::map<std::string, std::vector<const Entry*>> by_op;
+std::vector<std::string> Engines::warnings() const {
+  using Kernels = std::vector<std::pair<std::string, EngineChoice>>;
+  std::map<std::string, Kernels> wrong, fallen_back;
   for (const auto& [kernel, entry] : entries_) {
-    if (entry.choice.fallback.empty()) continue;
-    by_op[split(tile_of(plan_.kernels[entry.kernel]).op->describe(), ' ')[0]].push_back(&entry);
+    const std::string op = split(tile_of(plan_.kernels[entry.kernel]).op->describe(), ' ')[0];
+    if (!entry.choice.wrong.empty()) wrong[op].emplace_back(kernel, entry.choice);
+    if (!entry.choice.fallback.empty()) fallen_back[op].emplace_back(kernel, entry.choice);
   }
   std::vector<std::string> sentences;
-  sentences.reserve(by_op.size());
-  for (const auto& [op, entries] : by_op) {
+  sentences.reserve(wrong.size() + fallen_back.size());
+  for (const auto& [op, kernels] : wrong) {
+    sentences.push_back(fmt::format(
+        "{} passes over an engine that gave a wrong result in its trial, in {}, such as {}: {}", op,
+        counted(count_of(kernels), "kernel"), kernels[0].first, kernels[0].second.wrong));
+  }
+  for (const auto& [op, kernels] : fallen_back) {
     sentences.push_back(fmt::format(
         "{} falls back from cuDNN to slower GEMMs in {}, such as {}: {}", op,
-        counted(count_of(entries), "kernel"), tile_of(plan_.kernels[entries[0]->kernel]).describe(),
-        entries[0]->choice.fallback));
+        counted(count_of(kernels), "kernel"), kernels[0].first, kernels[0].second.fallback));
   }
   return sentences;
 }

@@ -19,8 +19,8 @@ class Engines {
   /// An environment with a digest of the engines of training, and one of those of evaluation.
   std::string added_to(const std::string& environment) const;
 
-  /// A sentence for each op that runs without cuDNN.
-  std::vector<std::string> fallbacks() const;
+  /// A sentence for each op that runs without cuDNN, and for each with an engine that was wrong.
+  std::vector<std::string> warnings() const;
 
  private:
   struct Entry {

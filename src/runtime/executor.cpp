@@ -74,11 +74,10 @@ void for_each_sample(const Plan& plan, const Program& program, const Rank& rank,
 Executor::Executor(const Plan& plan, const DeviceContext& context)
     : plan_(plan),
       context_(context),
-      launches_{std::vector<Launch>(plan.kernels.size() * plan.threads()),
-                std::vector<Launch>(plan.kernels.size() * plan.threads())} {
+      kernels_(plan, context.backend(), context.transport().local_ranks()) {
   const Range local = transport().local_ranks();
   for (int rank = local.begin; rank < local.end; ++rank)
-    ranks_.emplace_back(plan, rank, context, launches_);
+    ranks_.emplace_back(plan, rank, context, kernels_);
 }
 
 void Executor::stage(const Batch& batch, const Feed& feed, int threads) {

@@ -89,7 +89,7 @@ class Executor {
 
   const Plan& plan_;
   const DeviceContext& context_;
-  Launches launches_;
+  CompiledKernels kernels_;
   std::deque<Rank> ranks_;
   Staged next_, last_;
   bool tracing_ = false;

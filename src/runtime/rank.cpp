@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/cpu/cpu_backend.h"
+#include "base/process.h"
 #include "compiler/launches.h"
 #include "ir/optim/orthogonalize.h"
 #include "ir/optim/step_ops.h"
@@ -16,6 +16,11 @@ namespace {
 /// the driver's memory.
 constexpr int kShortestGraph = 4;
 constexpr int kMostCapturedKernels = 1 << 17;
+
+/// How many launches may be captured.
+int64_t graph_budget(const Plan& plan) {
+  return plan.threads() > 1 || is_switched_off("ISOTRAIN_CUDA_GRAPHS") ? 0 : kMostCapturedKernels;
+}
 
 int64_t launches_in(const Plan& plan, IssuedInstruction first, int length) {
   if (plan.device == DeviceKind::Cpu) return length;
@@ -66,36 +71,28 @@ std::vector<LayerCurvature> fresh_curvature(const Network& network) {
 
 }  // namespace
 
-Rank::Rank(const Plan& plan, int rank, const DeviceContext& context, Launches& launches)
+Rank::Rank(const Plan& plan, int rank, const DeviceContext& context, CompiledKernels& kernels)
     : plan_(&plan),
       at_(plan.mesh().coordinates(rank)),
       backend_(&context.backend()),
       communicator_(&context.communicator(rank)),
-      launches_(&launches),
+      kernels_(&kernels),
       side_bytes_((plan.memory(at_).host - state().host_bytes) / 2),
       device_(backend_->allocate_device(plan.memory(at_).device())),
       host_(backend_->allocate_host(plan.memory(at_).host)),
       stream_set_(plan, at_, *backend_) {
   initialize_state();  // a rehearsal follows the tags
-  compile(launches);
+  if (backend_->kind() == DeviceKind::Cuda) rehearse(kernels);
   capture_runs();
   if (backend_->kind() == DeviceKind::Cuda) initialize_state();
 }
 
-void Rank::compile(Launches& launches) {
+// CUDA loads a kernel at its first launch, and may stop the whole device for that. In a step,
+// beside a receive that spins, it would deadlock; and a graph cannot capture it.
+void Rank::rehearse(CompiledKernels& kernels) {
   for (const Program& program : plan_->programs) {
     for_each_instruction(*plan_, program.rank_program(at_), [&](const IssuedInstruction& issued) {
-      const int index = issued.instruction().kernel;
-      if (index < 0) return;
-      const bool on_the_host = issued.instruction().route.stream == StreamId::Host;
-      Launch& launch =
-          (on_the_host ? launches.host : launches.device)[launch_index(issued.instruction())];
-      if (launch) return;
-      launch = on_the_host ? cpu::compile(plan_->kernels[index])
-                           : backend_->compile(plan_->kernels[index]);
-      // CUDA loads a kernel at its first launch, and may stop the whole device for that. In a step,
-      // beside a receive that spins, it would deadlock; and a graph cannot capture it.
-      if (!on_the_host && backend_->kind() == DeviceKind::Cuda)
+      if (kernels.needs_rehearsal(issued.instruction()))
         stream_set_.stream(StreamId::Compute).run(bind(issued));
     });
   }
@@ -109,7 +106,7 @@ Rank::RunKey Rank::key_of(const IssuedInstruction& issued) {
 }
 
 void Rank::capture_runs() {
-  int64_t budget = plan_->threads() > 1 ? 0 : kMostCapturedKernels;
+  int64_t budget = graph_budget(*plan_);
   for (const Program& program : plan_->programs) {
     for_each_instruction(*plan_, program.rank_program(at_), [&](const IssuedInstruction& first) {
       const int length = stream_set_.run_length(first);
@@ -132,7 +129,7 @@ Rank::TimedKey Rank::timed_key(const IssuedInstruction& issued, int side) {
 
 void Rank::prepare_tracing(const RankProgram& rank_program) {
   if (!prepared_for_tracing_.insert(&rank_program).second) return;
-  int64_t budget = plan_->threads() > 1 ? 0 : kMostCapturedKernels;
+  int64_t budget = graph_budget(*plan_);
   for_each_instruction(*plan_, rank_program, [&](const IssuedInstruction& first) {
     const Route& route = first.instruction().route;
     const bool copies = route.action == Action::Copy;
@@ -195,12 +192,9 @@ std::span<std::byte> Rank::bytes(const Operand& operand, const FunctionCall& cal
 KernelCall Rank::bind(const IssuedInstruction& issued) const {
   const Instruction& instruction = issued.instruction();
   const auto address = [&](const Operand& operand) { return bytes(operand, *issued.call).data(); };
-  KernelCall call{
-      &(instruction.route.stream == StreamId::Host ? launches_->host
-                                                   : launches_->device)[launch_index(instruction)],
-      std::vector<std::byte*>(instruction.inputs.size()),
-      std::vector<std::byte*>(instruction.outputs.size()),
-      instruction.workspace ? address(*instruction.workspace) : nullptr};
+  KernelCall call{&kernels_->of(instruction), std::vector<std::byte*>(instruction.inputs.size()),
+                  std::vector<std::byte*>(instruction.outputs.size()),
+                  instruction.workspace ? address(*instruction.workspace) : nullptr};
   std::ranges::transform(instruction.inputs, call.inputs.begin(), address);
   std::ranges::transform(instruction.outputs, call.outputs.begin(), address);
   return call;

@@ -6,23 +6,18 @@
 #include <tuple>
 #include <vector>
 
+#include "runtime/compiled_kernels.h"
 #include "runtime/device_context.h"
 #include "runtime/stream_set.h"
 #include "runtime/tracer.h"
 
 namespace isotrain {
 
-/// The compiled form of each of a plan's kernels, on the device and on the host, where some local
-/// rank runs it there. Each thread has its own.
-struct Launches {
-  std::vector<Launch> device, host;
-};
-
 /// One rank's two arenas, and the interpreter of its instructions. It knows no model and no
 /// schedule, and it never waits for the device.
 class Rank final : public InstructionCursor::Reader {
  public:
-  Rank(const Plan& plan, int rank, const DeviceContext& context, Launches& launches);
+  Rank(const Plan& plan, int rank, const DeviceContext& context, CompiledKernels& kernels);
 
   const Coordinates& at() const { return at_; }
   const RankState& state() const { return plan_->state(at_); }
@@ -79,12 +74,9 @@ class Rank final : public InstructionCursor::Reader {
   static TimedKey timed_key(const IssuedInstruction& issued, int side);
 
   KernelCall bind(const IssuedInstruction& issued) const;
-  void compile(Launches& launches);
+  void rehearse(CompiledKernels& kernels);
   void capture_runs();
   void initialize_state();
-  int launch_index(const Instruction& instruction) const {
-    return instruction.kernel * plan_->threads() + instruction.thread;
-  }
   /// Starts a whole run of kernels, if this is the first of one and there are threads for it.
   bool start_on_threads(const IssuedInstruction& first, Stream& stream);
   /// Starts a run or a copy with its timing events, if the step is traced and it has been captured
@@ -97,7 +89,7 @@ class Rank final : public InstructionCursor::Reader {
   Coordinates at_;
   Backend* backend_;
   Communicator* communicator_;
-  const Launches* launches_;
+  const CompiledKernels* kernels_;
   std::map<const ParamStore*, std::vector<OwnedRun>> owned_runs_;
   int64_t side_bytes_;
   Allocation device_;

@@ -56,7 +56,7 @@ void TrainEngine::agree_on_engines(Progress& progress) {
   if (is_portable(log_.environment)) return;
   const Engines engines(plan_, context_.backend(), context_.transport());
   log_.environment = engines.added_to(log_.environment);
-  for (const std::string& warning : engines.fallbacks()) progress.warn(warning);
+  for (const std::string& warning : engines.warnings()) progress.warn(warning);
 }
 
 TrainEngineState TrainEngine::state() const {

@@ -12,7 +12,7 @@
 namespace isotrain {
 namespace {
 
-const std::string kTrain = "iso-train --device cuda --kernels vendor --no-eval ";
+const std::string kCountedTrain = "iso-train --device cuda --kernels vendor --no-eval ";
 
 class GpuWork : public Binaries {
  protected:
@@ -20,9 +20,9 @@ class GpuWork : public Binaries {
   using Counts = std::array<int64_t, 3>;
 
   Counts seen_in(const std::string& job, int steps) const {
-    const std::string output =
-        run(over_stand_in("STAND_IN_COUNTS=1") + kTrain + job + fmt::format(" --steps {}", steps))
-            .output;
+    const std::string output = run(over_stand_in("STAND_IN_COUNTS=1") + kCountedTrain + job +
+                                   fmt::format(" --steps {}", steps))
+                                   .output;
     const auto number = [&](const std::string& what) -> int64_t {
       std::smatch found;
       EXPECT_TRUE(std::regex_search(output, found, std::regex(R"((\d+) )" + what))) << output;
@@ -71,12 +71,16 @@ TEST_F(GpuWork, ARunTakesTheEnginesOfItsCalibration) {
   EXPECT_GT(read_engines(file).size(), 12U);
   EXPECT_TRUE(gives("iso-sim" + job + "--cluster " + file, 0, {"measured"}));
 
-  // Which of the stand-in's two algorithms has won is chance.
-  const auto with_split = [&](const char* name, const char* split) {
+  // Which of the stand-in's algorithms has won is chance.
+  const auto with_split = [&](const char* name, const std::string& split,
+                              const char* cluster = " cluster 0") {
     return "--engines " +
-           folder_.write(name, std::regex_replace(text, std::regex("split \\d"), split));
+           folder_.write(name,
+                         std::regex_replace(
+                             text, std::regex(R"(split \d( reduction \d option \d) cluster \d)"),
+                             split + "$1" + cluster));
   };
-  const std::string train = over_stand_in() + kTrain + job;
+  const std::string train = over_stand_in() + kCountedTrain + job;
   ASSERT_TRUE(gives(train + with_split("1.toml", "split 1") + out("first"), 0, {}));
   ASSERT_TRUE(gives(train + with_split("2.toml", "split 2") + out("second"), 0, {}));
   EXPECT_TRUE(gives("iso-check " + folder_ / "first " + folder_ / "second", kExitDifferent,
@@ -86,6 +90,11 @@ TEST_F(GpuWork, ARunTakesTheEnginesOfItsCalibration) {
                         with_split("2.toml", "split 2") + out("check"),
                     0, {"All 2 runs are identical"}));
   EXPECT_EQ(read_log(folder_ / "check/tp2/log.h5").environment,
+            read_log(folder_ / "second/log.h5").environment);
+
+  // Version 0.3.0 wrote no cluster shapes.
+  ASSERT_TRUE(gives(train + with_split("old.toml", "split 2", "") + out("old"), 0, {}));
+  EXPECT_EQ(read_log(folder_ / "old/log.h5").environment,
             read_log(folder_ / "second/log.h5").environment);
 
   EXPECT_TRUE(gives(train + with_split("9.toml", "split 9"), kExitBadInput,

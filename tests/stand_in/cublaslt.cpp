@@ -1,5 +1,6 @@
 // cuBLASLt's products, as plain loops. STAND_IN_SPLIT_K=N makes its heuristic choose an algorithm
-// with other bits. After that it offers one that splits each sum once more.
+// with other bits. After that it offers one that splits each sum once more, and then the first with
+// another shape of clusters.
 
 #include <cublasLt.h>
 
@@ -56,10 +57,11 @@ struct Preference {
   uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
   std::array<uint32_t, 4> alignments{256, 256, 256, 256};
   std::int32_t split_k = 1;
+  std::int32_t cluster = 0;
 };
 
 template <class Work>
-cublasStatus_t call(const char* name, Work work) {
+cublasStatus_t cublas_call(const char* name, Work work) {
   if (const auto fault = injected_fault(name)) return static_cast<cublasStatus_t>(*fault);
   work();
   return CUBLAS_STATUS_SUCCESS;
@@ -107,6 +109,13 @@ struct Problem {
   MatrixLayout a, b, d;
 };
 
+/// The fault of algorithm 66 in cuBLAS 12.8.5 and 13.1.1, as facebookexperimental/triton's pull
+/// request 2767 describes it: the terms after the last whole block of 64 can get lost.
+int64_t dropped_terms(int64_t depth, int split_k) {
+  const int64_t blocks = depth / 64;
+  return blocks > 0 && blocks % split_k == 0 && depth % 64 < split_k ? depth % 64 : 0;
+}
+
 void multiply(const Problem& problem, const void* a, const void* b, void* d, float alpha,
               float beta, int split_k) {
   for (int64_t index = 0; index < problem.d.batch; ++index) {
@@ -114,7 +123,10 @@ void multiply(const Problem& problem, const void* a, const void* b, void* d, flo
       const Dense stored = layout.by_columns(start, index, problem.matmul.tf32).read();
       return problem.transposes(which) ? stored.transposed() : stored;
     };
-    Dense sums = product(transpose_of(problem.b, b, 1), transpose_of(problem.a, a, 0), split_k);
+    Dense right = transpose_of(problem.a, a, 0);
+    std::ranges::fill(
+        std::span(right.values).last(dropped_terms(right.rows, split_k) * right.columns), 0);
+    Dense sums = product(transpose_of(problem.b, b, 1), right, split_k);
     for (float& sum : sums.values) sum *= alpha;
     const Strided result = problem.d.by_columns(d, index, false);
     if (beta != 0) add_scaled(sums.values, beta, result.read().values);
@@ -140,14 +152,15 @@ Preference preference_in(const cublasLtMatmulAlgo_t* algorithm) {
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
-size_t cublasLtGetVersion() { return 0; }
+/// STAND_IN_FAULT=cublasLtGetVersion:130100 claims an older one.
+size_t cublasLtGetVersion() { return injected_fault(__func__).value_or(130300); }
 const char* cublasLtGetStatusString(cublasStatus_t /*status*/) { return "a fault of the stand-in"; }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
-  return call(__func__, [&] { Handles<Library>::create(handle, {current_device()}); });
+  return cublas_call(__func__, [&] { Handles<Library>::create(handle, {current_device()}); });
 }
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
-  return call(__func__, [&] { Handles<Library>::destroy(handle); });
+  return cublas_call(__func__, [&] { Handles<Library>::destroy(handle); });
 }
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType type,
@@ -156,15 +169,15 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDa
                           leading};
   require(made.rows > 0 && made.columns > 0 && leading >= made.rows,
           "a matrix is not empty, and its leading dimension holds a column");
-  return call(__func__, [&] { Handles<MatrixLayout>::create(layout, made); });
+  return cublas_call(__func__, [&] { Handles<MatrixLayout>::create(layout, made); });
 }
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
-  return call(__func__, [&] { Handles<MatrixLayout>::destroy(layout); });
+  return cublas_call(__func__, [&] { Handles<MatrixLayout>::destroy(layout); });
 }
 cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t handle,
                                                 cublasLtMatrixLayoutAttribute_t attribute,
                                                 const void* value, size_t bytes) {
-  return call(__func__, [&] {
+  return cublas_call(__func__, [&] {
     MatrixLayout& layout = Handles<MatrixLayout>::get(handle);
     if (attribute == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT) return assign(layout.batch, value, bytes);
     require(attribute == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
@@ -178,15 +191,15 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmul, cublasComp
   const bool tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
   require((tf32 || compute == CUBLAS_COMPUTE_32F) && scale == CUDA_R_32F,
           "a product is summed and scaled in fp32");
-  return call(__func__, [&] { Handles<Matmul>::create(matmul, {tf32}); });
+  return cublas_call(__func__, [&] { Handles<Matmul>::create(matmul, {tf32}); });
 }
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmul) {
-  return call(__func__, [&] { Handles<Matmul>::destroy(matmul); });
+  return cublas_call(__func__, [&] { Handles<Matmul>::destroy(matmul); });
 }
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmul,
                                               cublasLtMatmulDescAttributes_t attribute,
                                               const void* value, size_t bytes) {
-  return call(__func__, [&] {
+  return cublas_call(__func__, [&] {
     Matmul& own = Handles<Matmul>::get(matmul);
     if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE) return assign(own.epilogue, value, bytes);
     if (attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER) {
@@ -202,15 +215,15 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmul,
 }
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) {
-  return call(__func__, [&] { Handles<Preference>::create(preference); });
+  return cublas_call(__func__, [&] { Handles<Preference>::create(preference); });
 }
 cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference) {
-  return call(__func__, [&] { Handles<Preference>::destroy(preference); });
+  return cublas_call(__func__, [&] { Handles<Preference>::destroy(preference); });
 }
 cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t handle,
                                                     cublasLtMatmulPreferenceAttributes_t attribute,
                                                     const void* value, size_t bytes) {
-  return call(__func__, [&] {
+  return cublas_call(__func__, [&] {
     Preference& preference = Handles<Preference>::get(handle);
     if (attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
       return assign(preference.workspace_bytes, value, bytes);
@@ -233,9 +246,17 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   Preference preference = Handles<Preference>::get(preferred);
   require(wanted > 0 && (preference.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) == 0,
           "a sum that is split is added up in fp32, and not in place");
-  preference.split_k = setting("STAND_IN_SPLIT_K", 1);
-  return call(__func__, [&] {
-    for (*found = 0; *found < std::min(wanted, 2); ++*found, ++preference.split_k) {
+  // PyTorch's Blas.cpp tells of this refusal.
+  const int64_t depth = checked.transposes(0) ? checked.a.rows : checked.a.columns;
+  if (checked.matmul.epilogue == CUBLASLT_EPILOGUE_BIAS &&
+      (checked.d.rows == 1 || depth == 1 || injected_fault("cublasLtBias")))
+    return CUBLAS_STATUS_INVALID_VALUE;
+  const int first = setting("STAND_IN_SPLIT_K", 1);
+  std::vector<std::pair<int, int>> offers{{first, 0}, {first + 1, 0}, {first, 1}};
+  if (preference.reductions == CUBLASLT_REDUCTION_SCHEME_NONE) offers = {{1, 0}};
+  return cublas_call(__func__, [&] {
+    for (*found = 0; *found < std::min(wanted, count_of(offers)); ++*found) {
+      std::tie(preference.split_k, preference.cluster) = offers[*found];
       results[*found] = {};
       std::memcpy(&results[*found].algo, &preference, sizeof(preference));
     }
@@ -247,9 +268,11 @@ cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* 
                                                     void* value, size_t bytes, size_t* written) {
   require(bytes == (attribute >= CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID ? 2U : 4U),
           "an attribute of cuBLASLt is read in its own size");
-  return call(__func__, [&] {
-    const std::int32_t number =
-        attribute == CUBLASLT_ALGO_CONFIG_SPLITK_NUM ? preference_in(algorithm).split_k : 0;
+  return cublas_call(__func__, [&] {
+    std::int32_t number = 0;
+    if (attribute == CUBLASLT_ALGO_CONFIG_SPLITK_NUM) number = preference_in(algorithm).split_k;
+    if (attribute == CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID)
+      number = preference_in(algorithm).cluster;
     std::memcpy(value, &number, *written = bytes);
   });
 }
@@ -280,7 +303,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t matm
               !overlap(workspace, workspace_bytes, d, problem.d.bytes()),
           "a workspace overlaps no operand");
   const char* const name = __func__;
-  return call(name, [&] {
+  return cublas_call(name, [&] {
     submit_kernel(
         stream, name,
         [=, scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {

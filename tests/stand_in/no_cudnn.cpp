@@ -14,7 +14,7 @@ Launch none(EngineRequest& choice, int architecture) {
 
 }  // namespace
 
-Cudnn::Cudnn(int architecture) : architecture_(architecture) {}
+Cudnn::Cudnn(int architecture, Trials& trials) : architecture_(architecture), trials_(trials) {}
 
 int64_t Cudnn::version() { return 0; }
 int64_t Cudnn::nvrtc_version() { return 0; }

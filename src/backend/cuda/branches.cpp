@@ -24,6 +24,10 @@ struct Branches::Side {
 };
 
 void Branches::run(void* stream, int count, const std::function<void(int, void*)>& add) {
+  if (!parallel_) {
+    for (int branch = 0; branch < count; ++branch) add(branch, stream);
+    return;
+  }
   std::vector<std::shared_ptr<Side>>& all = sides_[stream];
   while (count_of(all) < count - 1) all.push_back(std::make_shared<Side>());
   const std::span sides = std::span(all).first(count - 1);

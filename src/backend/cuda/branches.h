@@ -12,12 +12,18 @@ namespace isotrain::cuda {
 /// branches of the graph.
 class Branches {
  public:
+  /// Unless they are `parallel`, all run on the stream itself, with the same results.
+  explicit Branches(bool parallel) : parallel_(parallel) {}
+
+  bool are_parallel() const { return parallel_; }
+
   /// Calls `add(branch, its stream)` for each of `count`. All follow what `stream` has so far, and
   /// what it gets later follows them.
   void run(void* stream, int count, const std::function<void(int, void*)>& add);
 
  private:
   struct Side;
+  bool parallel_;
   /// Each stream has its own, or one that waits for a message would hold up the others.
   std::map<void*, std::vector<std::shared_ptr<Side>>> sides_;
 };

@@ -180,6 +180,32 @@ class PatchGemm {
   std::vector<Round> rounds_;
 };
 
+/// Adds a bias to each row of y, where that lies.
+template <class T, int N>
+struct AddBias {
+  static void run(void* stream, const Shape& shape, const std::byte* shifts, std::byte* result) {
+    const auto width = static_cast<int>(shape.c);
+    const T* bias = reinterpret_cast<const T*>(shifts);
+    T* y = reinterpret_cast<T*>(result);
+    for_each_pack<N>(stream, shape, [=] __device__(int row, int column) {
+      const Floats<N> value = load<N>(y + (row * width + column));
+      const Floats<N> shift = look_up<N>(bias + column);
+      store<N>(y + (row * width + column), [&](int i) { return value[i] + shift[i]; });
+    });
+  }
+};
+
+/// A GPU's only epilogue is a linear layer's bias.
+Launch biased_linear(const FusedConv& op, const Signature& tiles, Libraries& libraries) {
+  const Shape y = tiles.outputs[0];
+  const GemmShape shape = gemm_shape(op.conv, tiles, y.rows(), y.type);
+  if (Launch fused = libraries.linear_with_bias(shape)) return fused;
+  return [y, product = libraries.product(shape)](const Addresses& at) {
+    product(at.inputs[0], at.inputs[1], at.outputs[0], at.workspace, at.stream);
+    dispatch<AddBias>(y, at.stream, y, at.inputs[2], at.outputs[0]);
+  };
+}
+
 Launch conv(const Conv& op, const Signature& tiles, Libraries& libraries) {
   const Conv::Shapes shapes = op.shapes(tiles);
   if (op.window.pointwise()) {
@@ -213,10 +239,8 @@ void unfold(void* stream, const Sliding& sliding, int64_t first, int64_t rows, c
 void add_conv(KernelTable& table, Libraries& libraries) {
   table.add_prepared<Conv>(
       [&libraries](const Conv& op, const Signature& tiles) { return conv(op, tiles, libraries); });
-  // A GPU's only epilogue is a linear layer's bias.
   table.add_prepared<FusedConv>([&libraries](const FusedConv& op, const Signature& tiles) {
-    const Shape& y = tiles.outputs[0];
-    return libraries.linear_with_bias(gemm_shape(op.conv, tiles, y.rows(), y.type));
+    return biased_linear(op, tiles, libraries);
   });
 }
 

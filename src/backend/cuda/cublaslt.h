@@ -2,25 +2,27 @@
 
 #include <cublasLt.h>
 
-#include "backend/cuda/libraries.h"
 #include "backend/cuda/owned.h"
+#include "backend/cuda/trials/trials.h"
 
 namespace isotrain::cuda {
 
 class CublasLt {
  public:
-  CublasLt();
+  /// `trials` must outlive it.
+  explicit CublasLt(Trials& trials);
 
-  /// As a `Gemm`, with a bias for each row of c or with null.
-  using BiasedGemm = std::function<void(const void* a, const void* b, const void* bias, void* c,
-                                        void* workspace, void* stream)>;
+  /// Whether its products may go wrong beside other kernels, on a GPU with this major number.
+  static bool needs_gpu_to_itself(int architecture);
 
   /// As in BLAS, `Matrix::stride` leads from one column to the next. Notes its algorithm in
-  /// `choice`.
+  /// `choice`. Returns nothing if there is no right one with a bias, and throws if there is none
+  /// without.
   BiasedGemm product(const GemmShape& shape, bool has_bias, EngineRequest& choice) const;
 
  private:
   Owned<cublasLtHandle_t> handle_;
+  Trials& trials_;
 };
 
 }  // namespace isotrain::cuda

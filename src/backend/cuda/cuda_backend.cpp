@@ -1,7 +1,10 @@
+#include "backend/cuda/cuda_backend.h"
+
 #include <nlohmann/json.hpp>
 
 #include <cstdlib>
 #include <map>
+#include <regex>
 #include <thread>
 
 #include "backend/cuda/batched.h"
@@ -13,6 +16,7 @@
 #include "backend/cuda/stream.h"
 #include "backend/open_backend.h"
 #include "base/errors.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "compiler/scratch/conv.h"
 #include "isotrain/version.h"
@@ -25,9 +29,15 @@ constexpr int kOldestArchitecture = 8;
 /// How far down a heuristic's list a faster engine is sought.
 constexpr int kMostEngines = 6;
 
-/// With these, NVIDIA's libraries multiply in another precision than they are asked to.
-constexpr std::array kArithmeticVariables{"NVIDIA_TF32_OVERRIDE",
-                                          "CUBLAS_EMULATE_SINGLE_PRECISION"};
+/// With these, NVIDIA's libraries multiply in another precision or order than they otherwise would.
+constexpr std::array kArithmeticVariables{"NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION",
+                                          "CUBLAS_BATCH_INVARIANCE_FLAGS"};
+
+/// A file of engines may leave out the cluster shapes, and then names the first of any.
+bool names_engines(const std::string& wanted, const std::string& engines) {
+  static const std::regex kClusterShape(" cluster \\d+");
+  return wanted == engines || wanted == std::regex_replace(engines, kClusterShape, "");
+}
 
 /// A launcher may show a rank all of a node's GPUs or only its own. Ranks beyond their number
 /// share.
@@ -55,27 +65,37 @@ cudaDeviceProp choose_device(int local_rank) {
 
 class PortableLibraries final : public Libraries {
  public:
+  explicit PortableLibraries(const EngineRequest& request) : request_(request) {}
+
   Gemm product(GemmShape shape) override {
     if (shape.tf32 || shape.a.type != DType::F32)
       fail("the portable kernels multiply only in fp32");
     if (shape.depth > (1 << 30))
       fail("a product of depth {} is too deep; lower --grain", shape.depth);
-    return ordered_gemm(shape);
+    return ordered_gemm(shape, request_.side_by_side);
   }
   Launch linear_with_bias(GemmShape /*shape*/) override {
     fail("the portable kernels multiply only in fp32");
   }
   Launch convolution(const Conv& op, const Signature& tiles) override {
-    return conv_method(op, tiles) == ConvMethod::Winograd ? winograd(op, tiles) : Launch();
+    return conv_method(op, tiles) == ConvMethod::Winograd
+               ? winograd(op, tiles, request_.side_by_side)
+               : Launch();
   }
   Launch attention(const Attention& /*op*/, const Signature& /*tiles*/) override { return {}; }
+
+ private:
+  const EngineRequest& request_;
 };
 
 /// Each algorithm is the one at the place that `choice` asks for, and is noted there.
 class NvidiaLibraries final : public Libraries {
  public:
-  NvidiaLibraries(int architecture, EngineRequest& choice)
-      : cudnn_(architecture), choice_(choice) {}
+  NvidiaLibraries(int architecture, bool tries_engines, EngineRequest& choice)
+      : trials_(tries_engines),
+        cublaslt_(trials_),
+        cudnn_(architecture, trials_),
+        choice_(choice) {}
 
   Gemm product(GemmShape shape) override {
     return [swapped = by_columns(shape, false)](const void* a, const void* b, void* c,
@@ -84,7 +104,9 @@ class NvidiaLibraries final : public Libraries {
     };
   }
   Launch linear_with_bias(GemmShape shape) override {
-    return [swapped = by_columns(shape, true)](const Addresses& at) {
+    const BiasedGemm swapped = by_columns(shape, true);
+    if (!swapped) return {};
+    return [swapped](const Addresses& at) {
       swapped(at.inputs[1], at.inputs[0], at.inputs[2], at.outputs[0], at.workspace, at.stream);
     };
   }
@@ -97,12 +119,13 @@ class NvidiaLibraries final : public Libraries {
 
  private:
   /// Read by columns each matrix is its transpose, so this is the product of b and a.
-  CublasLt::BiasedGemm by_columns(GemmShape shape, bool has_bias) {
+  BiasedGemm by_columns(GemmShape shape, bool has_bias) {
     std::swap(shape.rows, shape.columns);
     std::swap(shape.a, shape.b);
     return cublaslt_.product(shape, has_bias, choice_);
   }
 
+  Trials trials_;
   CublasLt cublaslt_;
   Cudnn cudnn_;
   EngineRequest& choice_;
@@ -110,11 +133,12 @@ class NvidiaLibraries final : public Libraries {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int local_rank, bool portable)
+  CudaBackend(int local_rank, Multiplier multiplier)
       : properties_(choose_device(local_rank)),
-        portable_(portable),
-        libraries_(open_libraries()),
-        kernels_(kernel_table(*libraries_)) {}
+        portable_(multiplier == Multiplier::Portable),
+        libraries_(open_libraries(multiplier == Multiplier::Vendor)),
+        kernels_(kernel_table(*libraries_)),
+        branches_(!is_switched_off("ISOTRAIN_CUDA_BRANCHES") && !needs_gpu_to_itself()) {}
 
   DeviceKind kind() const override { return DeviceKind::Cuda; }
   std::string name() const override { return &properties_.name[0]; }
@@ -184,11 +208,21 @@ class CudaBackend final : public Backend {
     return total - free;
   }
 
+  void require_shareable() const override {
+    if (!needs_gpu_to_itself()) return;
+    refuse(
+        "on the {}, cuBLASLt {} can give wrong results beside the kernels of another rank; start "
+        "the ranks with mpirun, or install cuBLAS 13.3 or later",
+        name(), cublasLtGetVersion());
+  }
+
   Launch compile(const Kernel& kernel) override {
     const Batched* batched = as_batched(kernel);
     if (batched == nullptr) return compile_tile(kernel);
-    Launch& tile = tiles_[batched->tile.describe()];
-    if (!tile) tile = compile_tile(batched->tile);
+    const int side_by_side =
+        portable_ && batched->on_branches() && branches_.are_parallel() ? batched->workspaces() : 1;
+    Launch& tile = tiles_[{batched->tile.describe(), side_by_side}];
+    if (!tile) tile = compile_tile(batched->tile, side_by_side);
     return over_all_tiles(kernel, tile, branches_);
   }
 
@@ -224,30 +258,35 @@ class CudaBackend final : public Backend {
   void idle() override { std::this_thread::yield(); }
 
  private:
-  Launch compile_at(const Kernel& tile, int place) {
-    choice_ = {{}, place};
+  Launch compile_at(const Kernel& tile, int place, int side_by_side = 1) {
+    choice_ = {{}, place, side_by_side};
     return kernels_.compile(tile);
   }
 
-  Launch compile_tile(const Kernel& tile) {
+  Launch compile_tile(const Kernel& tile, int side_by_side = 1) {
     const std::string description = tile.describe();
     const auto wanted = wanted_.find(description);
     for (int place = 0; place < kMostEngines; ++place) {
-      Launch launch = compile_at(tile, place);
-      if (wanted != wanted_.end() && wanted->second != choice_.engines) continue;
+      Launch launch = compile_at(tile, place, side_by_side);
+      if (wanted != wanted_.end() && !names_engines(wanted->second, choice_.engines)) continue;
       if (!choice_.engines.empty())
         choices_[description] = static_cast<const EngineChoice&>(choice_);
       return launch;
     }
     refuse(
-        "--engines names '{}' for {}, which the libraries do not offer on this {}; run "
+        "--engines names '{}' for {}, which the libraries do not offer on this {}{}; run "
         "iso-calibrate here, or leave --engines out",
-        wanted->second, description, name());
+        wanted->second, description, name(),
+        choice_.wrong.empty() ? "" : ", or which gives a wrong result");
   }
 
-  std::unique_ptr<Libraries> open_libraries() {
-    if (portable_) return std::make_unique<PortableLibraries>();
-    return std::make_unique<NvidiaLibraries>(properties_.major, choice_);
+  std::unique_ptr<Libraries> open_libraries(bool tries_engines) {
+    if (portable_) return std::make_unique<PortableLibraries>(choice_);
+    return std::make_unique<NvidiaLibraries>(properties_.major, tries_engines, choice_);
+  }
+
+  bool needs_gpu_to_itself() const {
+    return !portable_ && CublasLt::needs_gpu_to_itself(properties_.major);
   }
 
   static int current_device() {
@@ -277,16 +316,22 @@ class CudaBackend final : public Backend {
   KernelTable kernels_;
   std::map<std::string, EngineChoice> choices_;
   EngineTable wanted_;
-  std::map<std::string, Launch> tiles_;  ///< each is prepared once, for any number of them
+  /// Each is prepared once, for any number of them. The ordered kernels also go by how many run at
+  /// once.
+  std::map<std::pair<std::string, int>, Launch> tiles_;
   Branches branches_;
   std::unique_ptr<Stream> between_steps_ = open_stream();
 };
 
 }  // namespace
 
+std::unique_ptr<Backend> open(int local_rank, Multiplier multiplier) {
+  return std::make_unique<CudaBackend>(local_rank, multiplier);
+}
+
 extern "C" OpenCuda isotrain_open_cuda_kernels;
 void isotrain_open_cuda_kernels(int local_rank, bool portable, std::unique_ptr<Backend>& backend) {
-  backend = std::make_unique<CudaBackend>(local_rank, portable);
+  backend = open(local_rank, portable ? Multiplier::Portable : Multiplier::Vendor);
 }
 
 }  // namespace isotrain::cuda

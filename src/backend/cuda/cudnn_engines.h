@@ -23,6 +23,8 @@ struct EngineDemands {
   bool prefers_tensor_cores = false;
   int64_t workspace_bytes = 0;
   int place = 0;  ///< as in `EngineRequest`
+  /// Whether the graph, which now runs with the engine of this name, gives the right result.
+  std::function<bool(const std::string&)> is_right;
 };
 
 /// A cuDNN graph that chooses its engine. An engine is passed over only for what follows from the
@@ -58,6 +60,7 @@ class EngineGraph final : public fe::graph::Graph {
 
   /// Whether the frontend knows cuDNN to take graphs of this form and these sizes.
   bool has_supported_form() const { return has_form_; }
+  const std::string& subject() const { return subject_; }
   /// The last reason to do without an engine.
   const std::string& objection() const { return objection_; }
 
@@ -138,12 +141,17 @@ class EngineGraph final : public fe::graph::Graph {
     if (std::ranges::any_of(demands.barred, has)) return pass_over("is not precise enough");
     if (only_tensor_cores && !has(fe::NumericalNote_t::TENSOR_CORE))
       return pass_over("has no tensor cores");
+    // It would choose an algorithm there that neither our demands nor the digest of engines cover.
+    if (std::ranges::count(plans.behavior_notes.at(chosen_),
+                           fe::BehaviorNote_t::CUBLASLT_DEPENDENCY) > 0)
+      return pass_over("depends on cuBLASLt");
     int64_t needed = 0;
     if (!supported(build_plan_at_index(chosen_)) ||
         !supported(get_workspace_size_plan_at_index(chosen_, needed)))
       return false;
     const std::string room = fmt::format("needs {} of {} bytes", needed, demands.workspace_bytes);
     if (needed > demands.workspace_bytes) return pass_over(room);
+    if (!demands.is_right(engine_name())) return pass_over("gives a wrong result");
     explain(fmt::format("takes {}, which {}", engine_name(), room));
     return true;
   }

@@ -45,12 +45,13 @@ View channels_last(const Shape& shape) {
 /// A graph of one operation, whose tensors lie in a call's operands.
 class Operation {
  public:
-  Operation(Owned<cudnnHandle_t> handle, const Op& op, const Signature& tiles)
+  Operation(Owned<cudnnHandle_t> handle, const Op& op, const Signature& tiles,
+            const std::string& part = "")
       : handle_(std::move(handle)),
         workspace_bytes_(workspace_bytes(op, tiles, DeviceKind::Cuda)),
-        graph_(std::make_shared<EngineGraph>(fmt::format("{} of {} and {}", op.describe(),
+        graph_(std::make_shared<EngineGraph>(fmt::format("{} of {} and {}{}", op.describe(),
                                                          to_string(tiles.inputs[0]),
-                                                         to_string(tiles.outputs[0])))) {
+                                                         to_string(tiles.outputs[0]), part))) {
     graph_->set_io_data_type(type_of(tiles.inputs[0].type))
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -68,12 +69,23 @@ class Operation {
     bind(tensor->set_output(true), view, {true, operand, offset_bytes});
   }
 
-  /// Returns whether it has an engine. See `EngineDemands`.
+  /// Returns whether it has an engine. See `EngineDemands`. `trial(workspace's bytes, launch)` says
+  /// whether one is right.
   bool prepare(std::vector<fe::NumericalNote_t> barred, bool prefers_tensor_cores,
-               EngineRequest& choice) const {
-    check(cudnnSetStream(handle_.get(), nullptr), "cudnnSetStream");  // its last one may be gone
+               EngineRequest& choice, Trials& trials,
+               const std::function<bool(int64_t, const Launch&)>& trial) const {
+    const auto leave_stream = [&] {  // which may be gone
+      check(cudnnSetStream(handle_.get(), nullptr), "cudnnSetStream");
+    };
+    const auto is_right = [&](const std::string& engine) {
+      const bool right = trials.passes(graph_->subject(), "cuDNN " + engine, choice,
+                                       [&] { return trial(workspace_bytes_, *this); });
+      leave_stream();
+      return right;
+    };
+    leave_stream();
     if (!graph_->choose(handle_.get(), {std::move(barred), prefers_tensor_cores, workspace_bytes_,
-                                        choice.place})) {
+                                        choice.place, is_right})) {
       choice.fall_back(graph_->objection());
       return false;
     }
@@ -163,7 +175,8 @@ Operation fused_attention(const Owned<cudnnHandle_t>& handle, const Attention& o
   const View saved{{samples, heads, qkv.w, 1}, {heads * qkv.w, qkv.w, 1, 1}, DType::F32};
   const float scale = 1 / std::sqrt(static_cast<float>(op.head_width));
 
-  Operation operation(handle, op, tiles);
+  Operation operation(handle, op, tiles,
+                      samples == qkv.n ? "" : fmt::format(", {} samples at a time", samples));
   std::array<Tensor, 3> parts;
   for (int i = 0; i < 3; ++i)
     parts[i] = operation.input(by_head(qkv.c), forward ? 0 : 1, i * part_bytes);
@@ -188,7 +201,7 @@ Operation fused_attention(const Owned<cudnnHandle_t>& handle, const Attention& o
 
 }  // namespace
 
-Cudnn::Cudnn(int architecture) : architecture_(architecture) {
+Cudnn::Cudnn(int architecture, Trials& trials) : architecture_(architecture), trials_(trials) {
   cudnnHandle_t made = nullptr;
   check(cudnnCreate(&made), "cudnnCreate");
   handle_ = {made, cudnnDestroy};
@@ -227,7 +240,10 @@ Launch Cudnn::convolution(const Conv& op, const Signature& tiles, EngineRequest&
                      Note::WINOGRAD};
   const bool allows_tensor_cores = op.tf32 || is_16_bit(tiles.inputs[0].type);
   if (!allows_tensor_cores) barred.push_back(Note::TENSOR_CORE);
-  if (!operation.prepare(barred, allows_tensor_cores, choice)) return {};
+  const auto trial = [&](int64_t workspace, const Launch& launch) {
+    return try_convolution(op, tiles, workspace, launch);
+  };
+  if (!operation.prepare(barred, allows_tensor_cores, choice, trials_, trial)) return {};
   return operation;
 }
 
@@ -244,15 +260,26 @@ Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineReque
     return {};
   }
 
+  // The kernel then leaves the keys' padding unmasked, and a row of very low scores gives NaN:
+  // NVIDIA/cudnn-frontend, issue 628.
+  if (op.pass == Attention::Pass::Gradient && architecture_ == 9 && qkv.w % 128 == 64) {
+    choice.fall_back(fmt::format("on Hopper it can give NaN for {} tokens", qkv.w));
+    return {};
+  }
+
   const int64_t at_once = fused_samples(op, tiles);
-  std::vector operations{fused_attention(handle_, op, tiles, at_once)};
-  if (qkv.n % at_once != 0)
-    operations.push_back(fused_attention(handle_, op, tiles, qkv.n % at_once));
-  for (const Operation& operation : operations) {
-    if (operation.prepare({}, false, choice)) continue;
+  std::vector<Operation> operations;
+  for (const int64_t samples : {at_once, qkv.n % at_once}) {
+    if (samples == 0) continue;
+    const Operation& operation =
+        operations.emplace_back(fused_attention(handle_, op, tiles, samples));
+    const auto trial = [&](int64_t workspace, const Launch& launch) {
+      return try_attention(op, tiles, samples, workspace, launch);
+    };
+    if (operation.prepare({}, false, choice, trials_, trial)) continue;
     // Without the means to compile them, cuDNN may just leave its fused engines off the list.
     if (operation.graph().has_supported_form() && op.head_width <= kWidestSureHead &&
-        first_version != 0)
+        first_version != 0 && choice.wrong.empty())
       operation.graph().give_up(operation.graph().objection());
     return {};
   }

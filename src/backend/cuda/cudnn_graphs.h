@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/cuda/libraries.h"
 #include "backend/cuda/owned.h"
+#include "backend/cuda/trials/trials.h"
 
 struct cudnnContext;  // NOLINT(readability-identifier-naming): what a cudnnHandle_t points to
 
@@ -9,8 +9,8 @@ namespace isotrain::cuda {
 
 class Cudnn {
  public:
-  /// The major number of the device's compute capability.
-  explicit Cudnn(int architecture);
+  /// The major number of the device's compute capability. `trials` must outlive it.
+  Cudnn(int architecture, Trials& trials);
 
   /// cuDNN's own, and that of the NVRTC which compiles its fused kernels.
   static int64_t version();
@@ -23,6 +23,7 @@ class Cudnn {
  private:
   Owned<cudnnContext*> handle_;
   int architecture_;
+  Trials& trials_;
 };
 
 }  // namespace isotrain::cuda

@@ -39,6 +39,7 @@ struct Problem {
   Runs all_runs;
   int first_run, runs;
   bool split;
+  int side_by_side;
 };
 
 /// The terms that a block has in shared memory. They lie in one run.
@@ -75,54 +76,64 @@ struct Tiling {
   static constexpr int kSide = 64 * kPacks;
   static constexpr int kStep = 4 * kThreads / kSide;  ///< so that a thread fetches four of each
 
-  /// The padding spreads the stores of one line's terms over the banks.
+  /// From one term of a line to the next. The padding spreads their stores over the banks.
+  static constexpr int kPitch = kSide + 4;
+
   struct alignas(16) Shared {
-    float terms[kStep][kSide + 4];
+    float terms[kStep * kPitch];
   };
 };
 
-/// Moves a thread's share of a factor's tile from global memory to registers, and from there to
-/// shared memory. Neighbouring threads read neighbouring addresses, however the factor lies.
-template <int kPacks>
+/// Moves four elements of a factor's tile, which lie side by side, from global memory to registers,
+/// and from there to shared memory. They are one load if the factor is `kInPacks`.
+template <int kPacks, bool kInPacks>
 class Fetcher {
  public:
   using Tiles = Tiling<kPacks>;
 
-  __device__ Fetcher(const Factor& factor, int64_t batch, int64_t first_line) {
-    const int thread = static_cast<int>(threadIdx.x);
-    along_lines_ = factor.term_stride != 1;
-    line_ = along_lines_ ? thread % Tiles::kSide : thread / Tiles::kStep;
-    term_ = along_lines_ ? thread / Tiles::kSide : thread % Tiles::kStep;
+  __device__ Fetcher(const Factor& factor, int64_t batch, int64_t first_line)
+      : along_lines_(factor.term_stride != 1) {
+    const int first = 4 * static_cast<int>(threadIdx.x);
+    const int line = along_lines_ ? first % Tiles::kSide : first / Tiles::kStep;
+    term_ = along_lines_ ? first / Tiles::kSide : first % Tiles::kStep;
+    place_ = term_ * Tiles::kPitch + line;
     lines_left_ =
-        static_cast<int>(std::min<int64_t>(factor.lines - first_line, Tiles::kSide)) - line_;
-    offset_ = batch * factor.batch_stride + (first_line + line_) * factor.line_stride;
+        static_cast<int>(std::min<int64_t>(factor.lines - first_line, Tiles::kSide)) - line;
+    first_ = factor.data + batch * factor.batch_stride + (first_line + line) * factor.line_stride +
+             term_ * factor.term_stride;
   }
 
   /// Terms beyond the run, and lines beyond the matrix, are zeros.
   __device__ void fetch(const Factor& factor, const Stage& stage) {
-    ISOTRAIN_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const int term = stage.term + term_ + terms_on(i);
-      values_[i] =
-          term < stage.run_end && lines_on(i) < lines_left_
-              ? factor.data[offset_ + lines_on(i) * factor.line_stride + term * factor.term_stride]
-              : 0;
+    const int terms_left = stage.run_end - stage.term - term_;
+    const float* const from = first_ + stage.term * factor.term_stride;
+    const bool has_any = terms_left > 0 && lines_left_ > 0;
+    values_ = {};
+    if constexpr (kInPacks) {
+      if (has_any) values_ = fetch_pack<4>(from);
+    } else {
+      ISOTRAIN_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        if (has_any && i < (along_lines_ ? lines_left_ : terms_left)) values_.values[i] = from[i];
+      }
     }
   }
 
   __device__ void put(Tiles::Shared& tile) const {
+    float* const to = &tile.terms[place_];
+    if (along_lines_) {
+      *reinterpret_cast<Pack<float, 4>*>(to) = values_;
+      return;
+    }
     ISOTRAIN_UNROLL
-    for (int i = 0; i < 4; ++i) tile.terms[term_ + terms_on(i)][line_ + lines_on(i)] = values_[i];
+    for (int i = 0; i < 4; ++i) to[i * Tiles::kPitch] = values_.values[i];
   }
 
  private:
-  __device__ int lines_on(int i) const { return along_lines_ ? 0 : i * (Tiles::kSide / 4); }
-  __device__ int terms_on(int i) const { return along_lines_ ? i * (Tiles::kStep / 4) : 0; }
-
   bool along_lines_;
-  int line_, term_, lines_left_;
-  int64_t offset_;
-  float values_[4] = {};
+  int term_, place_, lines_left_;
+  const float* first_;
+  Pack<float, 4> values_{};
 };
 
 /// A thread's outputs.
@@ -145,8 +156,8 @@ class Sums {
       Floats<4> left[kPacks], right[kPacks];
       ISOTRAIN_UNROLL
       for (int pack = 0; pack < kPacks; ++pack) {
-        left[pack] = load<4>(&a.terms[k][first_row() + place(4 * pack)]);
-        right[pack] = load<4>(&b.terms[k][first_column() + place(4 * pack)]);
+        left[pack] = load<4>(&a.terms[k * Tiles::kPitch + first_row() + place(4 * pack)]);
+        right[pack] = load<4>(&b.terms[k * Tiles::kPitch + first_column() + place(4 * pack)]);
       }
       for_each_output([&](int i, int j) {
         chains_[i][j] = fused(left[i / 4][i % 4], right[j / 4][j % 4], chains_[i][j]);
@@ -182,7 +193,7 @@ class Sums {
 };
 
 /// While the block multiplies one stage, it fetches the next, into the other half of its memory.
-template <int kPacks>
+template <int kPacks, bool kInPacks>
 __global__ void __launch_bounds__(kThreads) gemm_kernel(Problem p) {
   using Tiles = Tiling<kPacks>;
   __shared__ typename Tiles::Shared a_tiles[2], b_tiles[2];
@@ -203,20 +214,21 @@ __global__ void __launch_bounds__(kThreads) gemm_kernel(Problem p) {
   };
   if (p.c.accumulate) for_each_in_c([](float stored, float& total) { total = stored; });
 
-  Fetcher<kPacks> a(p.a, batch, first_row), b(p.b, batch, first_column);
+  Fetcher<kPacks, kInPacks> a(p.a, batch, first_row), b(p.b, batch, first_column);
   Stage stage(p.all_runs, p.first_run + (p.split ? result % p.runs : 0));
   a.fetch(p.a, stage);
   b.fetch(p.b, stage);
   for (int half = 0, runs_left = p.split ? 1 : p.runs; runs_left > 0; half = 1 - half) {
     a.put(a_tiles[half]);
     b.put(b_tiles[half]);
-    __syncthreads();
     const bool ends_run = stage.advance(Tiles::kStep);
     runs_left -= ends_run ? 1 : 0;
     if (runs_left > 0) {
       a.fetch(p.a, stage);
       b.fetch(p.b, stage);
     }
+    // ptxas moves no load past a barrier. Were this earlier, it would sink them below the products.
+    __syncthreads();
     sums.extend_chains(a_tiles[half], b_tiles[half]);
     if (ends_run) sums.close_run();
   }
@@ -230,13 +242,25 @@ int64_t tiles_of(const Problem& p, int side) {
   return ceil_div(p.a.lines, side) * ceil_div(p.b.lines, side);
 }
 
+/// Whether each four elements that a `Fetcher` takes are aligned, and all inside or all outside.
+bool lies_in_packs(const Factor& factor, const Runs& runs) {
+  const int64_t all = factor.term_stride != 1 ? factor.term_stride | factor.lines
+                                              : factor.line_stride | runs.depth | runs.segment;
+  return (all | factor.batch_stride) % 4 == 0 &&
+         reinterpret_cast<std::uintptr_t>(factor.data) % 16 == 0;
+}
+
+template <int kPacks>
+void launch_tiles(const Problem& p, int64_t results, void* stream) {
+  const bool in_packs = lies_in_packs(p.a, p.all_runs) && lies_in_packs(p.b, p.all_runs);
+  launch(in_packs ? gemm_kernel<kPacks, true> : gemm_kernel<kPacks, false>,
+         static_cast<unsigned>(tiles_of(p, Tiling<kPacks>::kSide) * results), kThreads, stream, p);
+}
+
 void launch_gemm(const Problem& p, int64_t results, void* stream) {
-  constexpr int kSmall = Tiling<1>::kSide, kLarge = Tiling<2>::kSide;
-  const bool large =
-      std::min(p.a.lines, p.b.lines) > kSmall && 2 * tiles_of(p, kLarge) * results >= kEnoughBlocks;
-  launch(large ? gemm_kernel<2> : gemm_kernel<1>,
-         static_cast<unsigned>(tiles_of(p, large ? kLarge : kSmall) * results), kThreads, stream,
-         p);
+  const bool large = std::min(p.a.lines, p.b.lines) > Tiling<1>::kSide &&
+                     2 * tiles_of(p, Tiling<2>::kSide) * results * p.side_by_side >= kEnoughBlocks;
+  large ? launch_tiles<2>(p, results, stream) : launch_tiles<1>(p, results, stream);
 }
 
 /// Adds the sums of `runs` runs to c, in their order.
@@ -278,7 +302,7 @@ Factor lines_of(const Matrix& matrix, int64_t lines, bool are_rows) {
 
 }  // namespace
 
-Gemm ordered_gemm(const GemmShape& shape) {
+Gemm ordered_gemm(const GemmShape& shape, int side_by_side) {
   const Runs runs{shape.depth, shape.segment > 0 ? shape.segment : shape.depth};
   const Problem unbound{
       lines_of(shape.a, shape.rows, true),
@@ -287,12 +311,13 @@ Gemm ordered_gemm(const GemmShape& shape) {
       runs,
       0,
       static_cast<int>(runs.count()),
-      false};
+      false,
+      side_by_side};
   const int64_t batch = shape.batch;
   const auto at_once = static_cast<int>(std::min(
       runs.count(), shape.workspace_bytes / flat(batch * shape.rows * shape.columns).bytes()));
   const bool splits =
-      at_once > 2 && 2 * batch * tiles_of(unbound, Tiling<1>::kSide) < kEnoughBlocks;
+      at_once > 2 && 2 * batch * side_by_side * tiles_of(unbound, Tiling<1>::kSide) < kEnoughBlocks;
   return [=](const void* a, const void* b, void* c, void* workspace, void* stream) {
     Problem problem = unbound;
     problem.a.data = static_cast<const float*>(a);

@@ -29,9 +29,10 @@ void add_step_ops(KernelTable& table);
 void add_thor(KernelTable& table, Libraries& libraries);
 void add_tokens(KernelTable& table);
 
-/// These keep the CPU's order, in fp32. The second is for a `ConvMethod::Winograd`.
-Gemm ordered_gemm(const GemmShape& shape);
-Launch winograd(const Conv& op, const Signature& tiles);
+/// These keep the CPU's order, in fp32. The second is for a `ConvMethod::Winograd`. How many of
+/// them run `side_by_side` changes how they are spread over the GPU, and no bit.
+Gemm ordered_gemm(const GemmShape& shape, int side_by_side);
+Launch winograd(const Conv& op, const Signature& tiles, int side_by_side);
 
 /// `libraries` must outlive the table and what it compiles.
 inline KernelTable kernel_table(Libraries& libraries) {

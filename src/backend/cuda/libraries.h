@@ -39,8 +39,11 @@ using Gemm =
 
 /// Which of the engines that a heuristic offers is to be taken, and which was.
 struct EngineRequest : EngineChoice {
-  /// Among those that repeat their bits and fit the workspace. Past the last, it is the last.
+  /// Among those that repeat their bits, fit the workspace and pass their trial. Past the last, it
+  /// is the last.
   int place = 0;
+  /// How many calls run at once. It depends on the layout, so only the ordered kernels may heed it.
+  int side_by_side = 1;
 };
 
 /// All that the kernels ask of cuBLASLt and cuDNN, or of our own ordered kernels in their place.
@@ -51,7 +54,7 @@ class Libraries {
   /// `Matrix::stride` leads from one row to the next.
   virtual Gemm product(GemmShape shape) = 0;
 
-  /// a, b, a bias for each column -> c.
+  /// a, b, a bias for each column -> c. Nothing, where they cannot add it as they multiply.
   virtual Launch linear_with_bias(GemmShape shape) = 0;
 
   /// These return nothing where they have no kernel for the op. Any other failure is thrown.

@@ -100,7 +100,7 @@ void write_weight(void* stream, int outputs, int inputs, const float* points, fl
 
 class Winograd {
  public:
-  Winograd(const Conv& op, const Signature& tiles)
+  Winograd(const Conv& op, const Signature& tiles, int side_by_side)
       : pass_(op.pass),
         tiles_(tiles),
         weight_(op.shapes(tiles).weight),
@@ -113,7 +113,7 @@ class Winograd {
       rounds_.emplace_back(Round{Divisor(tiling_.squares.down), Divisor(tiling_.squares.across),
                                  static_cast<int>(y.h), static_cast<int>(y.w),
                                  static_cast<int>(first), static_cast<int>(count)},
-                           product(first, count));
+                           product(first, count, side_by_side));
     }
   }
 
@@ -147,7 +147,7 @@ class Winograd {
   }
 
  private:
-  Gemm product(int64_t first, int64_t count) const {
+  Gemm product(int64_t first, int64_t count, int side_by_side) const {
     const int64_t inputs = weight_.c;
     const int64_t outputs = weight_.n;
     const Matrix x{DType::F32, inputs, count * inputs};
@@ -162,7 +162,7 @@ class Winograd {
     }
     shape.batch = kPoints;
     shape.workspace_bytes = library_bytes_;
-    return ordered_gemm(shape);
+    return ordered_gemm(shape, side_by_side);
   }
 
   Conv::Pass pass_;
@@ -175,6 +175,8 @@ class Winograd {
 
 }  // namespace
 
-Launch winograd(const Conv& op, const Signature& tiles) { return Winograd(op, tiles); }
+Launch winograd(const Conv& op, const Signature& tiles, int side_by_side) {
+  return Winograd(op, tiles, side_by_side);
+}
 
 }  // namespace isotrain::cuda

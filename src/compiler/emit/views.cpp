@@ -150,6 +150,10 @@ class Rewriter {
     if (conv == nullptr || !conv->window.pointwise() ||
         (!conv->tf32 && !is_16_bit(value(item.result()).tiles[0].type)))
       return;
+    // cuBLASLt refuses the bias for a single input or output.
+    for (const Shape& weight : value(maker->viewed.inputs[1].value).tiles) {
+      if (weight.n == 1 || weight.c == 1) return;
+    }
     item.viewed.op = make_op<FusedConv>(*conv, CutAxis::None, FusedConv::Epilogue::Bias);
     item.viewed.inputs = {maker->viewed.inputs[0], maker->viewed.inputs[1], item.viewed.inputs[1]};
     replace(item, *maker);

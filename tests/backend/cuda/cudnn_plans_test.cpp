@@ -8,7 +8,7 @@
 #include <numeric>
 #include <random>
 
-#include "backend/open_backend.h"
+#include "backend/cuda/cuda_backend.h"
 #include "base/numerics/rounding.h"
 #include "compiler/scratch/workspace.h"
 #include "ir/ops/attention.h"
@@ -18,8 +18,6 @@
 #include "tests/stand_in/cudnn/library.h"
 
 namespace isotrain {
-
-extern "C" OpenCuda isotrain_open_cuda_kernels;
 
 namespace {
 
@@ -39,7 +37,7 @@ constexpr int64_t kLargestWorkspaceBytes = int64_t{3} << 30;
 class CudnnPlans : public testing::TestWithParam<std::tuple<const char*, const char*>> {
  protected:
   void SetUp() override {
-    isotrain_open_cuda_kernels(0, false, backend_);
+    backend_ = cuda::open(0, cuda::Multiplier::UntriedVendor);
     if (!backend_->name().ends_with(std::get<0>(GetParam())))
       GTEST_SKIP() << "the stand-in is one GPU in a process; ctest gives each test its own";
     stream_ = backend_->open_stream();

@@ -39,8 +39,9 @@ class StandInDeathTest : public testing::Test {
     cuda::GemmShape shape{8, 8, 8, matrix, matrix, matrix};
     shape.workspace_bytes = 4096;
     cuda::EngineRequest choice;
-    cuda::CublasLt().product(shape, false, choice)(a, device_, nullptr, device_ + 256, workspace,
-                                                   stream_);
+    cuda::Trials trials(false);
+    cuda::CublasLt(trials).product(shape, false, choice)(a, device_, nullptr, device_ + 256,
+                                                         workspace, stream_);
   }
 
   static ncclComm_t join(ncclUniqueId id, int ranks, int rank) {

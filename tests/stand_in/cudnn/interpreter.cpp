@@ -76,6 +76,18 @@ Interpreter::Interpreter(Descriptor::Shared graph, const Descriptor& pack,
   }
 }
 
+void Interpreter::spoil_last_result() const {
+  // The backend numbers its operands from 1, and the frontend's own tensors come after them.
+  int64_t id = 1;
+  while (tensors_.contains(id + 1) && tensors_.at(id + 1).start != nullptr) ++id;
+  const BoundTensor& tensor = tensors_.at(id);
+  const Strided last{
+      tensor.type, tensor.start + tensor.bytes() - bytes_of(tensor.type), 1, 1, 1, 1};
+  Dense value = last.read();
+  value.values[0] += 1;
+  last.write(value);
+}
+
 void Interpreter::run(bool sampled) const {
   const std::vector<Descriptor::Shared>& operations =
       graph_->children.at(CUDNN_ATTR_OPERATIONGRAPH_OPS);

@@ -33,6 +33,9 @@ class Interpreter {
   /// See `sample_graphs`.
   void run(bool sampled) const;
 
+  /// Adds 1 to the last element of the last tensor that the backend has named, which is a result.
+  void spoil_last_result() const;
+
   /// Of all tensors in memory outside the workspace.
   int64_t operand_bytes(std::span<const std::byte> workspace) const {
     int64_t bytes = 0;

@@ -91,7 +91,8 @@ int64_t real_number(Raw descriptor, cudnnBackendAttributeName_t name) {
   return number;
 }
 
-/// Keeps a configuration's workspace, and the notes of its engine, with the configuration's copy.
+/// Keeps a configuration's workspace, and the number and notes of its engine, with the
+/// configuration's copy.
 void copy_findings(Raw configuration) {
   Descriptor& copy = *state().copies.at(configuration);
   const int64_t bytes = real_number(configuration, CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE);
@@ -104,6 +105,9 @@ void copy_findings(Raw configuration) {
   succeed(__real_cudnnBackendGetAttribute(configuration, CUDNN_ATTR_ENGINECFG_ENGINE,
                                           CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count,
                                           static_cast<void*>(&raw)));
+  const int64_t number = real_number(raw, CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
+  copy.bytes[CUDNN_ATTR_ENGINE_GLOBAL_INDEX].assign(reinterpret_cast<const char*>(&number),
+                                                    reinterpret_cast<const char*>(&number + 1));
   std::vector<char>& notes = copy.bytes[CUDNN_ATTR_ENGINE_NUMERICAL_NOTE];
   notes.resize(CUDNN_NUMERICAL_NOTE_TYPE_COUNT * sizeof(cudnnBackendNumericalNote_t));
   succeed(__real_cudnnBackendGetAttribute(raw, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
@@ -157,10 +161,15 @@ void execute(cudaStream_t stream, Raw plan, const Descriptor& pack) {
   if (state().sampled != nullptr)
     state().sampled->push_back(
         {!has_note(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC), tensor_cores, workspace + bytes});
+  // STAND_IN_FAULT=cudnnEngine:N makes engine N wrong, or with -1 all of them.
+  const std::optional<int> faulty = injected_fault("cudnnEngine");
+  const bool is_wrong =
+      faulty == -1 || faulty == configuration.value(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
   submit_kernel(stream, plan, [=, sampled = state().sampled != nullptr] {
     scribble(workspace, bytes);
     counts().bytes += interpreter.operand_bytes({workspace, static_cast<size_t>(bytes)});
     interpreter.run(sampled);
+    if (is_wrong) interpreter.spoil_last_result();
   });
 }
 

@@ -3,12 +3,17 @@
 #include <cuda_runtime_api.h>
 
 // NOLINTBEGIN(readability-identifier-naming, performance-enum-size): NVIDIA's names and types
-enum cublasStatus_t : int { CUBLAS_STATUS_SUCCESS = 0, CUBLAS_STATUS_NOT_SUPPORTED = 15 };
+enum cublasStatus_t : int {
+  CUBLAS_STATUS_SUCCESS = 0,
+  CUBLAS_STATUS_INVALID_VALUE = 7,
+  CUBLAS_STATUS_NOT_SUPPORTED = 15
+};
 enum cudaDataType_t { CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF };
 using cudaDataType = cudaDataType_t;
 enum cublasComputeType_t { CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32 };
 enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T };
 enum cublasLtReductionScheme_t {
+  CUBLASLT_REDUCTION_SCHEME_NONE = 0,
   CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2,
   CUBLASLT_REDUCTION_SCHEME_MASK = 7
 };
@@ -38,7 +43,8 @@ enum cublasLtMatmulAlgoConfigAttributes_t {
   CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME,
   CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION,
   CUBLASLT_ALGO_CONFIG_STAGES_ID,
-  CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID
+  CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID,
+  CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID
 };
 
 using cublasLtHandle_t = struct CublasLtHandle*;

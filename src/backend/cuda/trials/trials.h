@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+
+#include "backend/cuda/libraries.h"
+
+namespace isotrain::cuda {
+
+// An engine that is wrong for a shape is wrong in every layout alike, where no comparison of
+// layouts can see it. So it is first run, at that very shape, on small integers whose result the
+// host knows. Each of these says whether all of the result was right. They block, and hold the
+// operands in memory of their own.
+
+/// As a `Gemm`, with a bias for each row of c or with null.
+using BiasedGemm = std::function<void(const void* a, const void* b, const void* bias, void* c,
+                                      void* workspace, void* stream)>;
+
+/// As in BLAS, `Matrix::stride` leads from one column to the next. The scale must be 1.
+bool try_product(const GemmShape& shape, bool has_bias, const BiasedGemm& product);
+
+bool try_convolution(const Conv& op, const Signature& tiles, int64_t workspace_bytes,
+                     const Launch& launch);
+
+/// Of the first `samples`, in 16 bits, with heads at least 8 wide.
+bool try_attention(const Attention& op, const Signature& tiles, int64_t samples,
+                   int64_t workspace_bytes, const Launch& launch);
+
+/// Remembers the verdicts, so that an engine is tried once for a shape.
+class Trials {
+ public:
+  /// Without `run`, every engine passes untried.
+  explicit Trials(bool run) : run_(run) {}
+
+  /// An engine that fails is noted in `choice`.
+  bool passes(const std::string& shape, const std::string& engine, EngineChoice& choice,
+              const std::function<bool()>& trial) {
+    if (!run_) return true;
+    auto verdict = verdicts_.find({shape, engine});
+    if (verdict == verdicts_.end()) verdict = verdicts_.insert({{shape, engine}, trial()}).first;
+    if (!verdict->second && choice.wrong.empty()) choice.wrong = engine;
+    return verdict->second;
+  }
+
+ private:
+  bool run_;
+  std::map<std::pair<std::string, std::string>, bool> verdicts_;
+};
+
+}  // namespace isotrain::cuda
