@@ -39,7 +39,7 @@ class WithCudnn : public Cuda {
 };
 
 TEST_F(Cuda, FourRanksTrainOnFashionMnistAsOneDoes) {
-  const std::string train = kTrain + "--image-size 28 --steps 4";
+  const std::string train = kTrain + "--image-size 28 --steps 4 --precision bf16";
   ASSERT_TRUE(gives(over_stand_in() + train + out("one"), 0, {"on stand-in for an NVIDIA H100"}));
   ASSERT_TRUE(gives(over_stand_in() + mpirun(4) + train + " --tp 2 --pp 2" + out("four"), 0,
                     {"messages go through NCCL", "done: 4 steps"}));
@@ -99,9 +99,76 @@ TEST_F(Cuda, OtherEnginesAreNamedBetweenRanksRunsAndResumes) {
                     {"warning: the environment has changed in engines ("}));
 }
 
+TEST_F(Cuda, AllRanksPassOverAnEngineThatDropsTerms) {
+  // A weight's gradient has a term for each of a grain's samples.
+  const std::string train =
+      "iso-train --device cuda --precision bf16 --model tied_mlp --data fashion-mnist-sample "
+      "--image-size 8 --batch-size 258 --grain 129 --steps 2 --no-eval";
+  const std::string faulty = over_stand_in("STAND_IN_SPLIT_K=2");
+  ASSERT_TRUE(gives(
+      faulty + train + out("one"), 0,
+      {"warning: linear_weight_grad passes over an engine that gave a wrong result", "split 2 "}));
+  ASSERT_TRUE(gives(faulty + mpirun(2) + train + " --dp 2" + out("two"), 0, {"passes over"}));
+  EXPECT_TRUE(
+      gives("iso-check " + folder_ / "one " + folder_ / "two", 0, {"All 2 runs are identical"}));
+}
+
+TEST_F(Cuda, BranchesAndGraphsCanBeSwitchedOffAndChangeNoBit) {
+  const std::string train = kTrain + "--no-eval --overwrite";
+  EXPECT_GT(count("graph launches", train + out("usual")), 0);
+  EXPECT_EQ(count("graph launches", "ISOTRAIN_CUDA_GRAPHS=0 " + train + out("no-graphs")), 0);
+  EXPECT_GT(count("kernels in a row", "ISOTRAIN_CUDA_BRANCHES=0 " + train + out("no-branches")),
+            count("kernels in a row", train));
+  EXPECT_TRUE(
+      gives("iso-check " + folder_ / "usual " + folder_ / "no-graphs " + folder_ / "no-branches", 0,
+            {"All 3 runs are identical"}));
+  EXPECT_TRUE(gives(over_stand_in("ISOTRAIN_CUDA_GRAPHS=off") + train, kExitBadInput,
+                    {"ISOTRAIN_CUDA_GRAPHS is 'off'; set it to 0 or 1"}));
+}
+
+TEST_F(Cuda, OnBlackwellAnOldCublasLtRunsOneProductAtATime) {
+  const std::string old = "STAND_IN_GPU=B200 STAND_IN_FAULT=cublasLtGetVersion:130100 ";
+  const std::string train = kTrain + "--no-eval --steps 1";
+  const int in_a_row = count("kernels in a row", old + train);
+  EXPECT_EQ(in_a_row,
+            count("kernels in a row", "STAND_IN_GPU=B200 ISOTRAIN_CUDA_BRANCHES=0 " + train));
+  EXPECT_GT(in_a_row, count("kernels in a row", "STAND_IN_GPU=B200 " + train));
+  EXPECT_TRUE(gives(over_stand_in(old) + kCheck + kJob + "--virtual --layout dp=2" + out("check"),
+                    kExitFailed, {"cuBLASLt 130100 can give wrong results", "mpirun"}));
+}
+
+TEST_F(Cuda, ALinearLayerDoesWithoutABiasThatCublasLtRefuses) {
+  const std::string train = kTrain + "--precision bf16 --no-eval --steps 1";
+  EXPECT_GT(count("kernels,", "STAND_IN_FAULT=cublasLtBias:1 " + train), count("kernels,", train));
+}
+
+TEST_F(Cuda, ARunInFp32SaysWhatTheSimulatorExpectsOfBf16) {
+  const auto gain = [&](const std::string& model) {
+    const auto speed = [&](const std::string& precision) {
+      const std::string output = run("iso-sim --cluster dgx-h100 --batch-size 256 --model " +
+                                     model + " --precision " + precision)
+                                     .output;
+      std::smatch found;
+      EXPECT_TRUE(std::regex_search(output, found, std::regex("([\\d.]+) images/s"))) << output;
+      return found.empty() ? 0 : std::stod(found[1]);
+    };
+    return speed("bf16") / speed("fp32");
+  };
+  const std::string train = "iso-train" + kJob + "--steps 1 --no-eval ";
+  EXPECT_TRUE(gives(
+      over_stand_in() + train, 0,
+      {"fp32 uses no tensor cores", fmt::format("ResNet-50 {:.1f} and ViT-B/16 {:.1f} times",
+                                                gain("resnet50"), gain("vit_base_patch16_224"))}));
+  EXPECT_FALSE(
+      mentions(run(over_stand_in() + train + "--precision tf32").output, {"tensor cores"}));
+  EXPECT_FALSE(mentions(run(train + "--device cpu").output, {"tensor cores"}));
+}
+
 TEST_F(Cuda, TheEnvironmentHoldsWhatSteersTheLibraries) {
   EXPECT_TRUE(gives(with_odd_rank("NVIDIA_TF32_OVERRIDE=0", kTrain), kExitBadInput,
                     {"disagree on the environment: NVIDIA_TF32_OVERRIDE (none against 0)"}));
+  EXPECT_TRUE(gives(with_odd_rank("CUBLAS_BATCH_INVARIANCE_FLAGS=1", kTrain), kExitBadInput,
+                    {"disagree on the environment: CUBLAS_BATCH_INVARIANCE_FLAGS"}));
   const std::string slow = R"({"sm_clock_khz":1755000,"engines":"a"})";
   EXPECT_FALSE(environment_difference(slow, R"({"sm_clock_khz":1980000,"engines":"a"})"));
   EXPECT_EQ(environment_difference(slow, R"({"sm_clock_khz":1980000,"engines":"b"})"),
@@ -159,7 +226,9 @@ TEST_F(Cuda, EachFailureOfALibraryEndsTheRunWithItsCause) {
         over_stand_in("STAND_IN_FAULT=" + fault) + (ranks > 1 ? mpirun(ranks) : "") + kTrain,
         kExitFailed, {message});
   };
-  EXPECT_TRUE(fails("cudaMalloc:2", "add --mem-cap"));
+  EXPECT_TRUE(fails("cudaMalloc:2", "out of memory in the trial of an engine"));
+  EXPECT_TRUE(gives(over_stand_in("STAND_IN_FAULT=cudaMalloc:2") + kTrain + "--kernels portable",
+                    kExitFailed, {"add --mem-cap"}));
   EXPECT_TRUE(fails("cudaMallocHost:2", "the host cannot pin"));
   EXPECT_TRUE(fails("cudaGraphInstantiateWithFlags:2", "out of memory in cudaGraphInstantiate"));
   EXPECT_TRUE(fails("cudaLaunchKernel:1:200", "CUDA failed in a kernel's launch"));
@@ -183,6 +252,22 @@ TEST_F(WithCudnn, OnlyAnUnsupportedGraphFallsBackAndItSaysSo) {
   EXPECT_TRUE(
       gives(over_stand_in("STAND_IN_FAULT=cudnnGetVersion:91500") + kTrain + kVit, 0,
             {"warning: attention_grad falls back", "cuDNN 91500 has no deterministic one"}));
+}
+
+TEST_F(WithCudnn, AWrongEngineIsPassedOver) {
+  const std::string train = kTrain + "--steps 1 --no-eval";
+  const std::string usual = run(over_stand_in("ISOTRAIN_EXPLAIN_ENGINES=1") + train).output;
+  EXPECT_FALSE(mentions(usual, {"wrong result"}));
+  std::smatch first;
+  ASSERT_TRUE(std::regex_search(usual, first, std::regex(R"(takes eng(\d+))"))) << usual;
+  const Outcome with_one = run(over_stand_in("STAND_IN_FAULT=cudnnEngine:" + first.str(1)) + train);
+  EXPECT_TRUE(
+      mentions(with_one.output, {"passes over an engine", "cuDNN eng" + first.str(1), "done"}));
+  EXPECT_FALSE(mentions(with_one.output, {"falls back"}));
+  EXPECT_TRUE(gives(
+      over_stand_in("STAND_IN_FAULT=cudnnEngine:-1 STAND_IN_BUILD_EVERY=99") + kTrain + kVit, 0,
+      {"warning: attention passes over", "warning: attention_grad passes over",
+       "warning: attention_grad falls back"}));
 }
 
 TEST_F(WithCudnn, AFaultOfTheEnvironmentIsNotTakenForAMissingEngine) {
