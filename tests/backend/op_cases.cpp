@@ -1,7 +1,5 @@
 #include "tests/backend/op_cases.h"
 
-#include <cmath>
-
 #include "ir/ops/add.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/average_pool.h"
@@ -73,15 +71,31 @@ OpCase attention_case(std::string name, const Shape& qkv, int64_t head_width) {
           [=](const Tensors& in) { return reference::attention(in[0], head_width); }};
 }
 
-OpCase curve_case(std::string name, int64_t width, const Curve& curve, double (*function)(double)) {
+/// Its inputs reach beyond all bends.
+OpCase curve_case(std::string name, int64_t width, const Curve& curve) {
   return {std::move(name),
           {{3, 1, 11, width}},
           [=](Builder& b, const Ids& in) { return pointwise(b, in[0], curve); },
-          [=](const Tensors& in) {
-            Tensor y = in[0];
-            std::ranges::transform(y.values, y.values.begin(), function);
-            return y;
-          }};
+          [=](const Tensors& in) { return reference::pointwise(in[0], curve); },
+          false,
+          3,
+          {-3, 3}};
+}
+
+OpCase layer_norm_case(std::string name, const Shape& x) {
+  return {std::move(name),
+          {x},
+          [](Builder& b, const Ids& in) { return layer_norm(b, "n", in[0], 0.01); },
+          [](const Tensors& in) { return reference::layer_norm(in[0], in[1], in[2], 0.01); }};
+}
+
+OpCase average_pool_case(std::string name, const Shape& x, const ConvParams& window,
+                         bool counts_padding) {
+  return {
+      std::move(name),
+      {x},
+      [=](Builder& b, const Ids& in) { return average_pool(b, in[0], window, counts_padding); },
+      [=](const Tensors& in) { return reference::average_pool(in[0], window, counts_padding); }};
 }
 
 /// `source` gives the place within a sample of the element at a column and a channel.
@@ -105,8 +119,21 @@ OpCase view_case(std::string name, const Shape& x, const Shape& y,
 
 std::vector<OpCase> shaped_cases() {
   return {
-      curve_case("Silu", 40, {Nonlinearity::Silu}, [](double x) { return x / (1 + std::exp(-x)); }),
-      curve_case("Tanh", 37, {Nonlinearity::Tanh}, [](double x) { return std::tanh(x); }),
+      curve_case("Affine", 40, {Nonlinearity::Affine, -1.5, 0.25}),
+      curve_case("Clamp", 37, {Nonlinearity::Clamp, -0.7, 2.3}),
+      curve_case("Elu", 40, {Nonlinearity::Elu, 1.5}),
+      curve_case("GeluTanh", 37, {Nonlinearity::GeluTanh}),
+      curve_case("HardSigmoid", 40, {Nonlinearity::HardSigmoid}),
+      curve_case("HardSwish", 37, {Nonlinearity::HardSwish}),
+      curve_case("LeakyRelu", 40, {Nonlinearity::LeakyRelu, 0.125}),
+      curve_case("Sigmoid", 37, {Nonlinearity::Sigmoid}),
+      curve_case("Silu", 40, {Nonlinearity::Silu}),
+      curve_case("Tanh", 37, {Nonlinearity::Tanh}),
+      layer_norm_case("LayerNormInRuns", {2, 1, 150, 24}),
+      layer_norm_case("LayerNormFullWidth", {1, 1, 11, 768}),
+      layer_norm_case("LayerNormWider", {1, 1, 11, 1000}),
+      layer_norm_case("LayerNormInStrips", {1, 1, 11, 1096}),
+      layer_norm_case("LayerNormInOddStrips", {1, 1, 11, 301}),
       view_case("Transposition", {3, 1, 5, 7}, {3, 1, 7, 5}, {{7, 1}, {5, 7}}, 0,
                 [](int64_t column, int64_t channel) { return 7 * channel + column; }),
       view_case("RepeatedSlice", {3, 1, 4, 32}, {3, 1, 6, 16}, {{3, 0}, {2, 64}, {16, 1}}, 8,
@@ -122,6 +149,12 @@ std::vector<OpCase> shaped_cases() {
        {{2, 5, 7, 16}},
        [](Builder& b, const Ids& in) { return average_pool(b, in[0], {2, 2, 0}, false, true); },
        [](const Tensors& in) { return reference::halving_pool(in[0]); }},
+      average_pool_case("AveragePoolWithPadding", {2, 6, 7, 8}, {3, 2, 1}, true),
+      average_pool_case("AveragePoolWithoutPadding", {2, 5, 4, 7}, {3, 1, 1}, false),
+      {"AdaptivePool",
+       {{2, 7, 5, 8}},
+       [](Builder& b, const Ids& in) { return adaptive_pool(b, in[0], 3, 4); },
+       [](const Tensors& in) { return reference::adaptive_pool(in[0], 3, 4); }},
       conv_case("ConvDirect", {2, 9, 8, 16}, 24, {3, 1, 1}),
       conv_case("ConvDirectStrided", {2, 13, 14, 8}, 16, {3, 2, 1}),
       conv_case("ConvDirectOddChannels", {2, 7, 7, 11}, 19, {3, 1, 1}),
@@ -142,6 +175,8 @@ std::vector<OpCase> shaped_cases() {
       conv_case("ConvOverWholeImage", {3, 6, 6, 1}, 16, {6, 6, 0}),
       grouped_case("ConvGrouped", {2, 6, 7, 16}, 4, {3, 1, 1}),
       grouped_case("ConvGroupedInBundles", {2, 5, 4, 256}, 8, {3, 2, 1}),
+      grouped_case("ConvDepthwise", {2, 6, 7, 16}, 1, {3, 1, 1}),
+      grouped_case("ConvDepthwiseStrided", {2, 9, 8, 7}, 1, {5, 2, 2}),
       conv_case("Linear", {3, 1, 11, 21}, 13, {}),
       conv_case("LinearAligned", {3, 1, 11, 32}, 24, {}),
       batch_norm_case("BatchNorm", {3, 5, 5, 7}, false, false),
@@ -191,11 +226,7 @@ std::vector<OpCase> cases_of_width(int64_t width) {
        {tokens},
        [](Builder& b, const Ids& in) { return gelu(b, bias(b, "b", in[0])); },
        [](const Tensors& in) { return reference::gelu(reference::add(in[0], in[1])); }},
-      {"LayerNorm",
-       {tokens},
-       [](Builder& b, const Ids& in) { return layer_norm(b, "n", in[0], 0.01); },
-       [](const Tensors& in) { return reference::layer_norm(in[0], in[1], in[2], 0.01); }},
-
+      layer_norm_case("LayerNorm", tokens),
       {"Gelu",
        {tokens},
        [](Builder& b, const Ids& in) { return gelu(b, in[0]); },

@@ -16,7 +16,9 @@ struct OpCase {
   std::vector<Shape> inputs;
   std::function<ValueId(Builder&, const std::vector<ValueId>&)> build;
   std::function<reference::Tensor(const std::vector<reference::Tensor>&)> expected;
-  bool without_ties = false;  ///< no two pixels of a 3x3 window may be equal
+  bool without_ties = false;      ///< no two pixels of a 3x3 window may be equal
+  float deviation = 1;            ///< of the random arguments
+  std::vector<float> bends = {};  ///< where it has no derivative, so that no argument may lie there
 };
 
 /// The table that runs on every backend, in every precision. Most ops have a case with an odd width

@@ -71,8 +71,8 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
   Tensor randomize(ValueId id, bool positive = false) {
     Tensor tensor(builder_.value(id).tile(0, samples_));
     std::vector<float> values(tensor.values.size());
-    std::ranges::generate(values,
-                          [&] { return std::normal_distribution<float>(0.25F, 1)(random_); });
+    std::ranges::generate(
+        values, [&] { return std::normal_distribution<float>(0.25F, op().deviation)(random_); });
     for (int64_t i = 0; op().without_ties && i < std::ssize(values); ++i) {
       const int64_t row = i / tensor.shape.c;
       const int64_t place =
@@ -83,6 +83,7 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
     for (float& value : values) value = positive ? std::abs(value) + 0.5F : value;
     round_to(tensor.shape.type, values);
     if (options().tf32) round_to_tf32(values, values.data());
+    for (const float bend : op().bends) std::ranges::replace(values, bend, bend / 2);
     std::ranges::copy(values, tensor.values.begin());
     memory_[id] = stored_as(tensor.shape.type, values);
     return tensor;
@@ -95,6 +96,8 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
       for (const ValueId id : node.inputs) inputs.push_back(memory_.at(id));
       const Kernel kernel = builder_.graph().kernel(node, 0, samples_);
       const std::vector<Bytes> outputs = guarded_call(*backend_, kernel, inputs);
+      EXPECT_EQ(backend_->engine_choice(kernel).value_or(EngineChoice{}).wrong, "")
+          << "fails its trial for " << kernel.describe();
       if (std::get<Kernels>(GetParam()) >= Kernels::PortableStandIn) {
         EXPECT_TRUE(outputs == guarded_call(*open_kernels(Kernels::Cpu), kernel, inputs))
             << kernel.describe() << " lacks the CPU's bits";
@@ -182,7 +185,7 @@ TEST_P(Ops, MatchTheReferenceAndItsFiniteDifferences) {
   }
 }
 
-std::string case_name(const testing::TestParamInfo<Ops::ParamType>& test) {
+std::string op_case_name(const testing::TestParamInfo<Ops::ParamType>& test) {
   const auto& [kernels, precision, index] = test.param;
   return to_string(kernels) +
          std::array{"_fp32_", "_tf32_", "_bf16_", "_fp16_"}[static_cast<size_t>(precision)] +
@@ -194,12 +197,12 @@ INSTANTIATE_TEST_SUITE_P(Table, Ops,
                                           testing::Values(Precision::Fp32, Precision::Tf32,
                                                           Precision::Bf16, Precision::Fp16),
                                           testing::Range(0, count_of(op_cases()))),
-                         case_name);
+                         op_case_name);
 INSTANTIATE_TEST_SUITE_P(
     Portable, Ops,
     testing::Combine(testing::Values(Kernels::PortableStandIn, Kernels::PortableGpu),
                      testing::Values(Precision::Fp32), testing::Range(0, count_of(op_cases()))),
-    case_name);
+    op_case_name);
 
 }  // namespace
 }  // namespace isotrain

@@ -11,6 +11,7 @@
 #include "backend/common/formulas.h"
 #include "compiler/scratch/conv.h"
 #include "ir/ops/bias.h"
+#include "ir/ops/gelu.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/harness/devices.h"
 
@@ -151,6 +152,26 @@ TEST_P(Order, OfALargeProduct) {
   }
 }
 
+TEST_P(Order, OfLargeWeightGradients) {
+  expect_defined_bits({1, 1, 12, 1412}, 1416, {});  // which a GPU reads in packs
+  expect_defined_bits({1, 1, 9, 1411}, 1413, {});
+}
+
+/// A GPU has its own instructions for the reciprocal within it. These inputs give that every
+/// mantissa, and the last ones overflow it.
+TEST_P(Order, OfGelu) {
+  const bool is_card =
+      backend_->kind() == DeviceKind::Cuda && !backend_->name().starts_with("stand-in");
+  Floats x;
+  for (int i = 0; i < 3 << 23; i += is_card ? 1 : 251)
+    x.push_back(static_cast<float>(i) * -0x1p-23F);
+  x.insert(x.end(), {1e10F, -1e19F, 1e20F, -3e38F, 3e38F, std::numeric_limits<float>::infinity()});
+  Floats expected(x.size());
+  std::ranges::transform(x, expected.begin(), [](float value) { return gelu(value); });
+  const Kernel kernel{make_op<Gelu>(false), {{flat(std::ssize(x))}, {flat(std::ssize(x))}}};
+  EXPECT_TRUE(guarded_call(*backend_, kernel, {to_bytes(x)})[0] == to_bytes(expected));
+}
+
 TEST_P(Order, OfConvolutions) {
   expect_defined_bits({3, 21, 19, 33}, 17, {3, 2, 1});
   expect_defined_bits({2, 3, 2, 270}, 261, {3, 1, 1});
@@ -187,7 +208,7 @@ INSTANTIATE_TEST_SUITE_P(Table, Order,
                                          Kernels::PortableGpu),
                          [](const auto& test) { return to_string(test.param); });
 
-TEST(Gelu, IsWithinAFewRoundingsOverTheWholeRange) {
+TEST(GeluFormula, IsWithinAFewRoundingsOverTheWholeRange) {
   Floats all{-1e18F, -1e4F, 1e4F, 1e18F};
   for (int i = -20 * 1024; i <= 20 * 1024; ++i) all.push_back(static_cast<float>(i) / 1024);
   // The distribution is at most 1, and takes an exponential, a division and a polynomial.

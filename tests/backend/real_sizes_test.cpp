@@ -110,6 +110,7 @@ TEST_P(RealSizes, RepeatTheirBitsAndMatchTheCpu) {
     const std::vector<Bytes> expected = on_cpu(kernel, inputs);
     const EngineChoice choice = backend->engine_choice(kernel).value_or(EngineChoice{});
     EXPECT_TRUE(choice.fallback.empty() || !has_cudnn(*backend)) << name << ": " << choice.fallback;
+    EXPECT_EQ(choice.wrong, "") << "fails its trial for " << name;
     for (size_t i = 0; i < actual.size(); ++i) {
       const DType type = kernel.tiles.outputs[i].type;
       EXPECT_TRUE(close(floats_of(type, actual[i]), floats_of(type, expected[i])))

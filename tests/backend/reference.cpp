@@ -39,6 +39,45 @@ Tensor normalize(Tensor x, int64_t groups, GroupOf group_of, const Tensor& scale
   return x;
 }
 
+double on_curve(const Curve& curve, double x) {
+  const double hard_sigmoid = std::clamp(x / 6 + 0.5, 0.0, 1.0);
+  switch (curve.kind) {
+    case Nonlinearity::Affine:
+      return curve.a * x + curve.b;
+    case Nonlinearity::Clamp:
+      return std::clamp<double>(x, curve.a, curve.b);
+    case Nonlinearity::Elu:
+      return x > 0 ? x : curve.a * std::expm1(x);
+    case Nonlinearity::GeluTanh:
+      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+    case Nonlinearity::HardSigmoid:
+      return hard_sigmoid;
+    case Nonlinearity::HardSwish:
+      return x * hard_sigmoid;
+    case Nonlinearity::LeakyRelu:
+      return x > 0 ? x : curve.a * x;
+    case Nonlinearity::Sigmoid:
+      return 1 / (1 + std::exp(-x));
+    case Nonlinearity::Silu:
+      return x / (1 + std::exp(-x));
+    case Nonlinearity::Tanh:
+      return std::tanh(x);
+  }
+  return std::numeric_limits<double>::quiet_NaN();
+}
+
+/// The sum of one channel over the part of a rectangle that lies in the image, and its pixels.
+std::pair<double, double> sum_over(const Tensor& x, int64_t n, int64_t c, int64_t top,
+                                   int64_t bottom, int64_t left, int64_t right) {
+  std::pair<double, double> total;
+  for (int64_t h = top; h < bottom; ++h) {
+    for (int64_t w = left; w < right; ++w) {
+      if (x.has(h, w)) total = {total.first + x.at(n, h, w, c), total.second + 1};
+    }
+  }
+  return total;
+}
+
 }  // namespace
 
 Tensor conv(const Tensor& x, const Tensor& weight, const ConvParams& window) {
@@ -93,6 +132,11 @@ Tensor gelu(Tensor x) {
   return x;
 }
 
+Tensor pointwise(Tensor x, const Curve& curve) {
+  for (double& value : x.values) value = on_curve(curve, value);
+  return x;
+}
+
 Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double epsilon) {
   return normalize(x, x.shape.c, [&](int64_t i) { return i % x.shape.c; }, scale, shift, epsilon);
 }
@@ -142,6 +186,26 @@ Tensor max_pool(const Tensor& x, const ConvParams& window) {
     }
     return largest;
   });
+}
+
+Tensor average_pool(const Tensor& x, const ConvParams& window, bool counts_padding) {
+  const Shape shape{x.shape.n, window.positions(x.shape.h), window.positions(x.shape.w), x.shape.c};
+  return generate(shape, [&](int64_t n, int64_t h, int64_t w, int64_t c) {
+    const int64_t top = h * window.stride - window.padding;
+    const int64_t left = w * window.stride - window.padding;
+    const auto [sum, pixels] = sum_over(x, n, c, top, top + window.size, left, left + window.size);
+    return sum / (counts_padding ? static_cast<double>(window.size * window.size) : pixels);
+  });
+}
+
+Tensor adaptive_pool(const Tensor& x, int64_t height, int64_t width) {
+  return generate(
+      {x.shape.n, height, width, x.shape.c}, [&](int64_t n, int64_t h, int64_t w, int64_t c) {
+        const auto [sum, pixels] =
+            sum_over(x, n, c, h * x.shape.h / height, ceil_div((h + 1) * x.shape.h, height),
+                     w * x.shape.w / width, ceil_div((w + 1) * x.shape.w, width));
+        return sum / pixels;
+      });
 }
 
 Tensor mean_pool(const Tensor& x) {

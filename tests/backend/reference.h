@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ir/ops/conv.h"
+#include "ir/ops/pointwise.h"
 
 namespace isotrain {
 
@@ -30,12 +31,15 @@ Tensor multiply(const Tensor& x, const Tensor& repeated);
 Tensor concatenate(const Tensor& left, const Tensor& right);
 Tensor relu(Tensor x);
 Tensor gelu(Tensor x);
+Tensor pointwise(Tensor x, const Curve& curve);
 Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double epsilon = 1e-5);
 Tensor frozen_batch_norm(Tensor x, const Tensor& scale, const Tensor& shift, const Tensor& mean,
                          const Tensor& variance);
 Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double epsilon);
 Tensor attention(const Tensor& qkv, int64_t head_width);
 Tensor max_pool(const Tensor& x, const ConvParams& window);
+Tensor average_pool(const Tensor& x, const ConvParams& window, bool counts_padding);
+Tensor adaptive_pool(const Tensor& x, int64_t height, int64_t width);
 Tensor mean_pool(const Tensor& x);
 Tensor embed(const Tensor& patches, const Tensor& first, const Tensor& positions);
 Tensor embed_with_registers(const Tensor& patches, const Tensor& first, const Tensor& positions,
