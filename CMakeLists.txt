@@ -20,9 +20,16 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)  # the CUDA plugin links the same librar
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
+# A library's sources are compiled together, so that headers are parsed and templates instantiated
+# once for all of them. Names in their unnamed namespaces must therefore differ.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile the sources of a library in batches")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 26)
+
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # The batches lie in the build folder, and another build folder should find them in the cache.
+  set(cached env CCACHE_BASEDIR=${PROJECT_BINARY_DIR} ${CCACHE})
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${cached})
 endif()
 
 # Equal bits need every operation rounded as it is written, so no multiply-add may be fused.
@@ -52,9 +59,10 @@ pkg_check_modules(WEBP REQUIRED IMPORTED_TARGET GLOBAL libwebpdemux libwebp)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 # Makes the library iso_NAME of all sources in and below a folder. USES names the other folders that
-# it may call, and LINKS the outside libraries, which stay private to it.
+# it may call, and LINKS the outside libraries, which stay private to it. COLD marks one that neither
+# a step nor the planner's search waits for, and that is optimized less.
 function(add_folder name folder)
-  cmake_parse_arguments(ARG "" "" "USES;LINKS;WITHOUT" ${ARGN})
+  cmake_parse_arguments(ARG "COLD" "" "USES;LINKS;WITHOUT" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   foreach(file IN LISTS ARG_WITHOUT)
     list(FILTER sources EXCLUDE REGEX "/${file}$")
@@ -62,16 +70,21 @@ function(add_folder name folder)
   add_library(iso_${name} STATIC ${sources})
   list(TRANSFORM ARG_USES PREPEND iso_)
   target_link_libraries(iso_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LINKS})
+  if(ARG_COLD)
+    target_compile_options(iso_${name} PRIVATE ${cold_flags})
+  endif()
   if(ISOTRAIN_TESTS)
     # A static library may call anything. Linked whole and alone, one that calls beyond USES fails.
-    add_executable(link-${name} ${PROJECT_BINARY_DIR}/links/main.cpp)
+    add_executable(link-${name} $<TARGET_OBJECTS:empty_main>)
     target_link_libraries(link-${name} PRIVATE
       -Wl,--whole-archive $<TARGET_FILE:iso_${name}> -Wl,--no-whole-archive iso_${name})
     set_target_properties(link-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY links)
   endif()
 endfunction()
 file(CONFIGURE OUTPUT links/main.cpp CONTENT "int main() {}\n")
+add_library(empty_main OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/links/main.cpp)
 
+set(cold_flags $<$<CONFIG:Release>:-O1>)
 # The build type Quick optimizes nothing else.
 set(vector_flags $<$<CONFIG:Release,Quick>:-O3> -fno-trapping-math)
 string(REGEX MATCH "x86_64|AMD64" is_x86 ${CMAKE_SYSTEM_PROCESSOR})
@@ -86,15 +99,15 @@ target_link_libraries(iso_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
 file(GLOB numerics CONFIGURE_DEPENDS src/base/numerics/*.cpp)
 set_source_files_properties(${numerics} PROPERTIES COMPILE_OPTIONS "${vector_flags}")
 
-add_folder(config src/config USES base LINKS CLI11::CLI11 tomlplusplus::tomlplusplus)
+add_folder(config src/config COLD USES base LINKS CLI11::CLI11 tomlplusplus::tomlplusplus)
 add_folder(ir src/ir USES config)
-add_folder(io src/io USES config LINKS HDF5::HDF5 Eigen3::Eigen)
-add_folder(models src/models USES ir io)
+add_folder(io src/io COLD USES config LINKS HDF5::HDF5 Eigen3::Eigen)
+add_folder(models src/models COLD USES ir io)
 add_folder(data src/data USES ir io
   LINKS GIF::GIF JPEG::JPEG LibArchive::LibArchive PkgConfig::EXIF PkgConfig::WEBP PNG::PNG ZLIB::ZLIB)
 target_compile_options(iso_data PRIVATE ${vector_flags} -fopenmp-simd)
 add_folder(compiler src/compiler USES ir)
-add_folder(workload src/workload USES compiler data models)
+add_folder(workload src/workload COLD USES compiler data models)
 
 add_folder(backend src/backend USES compiler WITHOUT "cuda/.*"
   LINKS PkgConfig::HIGHWAY Threads::Threads ${CMAKE_DL_LIBS})
@@ -106,6 +119,16 @@ else()
   target_compile_definitions(iso_backend PRIVATE HWY_COMPILE_ONLY_STATIC)
 endif()
 target_compile_options(iso_backend PRIVATE ${vector_flags} -fopenmp-simd)
+# Highway includes a source again for each instruction set, so such a source is a batch by itself.
+get_target_property(sources iso_backend SOURCES)
+foreach(source IN LISTS sources)
+  file(STRINGS ${source} includes_itself REGEX HWY_TARGET_INCLUDE)
+  if(includes_itself)
+    set_source_files_properties(${source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
+endforeach()
+# So is this one, which the CUDA backend has too.
+set_source_files_properties(src/backend/common/kernel_table.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # MPI is a library by itself, so that iso-sim and iso-check do without it.
 add_folder(comm src/comm USES compiler WITHOUT "mpi_.*")
@@ -116,16 +139,16 @@ add_folder(runtime src/runtime USES backend comm LINKS Threads::Threads)
 add_folder(train src/train USES runtime workload LINKS Threads::Threads)
 add_folder(sim sim USES workload LINKS Threads::Threads)
 
-add_folder(check src/tools/check USES workload sim)
-add_folder(report src/tools/report USES check)
-add_folder(audit src/tools/audit USES check train)
-add_folder(dump src/tools/dump USES check train)
-add_folder(calibrate src/tools/calibrate USES train sim)
+add_folder(check src/tools/check COLD USES workload sim)
+add_folder(report src/tools/report COLD USES check)
+add_folder(audit src/tools/audit COLD USES check train)
+add_folder(dump src/tools/dump COLD USES check train)
+add_folder(calibrate src/tools/calibrate COLD USES train sim)
 
-add_folder(commands src/commands USES audit LINKS Threads::Threads)
+add_folder(commands src/commands COLD USES audit LINKS Threads::Threads)
 
 # What a program that includes <isotrain/isotrain.h> links. Wherever it lies, it finds the presets.
-add_folder(api src/api USES commands mpi LINKS Threads::Threads)
+add_folder(api src/api COLD USES commands mpi LINKS Threads::Threads)
 target_compile_features(iso_api PUBLIC cxx_std_20)
 file(CONFIGURE OUTPUT links/build_folder.cpp CONTENT
   "extern \"C\" const char* isotrain_build_folder() { return R\"(${PROJECT_BINARY_DIR})\"; }\n")
@@ -133,8 +156,6 @@ add_library(iso_in_build INTERFACE)
 target_sources(iso_in_build INTERFACE ${PROJECT_BINARY_DIR}/links/build_folder.cpp)
 target_link_libraries(iso_in_build INTERFACE iso_api)
 add_library(isotrain::isotrain ALIAS iso_in_build)
-add_executable(zero-consistency experiments/zero_consistency/main.cpp)
-target_link_libraries(zero-consistency PRIVATE iso_api)
 
 add_executable(iso-train apps/iso_train.cpp)
 target_link_libraries(iso-train PRIVATE iso_commands iso_mpi)
@@ -150,32 +171,7 @@ target_link_libraries(iso-report PRIVATE iso_report)
 add_executable(iso-sim apps/iso_sim.cpp)
 target_link_libraries(iso-sim PRIVATE iso_commands)
 
-file(GLOB validation CONFIGURE_DEPENDS experiments/published/*.cpp)
-add_executable(validate-simulator ${validation})
-target_link_libraries(validate-simulator PRIVATE iso_sim Eigen3::Eigen)
-add_executable(search-quality experiments/search/main.cpp)
-target_link_libraries(search-quality PRIVATE iso_sim)
-add_executable(loader-speed experiments/loader/main.cpp)
-target_link_libraries(loader-speed PRIVATE iso_train)
-
-# What plain `make` builds, beside all that is installed.
-add_custom_target(everyday)
-add_dependencies(everyday zero-consistency validate-simulator search-quality loader-speed)
-
-if(is_x86)
-  add_executable(core-peak experiments/speed/peak.cpp)
-  target_link_libraries(core-peak PRIVATE iso_base)
-  add_dependencies(everyday core-peak)
-endif()
-# oneDNN is only this benchmark's peer. Not find_package(dnnl): Debian's would also want OpenCL.
-find_library(DNNL_LIBRARY dnnl)
-find_path(DNNL_INCLUDE_DIR dnnl.h)
-if(DNNL_LIBRARY AND DNNL_INCLUDE_DIR)
-  add_executable(gemm-bench experiments/speed/gemm.cpp)
-  target_include_directories(gemm-bench SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
-  target_link_libraries(gemm-bench PRIVATE iso_backend ${DNNL_LIBRARY})
-  add_dependencies(everyday gemm-bench)
-endif()
+add_subdirectory(experiments)
 
 if(ISOTRAIN_CUDA OR ISOTRAIN_TESTS)
   add_subdirectory(src/backend/cuda)

@@ -3,6 +3,8 @@
 #   make          install what is missing, and build the binaries
 #   make demo     train on Fashion-MNIST, and show that layouts agree bit for bit
 #   make test     run every test, or those that match TESTS=REGEX
+#   make stand-in  build the CUDA backend over an imitation of a GPU
+#   make experiments  build the programs of experiments/
 #   make python   build the Python package, into $(BUILD)/python
 #   make wheel    pack it with the binaries, into $(BUILD)
 #   make install  into PREFIX (/usr/local), under DESTDIR if that is set
@@ -15,7 +17,8 @@
 #   make gpu-check  build with CUDA, and check everything that needs a GPU
 #   make gpu-bundle  pack that check into one archive, for a host that cannot build
 #
-# CUDA=1 builds the CUDA backend; that is the default where there is a GPU.
+# CUDA=1 builds the CUDA backend; that is the default where there is a GPU. ARCHS=90 builds it
+# for one kind of GPU, and PLUGINS names other builds of it for the bundle.
 # WERROR=1 turns compiler warnings into errors. PACKAGES=0 installs nothing.
 # TORCH=1 installs PyTorch, without which its tests are skipped; PYTHON=0 leaves the package out.
 
@@ -26,19 +29,21 @@ PACKAGES ?= 1
 CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q ^GPU && echo 1 || echo 0)
 CMAKE_FLAGS ?=
 TESTS ?= .
+ARCHS ?=
+PLUGINS ?=
 PYTHON ?= 1
 TORCH ?= 0
 
 install_packages = $(if $(filter 1,$(PACKAGES)),.ci/install-packages.sh $(1),true)
 configure = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DISOTRAIN_WERROR=$(WERROR) \
-  -DISOTRAIN_CUDA=$(CUDA) $(CMAKE_FLAGS)
+  -DISOTRAIN_CUDA=$(CUDA) $(if $(filter 1,$(CUDA)),-DISOTRAIN_ARCHS="$(ARCHS)") $(CMAKE_FLAGS)
 find_python = .ci/install-python.sh $(BUILD) $(PACKAGES) $(TORCH)
 
-.PHONY: all configure configure-python python wheel demo test install deb aarch64 sanitize fuzz soak gpu-check gpu-bundle lint format clean
+.PHONY: all configure configure-python python wheel stand-in experiments demo test install deb aarch64 sanitize fuzz soak gpu-check gpu-bundle lint format clean
 .NOTPARALLEL:
 
 all: configure
-	cmake --build $(BUILD) --target installed everyday
+	cmake --build $(BUILD) --target installed
 
 configure:
 	@$(call install_packages,build)
@@ -66,12 +71,16 @@ wheel: configure
 	python=$$($(find_python)) && ISOTRAIN_CUDA=$(CUDA) CUDACXX=$$(sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' $(BUILD)/CMakeCache.txt) \
 	  "$$python" -m pip wheel --no-deps --wheel-dir $(BUILD) .
 
+stand-in experiments: configure
+	cmake --build $(BUILD) --target installed $@
+
 demo: all
 	@experiments/demo/run.sh $(BUILD)
 
+# On one machine Open MPI ends up with ob1 anyway, after it has looked for networks for a while.
 test: configure-python
 	cmake --build $(BUILD)
-	ISOTRAIN_TEST_WHEEL=$(filter 1,$(PACKAGES)) \
+	ISOTRAIN_TEST_WHEEL=$(filter 1,$(PACKAGES)) OMPI_MCA_pml=ob1 \
 	  ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error -R "$(TESTS)"
 
 install: configure
@@ -100,14 +109,14 @@ soak: configure
 
 gpu-check:
 	$(MAKE) configure CUDA=1
-	cmake --build $(BUILD)
+	cmake --build $(BUILD) --target iso-tests
 	@experiments/gpu_check/run.sh $(BUILD)/bin
 
 gpu-bundle:
 	$(MAKE) configure CUDA=1
 	@$(call install_packages,bundle)
 	cmake --build $(BUILD) --target iso-tests
-	@experiments/gpu_check/bundle.sh $(BUILD)
+	@experiments/gpu_check/bundle.sh $(BUILD) $(PLUGINS)
 
 lint format: configure-python
 	@$(call install_packages,lint)

@@ -15,6 +15,14 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/tests/(backend/cuda|harness|stand_in|stand_in/cudnn)/[^/]*$")
 add_executable(iso-tests ${sources})
 target_link_libraries(iso-tests PRIVATE test_harness)
+# Batches by folder, so that a new file brings no others together.
+set_target_properties(iso-tests PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(batch "api|apps" "backend|base|ir|runtime" "compiler|sim|train|workload" "config|data|fuzz|io|models|tools")
+  set(members ${sources})
+  list(FILTER members INCLUDE REGEX "/tests/(${batch})/[^/]*$")
+  string(MAKE_C_IDENTIFIER ${batch} name)
+  set_source_files_properties(${members} PROPERTIES UNITY_GROUP ${name})
+endforeach()
 add_dependencies(iso-tests iso-train iso-calibrate iso-check iso-sim zero-consistency stand-in
   validate-simulator)
 
@@ -23,7 +31,7 @@ target_link_libraries(iso-soak PRIVATE test_harness)
 add_dependencies(iso-soak iso-train iso-sim)
 
 # These call the stand-in directly, and so have it within.
-add_executable(cuda-tests backend/cuda/rules_test.cpp
+add_executable(cuda-tests backend/cuda/rules_test.cpp backend/cuda/trials_test.cpp
   $<$<BOOL:${ISOTRAIN_CUDA}>:backend/cuda/cudnn_plans_test.cpp>)
 target_link_libraries(cuda-tests PRIVATE stand_in test_harness)
 
@@ -31,9 +39,19 @@ target_link_libraries(cuda-tests PRIVATE stand_in test_harness)
 set(ISOTRAIN_TEST_SECONDS 240 CACHE STRING "The time that one test may take")
 foreach(tests iso-tests cuda-tests)
   gtest_discover_tests(${tests} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-    PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS})
+    TEST_FILTER "-*/Ops.*" PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS})
 endforeach()
 
+# The op table has too many cases for a process each. It takes one for each kind of kernels.
+foreach(kernels Cpu StandIn Gpu PortableStandIn PortableGpu)
+  add_test(NAME Ops.${kernels} COMMAND iso-tests --gtest_filter=*/Ops.*/${kernels}_*)
+  set_tests_properties(Ops.${kernels} PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS}
+    FAIL_REGULAR_EXPRESSION "Running 0 tests" COST 20)
+endforeach()
+set_tests_properties(Ops.Gpu Ops.PortableGpu PROPERTIES
+  SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests\\.\n.  SKIPPED ")
+
+add_test(NAME GpuCheck.WithFakes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check/with_fakes.sh)
 add_test(NAME Manual.Tutorial COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/manual/tutorial.sh ${PROJECT_BINARY_DIR})
 
 set(golden ${CMAKE_CURRENT_SOURCE_DIR}/portable/golden.sh $<TARGET_FILE_DIR:iso-train>)
@@ -43,5 +61,5 @@ add_test(NAME Golden.StandIn COMMAND env ISOTRAIN_CUDA_PLUGIN=$<TARGET_FILE:stan
 # Where the other tests have run on AVX-512.
 add_test(NAME Kernels.Avx2 COMMAND env ISOTRAIN_MAX_ISA=avx2 $<TARGET_FILE:iso-tests>
   --gtest_filter=Table/Order.*/Cpu:Portable/Ops.*/PortableStandIn*)
-set_tests_properties(Manual.Tutorial Golden.Cpu Golden.Avx2 Golden.StandIn Kernels.Avx2
+set_tests_properties(GpuCheck.WithFakes Manual.Tutorial Golden.Cpu Golden.Avx2 Golden.StandIn Kernels.Avx2
   PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS})

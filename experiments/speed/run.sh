@@ -143,7 +143,7 @@ part_input() {
 }
 
 part_gemm() {
-  command -v gemm-bench >/dev/null || refuse "gemm-bench needs oneDNN; install libdnnl-dev, and make again"
+  command -v gemm-bench >/dev/null || refuse "gemm-bench needs oneDNN; install libdnnl-dev, and run make experiments"
   OMP_NUM_THREADS=1 gemm-bench | tee "$out/gemm.txt"
   OMP_NUM_THREADS=1 ISOTRAIN_MAX_ISA=avx2 ONEDNN_MAX_CPU_ISA=AVX2 gemm-bench | tee "$out/gemm-avx2.txt"
 }
