@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Packs the GPU check for a host that has NVIDIA's libraries and nothing else of ours: the programs
-# with their loader, their libraries and a one-machine Open MPI.   bundle.sh BUILD_FOLDER
+# with their loader, their libraries and a one-machine Open MPI.   bundle.sh BUILD_FOLDER [PLUGIN...]
 #
-# An earlier archive is replaced only by a whole one.
+# Each PLUGIN is another build of the backend, which the check times too. An earlier archive is
+# replaced only by a whole one.
 set -euo pipefail
 
 build=$(realpath "$1")
@@ -13,12 +14,17 @@ work=$(mktemp -d "$build/$name.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 top=$work/$name
 # Not lib, which mpirun would put on the library path of the host's own programs.
-mkdir -p "$top"/{bin,libexec,libraries,components/{mpi,pmix},data,share,tests,experiments/gpu_check}
+mkdir -p "$top"/{bin,plugins,libexec,libraries,components/{mpi,pmix},data,share,tests,experiments/gpu_check}
 
 for program in "$build"/bin/iso-{train,calibrate,check,dump,sim,tests}; do
   strip -o "$top/libexec/${program##*/}" "$program"
 done
 strip -o "$top/bin/libisotrain-cuda.so" "$build/bin/libisotrain-cuda.so"
+for plugin in "${@:2}"; do
+  copy=$top/plugins/$(basename "$plugin" .so).so
+  [[ ! -e $copy ]] || { echo "Two plugins are named ${copy##*/}; rename one." >&2 && exit 2; }
+  strip -o "$copy" "$plugin"
+done
 cp -L "$(command -v mpirun)" "$top/libexec/mpirun"
 
 # Of Open MPI's components, those for processes that share a machine.
@@ -49,7 +55,7 @@ ln -s ../data "$top/share/isotrain"
 cp -r "$source_root/tests/fixtures" "$top/share"
 cp -r "$source_root/tests/portable" "$top/tests"
 cp "$source_root/experiments/common.sh" "$top/experiments"
-cp "$source_root"/experiments/gpu_check/{README.md,run.sh,parts.sh,*.py} "$top/experiments/gpu_check"
+cp "$source_root"/experiments/gpu_check/{README.md,run.sh,*parts.sh,gtests.sh,*.awk,*.py} "$top/experiments/gpu_check"
 ln -s experiments/gpu_check/run.sh "$top/run.sh"
 cp "$source_root/LICENSE" "$top"
 
@@ -60,4 +66,5 @@ if ((bytes > most_bytes)); then
   exit 1
 fi
 mv "$work/$name.tar.xz" "$build"
-echo "$build/$name.tar.xz has $((bytes >> 20)) MiB. On the host: tar -xf $name.tar.xz && $name/run.sh"
+echo "$build/$name.tar.xz has $((bytes >> 20)) MiB. On the host, run:"
+echo "  python3 -m tarfile -e $name.tar.xz && RUN=1 $name/run.sh"

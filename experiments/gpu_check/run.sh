@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Everything that needs a GPU, within nine minutes. It goes on after a failure, prints each part's
-# row as it ends, and keeps all that they write in one archive.
+# Everything that needs a GPU, as three runs of at most eight minutes. It goes on after a failure,
+# prints each part's row as it ends, and keeps all that they write in one archive.
 #
-#   [OUT=FOLDER] [PARTS="NAME..."] [DEVICE=cpu] run.sh [FOLDER_OF_BINARIES]
+#   [RUN=1|2|3] [PARTS="NAME..."] [OUT=FOLDER] [DEVICE=cpu] run.sh [FOLDER_OF_BINARIES]
 #
 # On the CPU and over the stand-in it rehearses, with small jobs.
 set -uo pipefail
@@ -16,21 +16,60 @@ source "$here/parts.sh"
 if [[ -n ${PART:-} ]]; then
   work=${WORK:-${OUT:-runs/gpu_check}}
   mkdir -p "$work"
-  choose_sizes
   "$PART"
   exit
 fi
 
-out=${OUT:-runs/gpu_check}
+# The runs, the most telling first. Each line is a wave of parts that share the GPU, after its share
+# of the run's time. A part that times anything is a wave by itself.
+runs=([1]='2 device
+           5 op_table portable_kernels golden nccl vendor four_ranks
+           3 own_speed'
+  [2]='3 random_layouts resnet_layouts large_layouts fashion_mnist
+       4 vit_layouts real_sizes first_step
+       1 fp32_speed
+       2 prediction'
+  [3]='2 ncu_pass
+       2 against_eager
+       2 variants
+       2 tuned_engines
+       3 memcheck racecheck')
+only_if_asked='8 against_compiled'
+run_seconds=${RUN_SECONDS:-$((rehearses ? 1440 : 480))}
+most_archive_bytes=$((15 << 20))
+
+refuse() {
+  echo "run.sh: $1" >&2
+  exit 2
+}
+
+all_waves=$(printf '%s\n' "${runs[@]}" "$only_if_asked")
+for name in ${PARTS:-}; do
+  [[ $name == [a-z]* && "${all_waves//$'\n'/ } " == *" $name "* ]] ||
+    refuse "there is no part '$name'; README.md lists them"
+done
+[[ ${RUN:-} =~ ^[123]?$ ]] || refuse "RUN is '$RUN'; it must be 1, 2 or 3"
+[[ -z ${RUN:-} || -z ${PARTS:-} ]] || refuse "give RUN or PARTS, and not both"
+
+out=${OUT:-runs/gpu_check${RUN:+_$RUN}}
 mkdir -p "$out" || exit
 scratch=$(mktemp -d) || exit
 export WORK=$scratch/gpu-check
 mkdir "$WORK"
 
-# The parts that run meanwhile change its files, and tar then only warns.
+# Leaves out the largest files until the archive is small enough to be sent. The parts that run
+# meanwhile change its files, and tar then only warns.
 pack() {
-  tar -C "$scratch" -czf "$scratch/$BASHPID.tar.gz" gpu-check 2>/dev/null
-  (($? <= 1)) && mv "$scratch/$BASHPID.tar.gz" "$out/gpu-check.tar.gz"
+  local archive=$scratch/$BASHPID.tar.gz left_out=() largest
+  mapfile -t largest < <(cd "$scratch" && find gpu-check -type f -printf '%s %p\n' 2>/dev/null | sort -rn)
+  while :; do
+    tar -C "$scratch" -czf "$archive" "${left_out[@]}" gpu-check 2>/dev/null
+    (($? <= 1)) || return
+    (($(wc -c <"$archive") > most_archive_bytes)) || break
+    left_out+=("--exclude=${largest[${#left_out[@]}]#* }")
+    printf '%s\n' "${left_out[@]#*=}" >"$WORK/too_large.txt"
+  done
+  mv "$archive" "$out/gpu-check.tar.gz"
 }
 trap 'pack; rm -rf "$scratch"' EXIT
 
@@ -38,12 +77,12 @@ trap 'pack; rm -rf "$scratch"' EXIT
 wheels=$(python3 -c 'import glob, nvidia
 print(":".join(lib for top in nvidia.__path__ for lib in sorted(glob.glob(top + "/*/lib"))))' 2>/dev/null)
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${wheels:+$wheels:}/usr/local/cuda/lib64
+PATH=$PATH:/usr/local/cuda/bin
 
 # part NAME SECONDS
 part() {
-  [[ " ${PARTS:-$usual_parts} device " == *" $1 "* ]] || return 0
   local start=$SECONDS status result=pass
-  PART=$1 timeout --kill-after=2 $(($2 * patience)) "$self" "$BIN" >"$WORK/$1.txt" 2>&1 </dev/null
+  PART=$1 PART_SECONDS=$2 timeout --kill-after=2 "$2" "$self" "$BIN" >"$WORK/$1.txt" 2>&1 </dev/null
   status=$?
   ((status == 0)) || result=FAIL
   ((status != kSkipped)) || result=skipped
@@ -56,27 +95,35 @@ part() {
     tee -a "$WORK/table.txt"
   cp "$WORK/table.txt" "$out/table.txt"
   pack
-  [[ $result == pass ]]
 }
 
-# The parts that time nothing share the GPU.
-checks=(op_table portable_kernels golden nccl real_sizes random_layouts resnet_layouts vit_layouts
-  large_layouts four_ranks fashion_mnist first_step memcheck racecheck)
-usual_parts="${checks[*]} own_speed prediction against_eager"
-patience=1
-if part device 30; then
-  work=$WORK choose_sizes
-  for check in "${checks[@]}"; do
-    part "$check" 270 &
-    ((!rehearses)) || wait
+# run_waves LINES: each wave may take its share of the time that is left, so it also gets what the
+# earlier ones have not used. A few seconds are kept to end the last and to pack.
+run_waves() {
+  local end=$((SECONDS + run_seconds * 39 / 40)) waves=() shares=0 share names name asked seconds
+  while read -r share names; do
+    asked=
+    for name in $names; do
+      [[ -n ${PARTS:-} && " $PARTS " != *" $name "* ]] || asked+=" $name"
+    done
+    [[ -z $asked ]] || { waves+=("$share$asked") && ((shares += share)); }
+  done <<<"$1"
+  for wave in "${waves[@]}"; do
+    read -r share names <<<"$wave"
+    seconds=$(((end - SECONDS) * share / shares))
+    for name in $names; do part "$name" $((seconds > 0 ? seconds : 1)) & done
+    wait
+    ((shares -= share))
   done
-  wait
-  part own_speed 110
-  part prediction 50
-  part against_eager 70
-  part against_compiled 400
+}
+
+if [[ -n ${PARTS:-} ]]; then
+  run_waves "$all_waves"
+else
+  for run in ${RUN:-1 2 3}; do run_waves "${runs[run]}"; done
 fi
 
 echo "All that the parts wrote is in $out/gpu-check.tar.gz."
+[[ ! -e $WORK/too_large.txt ]] || echo "It lacks the files that too_large.txt in it names."
 ! grep -Eq '^\w+ +skipped' "$WORK/table.txt" || echo "Skipped parts have shown nothing."
 ! grep -Eq '^\w+ +(FAIL|TIMEOUT)' "$WORK/table.txt"

@@ -17,8 +17,8 @@ fi
 cd "$3"
 mkdir -p bin usr/bin dev proc tmp nvidia stand-in "any path"
 libraries_of() { ldd "$@" | awk '/^\t/ { print $2 == "=>" ? $3 : $1 }' | grep ^/ | sort -u; }
-for tool in sh bash env awk grep sed tar gzip cat cp dirname mkdir mktemp mv nproc realpath rm tail \
-  tee timeout tr; do
+for tool in sh bash env awk grep sed tar gzip cat cp dirname find mkdir mktemp mv nproc realpath rm sort \
+  tail tee timeout tr wc; do
   cp -L "$(command -v $tool)" bin
 done
 cp bin/env usr/bin
