@@ -46,8 +46,10 @@ std::vector<Bytes> call_once(Backend& backend, const Kernel& kernel, const Launc
   backend.copy(after.data(), memory.get(), std::ssize(after));
 
   for (size_t i = inputs.size(); i < operands.size(); ++i) {
-    std::swap_ranges(operands[i].begin(), operands[i].end(), after.begin() + offsets[i]);
-    if (i + 1 < operands.size()) outputs[i - inputs.size()] = operands[i];
+    const auto written = after.begin() + offsets[i];
+    if (i + 1 < operands.size())
+      outputs[i - inputs.size()].assign(written, written + std::ssize(operands[i]));
+    std::ranges::copy(operands[i], written);
   }
   EXPECT_TRUE(std::memcmp(after.data(), before.data(), after.size()) == 0)
       << kernel.describe() << " wrote outside its outputs";

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <numeric>
 
 namespace isotrain::reference {
 namespace {
@@ -92,8 +93,9 @@ Tensor conv(const Tensor& x, const Tensor& weight, const ConvParams& window) {
         if (!x.has(row, column)) continue;
         const int64_t first =
             weight.shape.c < x.shape.c ? out / weight.shape.c * weight.shape.c : 0;
-        for (int64_t c = 0; c < weight.shape.c; ++c)
-          sum += x.at(n, row, column, first + c) * weight.at(out, i, j, c);
+        const auto pixel = x.values.begin() + x.index(n, row, column, first);
+        const auto tap = weight.values.begin() + weight.index(out, i, j, 0);
+        sum += std::transform_reduce(pixel, pixel + weight.shape.c, tap, 0.0);
       }
     }
     return sum;

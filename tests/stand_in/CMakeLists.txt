@@ -21,8 +21,8 @@ target_compile_options(stand_in_kernels PRIVATE $<$<CONFIG:Release>:-O1> -fno-st
 # The ordered product is most of the work, and its multiply-adds must be instructions.
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/kernels/gemm.cpp PROPERTIES
   COMPILE_OPTIONS "${vector_flags}")
-# Boost's fibers switch stacks without telling ASan, and end without leaving their frames.
-set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=address)
+# Boost's fibers switch stacks without telling ASan. Switching is much of a small kernel's time.
+set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=address")
 
 add_library(stand_in OBJECT cublaslt.cpp float16.cpp gpus.cpp matrices.cpp memory.cpp nccl.cpp rules.cpp
   runtime.cpp streams.cpp traffic.cpp wire.cpp)

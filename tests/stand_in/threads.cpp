@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <array>
-#include <deque>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "tests/stand_in/rules.h"
@@ -21,26 +21,15 @@ constexpr unsigned kMostThreads = 1024;
 // Not ucontext, which makes a system call at every switch.
 using Fiber = boost::context::fiber;
 
-/// Runs a block. A fiber takes one thread after another until one of them must wait.
+/// Runs a block. A fiber takes one thread after another until one of them must wait, and then
+/// switches straight to the next fiber. Fibers are kept for later blocks.
 class Scheduler {
  public:
   void run_block(unsigned threads, const std::function<void()>& kernel) {
     kernel_ = &kernel;
     threads_ = threads;
     started_ = finished_ = 0;
-    while (finished_ < threads) {
-      Fiber fiber;
-      if (!ready_.empty()) {
-        fiber = std::move(ready_.front());
-        ready_.pop_front();
-      } else if (started_ < threads) {
-        fiber = fresh_fiber();
-      } else {
-        broken("some threads of a block wait for others that have ended");
-      }
-      fiber = std::move(fiber).resume();
-      if (fiber) joined_->push_back(std::move(fiber));
-    }
+    switch_away(host_);
   }
 
   void wait_for_block() { wait(in_block_, threads_); }
@@ -57,8 +46,8 @@ class Scheduler {
   }
 
   static Scheduler& instance() {
-    static Scheduler scheduler;
-    return scheduler;
+    static auto* const kScheduler = new Scheduler;  // its fibers never end
+    return *kScheduler;
   }
 
  private:
@@ -68,37 +57,54 @@ class Scheduler {
     unsigned turn = 0;
   };
 
-  Fiber fresh_fiber() {
-    return {std::allocator_arg, stacks_, [this](Fiber&& scheduler) {
-              scheduler_ = std::move(scheduler);
-              for (; started_ < threads_; ++finished_) {
-                position().thread = started_++;
-                (*kernel_)();
+  static Fiber take_last(std::vector<Fiber>& fibers) {
+    Fiber last = std::move(fibers.back());
+    fibers.pop_back();
+    return last;
+  }
+
+  Fiber next_fiber() {
+    if (next_ready_ < ready_.size()) return std::move(ready_[next_ready_++]);
+    if (finished_ == threads_) return take_last(host_);
+    if (started_ == threads_) broken("some threads of a block wait for others that have ended");
+    if (!idle_.empty()) return take_last(idle_);
+    return {std::allocator_arg, stacks_, [this](Fiber&& last) -> Fiber {
+              joined_->push_back(std::move(last));
+              while (true) {
+                for (; started_ < threads_; ++finished_) {
+                  position().thread = started_++;
+                  (*kernel_)();
+                }
+                switch_away(idle_);
               }
-              return std::move(scheduler_);
             }};
+  }
+
+  /// Leaves the running fiber in `place`. Only the next one can put it there.
+  void switch_away(std::vector<Fiber>& place) {
+    joined_ = &place;
+    Fiber last = next_fiber().resume();
+    joined_->push_back(std::move(last));
   }
 
   void wait(std::vector<Fiber>& waiting, unsigned expected) {
     if (waiting.size() + 1 == expected) {
+      ready_.erase(ready_.begin(), ready_.begin() + std::exchange(next_ready_, 0));
       std::ranges::move(waiting, std::back_inserter(ready_));
       waiting.clear();
       return;
     }
     const Extent thread = position().thread;
-    joined_ = &waiting;
-    scheduler_ = std::move(scheduler_).resume();
+    switch_away(waiting);
     position().thread = thread;
   }
 
   const std::function<void()>* kernel_ = nullptr;
-  unsigned threads_ = 0, started_ = 0, finished_ = 0;
+  unsigned threads_ = 0, started_ = 0, finished_ = 0, next_ready_ = 0;
   boost::context::pooled_fixedsize_stack stacks_{64 << 10};
-  std::deque<Fiber> ready_;
-  std::vector<Fiber> in_block_;
+  std::vector<Fiber> host_, idle_, ready_, in_block_;
   std::array<Warp, kMostThreads / kWarpSize> warps_;
-  std::vector<Fiber>* joined_ = nullptr;  ///< by the fiber that last stopped to wait
-  Fiber scheduler_;
+  std::vector<Fiber>* joined_ = nullptr;  ///< by the fiber that has last stopped
 };
 
 }  // namespace
