@@ -36,27 +36,7 @@ for script in "${python[@]}"; do  # one by one, since some share a name
   [[ $script == src/python/* || $script == tests/python/* ]] || "$venv/bin/mypy" --no-error-summary "$script"
 done
 
-# clang-tidy is slow, so a file that passed is skipped until it, a header of the project that it
-# includes, or the checks change. Versions before 22 also walk the system's headers, and take several
-# times as long.
-tidy() {
-  local inputs stamp report config=()
-  [[ $1 != "$(realpath "$build")"/* ]] || config=(--config-file=.clang-tidy)
-  mapfile -t inputs < <(g++ -std=c++20 -MM -MG -Itests/stand_in/kernels -Iinclude -Isrc -I. "$1" | tr ' ' '\n' |
-    grep -E '^(apps|examples|experiments|include|sim|src|tests)/')
-  [[ $ANALYZE == 1 ]] || config+=('--checks=-clang-analyzer-*')
-  stamp=$build/lint-passed/$(cat "$1" "${inputs[@]}" {.,tests}/.clang-tidy - <<<"$ANALYZE" | sha256sum)
-  [[ -e ${stamp%% *} ]] && return
-  if ! report=$(clang-tidy-22 -p "$build" "${config[@]}" --quiet "$1" 2>&1); then
-    echo "$report"
-    return 1
-  fi
-  touch "${stamp%% *}"
-}
-export -f tidy
-export build ANALYZE=${ANALYZE:-0}
-mkdir -p "$build/lint-passed"
-# What this build compiles as C++. The CUDA kernels are among that, through the stand-in.
-sed -n 's/^ *"file": "\(.*\.cpp\)",\?$/\1/p' "$build/compile_commands.json" | sort -u |
-  grep -v -e /links/ -e /nanobind/ | xargs -d '\n' -P "$(nproc)" -n 1 bash -c 'tidy "$1"' tidy
+# The CUDA kernels are among what it checks, through the stand-in. Versions of clang-tidy before 22
+# also walk the system's headers, and take several times as long.
+"$venv/bin/python" .ci/tidy.py "$build"
 echo "lint: ${#cpp[@]} C++ and ${#python[@]} Python files are clean"

@@ -1,10 +1,10 @@
-# The experiments' own programs, which `make experiments` builds. The soak is among the tests.
+# The experiments' own programs, which `make experiments` builds. tests/ adds the soak.
 
 add_custom_target(experiments)
 
 function(add_experiment name)
   cmake_parse_arguments(ARG "" "" "LINKS" ${ARGN})
-  add_executable(${name} ${ARG_UNPARSED_ARGUMENTS})
+  add_executable(${name} EXCLUDE_FROM_ALL ${ARG_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE ${ARG_LINKS})
   add_dependencies(experiments ${name})
 endfunction()

@@ -26,9 +26,10 @@ endforeach()
 add_dependencies(iso-tests iso-train iso-calibrate iso-check iso-sim zero-consistency stand-in
   validate-simulator)
 
-add_executable(iso-soak ${PROJECT_SOURCE_DIR}/experiments/soak/main.cpp)
+add_executable(iso-soak EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/experiments/soak/main.cpp)
 target_link_libraries(iso-soak PRIVATE test_harness)
 add_dependencies(iso-soak iso-train iso-sim)
+add_dependencies(experiments iso-soak)
 
 # These call the stand-in directly, and so have it within.
 add_executable(cuda-tests backend/cuda/rules_test.cpp backend/cuda/trials_test.cpp
