@@ -1,8 +1,8 @@
 """Runs clang-tidy on what a build compiles as C++.   tidy.py BUILD_FOLDER
 
-Most of its time would go into parsing the same headers, so the sources of a batch are pasted into one
-file. They are not included, since several checks and the static analyzer look only at the main file.
-A source that has passed is left out until it, a header that it includes, or the checks change.
+Most of its time would go into parsing the same headers, so the sources of a batch are pasted into
+one file. They are not included, since several checks and the static analyzer look only at the main
+file. A source that has passed is left out until it, a header of its, or the checks change.
 ANALYZE=1 adds the static analyzer.
 """
 

@@ -18,7 +18,7 @@ from pathlib import Path
 JOBS = ["--model resnet50 --momentum 0.9", "--model vit_base_patch16_224 --opt adamw"]
 OPS_SHOWN = 10
 
-# The kernels of an op in bf16, by patterns of their names. Those that only finish a sum are left out.
+# The kernels of an op in bf16, by patterns of their names, without those that only finish a sum.
 BF16 = "<__nv_bfloat16, 8"
 KERNELS = {
     "batch_norm": {
