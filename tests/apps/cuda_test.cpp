@@ -139,7 +139,8 @@ TEST_F(Cuda, OnBlackwellAnOldCublasLtRunsOneProductAtATime) {
 
 TEST_F(Cuda, ALinearLayerDoesWithoutABiasThatCublasLtRefuses) {
   const std::string train = kTrain + "--precision bf16 --no-eval --steps 1";
-  EXPECT_GT(count("kernels,", "STAND_IN_FAULT=cublasLtBias:1 " + train), count("kernels,", train));
+  const std::string kernels = "kernels in a row";
+  EXPECT_GT(count(kernels, "STAND_IN_FAULT=cublasLtBias:1 " + train), count(kernels, train));
 }
 
 TEST_F(Cuda, ARunInFp32SaysWhatTheSimulatorExpectsOfBf16) {
