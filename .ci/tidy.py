@@ -28,13 +28,13 @@ ANALYZE = os.environ.get("ANALYZE") == "1"
 def included_by(file: Path) -> list[Path]:
     names = INCLUDE.findall(file.read_text())
     paths = (folder / name for name in names for folder in (file.parent, *INCLUDE_PATH))
-    return [path.resolve() for path in paths if path.is_file()]
+    return list(dict.fromkeys(path.resolve() for path in paths if path.is_file()))
 
 
 def stamp_of(source: Path) -> str:
     inputs = [source]
     for file in inputs:
-        inputs += [header for header in dict.fromkeys(included_by(file)) if header not in inputs]
+        inputs += [header for header in included_by(file) if header not in inputs]
     digest = hashlib.sha256(bytes([ANALYZE]))
     for file in (*inputs, ROOT / ".clang-tidy"):
         digest.update(file.read_bytes())

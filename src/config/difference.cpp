@@ -12,15 +12,15 @@ namespace isotrain {
 
 std::optional<std::string> field_difference(std::string_view first, std::string_view second,
                                             std::span<const std::string_view> ignored) {
-  using Json = nlohmann::ordered_json;
+  using OrderedJson = nlohmann::ordered_json;
   constexpr std::string_view kFingerprint = "_fingerprint";
-  const Json left = Json::parse(first);
-  const Json right = Json::parse(second);
-  Json both = left;
+  const OrderedJson left = OrderedJson::parse(first);
+  const OrderedJson right = OrderedJson::parse(second);
+  OrderedJson both = left;
   both.update(right);
 
-  const auto show = [](const Json& object, const std::string& key) {
-    const Json value = object.value(key, Json());
+  const auto show = [](const OrderedJson& object, const std::string& key) {
+    const OrderedJson value = object.value(key, OrderedJson());
     if (value.is_null()) return std::string("none");
     return value.is_string() ? value.get<std::string>() : value.dump();
   };
@@ -31,7 +31,7 @@ std::optional<std::string> field_difference(std::string_view first, std::string_
     if (key.ends_with(kFingerprint) || std::ranges::count(ignored, key) > 0) continue;
     const std::string companion = key + std::string(kFingerprint);
     const std::string& judged = both.contains(companion) ? companion : key;
-    if (left.value(judged, Json()) == right.value(judged, Json())) continue;
+    if (left.value(judged, OrderedJson()) == right.value(judged, OrderedJson())) continue;
     if (show(left, key) == show(right, key)) {
       differences.push_back(fmt::format("{} (its content)", key));
     } else {

@@ -7,18 +7,19 @@
 namespace isotrain {
 
 std::vector<std::pair<std::string, std::string>> fields_of(const std::string& json) {
-  using Json = nlohmann::ordered_json;
-  const auto text_of = [](const Json& value) {
+  using OrderedJson = nlohmann::ordered_json;
+  const auto text_of = [](const OrderedJson& value) {
     if (value.is_structured()) return std::string("...");
     return value.is_string() ? from_unicode(value.get<std::string>()) : value.dump();
   };
   std::vector<std::pair<std::string, std::string>> fields;
-  const Json object = Json::parse(json, nullptr, false);
+  const OrderedJson object = OrderedJson::parse(json, nullptr, false);
   if (!object.is_object()) return fields;
   for (const auto& [key, value] : object.items()) {
     if (value.empty()) continue;
     std::vector<std::string> pieces;
-    for (const Json& piece : value) pieces.push_back(text_of(piece));  // a scalar is its one piece
+    for (const OrderedJson& piece : value)
+      pieces.push_back(text_of(piece));  // a scalar is its one piece
     fields.emplace_back(replace_all(key, "_", "-"), join(pieces, ","));
   }
   return fields;

@@ -14,7 +14,9 @@ Launch none(EngineRequest& choice, int architecture) {
 
 }  // namespace
 
-Cudnn::Cudnn(int architecture, Trials& trials) : architecture_(architecture), trials_(trials) {}
+Cudnn::Cudnn(int architecture, Trials& trials) : architecture_(architecture), trials_(trials) {
+  static_cast<void>(trials_);  // there is no engine to try
+}
 
 int64_t Cudnn::version() { return 0; }
 int64_t Cudnn::nvrtc_version() { return 0; }

@@ -59,7 +59,7 @@ struct ByWidth {
 
 template <class T, int N, class InStrips>
 struct NormalizeRows {
-  using Share = typename InStrips::Share;
+  using Share = InStrips::Share;
 
   static void run(const LayerNorm& op, const Tiles& tiles) {
     const int width =
@@ -197,7 +197,7 @@ template <class T, int N, class InStrips>
 __global__ void __launch_bounds__(kThreads, InStrips::kWidth <= 768 && sizeof(T) == 2 ? 2 : 1)
     layer_norm_gradient_kernel(const GradientOperands<T> on, const RunSums<2> partial) {
   static_assert(kThreads == kWarpSize * kColumnLanes);
-  using Share = typename InStrips::Share;
+  using Share = InStrips::Share;
   __shared__ RowSums row_means[InStrips::kIsWholeRow ? 1 : kRun];
   const Warp warp{static_cast<int>(threadIdx.x % kWarpSize)};
   const int lane = static_cast<int>(threadIdx.x / kWarpSize);

@@ -88,6 +88,26 @@ struct NormSums {
   uint32_t which = 0;
 };
 
+/// What one of a page's four threads adds to its squared norm and to its digest.
+struct PageShare {
+  std::array<double, 2> lanes{};
+  Word terms = 0;
+};
+
+template <class Values>
+__device__ PageShare share_of_page(const Values& values, int64_t page, int lane) {
+  PageShare share;
+  const auto pair_at = values.of_page(page);
+  for (int pair = 0; pair < kPageElements / kNormLanes; ++pair) {
+    const int at = pair * kNormLanes + 2 * lane;
+    for (int k = 0; const float value : pair_at(page * kPageElements + at)) {
+      share.lanes[k] += static_cast<double>(value) * value;
+      share.terms += digest_term(value, at + k++);
+    }
+  }
+  return share;
+}
+
 /// Adds the counted pages of `values` to a digest, if that is given, and to their norms. Four
 /// threads share a page. Each has two of the lanes that its norm has on the host, so that offload
 /// changes no bit.
@@ -109,18 +129,7 @@ void measure_pages(const Call& call, Values values, const PageTag* tags, uint64_
         for (int turn = warp.lane / kSharers; turn < kPagesPerWarp; turn += kWarpSize / kSharers) {
           const int64_t page = row * kPagesPerWarp + turn;
           const bool counted = page < pages && tags[page].counted != 0 && !values.are_void();
-          std::array<double, 2> lanes{};
-          Word terms = 0;
-          if (counted) {
-            const auto pair_at = values.of_page(page);
-            for (int pair = 0; pair < kPageElements / kNormLanes; ++pair) {
-              const int at = pair * kNormLanes + 2 * lane;
-              for (int k = 0; const float value : pair_at(page * kPageElements + at)) {
-                lanes[k] += static_cast<double>(value) * value;
-                terms += digest_term(value, at + k++);
-              }
-            }
-          }
+          auto [lanes, terms] = counted ? share_of_page(values, page, lane) : PageShare{};
           // The tree of `join_lanes`.
           for (double& each : lanes) each += Warp::exchange(each, 2);
           double squares = lanes[0] + lanes[1];

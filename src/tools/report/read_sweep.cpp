@@ -9,18 +9,18 @@
 namespace isotrain {
 
 std::vector<SweepPoint> read_sweep(const Path& path) {
-  using Json = nlohmann::ordered_json;
+  using OrderedJson = nlohmann::ordered_json;
   // A trace, which may be large, is an object, and is not kept.
-  const Json rows = Json::parse(
+  const OrderedJson rows = OrderedJson::parse(
       std::ifstream(path),
-      [](int depth, Json::parse_event_t event, const Json& /*value*/) {
-        return depth < 8 && (depth > 0 || event != Json::parse_event_t::object_start);
+      [](int depth, OrderedJson::parse_event_t event, const OrderedJson& /*value*/) {
+        return depth < 8 && (depth > 0 || event != OrderedJson::parse_event_t::object_start);
       },
       false);
   std::vector<SweepPoint> points;
   if (!rows.is_array() || rows.empty() || !rows[0].contains("sweep")) return points;
   try {
-    for (const Json& row : rows) {
+    for (const OrderedJson& row : rows) {
       SweepPoint& point = points.emplace_back();
       for (const auto& [key, value] : row.at("sweep").items())
         point.values.emplace_back(key, value.is_string() ? value.get<std::string>() : value.dump());
@@ -33,7 +33,7 @@ std::vector<SweepPoint> read_sweep(const Path& path) {
       point.device_hours = row.at("device_hours");
       if (!row.at("cost").is_null()) point.cost = row.at("cost").get<double>();
     }
-  } catch (const Json::exception& error) {
+  } catch (const OrderedJson::exception& error) {
     refuse("{} is a damaged sweep ({}); run iso-sim --sweep again", path.string(), error.what());
   }
   return points;
