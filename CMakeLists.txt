@@ -57,6 +57,7 @@ pkg_check_modules(EXIF REQUIRED IMPORTED_TARGET GLOBAL libexif)
 pkg_check_modules(HIGHWAY REQUIRED IMPORTED_TARGET GLOBAL libhwy>=1.0.3)
 pkg_check_modules(WEBP REQUIRED IMPORTED_TARGET GLOBAL libwebpdemux libwebp)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
+include(cmake/libcsv.cmake)
 
 # Makes the library iso_NAME of all sources in and below a folder. USES names the other folders that
 # it may call, and LINKS the outside libraries, which stay private to it. COLD marks one that neither
@@ -93,7 +94,7 @@ if(is_x86)
 endif()
 
 # The layers, from the lowest up. .ci/layers.py holds the includes to the same order.
-add_folder(base src/base LINKS ${XXHASH_LIBRARY} Eigen3::Eigen ${CMAKE_DL_LIBS})
+add_folder(base src/base LINKS ${XXHASH_LIBRARY} libcsv Eigen3::Eigen ${CMAKE_DL_LIBS})
 target_include_directories(iso_base PUBLIC include src .)
 target_link_libraries(iso_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
 file(GLOB numerics CONFIGURE_DEPENDS src/base/numerics/*.cpp)

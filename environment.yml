@@ -10,6 +10,7 @@ dependencies:
   - ninja
   - make
   - ccache
+  - git
   - pkg-config
   - openmpi>=5
   - libhwy

@@ -9,7 +9,7 @@ case ${1:-} in
     packages=(g++ make cmake ninja-build ccache pkg-config openmpi-bin libopenmpi-dev libhdf5-dev
       libhwy-dev libeigen3-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libfmt-dev
       libxxhash-dev zlib1g-dev libarchive-dev libjpeg-dev libpng-dev libwebp-dev libgif-dev
-      libexif-dev libgtest-dev
+      libexif-dev libcsv-dev libgtest-dev
       libboost-context-dev dataset-fashion-mnist)
     ;;
   bundle) packages=(xz-utils) ;;

@@ -101,8 +101,12 @@ int run(int argc, char** argv) {
       "--model resnet20 --cluster machine.toml --search",
       {{kJobGroup, job_options(job, model_patterns())}, {"Measuring", request_options(request)}}};
   return run_reporting_once(*transport, kProgram, [&] {
-    if (parse_together(*transport, command, std::span(argv, argc)))
-      measure(job, request, *transport);
+    const auto invocation = parse_together(*transport, command, std::span(argv, argc));
+    if (!invocation) return;
+    together(*transport, [&] {
+      if (!request.out.empty()) require_apart({request.out}, inputs_of(*invocation));
+    });
+    measure(job, request, *transport);
   });
 }
 

@@ -91,6 +91,19 @@ int dump(int argc, char** argv) {
       require_all_tasks(*processes);
       log = read_log(log_in(invocation->operands[0]));
       logged = logged_run(log);
+      if (request.out.empty()) return;
+      const Job& job = logged.job;
+      const Path given = log_in(invocation->operands[0]);
+      for (const Path& own : {given, given.parent_path() / kCheckpointFile,
+                              given.parent_path() / kPreviousCheckpointFile}) {
+        if (is_same_file(own, request.out))
+          refuse("--out {} is one of the run's own files; give a new one", request.out);
+      }
+      require_apart({request.out}, {{"engines", request.engines_file},
+                                    {"model", job.model},
+                                    {"init", job.init},
+                                    {"data", job.data},
+                                    {"eval-data", job.eval_data}});
     });
     if (launched_by_mpi()) {
       rerun(log, logged, request, *processes);

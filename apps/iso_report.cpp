@@ -40,9 +40,9 @@ int write_report(int argc, char** argv) {
   std::vector<Entry> entries = read_entries(invocation.operands);
   for (const Entry& entry : entries) {
     const Path folder = entry.source.parent_path();
-    for (const Path& input : {entry.source, folder / kPredictionFile, folder / kTraceFile}) {
-      std::error_code ignored;
-      if (std::filesystem::equivalent(input, out, ignored))
+    for (const Path& input : {entry.source, folder / kPredictionFile, folder / kTraceFile,
+                              folder / kCheckpointFile, Path(cluster)}) {
+      if (is_same_file(input, out))
         refuse("--out {} is one of the inputs; give a new file, such as report.html", out);
     }
   }

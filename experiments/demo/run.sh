@@ -19,8 +19,10 @@ show "Train ResNet-8 on Fashion-MNIST for one epoch, on 2 ranks" \
   --out "$out/train" --overwrite
 
 # The log is the record, so read the accuracy back from it.
-accuracy=$("$bin/iso-check" --json "$out/train" "$out/train" |
+cp "$out/train/log.h5" "$out/copy.h5"
+accuracy=$("$bin/iso-check" --json "$out/train" "$out/copy.h5" |
   sed -n 's/.*"test_accuracy": \([0-9.]*\).*/\1/p' | tail -n 1)
+rm "$out/copy.h5"
 if ! awk "BEGIN { exit !(100 * $accuracy >= $least_accuracy) }"; then
   echo "The test accuracy, $accuracy, is below $least_accuracy%." >&2
   exit 3

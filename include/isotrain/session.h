@@ -57,7 +57,7 @@ struct StepReport {
   std::int64_t correct = 0;
   double gradient_norm = 0;  ///< before clipping
   double loss_scale = 1;
-  bool skipped = false;      ///< a gradient overflowed, and nothing was changed
+  bool skipped = false;      ///< a gradient overflowed in fp16, and nothing was changed
   std::uint64_t digest = 0;  ///< of all weights and statistics after the step
 };
 
@@ -75,17 +75,22 @@ struct TrainingState {
   double beta2_power = 1;
   double loss_scale = 0;  ///< of a dynamic scale, else 0
   std::int64_t steps_since_overflow = 0;
-  Tensors averages = {};  ///< under --model-ema-decay
+  Tensors averages = {};          ///< under --model-ema-decay
+  std::int64_t sum_exponent = 0;  ///< by which large gradients have widened their sums
+  std::int64_t calm_steps = 0;    ///< toward narrowing them again
 
   bool operator==(const TrainingState&) const = default;
 };
 
+/// Under --model-ema-decay a session has a second model.
+enum class Weights : std::uint8_t { Trained, Average };
+
 /// A model in training, in one layout. No layout changes a bit of anything that it returns.
 ///
-/// Every process of the world makes the same calls with the same arguments, and gets the same
-/// results. Tensors are dense and fp32. Samples are channels last, and weights have PyTorch's
-/// order. Bad arguments throw an InputError and change nothing; a run that diverges throws a
-/// RunError.
+/// Every process of the world makes the same calls with the same arguments, or all get an
+/// InputError, and gets the same results. Tensors are dense and fp32. Samples are channels last,
+/// and weights have PyTorch's order. Bad arguments throw an InputError and change nothing; a run
+/// that diverges throws a RunError.
 class Session {
  public:
   Session(const ModelDefinition& model, const Settings& settings, World world = {});
@@ -100,14 +105,15 @@ class Session {
   StepReport step(std::span<const float> inputs);
 
   /// The outputs for any number of samples, without dropout and with the running statistics.
-  std::vector<float> predict(std::span<const float> inputs);
+  std::vector<float> predict(std::span<const float> inputs, Weights which = Weights::Trained);
 
   /// Of the weights and the running statistics, in the model's order.
   std::vector<std::string> names() const;
   std::vector<std::int64_t> shape(const std::string& name) const;
 
-  std::vector<float> weight(const std::string& name) const;
-  void set_weight(const std::string& name, std::span<const float> values);
+  std::vector<float> weight(const std::string& name, Weights which = Weights::Trained) const;
+  void set_weight(const std::string& name, std::span<const float> values,
+                  Weights which = Weights::Trained);
 
   /// Of the last step, unscaled and before clipping.
   std::vector<float> gradient(const std::string& name) const;

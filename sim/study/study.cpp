@@ -186,7 +186,7 @@ Forecast Study::forecast_on(const Cluster& cluster) const {
   forecast.run = whole_run(
       plan_, cluster, forecast.prediction,
       {work_.steps, epoch_steps, work_.steps * full - work_.steps / epoch_steps * short_by,
-       evaluation_seconds(cluster)},
+       evaluation_seconds(cluster) * (work_.reports_both_weights() ? 2 : 1)},
       question_.habits);
   return forecast;
 }

@@ -35,4 +35,9 @@ struct WorldAccess {
 /// Turns any failure into one of the public errors.
 void publicly(const std::function<void()>& work);
 
+/// Collective. A process that made another call would otherwise wait for ever, and one with other
+/// arguments would spoil the result of all.
+void require_same_call(Transport& transport, const std::string& call,
+                       std::initializer_list<std::span<const std::byte>> arguments);
+
 }  // namespace isotrain

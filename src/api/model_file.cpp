@@ -4,6 +4,7 @@
 #include "base/errors.h"
 #include "config/cli/json_text.h"
 #include "models/file/model_graph.h"
+#include "models/hugging_face.h"
 #include "models/weight_file.h"
 
 namespace isotrain {
@@ -48,15 +49,15 @@ ModelDefinition ModelFile::definition(Loss loss) const {
 void ModelFile::save(const std::string& folder, bool overwrite) const {
   if (folder.empty()) refuse("the model needs a folder; name one");
   const Path place = std::filesystem::absolute(folder);
-  for (const char* name : {kModelFile, kWeightsFile}) require_new_file(place / name, overwrite);
+  for (const char* name : kExportedFiles) require_new_file(place / name, overwrite);
   const Network& network = graph_->network();
-  if (weights_) {
-    write_weights(place / kWeightsFile, *graph_, Naming::Timm, network, 0,
-                  [&](int index) { return starting_value(weights_, network, index, 0); });
-  } else {
-    std::filesystem::remove(place / kWeightsFile);  // of the model that this one replaces
-  }
-  replace_file(place / kModelFile, text());
+  replace_model(place, [&](const Path& staged) {
+    if (weights_) {
+      write_weights(staged / kWeightsFile, *graph_, Naming::Timm, network, 0,
+                    [&](int index) { return starting_value(weights_, network, index, 0); });
+    }
+    replace_file(staged / kModelFile, text());
+  });
 }
 
 }  // namespace isotrain

@@ -1,6 +1,7 @@
 #include "isotrain/session.h"
 
 #include <nlohmann/json.hpp>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -39,6 +40,15 @@ Feed feed_of(std::span<const std::byte> inputs, std::span<const std::byte> label
           {kTargetsInput, samples_of(labels, first)}};
 }
 
+std::span<const std::byte> bytes_in(const std::string& text) {
+  return std::as_bytes(std::span(text));
+}
+
+template <class Scalar>
+std::span<const std::byte> bytes_in(const Scalar& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
 /// The map of a TrainingState that holds a tensor.
 template <class State>
 auto& map_for(State& state, const TensorId& id) {
@@ -57,6 +67,7 @@ struct Session::Implementation {
   Implementation(const ModelDefinition& model, const Settings& settings, World processes)
       : world(std::move(processes)) {
     transport = WorldAccess::open(world, [&] { return layout_of(settings).ranks(); });
+    require_same_call(*transport, "the making of a session", {});
     std::string job_json;
     std::optional<Definition> definition;
     together(*transport, [&] {
@@ -96,10 +107,36 @@ struct Session::Implementation {
     engine->agree_on_engines(warnings);
   }
 
+  bool is_in_fork() const { return ::getpid() != process; }
+
   /// Each public call starts with this, since it may come from any thread, in any state.
-  [[nodiscard]] cpu::BorrowedThread enter() const {
+  [[nodiscard]] cpu::BorrowedThread enter(
+      const char* call, std::initializer_list<std::span<const std::byte>> arguments = {}) const {
+    if (is_in_fork() && !survives_a_fork())
+      refuse(
+          "{} was called after a fork, which a session's threads, GPU and MPI do not survive; make "
+          "the session in "
+          "this process, or start it by spawn",
+          call);
+    require_same_call(*transport, call, arguments);
     backend->enter_thread();
     return {};
+  }
+
+  bool survives_a_fork() const {
+    return plan.threads() == 1 && plan.device == DeviceKind::Cpu &&
+           transport->local_ranks().size() == transport->ranks();
+  }
+
+  TensorId id_of(const std::string& name, Weights which) const {
+    require_kept(which);
+    return {index_of(name),
+            which == Weights::Average ? TensorId::Kind::Average : TensorId::Kind::Value};
+  }
+
+  void require_kept(Weights which) const {
+    if (which == Weights::Average && !job.model_ema_decay)
+      refuse("the session keeps no average; give it --model-ema-decay");
   }
 
   const std::vector<Parameter>& parameters() const { return plan.network->parameters; }
@@ -142,10 +179,24 @@ struct Session::Implementation {
     return everywhere(read_tensor(engine->executor(), id));
   }
 
+  void require_classes(std::span<const int> labels) const {
+    for (const int label : labels) {
+      if (label < 0 || label >= outputs())
+        refuse("the label {} is not among the model's classes, 0 to {}", label, outputs() - 1);
+    }
+  }
+
   /// Labels and targets both have four bytes.
   StepReport step(std::span<const float> inputs, Loss loss, std::span<const std::byte> labels) {
-    const auto thread = enter();
     const Stopwatch stopwatch;
+    const auto thread = enter("step", {std::as_bytes(inputs), labels});
+    if (loss == Loss::CrossEntropy)
+      require_classes({reinterpret_cast<const int*>(labels.data()), labels.size() / 4});
+    const bool has_end = job.sched != RateSchedule::Constant && job.sched != RateSchedule::Step;
+    if (has_end && engine->steps() >= job.steps)
+      refuse(
+          "the learning rate's schedule has ended with step {}; make the session with more --steps",
+          engine->steps());
     if (loss != plan.network->loss) {
       refuse("this model's loss takes {}",
              std::array{"a label for each sample", "a target for each output", "only the inputs",
@@ -185,6 +236,7 @@ struct Session::Implementation {
   std::unique_ptr<DeviceContext> context;
   std::unique_ptr<TrainEngine> engine;
   bool has_gradient = false;
+  pid_t process = ::getpid();
 };
 
 Session::Session(const ModelDefinition& model, const Settings& settings, World world) {
@@ -196,14 +248,14 @@ Session::Session(const ModelDefinition& model, const Settings& settings, World w
 
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
-Session::~Session() = default;
+
+Session::~Session() {
+  // It would wait for threads that only the parent has.
+  if (implementation_ && implementation_->is_in_fork() && !implementation_->survives_a_fork())
+    std::ignore = implementation_.release();
+}
 
 StepReport Session::step(std::span<const float> inputs, std::span<const int> labels) {
-  const int64_t classes = implementation_->outputs();
-  for (const int label : labels) {
-    if (label < 0 || label >= classes)
-      refuse("the label {} is not among the model's classes, 0 to {}", label, classes - 1);
-  }
   return implementation_->step(inputs, Loss::CrossEntropy, std::as_bytes(labels));
 }
 
@@ -219,15 +271,16 @@ StepReport Session::step(std::span<const float> inputs) {
   return implementation_->step(inputs, Loss::Sum, {});
 }
 
-std::vector<float> Session::predict(std::span<const float> inputs) {
-  const auto thread = implementation_->enter();
+std::vector<float> Session::predict(std::span<const float> inputs, Weights which) {
+  const auto thread = implementation_->enter("predict", {std::as_bytes(inputs), bytes_in(which)});
   const Implementation& self = *implementation_;
+  self.require_kept(which);
   const int samples = self.samples_in(inputs);
   Executor& executor = self.engine->executor();
   std::vector<float> outputs;
   for (int first = 0; first < samples; first += self.job.batch_size) {
     executor.stage(self.prediction_batch(), feed_of(std::as_bytes(inputs), {}, first));
-    executor.run();
+    executor.run({.averaged = which == Weights::Average});
     const std::vector<float> batch = self.everywhere(executor.logits());
     outputs.insert(outputs.end(), batch.begin(), batch.end());
   }
@@ -245,22 +298,29 @@ std::vector<std::int64_t> Session::shape(const std::string& name) const {
   return implementation_->parameters()[implementation_->index_of(name)].dims;
 }
 
-std::vector<float> Session::weight(const std::string& name) const {
-  const auto thread = implementation_->enter();
-  return implementation_->read({implementation_->index_of(name)});
+std::vector<float> Session::weight(const std::string& name, Weights which) const {
+  const auto thread = implementation_->enter("weight", {bytes_in(name), bytes_in(which)});
+  return implementation_->read(implementation_->id_of(name, which));
 }
 
-void Session::set_weight(const std::string& name, std::span<const float> values) {
-  const auto thread = implementation_->enter();
-  const int index = implementation_->index_of(name);
-  implementation_->require_length(index, values.size(),
-                                  implementation_->parameters()[index].shape.elements());
-  write_tensor(implementation_->engine->executor(), {index},
-               [&] { return std::vector(values.begin(), values.end()); });
+void Session::set_weight(const std::string& name, std::span<const float> values, Weights which) {
+  const auto thread = implementation_->enter(
+      "set_weight", {bytes_in(name), std::as_bytes(values), bytes_in(which)});
+  const Implementation& self = *implementation_;
+  const TensorId id = self.id_of(name, which);
+  self.require_length(id.parameter, values.size(),
+                      self.parameters()[id.parameter].shape.elements());
+  const auto given = [&] { return std::vector(values.begin(), values.end()); };
+  const bool is_frozen =
+      self.parameters()[id.parameter].group.frozen;  // and so has no average of its own
+  write_tensor(self.engine->executor(), is_frozen ? TensorId{id.parameter} : id, given);
+  // Before the first update, the average is the weights.
+  if (self.job.model_ema_decay && self.engine->updates() == 0 && !is_frozen)
+    write_tensor(self.engine->executor(), {id.parameter, TensorId::Kind::Average}, given);
 }
 
 std::vector<float> Session::gradient(const std::string& name) const {
-  const auto thread = implementation_->enter();
+  const auto thread = implementation_->enter("gradient", {bytes_in(name)});
   const int index = implementation_->index_of(name);
   if (implementation_->parameters()[index].statistic)
     refuse("{} is a running statistic, and has no gradient", name);
@@ -272,7 +332,7 @@ std::vector<float> Session::gradient(const std::string& name) const {
 }
 
 TrainingState Session::state() const {
-  const auto thread = implementation_->enter();
+  const auto thread = implementation_->enter("state");
   const Implementation& self = *implementation_;
   const TrainEngineState learned = self.engine->state();
   TrainingState state;
@@ -283,6 +343,8 @@ TrainingState Session::state() const {
   state.beta2_power = learned.clock.beta2_power;
   state.loss_scale = learned.loss_scale.dynamic ? learned.loss_scale.value : 0;
   state.steps_since_overflow = learned.loss_scale.clean_steps;
+  state.sum_exponent = learned.sum_range.exponent;
+  state.calm_steps = learned.sum_range.calm_steps;
   for (const LayerCurvature& layer : read_curvature(self.engine->executor()))
     state.traces.push_back(layer.stopped != 0 ? -layer.trace : layer.trace);
   for (const StateTensor& tensor : state_tensors(self.plan))
@@ -291,7 +353,7 @@ TrainingState Session::state() const {
 }
 
 void Session::load_state(const TrainingState& state) {
-  const auto thread = implementation_->enter();
+  const auto thread = implementation_->enter("load_state", {bytes_in(state.steps)});
   const Implementation& self = *implementation_;
   std::vector<LayerCurvature> layers = read_curvature(self.engine->executor());
   if (count_of(state.moments) != UpdateRule::of(self.job).state_tensors ||
@@ -302,7 +364,8 @@ void Session::load_state(const TrainingState& state) {
   const bool sound_scale =
       state.loss_scale == 0 ||
       (std::frexp(state.loss_scale, &exponent) == 0.5 && state.loss_scale <= kLargestLossScale);
-  if (std::min<int64_t>({state.steps, state.updates, state.steps_since_overflow}) < 0 ||
+  if (std::min<int64_t>({state.steps, state.updates, state.steps_since_overflow, state.sum_exponent,
+                         state.calm_steps}) < 0 ||
       !sound_scale) {
     refuse(
         "the state has a negative count, or a loss scale that is no power of two up to 2^40; give "
@@ -328,23 +391,32 @@ void Session::load_state(const TrainingState& state) {
   if (scale.dynamic && state.loss_scale > 0)
     scale = {state.loss_scale, true, state.steps_since_overflow};
   self.engine->restore(
-      {state.steps, {0, state.updates, state.beta1_power, state.beta2_power}, scale});
+      {state.steps,
+       {0, state.updates, state.beta1_power, state.beta2_power},
+       scale,
+       0,
+       {std::min<int64_t>(state.sum_exponent, SumRange::kMostExponent - std::ilogb(scale.value)),
+        state.calm_steps}});
 }
 
-std::int64_t Session::steps() const { return implementation_->engine->state().steps; }
+std::int64_t Session::steps() const { return implementation_->engine->steps(); }
 std::int64_t Session::updates() const { return implementation_->engine->updates(); }
 
 void Session::save_checkpoint(const std::string& path) {
-  const auto thread = implementation_->enter();
+  const auto thread = implementation_->enter("save_checkpoint");
   const Implementation& self = *implementation_;
-  const Path file = std::filesystem::absolute(path);
+  const Path file = resolved(path);
   const Path partial = file.string() + ".partial";
   const auto on_root = [&](const std::function<void()>& work) {
     together(*self.transport, self.transport->is_root() ? work : [] {});
   };
   self.engine->record_memory();
   publicly([&] {
-    on_root([&] { require_new_file(file, true); });
+    on_root([&] {
+      require_new_file(file, true);
+      if (is_stream(file)) refuse("{} is a pipe or a device; a checkpoint needs a file", path);
+      if (is_log(file)) refuse("{} is a log; give the checkpoint another name", path);
+    });
     write_checkpoint(partial, *self.engine);
     on_root([&] {
       replace_file(file,
@@ -354,7 +426,7 @@ void Session::save_checkpoint(const std::string& path) {
 }
 
 void Session::load_checkpoint(const std::string& path) {
-  const auto thread = implementation_->enter();
+  const auto thread = implementation_->enter("load_checkpoint");
   const Implementation& self = *implementation_;
   Log& log = self.engine->log();
   publicly([&] {
@@ -366,8 +438,7 @@ void Session::load_checkpoint(const std::string& path) {
                *fields);
     });
     const Log fresh = log;
-    together(*self.transport,
-             [&] { isotrain::load_checkpoint(path, *self.engine, LogExtent::Any); });
+    isotrain::load_checkpoint(path, *self.engine, LogExtent::Any);
     log.layout = fresh.layout;
     log.environment = fresh.environment;
   });
@@ -375,7 +446,7 @@ void Session::load_checkpoint(const std::string& path) {
 }
 
 void Session::write_log(const std::string& path) {
-  const auto thread = implementation_->enter();
+  const auto thread = implementation_->enter("write_log");
   const Implementation& self = *implementation_;
   self.engine->record_memory();
   Log log = self.engine->log();
@@ -385,6 +456,7 @@ void Session::write_log(const std::string& path) {
     together(*self.transport, [&] {
       if (!self.transport->is_root()) return;
       require_new_file(std::filesystem::absolute(path), true);
+      if (is_checkpoint(path)) refuse("{} is a checkpoint; give the log another name", path);
       isotrain::write_log(path, log);
     });
   });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,8 +20,16 @@ struct CsvRow {
   std::vector<std::string> cells = {};
 };
 
-/// The rows that are not blank, with their cells trimmed. The separator is the first comma,
-/// semicolon or tab, as spreadsheets write them. Throws an InputError with the reason alone.
+/// A column for each class, and a few more.
+inline constexpr std::int64_t kMostCsvCells = (1 << 20) + 64;
+
+/// The first comma, semicolon or tab outside quotes, as spreadsheets write them.
+char csv_separator(std::string_view text);
+
+/// Calls `visit` for each row that is not blank, with its cells trimmed and without the empty ones
+/// at its end, until that returns false. Throws an InputError that starts with the line's number.
+void read_csv(std::string_view text, char separator, const std::function<bool(CsvRow&)>& visit);
+
 std::vector<CsvRow> parse_csv(std::string_view text);
 
 }  // namespace isotrain

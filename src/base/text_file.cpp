@@ -6,16 +6,17 @@
 
 namespace isotrain {
 
-std::string read_text_file(const Path& path, Pipes pipes) {
+std::string read_text_file(const Path& path, Pipes pipes, std::int64_t most_bytes) {
   constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
-  const std::string bytes = read_text(path, pipes);
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))
+  std::string text = read_text(path, pipes, most_bytes);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
     refuse("{} is saved as UTF-16; save it as UTF-8", path.string());
-  std::string text;
-  text.reserve(bytes.size());
-  for (size_t i = bytes.starts_with(kUtf8Mark) ? kUtf8Mark.size() : 0; i < bytes.size(); ++i) {
-    if (bytes.compare(i, 2, "\r\n") != 0) text += bytes[i] == '\r' ? '\n' : bytes[i];
+  if (text.starts_with(kUtf8Mark)) text.erase(0, kUtf8Mark.size());
+  size_t length = std::min(text.find('\r'), text.size());
+  for (size_t i = length; i < text.size(); ++i) {
+    if (text[i] != '\r' || text[i + 1] != '\n') text[length++] = text[i] == '\r' ? '\n' : text[i];
   }
+  text.resize(length);
   return text;
 }
 

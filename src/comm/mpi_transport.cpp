@@ -174,8 +174,9 @@ class MpiTransport final : public Transport {
     }
     if (!owns_mpi_) return;
     // mpirun ends all ranks when one exits with an error, so none may leave before all have
-    // printed.
-    MPI_Barrier(MPI_COMM_WORLD);
+    // printed. One that is still at a call of a session hears from here that it is alone.
+    const std::string end = "the end of the program";
+    while (std::ranges::count(collect(end, true), end) < ranks_) continue;
     MPI_Finalize();
   }
 

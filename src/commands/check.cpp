@@ -16,6 +16,7 @@ namespace isotrain {
 namespace {
 
 constexpr const char* kCheckProgram = "iso-check";
+constexpr const char* kCalibrationFile = "machine.toml";
 
 struct CheckRequest : Reply {
   std::vector<std::string> layouts;
@@ -94,7 +95,7 @@ std::vector<Expectation> predict_all(const ResolvedJob& work, const std::vector<
     return {};
   std::string name = request.cluster;
   if (name.empty()) {
-    name = Path(settings.out) / "machine.toml";
+    name = Path(settings.out) / kCalibrationFile;
     require_new_file(name, settings.overwrite);
     fmt::print(stderr, "calibrating, for the predictions\n");
     const int most_ranks = std::ranges::max(layouts, {}, &Layout::ranks).ranks();
@@ -122,6 +123,17 @@ std::vector<CheckedRun> launch_all(const Job& job, const CheckRequest& request,
   const std::vector<Layout> layouts = choose_layouts(work, request, device, !settings.no_eval);
   if (settings.out.empty()) refuse("the runs need a folder for their logs; add --out DIR");
   const Path out = settings.out;
+  std::vector outputs{out / kCalibrationFile};
+  if (request.no_predict || !request.cluster.empty() || request.launcher.in_one_process)
+    outputs.clear();
+  for (const Layout& layout : layouts) {
+    const Path folder = out / folder_name(layout, layouts);
+    if (is_file(folder / kCheckpointFile) || is_file(folder / kPreviousCheckpointFile))
+      refuse("{} has a run of its own, with a checkpoint; choose another --out", folder.string());
+    for (const char* name : {kLogFile, kOutputFile, kPredictionFile, kTraceFile})
+      outputs.push_back(folder / name);
+  }
+  require_apart(outputs, settings.inputs);
   for (const Layout& layout : layouts) {
     require_new_file(out / folder_name(layout, layouts) / kLogFile, settings.overwrite);
     if (!request.no_predict)
@@ -146,17 +158,33 @@ std::vector<CheckedRun> read_all(const std::vector<std::string>& names) {
   std::vector<CheckedRun> runs;
   for (const std::string& name : names) {
     const Path path = log_in(name);
+    for (const CheckedRun& earlier : runs) {
+      if (is_same_file(earlier.log_path, path))
+        refuse("{} and {} are one log, so nothing would be compared; give those of two runs",
+               earlier.name, name);
+    }
     runs.push_back({name, path, read_complete_log(path)});
   }
   return runs;
 }
 
+/// Runs that have never changed a weight agree whatever their gradients were.
+void require_updates(const std::vector<CheckedRun>& runs) {
+  const std::optional<Log>& log = runs[0].log;
+  if (exit_status(runs) != 0 || !log || log->steps() == 0 ||
+      std::ranges::count(log->train.skipped, 0) > 0)
+    return;
+  refuse(
+      "every step was skipped, so no gradient or update was compared; raise --steps, or lower the "
+      "loss scale");
+}
+
 /// The log has the job. Only what says how much to repeat, and where and how, may be given.
 int run_audit(const Invocation& invocation, Job& job, CheckRequest& request,
               RunSettings& settings) {
-  constexpr std::array<std::string_view, 10> kAllowed{
-      "audit",  "steps",  "data",    "eval-data",      "init",
-      "layout", "device", "kernels", "loader-threads", "json"};
+  constexpr std::array<std::string_view, 11> kAllowed{
+      "image-root", "audit",  "steps",   "data",           "eval-data", "init",
+      "layout",     "device", "kernels", "loader-threads", "json"};
   for (const Options& group : {job_options(job), request_options(request), run_options(settings)}) {
     for (const Option& each : group) {
       if (std::ranges::count(kAllowed, each.name) == 0 && !invocation.settings_of({each}).empty())
@@ -204,6 +232,7 @@ int check_command(Arguments arguments, Guest* guest) {
 
   if (!request.audit.empty()) return run_audit(invocation, job, request, settings);
 
+  settings.inputs = inputs_of(invocation);
   Options passed_on = job_options(job);
   if (!invocation.operands.empty() && !invocation.settings_of(passed_on).empty()) {
     refuse("{} is not a flag, and logs cannot be given together with a job; give one or the other",
@@ -231,6 +260,7 @@ int check_command(Arguments arguments, Guest* guest) {
   std::vector<CheckedRun> runs = invocation.operands.empty() ? launch_all(job, request, settings)
                                                              : read_all(invocation.operands);
   compare_runs(runs, request.rtol);
+  require_updates(runs);
   if (request.rerun)
     name_tensors(runs, request.launcher, Path(settings.out) / "reruns", settings.overwrite);
   request.answer(verdict_text(runs), verdict_json(runs));

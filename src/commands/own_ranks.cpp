@@ -6,6 +6,7 @@
 
 #include "base/stopping.h"
 #include "comm/launcher.h"
+#include "train/run_directory.h"
 
 namespace isotrain {
 namespace {
@@ -92,6 +93,7 @@ Log OwnRanks::launch(int count, const Invocation& invocation, const RunSettings&
   std::ranges::copy_if(invocation.settings, std::back_inserter(words),
                        [&](const std::string& flag) { return std::ranges::count(own, flag) == 0; });
   const Path out = settings.out.empty() ? scratch.folder() : Path(settings.out);
+  if (settings.is_out_temporary) words.push_back("--out=" + settings.out);
   if (settings.out.empty()) {
     if (!launcher_.command.empty() || settings.resume || settings.checkpoint_every ||
         settings.stop_after)
@@ -109,7 +111,9 @@ Log OwnRanks::launch(int count, const Invocation& invocation, const RunSettings&
   while (ended.wait_for(kRelayPeriod) != std::future_status::ready) relay.catch_up();
   const int status = ended.get();
   relay.catch_up();
-  if (status == 0) return trains && !settings.dry_run ? read_log(out / kLogFile) : Log();
+  Log log = status == 0 && trains && !settings.dry_run ? read_log(out / kLogFile) : Log();
+  if (settings.is_out_temporary) remove_temporary_out(out, log.finished != 0);
+  if (status == 0) return log;
   if (relay.reason().empty())
     fail("{} ended with status {}; see what it has printed", words[0], status);
   throw_failure({status, relay.reason()});

@@ -39,6 +39,9 @@ constexpr std::array kValueFlags{"seed",
                                  "sched",
                                  "warmup-steps",
                                  "warmup-epochs",
+                                 "warmup-lr",
+                                 "sched-by-epoch",
+                                 "zero-init-last",
                                  "min-lr",
                                  "sched-power",
                                  "sched-milestones",
@@ -135,9 +138,15 @@ void sweep(const Question& question, const SimRequest& request, const RunSetting
   Sweep sweep(question, request.sweeps, request.given);
   const Path csv = request.csv.empty() ? Path() : std::filesystem::absolute(request.csv);
   const Path json = settings.out.empty() ? Path() : Path(settings.out) / kSweepFile;
-  for (const Path& file : {csv, json}) {
-    if (!file.empty()) require_new_file(file, settings.overwrite);
+  std::vector outputs{csv, json};
+  std::erase(outputs, Path());
+  std::vector<NamedInput> inputs = settings.inputs;
+  for (const std::string& axis : request.sweeps) {
+    for (const std::string& value : split(axis.substr(axis.find('=') + 1), ','))
+      if (is_file(value)) inputs.push_back({"sweep", value});
   }
+  require_apart(outputs, inputs);
+  for (const Path& file : outputs) require_new_file(file, settings.overwrite);
   sweep.run();
   for (const std::string& key : sweep.idle_keys())
     request.warn(fmt::format("--sweep {} changes nothing in these predictions", key));
@@ -147,6 +156,12 @@ void sweep(const Question& question, const SimRequest& request, const RunSetting
 }
 
 void require_new_files(const RunSettings& settings) {
+  std::vector<Path> outputs;
+  if (!settings.trace_file.empty()) outputs.emplace_back(settings.trace_file);
+  if (!settings.out.empty())
+    outputs.insert(outputs.end(),
+                   {Path(settings.out) / kPredictionFile, Path(settings.out) / kStrategyFile});
+  require_apart(outputs, settings.inputs);
   if (!settings.trace_file.empty())
     require_new_file(std::filesystem::absolute(settings.trace_file), settings.overwrite);
   if (settings.out.empty()) return;
@@ -261,6 +276,7 @@ int simulate_command(Arguments arguments, Guest* guest) {
     }
     return 0;
   }
+  settings.inputs = inputs_of(invocation);
   question.named = named_fields(invocation.settings);
   question.loader_threads = settings.loader_threads;
   question.habits = {settings.eval_every, settings.checkpoint_every, settings.no_eval,

@@ -11,7 +11,7 @@
 #include "models/model.h"
 #include "sim/planner/search.h"
 #include "train/check_data.h"
-#include "train/run.h"
+#include "train/run_directory.h"
 #include "workload/resolved_job.h"
 
 namespace isotrain {
@@ -114,6 +114,7 @@ Log train_command(Arguments arguments, Transport& transport, Guest* guest) {
 
   const auto invocation = parse_together(transport, command, arguments);
   if (!invocation) return {};
+  together(transport, [&] { settings.inputs = inputs_of(*invocation); });
   together(transport, [&] {
     require_all_tasks(transport);
     planning.validate();
@@ -123,8 +124,10 @@ Log train_command(Arguments arguments, Transport& transport, Guest* guest) {
   std::unique_ptr<Transport> in_turns;
   if (settings.is_guest && !launched_by_mpi() && transport.ranks() == 1) {
     const int count = own_ranks.count(layout);
-    if (own_ranks.are_processes(count))
+    if (own_ranks.are_processes(count)) {
+      if (!checks_data) choose_temporary_out(job, settings);
       return own_ranks.launch(count, *invocation, settings, !checks_data);
+    }
     in_turns = open_local_transport(count);
   }
   Transport& ranks = in_turns ? *in_turns : transport;

@@ -17,6 +17,7 @@ struct Batch {
   bool training = true;
   std::vector<int> grains;  ///< their sizes, in order
   bool refresh = false;     ///< a training step that also renews THOR's inverses
+  bool averaged = false;    ///< an evaluation of the weights' moving average
 
   int samples() const;
   bool operator==(const Batch&) const = default;

@@ -161,10 +161,13 @@ std::string print_plan(const Plan& plan) {
     }
   }
   for (const Program& program : plan.programs) {
-    text += fmt::format(
-        "program {}{} over {} in {}\n", program.batch.training ? "train" : "evaluate",
-        program.batch.refresh ? " and refresh" : "", counted(program.batch.samples(), "sample"),
-        counted(count_of(program.batch.grains), "grain"));
+    text +=
+        fmt::format("program {}{} over {} in {}\n", program.batch.training ? "train" : "evaluate",
+                    program.batch.refresh    ? " and refresh"
+                    : program.batch.averaged ? " of the average"
+                                             : "",
+                    counted(program.batch.samples(), "sample"),
+                    counted(count_of(program.batch.grains), "grain"));
     for (int rank = 0; rank < program.folded.ranks(); ++rank) {
       const int replica_class = program.folded.coordinates(rank).dp_rank;
       text += fmt::format(

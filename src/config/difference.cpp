@@ -48,11 +48,13 @@ std::optional<std::string> job_difference(std::string_view first, std::string_vi
   const auto with_defaults = [](std::string_view text) {
     nlohmann::ordered_json job = nlohmann::ordered_json::parse(text);
     for (const auto& [key, usual] :
-         {std::pair{"subset", "first"}, {"crop_mode", "center"}, {"exif_orientation", "ignore"}})
+         {std::pair{"crop_mode", "center"}, {"exif_orientation", "ignore"}})
       job.emplace(key, usual);
     return job.dump();
   };
-  ignored.emplace_back("input_rules");
+  // What these decide shows in the data's fingerprints.
+  ignored.insert(ignored.end(), {"input_rules", "subset", "path_column", "label_column",
+                                 "split_column", "image_root", "label_separator"});
   return field_difference(with_defaults(first), with_defaults(second), ignored);
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/integers.h"
+#include "base/numerics/elementary.h"
 
 namespace isotrain {
 
@@ -13,6 +14,14 @@ Resizing resizing_of(const Job& job) {
   return {job.crop_pct > 0 ? job.crop_pct : std::nullopt,
           job.interpolation.value_or(Interpolation::Bilinear),
           job.crop_mode.value_or(CropMode::Center)};
+}
+
+bool average_is_result(const Job& job, int64_t updates) {
+  constexpr double kMostOfStart = 0.01;
+  const double decay = job.model_ema_decay.value_or(0);
+  if (decay == 0) return false;
+  return !job.has_latest_rules() ||
+         (updates > 1 && portable::pow(decay, static_cast<double>(updates - 1)) <= kMostOfStart);
 }
 
 void validate(const Job& job) {
@@ -62,6 +71,10 @@ void settle_defaults(Job& job) {
   job.mixup_prob = job.mixes() ? std::optional(job.mixup_prob.value_or(1)) : std::nullopt;
   job.mixup_switch_prob =
       job.mixup && job.cutmix ? std::optional(job.mixup_switch_prob.value_or(0.5)) : std::nullopt;
+  for (std::optional<bool>* on : {&job.zero_init_last, &job.sched_by_epoch, &job.packed_qkv}) {
+    if (*on == false) on->reset();
+  }
+  if (job.warmup_lr == 0) job.warmup_lr.reset();
   if (job.aa == "none") job.aa.reset();
   if (job.aug_repeats <= 1) job.aug_repeats.reset();
   if (job.eval_image_size == job.image_size) job.eval_image_size.reset();

@@ -40,21 +40,35 @@ inline constexpr double kLargestLossScale = 0x1p40;
 inline constexpr double kUsualInitialLossScale = 65536;
 inline constexpr double kDynamicLossScale = 0;
 
-/// How 0.2 read folders and the descriptions of models, which its checkpoints rely on.
+/// How each release read data and the descriptions of models, which its checkpoints rely on: 0.2,
+/// 0.3, and those since.
 inline constexpr int kFirstInputRules = 1;
-inline constexpr int kLatestInputRules = 2;
+inline constexpr int kSecondInputRules = 2;
+inline constexpr int kLatestInputRules = 3;
+
+/// How to read a CSV list, where it does not make that plain. A column is a name, or a number
+/// from 1.
+struct ListFormat {
+  std::string path_column, label_column, split_column;
+  std::string image_root;
+  std::string label_separator;  ///< one character, "space" or "none"
+
+  bool operator==(const ListFormat&) const = default;
+};
 
 /// Everything that decides the result of a run. What is unset follows from the model and the data.
 struct Job {
   std::string model;
   std::string init;
+  std::optional<bool> zero_init_last;
 
   std::string data;
   std::string eval_data;
+  ListFormat list;
   std::optional<double> val_fraction;
   std::optional<std::int64_t> train_samples;
   std::optional<std::int64_t> eval_samples;
-  SubsetChoice subset = SubsetChoice::First;
+  std::optional<SubsetChoice> subset;
   int input_rules = kLatestInputRules;
   std::optional<int> num_classes;
   std::optional<int> image_size;
@@ -106,10 +120,13 @@ struct Job {
   double thor_damping_decay = 0.87;
   std::optional<std::int64_t> thor_frequency;
   bool thor_stop = false;
+  std::optional<bool> packed_qkv;
 
   RateSchedule sched = RateSchedule::Constant;
   std::optional<std::int64_t> warmup_steps;
   std::optional<double> warmup_epochs;
+  std::optional<double> warmup_lr;
+  std::optional<bool> sched_by_epoch;
   double min_lr = 0;
   std::optional<double> sched_power;
   std::vector<double> sched_milestones = {0.3, 0.6, 0.8};
@@ -129,6 +146,7 @@ struct Job {
   std::int64_t epoch_steps = 0;
 
   bool has_first_rules() const { return input_rules == kFirstInputRules; }
+  bool has_latest_rules() const { return input_rules == kLatestInputRules; }
   bool scales_dynamically() const {
     return loss_scale ? *loss_scale == kDynamicLossScale : precision == Precision::Fp16;
   }
@@ -144,6 +162,10 @@ struct Job {
 
 /// The table of a job's fields. `models` lists the built-in ones, for the help text.
 std::vector<Option> job_options(Job& job, const std::string& models = "a name");
+
+/// Whether the weights' moving average stands for the model after so many updates: if at most 1% of
+/// it is still the weights after the first.
+bool average_is_result(const Job& job, std::int64_t updates);
 
 /// What its fields say, with the plainest choice for each that is unset.
 Resizing resizing_of(const Job& job);

@@ -62,6 +62,8 @@ Options model_options(Job& job, const std::string& models) {
       option("model", job.model, words("M"), models + ", or a Hugging Face config.json or folder"),
       option("init", job.init, words("FILE"),
              "starting weights: safetensors, a model's folder, or a checkpoint"),
+      option("zero-init-last", job.zero_init_last, on_off(),
+             "start the last BatchNorm of each block of a ResNet with a scale of 0, as timm does"),
       option("data", job.data, words("D"),
              "fashion-mnist, fashion-mnist-sample, synthetic, or the path of CIFAR, an image "
              "folder, tar shards, a CSV list, an HDF5 file or IDX files"),
@@ -76,11 +78,39 @@ Options model_options(Job& job, const std::string& models) {
       option("eval-samples", job.eval_samples, long_integer(1, kMostSamples),
              "use only N test samples; the size of synthetic data (1 batch)"),
       option("subset", job.subset, one_of<SubsetChoice>({"first", "spread"}),
-             "which samples those two take: the first, or evenly from all classes (first)"),
-      option("input-rules", job.input_rules, integer(kFirstInputRules, kLatestInputRules),
-             "1 reads folders, classes and --init as 0.2 did; --resume sets it for its runs (2)"),
+             "which samples those two take: the first, or evenly from all classes (first, unless "
+             "the data is sorted by class)"),
+      option(
+          "input-rules", job.input_rules, integer(kFirstInputRules, kLatestInputRules),
+          "1 and 2 read data and models as 0.2 and 0.3 did; --resume sets it for their runs (3)"),
       option("num-classes", job.num_classes, integer(1, kMostClasses),
              "outputs of the classifier (from the data)"),
+  };
+}
+
+Syntax<std::string> label_separator() {
+  return {"C|space|none",
+          [](std::string_view text) {
+            const std::string word = to_lower(text);
+            if (word == " " || word == "space") return std::string("space");
+            if (word.size() != 1 && word != "none") refuse("expected one character, space or none");
+            return word == "none" ? word : std::string(text);
+          },
+          words("").write};
+}
+
+Options list_options(ListFormat& list) {
+  return {
+      option("path-column", list.path_column, words("NAME|N"),
+             "the column with the images' paths, counted from 1 (the one that names files)"),
+      option("label-column", list.label_column, words("NAME|N"),
+             "the one with their labels (by its name, or the only other)"),
+      option("split-column", list.split_column, words("NAME|N|none"),
+             "the one that says train, val or test (by its name or its cells)"),
+      option("image-root", list.image_root, words("DIR"),
+             "where the paths start (the list's folder, or the folder beside it with the images)"),
+      option("label-separator", list.label_separator, label_separator(),
+             "what stands between several labels (by the cells)"),
   };
 }
 
@@ -182,6 +212,9 @@ Options optimizer_options(Job& job) {
              "for adam and adamw (1e-8), lamb (1e-6) and muon (1e-7)"),
       option("lars-trust", job.lars_trust, real(kPositive), "the coefficient of LARS (0.001)"),
       option("lars-eps", job.lars_eps, real(kNotNegative), "added to its divisor (1e-8)"),
+      option("packed-qkv", job.packed_qkv, on_off(),
+             "let lars, lamb and muon treat the query, key and value of a transformers ViT as one "
+             "matrix, as timm's has them"),
       option("thor-damping", job.thor_damping, real({.low = 1e-12}), "at the start (0.03)"),
       option("thor-damping-decay", job.thor_damping_decay, real({0, 1, true}),
              "its factor in ten epochs (0.87)"),
@@ -213,6 +246,10 @@ Options rate_options(Job& job) {
                  "warmup-epochs"),
       with_rival(option("warmup-epochs", job.warmup_epochs, real({0, 1 << 20}), "or over these"),
                  "warmup-steps"),
+      option("warmup-lr", job.warmup_lr, real(kNotNegative),
+             "the first step's rate in a warm-up (0: --lr over the warm-up's steps)"),
+      option("sched-by-epoch", job.sched_by_epoch, on_off(),
+             "as in timm: change the rate only between epochs, and count the decay from the first"),
       option("min-lr", job.min_lr, real(kNotNegative), "the least learning rate of a schedule (0)"),
       option("sched-power", job.sched_power, real(kPositive), "for poly (2) and thor (6)"),
       option("sched-milestones", job.sched_milestones, list_of(real({0, 1})),
@@ -233,7 +270,7 @@ Options regularization_options(Job& job) {
       option("bce-target-thresh", job.bce_target_thresh, real(kBelowOne),
              "in training, a target above this counts as 1, and any other as 0"),
       option("model-ema-decay", job.model_ema_decay, real(kBelowOne),
-             "keep a moving average of the weights, which is evaluated and exported (0: none)"),
+             "keep a moving average of the weights, which is evaluated and exported too (0: none)"),
       option("clip-grad", job.clip_grad, real(kPositive),
              "gradient clipping: the largest global L2 norm (no limit)"),
       option("dropout", job.dropout, real(kBelowOne),
@@ -247,6 +284,7 @@ Options regularization_options(Job& job) {
 
 Options job_options(Job& job, const std::string& models) {
   return by_topic({{"Model and data", model_options(job, models)},
+                   {"CSV lists", list_options(job.list)},
                    {"Images", image_options(job)},
                    {"Augmentation", augmentation_options(job)},
                    {"Batches and length", batch_options(job)},

@@ -88,6 +88,12 @@ DatasetPtr relabelled(DatasetPtr source, std::vector<int> labels) {
   return std::make_shared<Relabelled>(std::move(source), std::move(labels));
 }
 
+std::optional<int> class_number(const std::string& name) {
+  if (name.empty() || name.size() > 6 || name.find_first_not_of("0123456789") != std::string::npos)
+    return std::nullopt;
+  return std::stoi(name);
+}
+
 int count_classes(const Dataset& data) {
   int largest = 0;
   for (int64_t i = 0; i < data.size(); ++i) largest = std::max(largest, data.label(i));

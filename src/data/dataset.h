@@ -62,6 +62,9 @@ DatasetPtr subset(DatasetPtr source, std::vector<int> indices);
 /// The same images, with the label `labels[k]` where `source` has k.
 DatasetPtr relabelled(DatasetPtr source, std::vector<int> labels);
 
+/// What a class's name spells, if it is all digits.
+std::optional<int> class_number(const std::string& name);
+
 /// One more than the largest label.
 int count_classes(const Dataset& data);
 
@@ -79,6 +82,8 @@ struct Data {
   std::vector<double> mean = {};
   std::vector<double> stddev = {};
   std::vector<std::string> notices = {};
+  /// For each list: which column has been taken for what, and the list's name.
+  std::vector<std::pair<std::string, std::string>> columns = {};
 };
 
 }  // namespace isotrain

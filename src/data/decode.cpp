@@ -81,8 +81,7 @@ Image read_image(const Path& path, const Member& member, Orientation orientation
     return decode_image(bytes, orientation, wanted);
   } catch (const InputError& error) {
     refuse(
-        "{} is not a usable image: {}; replace it with a sound one, and add --repaired to go on "
-        "from a checkpoint",
+        "{} is not a usable image: {}; replace it with a sound one",
         member.name.empty() ? path.string() : fmt::format("{} in {}", member.name, path.string()),
         error.what());
   }

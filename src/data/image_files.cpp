@@ -90,7 +90,7 @@ void ImageFiles::add_folder(const std::string& folder, int label) {
       if (takes(below(inner, file))) {
         add(below(inner, file), label);
       } else if (is_named_as_image(file)) {
-        ++left_out_;
+        if (left_out_++ == 0) first_left_out_ = below(inner, file);
       }
     }
   }
@@ -98,9 +98,10 @@ void ImageFiles::add_folder(const std::string& folder, int label) {
 
 std::optional<std::string> ImageFiles::left_out() const {
   if (left_out_ == 0) return std::nullopt;
-  return fmt::format("{} has {} in formats other than {}, which are left out", root_.string(),
-                     counted(left_out_, "image"),
-                     first_rules_ ? "JPEG and PNG" : "JPEG, PNG, WebP, GIF and BMP");
+  return fmt::format("{} has {} in formats other than {}, which cannot be read, such as {}",
+                     root_.string(), counted(left_out_, "image"),
+                     first_rules_ ? "JPEG and PNG" : "JPEG, PNG, WebP, GIF and BMP",
+                     first_left_out_);
 }
 
 /// Its name and its length, since to read a million files would take minutes.

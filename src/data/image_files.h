@@ -48,6 +48,7 @@ class ImageFiles final : public Dataset {
   std::vector<int> labels_;
   std::unordered_map<int64_t, std::vector<int>> label_lists_;  ///< of those without just one
   int64_t left_out_ = 0;
+  std::string first_left_out_;
 };
 
 /// In any format, also one that is not read.

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "base/text_file.h"
 #include "data/image_files.h"
+#include "data/lists/cells.h"
 
 namespace isotrain {
 namespace {
@@ -27,13 +28,15 @@ std::optional<Path> find_split(const Path& folder, const Listing& listing, const
   return found == listing.folders.end() ? std::nullopt : std::optional(folder / *found);
 }
 
+/// As "Training" and "Testing" do, or "seg_train" and "seg_test".
 bool look_like_splits(const Names& names) {
-  const auto have = [&](const char* word) {
-    return std::ranges::any_of(names, [&](const std::string& name) {
-      return to_lower(name).find(word) != std::string::npos;
-    });
-  };
-  return names.size() <= 4 && have("train") && (have("test") || have("val"));
+  std::set<lists::Split> splits;
+  for (const std::string& name : names) {
+    for (const std::string& word : lists::pieces_of(name, " _-")) {
+      if (const auto split = lists::split_named(word)) splits.insert(*split);
+    }
+  }
+  return names.size() <= 4 && splits.contains(lists::Split::Train) && splits.size() > 1;
 }
 
 class Scanner {
@@ -84,7 +87,10 @@ class Scanner {
       }
     }
     if (images->size() == 0) return nullptr;
-    if (const auto left_out = images->left_out()) data_.notices.push_back(*left_out);
+    if (const auto left_out = images->left_out()) {
+      if (job_.has_latest_rules()) refuse("{}; convert or remove them", *left_out);
+      data_.notices.push_back(*left_out);
+    }
     if (const int64_t loose = listing.images(); loose > 0)
       notice("{} has {} outside the folders of its classes, which are left out", root.string(),
              counted(loose, "image"));
@@ -102,16 +108,17 @@ class Scanner {
       if (count_of(found) > kMostClasses)
         refuse("{} has over {} classes; check the path", root.string(), kMostClasses);
       data_.class_names = found;
-      if (look_like_splits(found)) {
-        notice(
-            "the classes of {} are {}. If those are splits, give the one to train on as --data, "
-            "and the other as --eval-data",
+      if (look_like_splits(found) && job_.has_latest_rules()) {
+        refuse(
+            "the folders of {} are {}, which are splits and no classes; give the one to train on "
+            "as --data, and "
+            "the other as --eval-data",
             root.string(), join(found, ", "));
       }
-      if (found.size() == 1) {
-        notice(
-            "{} has only the class {}, so every answer is right; give the folder that has a folder "
-            "for each class",
+      if (found.size() == 1 && job_.has_latest_rules() && job_.steps != 0 && job_.epochs != 0) {
+        refuse(
+            "{} has only the class {}, so every answer would be right; give the folder that has a "
+            "folder for each class",
             root.string(), found[0]);
       }
     }

@@ -14,8 +14,9 @@
 #include "data/idx.h"
 #include "data/image_files.h"
 #include "data/image_folder.h"
-#include "data/image_list.h"
+#include "data/lists/image_list.h"
 #include "data/sampler.h"
+#include "data/shard_names.h"
 #include "data/shards.h"
 #include "data/synthetic.h"
 
@@ -68,13 +69,17 @@ std::string where_to_get(const std::string& name) {
          "shards, a CSV list, an HDF5 file or IDX files (--data also takes synthetic)";
 }
 
+bool is_list(const std::string& name) {
+  return to_lower(name).ends_with(".csv") || to_lower(name).ends_with(".tsv");
+}
+
 /// Either split may be null, but not both.
 Data open_stored(const char* flag, const std::string& name, const Job& job,
                  const std::vector<std::string>& known_classes) {
   if (to_lower(name) == "fashion-mnist" || to_lower(name) == "fashion-mnist-sample")
     return open_fashion_mnist(to_lower(name) == "fashion-mnist");
   // A lone tar file without images may still be CIFAR's.
-  if (is_file(name) || is_folder(name) || expand_range(name) != std::vector{name}) {
+  if (is_file(name) || is_folder(name) || expand_braces(name) != std::vector{name}) {
     if (std::optional<Data> data = open_shards(name, job)) return std::move(*data);
   }
   if (!is_file(name) && !is_folder(name)) {
@@ -82,8 +87,10 @@ Data open_stored(const char* flag, const std::string& name, const Job& job,
            did_you_mean(name, {"fashion-mnist", "fashion-mnist-sample", "synthetic"}),
            where_to_get(name));
   }
-  if (to_lower(name).ends_with(".csv") || to_lower(name).ends_with(".tsv"))
-    return open_image_list(name, job, known_classes);
+  if (is_list(name)) {
+    return job.has_latest_rules() ? open_image_list(name, job, known_classes)
+                                  : open_list_by_second_rules(name, job, known_classes);
+  }
   if (std::optional<Data> data = open_cifar(name)) return std::move(*data);
   if (std::optional<Data> data = open_hdf5_images(name, job)) return std::move(*data);
   if (std::optional<Data> data = open_idx(name)) return std::move(*data);
@@ -125,6 +132,7 @@ DatasetPtr open_eval_data(const Job& job, Data& data) {
     }
   }
   data.notices.insert(data.notices.end(), other.notices.begin(), other.notices.end());
+  data.columns.insert(data.columns.end(), other.columns.begin(), other.columns.end());
   if (data.class_names.empty() && data.train->is_image_folder())
     data.classes = std::max(data.classes, other.classes);
   DatasetPtr eval = other.eval ? other.eval : other.train;
@@ -173,7 +181,7 @@ bool is_sorted_by_class(const Dataset& split) {
   return true;
 }
 
-void keep_some(DatasetPtr& split, const std::optional<int64_t>& count, SubsetChoice choice,
+void keep_some(DatasetPtr& split, const std::optional<int64_t>& count, const Job& job,
                const char* flag, std::vector<std::string>& notices) {
   if (!split || !count) return;
   if (*count > split->size()) {
@@ -181,20 +189,14 @@ void keep_some(DatasetPtr& split, const std::optional<int64_t>& count, SubsetCho
                                   counted(split->size(), "sample")));
     return;
   }
-  if (choice == SubsetChoice::Spread) {
+  if (job.subset ? job.subset == SubsetChoice::Spread
+                 : job.has_latest_rules() && is_sorted_by_class(*split)) {
     split = subset(split, spread_over_classes(*split, *count));
     return;
   }
   std::vector<int> first(*count);
   std::iota(first.begin(), first.end(), 0);
-  const DatasetPtr whole = std::exchange(split, subset(split, std::move(first)));
-  const int classes = count_classes(*whole);
-  if (const int kept = count_classes(*split); kept < classes && is_sorted_by_class(*whole)) {
-    notices.push_back(
-        fmt::format("{} keeps only the first {} of {}, since images are sorted by class; --subset "
-                    "spread takes all classes evenly",
-                    flag, kept, counted(classes, "class")));
-  }
+  split = subset(split, std::move(first));
 }
 
 /// For a job that only evaluates.
@@ -207,13 +209,12 @@ Data open_eval_data_alone(const Job& job) {
 
 }  // namespace
 
-std::optional<int> class_number(const std::string& name) {
-  if (name.empty() || name.size() > 6 || name.find_first_not_of("0123456789") != std::string::npos)
-    return std::nullopt;
-  return std::stoi(name);
-}
-
 Data open_data(const Job& job, const Shape& synthetic_image, int synthetic_classes) {
+  if (job.list != ListFormat{} &&
+      !((is_list(job.data) || is_list(job.eval_data)) && job.has_latest_rules()))
+    refuse(
+        "--path-column, --label-column, --split-column, --image-root and --label-separator are for "
+        "a .csv or .tsv file under the latest --input-rules; leave them out");
   if (to_lower(job.data) == "synthetic") {
     if (job.val_fraction || !job.eval_data.empty())
       refuse("synthetic data has its own test split; size it with --eval-samples");
@@ -223,17 +224,17 @@ Data open_data(const Job& job, const Shape& synthetic_image, int synthetic_class
   Data data =
       job.data.empty() ? open_eval_data_alone(job) : open_stored("--data", job.data, job, {});
   if (!data.train)
-    refuse(
-        "--data {} has only a test split; add files like train-images-idx3-ubyte[.gz], or give it "
-        "as --eval-data with --steps 0",
-        job.data);
+    refuse("--data {} has only a test split; add {}, or give it as --eval-data with --steps 0",
+           job.data,
+           data.eval && data.eval->is_image_folder() ? "training images"
+                                                     : "files like train-images-idx3-ubyte[.gz]");
   data.classes = std::max(data.classes, count_classes(*data.train));
   if (job.val_fraction) hold_out(data, *job.val_fraction);
   if (!job.data.empty() && !job.eval_data.empty()) data.eval = open_eval_data(job, data);
   if (data.eval) data.classes = std::max(data.classes, count_classes(*data.eval));
   if (data.mean.empty()) std::tie(data.mean, data.stddev) = pixel_moments(*data.train);
-  keep_some(data.train, job.train_samples, job.subset, "--train-samples", data.notices);
-  keep_some(data.eval, job.eval_samples, job.subset, "--eval-samples", data.notices);
+  keep_some(data.train, job.train_samples, job, "--train-samples", data.notices);
+  keep_some(data.eval, job.eval_samples, job, "--eval-samples", data.notices);
   return data;
 }
 

@@ -9,7 +9,4 @@ namespace isotrain {
 /// It needs `data` or `eval_data`.
 Data open_data(const Job& job, const Shape& synthetic_image, int synthetic_classes);
 
-/// What a class's name spells, if it is all digits.
-std::optional<int> class_number(const std::string& name);
-
 }  // namespace isotrain

@@ -4,23 +4,27 @@
 #include <archive_entry.h>
 #include <nlohmann/json.hpp>
 
+#include <fstream>
 #include <map>
-#include <regex>
 
 #include "base/errors.h"
 #include "base/numerics/hash.h"
 #include "base/stopping.h"
 #include "base/text.h"
 #include "base/text_file.h"
+#include "config/job_parts.h"
 #include "data/decode.h"
 #include "data/image_files.h"
+#include "data/lists/cells.h"
+#include "data/shard_names.h"
 
 namespace isotrain {
 namespace {
 
-constexpr int64_t kMostShards = 1 << 20;
 constexpr int64_t kLongestLabel = 1 << 20;
-constexpr size_t kLongestPattern = 4096;
+constexpr int64_t kTarBlockBytes = 512;
+/// Two blocks end an archive, and its writer fills up a record of twenty.
+constexpr int64_t kMostClosingBytes = 22 * kTarBlockBytes;
 
 struct Sample {
   std::string name;  ///< of its image, within the shard
@@ -35,11 +39,185 @@ struct Sample {
   }
 };
 
+std::optional<int> label_in(const std::string& text, bool is_json) {
+  if (!is_json) return class_number(lists::plain_label(std::string(trim(text))));
+  nlohmann::json value = nlohmann::json::parse(text, nullptr, false);
+  if (value.is_object()) value = value.value("label", value.value("cls", nlohmann::json()));
+  return value.is_number() ? label_in(value.dump(), false) : std::nullopt;
+}
+
+/// The members of one shard. It reads the headers and the labels, and seeks past the images.
+class ShardIndex {
+ public:
+  ShardIndex(const Path& path, const Job& job) : path_(path) {
+    require_readable(path);
+    archive_read_support_format_tar(reader_.get());
+    check(archive_read_open_filename(reader_.get(), path.c_str(), 4096) == ARCHIVE_OK);
+    archive_entry* entry = nullptr;
+    int64_t end = 0;
+    for (int status = 0;
+         (status = archive_read_next_header(reader_.get(), &entry)) != ARCHIVE_EOF;) {
+      stop_if_asked();
+      check(status >= ARCHIVE_WARN && archive_entry_pathname(entry) != nullptr);
+      const int64_t first_byte = archive_filter_bytes(reader_.get(), 0);
+      end = first_byte + round_up(archive_entry_size(entry), kTarBlockBytes);
+      add(entry, first_byte);
+    }
+    if (job.has_latest_rules()) require_one_whole_archive(end);
+  }
+
+  std::vector<Sample> samples(int shard) const {
+    std::vector<Sample> all;
+    for (const Group& group : divided_groups()) {
+      if (group.images.empty() && !group.labels.empty())
+        refuse("{} has no image for {}; give each .cls file an image, not compressed any further",
+               path_.string(), excerpt(group.labels[0].name));
+      for (const TarMember& image : group.images)
+        all.push_back({image.name, shard, label_of(image, group), image.first_byte, image.bytes});
+    }
+    return all;
+  }
+
+ private:
+  struct TarMember {
+    std::string name;
+    int64_t first_byte = 0, bytes = 0;
+    std::optional<int> label = {};
+    bool is_json = false;
+
+    std::string_view stem() const { return std::string_view(name).substr(0, name.rfind('.')); }
+  };
+
+  /// The members that have one key, which ends at the first dot of a file's name.
+  struct Group {
+    std::vector<TarMember> images, labels;
+  };
+
+  void check(bool succeeded) const {
+    if (succeeded) return;
+    const char* reason = archive_error_string(reader_.get());
+    refuse("{} is not a whole, uncompressed tar file ({}); fetch it again, or decompress it",
+           path_.string(), reason != nullptr ? reason : "it ends early");
+  }
+
+  void add(archive_entry* entry, int64_t first_byte) {
+    const std::string name = Path(archive_entry_pathname(entry)).lexically_normal();
+    const size_t file = name.rfind('/') + 1;
+    const size_t dot = name.find('.', file);
+    const std::string top = name.substr(0, name.find('/'));
+    const char* original = archive_entry_hardlink(entry);
+    if ((archive_entry_filetype(entry) != AE_IFREG && original == nullptr) ||
+        dot == std::string::npos || dot == file || (top.starts_with("__") && top.ends_with("__")))
+      return;
+    const std::string ending = to_lower(name.substr(name.rfind('.') + 1));
+    const bool is_image = is_named_as_image(name) || ending == "img" || ending == "image";
+    TarMember member{
+        name, first_byte, archive_entry_size(entry), {}, ending == "json" || ending == "jsn"};
+    if (!is_image && !member.is_json && !is_among(ending, std::array{"cls", "cls2", "class"}))
+      return;
+    if (original != nullptr) {
+      const auto found = members_.find(Path(original).lexically_normal());
+      if (found == members_.end())
+        refuse("{} has {} as a link to a file that it lacks; pack it with tar --hard-dereference",
+               path_.string(), excerpt(name));
+      member = {name, found->second.first_byte, found->second.bytes, found->second.label,
+                member.is_json};
+    } else if (!is_image) {
+      std::string text(std::min(member.bytes, kLongestLabel), '\0');
+      check(archive_read_data(reader_.get(), text.data(), text.size()) == std::ssize(text));
+      member.label = label_in(text, member.is_json);
+    }
+    // A name that comes again starts another sample with that key.
+    const auto [open, is_new] = open_groups_.try_emplace(name.substr(0, dot), groups_.size());
+    const auto has_it = [&](const Group& group) {
+      return std::ranges::count(is_image ? group.images : group.labels, name, &TarMember::name) > 0;
+    };
+    if (is_new || (members_.contains(name) && has_it(groups_[open->second]))) {
+      open->second = groups_.size();
+      groups_.emplace_back();
+    }
+    Group& group = groups_[open->second];
+    if (is_image || member.label) (is_image ? group.images : group.labels).push_back(member);
+    members_[name] = std::move(member);
+  }
+
+  /// Where a key has several images, its names have dots of their own, and each stem is a sample.
+  std::vector<Group> divided_groups() const {
+    std::vector<Group> all;
+    for (const Group& group : groups_) {
+      std::map<std::string_view, Group> by_stem;
+      const bool is_divided = group.images.size() > 1;
+      for (const TarMember& image : group.images)
+        by_stem[is_divided ? image.stem() : ""].images.push_back(image);
+      for (const TarMember& label : group.labels)
+        by_stem[is_divided ? label.stem() : ""].labels.push_back(label);
+      const auto lacks_label = [](const auto& entry) { return entry.second.labels.empty(); };
+      if (is_divided && group.labels.size() == 1 && std::ranges::any_of(by_stem, lacks_label))
+        refuse_two_images(group);
+      for (auto& [stem, part] : by_stem) all.push_back(std::move(part));
+    }
+    return all;
+  }
+
+  [[noreturn]] void refuse_two_images(const Group& group) const {
+    refuse("{} has {} and {}; keep one image for each sample", path_.string(),
+           excerpt(group.images[0].name), excerpt(group.images[1].name));
+  }
+
+  /// A .cls comes before a .json, and one under the image's own name before another.
+  int label_of(const TarMember& image, const Group& group) const {
+    const auto rank = [&](const TarMember& label) {
+      return std::pair(label.is_json, label.stem() != image.stem());
+    };
+    const auto best = std::ranges::min_element(group.labels, {}, rank);
+    if (best == group.labels.end())
+      refuse("{} has no label for {}; give each image a .cls file with the number of its class",
+             path_.string(), excerpt(image.stem()));
+    if (group.images.size() > 1) refuse_two_images(group);
+    for (const TarMember& other : group.labels) {
+      if (rank(other) == rank(*best) && other.label != best->label)
+        refuse("{} has other labels in {} and {}; keep one", path_.string(), excerpt(best->name),
+               excerpt(other.name));
+    }
+    return best->label.value_or(0);
+  }
+
+  /// `end` is that of the last member. A reader takes any block of zeros for the archive's end.
+  void require_one_whole_archive(int64_t end) const {
+    const int64_t rest = static_cast<int64_t>(std::filesystem::file_size(path_)) - end;
+    std::string closing(std::clamp<int64_t>(rest, 0, 2 * kMostClosingBytes), '\0');
+    std::ifstream(path_, std::ios::binary).seekg(end).read(closing.data(), std::ssize(closing));
+    if (rest < kTarBlockBytes)
+      refuse("{} lacks the blocks that end a tar file, so it has been cut short; fetch it again",
+             path_.string());
+    if (closing.find_first_not_of('\0') != std::string::npos)
+      refuse(
+          "{} goes on after the end of its archive; give the shards as separate files, or fetch it "
+          "again",
+          path_.string());
+    if (rest > kMostClosingBytes)
+      refuse(
+          "{} has zeros where more samples would be, as after a download that broke off; fetch it "
+          "again, or pack it "
+          "with tar's usual block size",
+          path_.string());
+  }
+
+  const Path& path_;
+  std::unique_ptr<archive, decltype(&archive_read_free)> reader_{archive_read_new(),
+                                                                 archive_read_free};
+  std::vector<Group> groups_;
+  std::map<std::string, size_t> open_groups_;
+  std::map<std::string, TarMember> members_;
+};
+
 class Shards final : public Dataset {
  public:
   Shards(std::vector<Path> files, const Job& job)
       : files_(std::move(files)), orientation_(job.exif_orientation.value_or(Orientation::Ignore)) {
-    for (int shard = 0; shard < count_of(files_); ++shard) index(shard);
+    for (int shard = 0; shard < count_of(files_); ++shard)
+      std::ranges::move(ShardIndex(files_[shard], job).samples(shard),
+                        std::back_inserter(samples_));
     std::ranges::sort(samples_, {}, &Sample::place);
   }
 
@@ -59,119 +237,19 @@ class Shards final : public Dataset {
     return hash_of(std::string_view(samples_[index].name), samples_[index].bytes);
   }
 
-  static std::optional<int> label_in(const std::string& text, bool is_object) {
-    nlohmann::json value = nlohmann::json::parse(text, nullptr, false);
-    if (is_object && value.is_object())
-      value = value.value("label", value.value("cls", nlohmann::json()));
-    if (!value.is_number_unsigned() || value >= kMostClasses) return std::nullopt;
-    return value.get<int>();
-  }
-
-  /// It reads the headers and the labels, and seeks past the images.
-  void index(int shard) {
-    const Path& path = files_[shard];
-    require_readable(path);
-    const std::unique_ptr<archive, decltype(&archive_read_free)> reader(archive_read_new(),
-                                                                        archive_read_free);
-    const auto check = [&](bool succeeded) {
-      if (succeeded) return;
-      const char* reason = archive_error_string(reader.get());
-      refuse("{} is not a whole, uncompressed tar file ({}); fetch it again, or decompress it",
-             path.string(), reason != nullptr ? reason : "it ends early");
-    };
-    archive_read_support_format_tar(reader.get());
-    check(archive_read_open_filename(reader.get(), path.c_str(), 4096) == ARCHIVE_OK);
-    std::map<std::string, Sample> by_key;
-    archive_entry* entry = nullptr;
-    for (int status = 0;
-         (status = archive_read_next_header(reader.get(), &entry)) != ARCHIVE_EOF;) {
-      check(status >= ARCHIVE_WARN && archive_entry_pathname(entry) != nullptr);
-      const std::string name = Path(archive_entry_pathname(entry)).lexically_normal();
-      const size_t file = name.rfind('/') + 1;
-      const size_t dot = name.rfind('.');
-      if (archive_entry_filetype(entry) == AE_IFDIR || dot == std::string::npos || dot <= file ||
-          name[file] == '.')
-        continue;
-      const std::string ending = to_lower(name.substr(dot));
-      const int64_t bytes = archive_entry_size(entry);
-      Sample& sample = by_key[name.substr(0, dot)];
-      if (is_named_as_image(name)) {
-        if (!sample.name.empty())
-          refuse("{} has {} and {}; keep one image for each sample", path.string(),
-                 excerpt(sample.name), excerpt(name));
-        sample = {name, shard, sample.label, archive_filter_bytes(reader.get(), 0), bytes};
-      } else if (ending == ".cls" || (ending == ".json" && sample.label < 0)) {
-        std::string text(std::min(bytes, kLongestLabel), '\0');
-        check(archive_read_data(reader.get(), text.data(), text.size()) == std::ssize(text));
-        sample.label = label_in(text, ending == ".json").value_or(-1);
-      }
-    }
-    for (auto& [key, sample] : by_key) {
-      stop_if_asked();
-      if (sample.name.empty() && sample.label < 0) continue;
-      if (sample.name.empty() || sample.label < 0) {
-        refuse("{} has {} for {}; give each image a .cls file with the number of its class",
-               path.string(), sample.name.empty() ? "no image" : "no label", excerpt(key));
-      }
-      samples_.push_back(std::move(sample));
-    }
-  }
-
   std::vector<Path> files_;
   Orientation orientation_;
   std::vector<Sample> samples_;
 };
 
-bool is_shard(const std::string& name) { return to_lower(name).ends_with(".tar"); }
-
-/// Those in a folder, and in its folders that are named as splits, by their split.
-std::map<std::string, std::vector<Path>> shards_in(const Path& folder) {
-  std::map<std::string, std::vector<Path>> splits;
-  const auto split_of = [](const std::string& name) -> std::string {
-    std::smatch found;
-    const std::string lower = to_lower(name);
-    const std::regex word("(?:^|[^a-z])(train|val|test)(?:ing|id|idation)?(?:$|[^a-z])");
-    return std::regex_search(lower, found, word) ? found.str(1) : "";
-  };
-  const Listing listing(folder);
-  for (const std::string& file : listing.files) {
-    if (is_shard(file)) splits[split_of(file)].push_back(folder / file);
-  }
-  for (const std::string& inner : listing.folders) {
-    if (split_of(inner).empty()) return {};  // classes, beside the archives that they came from
-    const Listing within(folder / inner);
-    if (!within.folders.empty()) return {};
-    for (const std::string& file : within.files) {
-      if (is_shard(file)) splits[split_of(inner)].push_back(folder / inner / file);
-    }
-  }
-  return splits;
-}
-
 }  // namespace
-
-std::vector<std::string> expand_range(const std::string& pattern) {
-  std::smatch parts;
-  if (pattern.size() > kLongestPattern ||
-      !std::regex_search(pattern, parts, std::regex(R"(\{(\d{1,9})\.\.(\d{1,9})\})")))
-    return {pattern};
-  const int first = std::stoi(parts[1]);
-  const int last = std::stoi(parts[2]);
-  if (last < first || last - first >= kMostShards)
-    refuse("{} must count up, by fewer than {}", parts.str(0), kMostShards);
-  std::vector<std::string> names;
-  for (int number = first; number <= last; ++number)
-    names.push_back(fmt::format("{}{:0{}}{}", parts.prefix().str(), number, parts.length(1),
-                                parts.suffix().str()));
-  return names;
-}
 
 std::optional<Data> open_shards(const std::string& name, const Job& job) {
   std::map<std::string, std::vector<Path>> splits;
   if (is_folder(name)) {
-    splits = shards_in(name);
+    splits = shards_in(name, job);
   } else if (is_shard(name)) {
-    for (const std::string& file : expand_range(name)) splits[""].emplace_back(file);
+    for (const std::string& file : expand_braces(name)) splits[""].emplace_back(file);
   }
   const auto open = [&](std::initializer_list<const char*> choices) -> DatasetPtr {
     for (const char* split : choices) {

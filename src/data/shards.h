@@ -7,11 +7,8 @@
 namespace isotrain {
 
 /// WebDataset's tar files: one, a pattern such as "train-{000..127}.tar", or a folder of them. A
-/// sample is an image and a ".cls" or ".json" of the same name. Samples are ordered by label and
+/// sample is an image and a ".cls" or ".json" with the same key. Samples are ordered by label and
 /// name, as in a folder for each class. Nothing if `name` is none of these.
 std::optional<Data> open_shards(const std::string& name, const Job& job);
-
-/// The names that a range of numbers in braces stands for, or the pattern itself if it has none.
-std::vector<std::string> expand_range(const std::string& pattern);
 
 }  // namespace isotrain

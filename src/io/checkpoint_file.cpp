@@ -5,6 +5,21 @@
 
 namespace isotrain {
 
+namespace {
+
+bool has_group(const Path& path, const char* name) {
+  try {
+    return is_file(path) && Hdf5File::recognizes(path) && Hdf5File::open(path).has(name);
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+bool is_checkpoint(const Path& path) { return has_group(path, "/state"); }
+bool is_log(const Path& path) { return has_group(path, "/train"); }
+
 void require_intact_checkpoint(const Path& path) {
   if (fails_its_checksum(path))
     refuse("{} is damaged: it does not match its checksum; {}", path.string(), kCheckpointRemedy);

@@ -19,6 +19,10 @@ class NewerFormat : public InputError {
   using InputError::InputError;
 };
 
+/// By what a readable file holds.
+bool is_checkpoint(const Path& path);
+bool is_log(const Path& path);
+
 /// Reads all of the file, and refuses it if any byte has changed. That comes before any other use.
 void require_intact_checkpoint(const Path& path);
 

@@ -78,7 +78,12 @@ Log read_log_from(const Hdf5File& file, const std::string& group) {
     }
   }
   for_each_column(log, [&](const std::string& name, auto& column, const auto& /*peer*/) {
-    file.read(group + name, column);
+    const bool is_since_0_4 = name == "/eval/averaged" || name.starts_with("/eval/other_");
+    if (is_since_0_4 && !file.has(group + name)) {
+      column.resize(log.eval.samples.size());
+    } else {
+      file.read(group + name, column);
+    }
   });
   for_each_column(log, [&](const std::string& name, const auto& column, const auto& peer) {
     if (column.size() == peer.size()) return;

@@ -44,6 +44,10 @@ struct Log {
   struct Eval {
     std::vector<int64_t> step, correct, correct_top5, samples;
     std::vector<double> loss, seconds;
+    /// Under an average of the weights: whether the columns above are its own, and those of the
+    /// other weights. Otherwise zeros.
+    std::vector<int64_t> averaged, other_correct, other_correct_top5;
+    std::vector<double> other_loss;
 
     template <class Visit>
     static void for_each_result(Visit visit) {
@@ -51,6 +55,10 @@ struct Log {
       visit("loss", &Eval::loss);
       visit("correct", &Eval::correct);
       visit("correct_top5", &Eval::correct_top5);
+      visit("averaged", &Eval::averaged);
+      visit("other_loss", &Eval::other_loss);
+      visit("other_correct", &Eval::other_correct);
+      visit("other_correct_top5", &Eval::other_correct_top5);
     }
   } eval;
 

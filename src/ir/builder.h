@@ -26,6 +26,9 @@ struct GraphOptions {
   bool erases = false;
   std::optional<double> binary_threshold = {};
   std::optional<Shape> evaluation_image = {};  ///< if it is not that of training
+  /// Queries, keys and values have a matrix each, for an optimizer that treats a matrix as a whole.
+  bool parts_qkv = false;
+  bool zeroes_branches = false;  ///< the last BatchNorm of each starts with a scale of 0
 };
 
 /// What a model of the user's own says about a weight, in place of what its layer would.

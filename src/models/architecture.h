@@ -2,6 +2,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -22,6 +23,10 @@ enum class Naming : uint8_t {
   TransformersBackbone,  ///< a model saved without its classifier, and so without a prefix
   Torchvision,
 };
+
+/// What follows a layer's name in those of attention's projections, packed and apart.
+inline constexpr const char* kQkv = ".attn.qkv";
+inline constexpr std::array kQkvParts{".attn.query", ".attn.key", ".attn.value"};
 
 /// How a stored tensor is made to serve for another input than it was trained on.
 struct Adaptation {
@@ -50,6 +55,9 @@ class Architecture {
 
   /// Whether the shapes of its weights depend on the size of the image.
   virtual bool has_fixed_input_size() const { return false; }
+
+  /// Whether its residual branches end in a BatchNorm.
+  virtual bool has_normalized_branches() const { return false; }
 
   /// The depth by which --layer-decay groups a parameter that `block` is the first to use.
   virtual int layer_of(const std::string& /*parameter*/, int block) const { return block; }

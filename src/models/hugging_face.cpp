@@ -10,6 +10,7 @@ namespace {
 /// Neither library has a key for it. Ours is written only where a run has differed from the
 /// library.
 constexpr const char* kOrientationKey = "isotrain_exif_orientation";
+constexpr const char* kProblemKey = "problem_type";
 
 ModelSpec read_config(const Path& path) {
   JsonSettings config(path);
@@ -20,6 +21,9 @@ ModelSpec read_config(const Path& path) {
                        (config.find("pretrained_cfg").is_object() ||
                         (type.empty() && !config.find("input_size").is_null()));
   ModelSpec spec = of_timm ? read_timm_config(config) : read_transformers_config(config);
+  if (const std::string problem = config.word(kProblemKey);
+      problem != "single_label_classification")
+    spec.other_problem = problem;
   if (!config.find(kOrientationKey).is_null()) {
     const bool applies = config.choice(kOrientationKey, {"apply", "ignore"}) == "apply";
     spec.orientation = applies ? Orientation::Apply : Orientation::Ignore;
@@ -56,14 +60,19 @@ ModelSpec read_hugging_face(const Path& path) {
   return spec;
 }
 
+void replace_model(const Path& folder, const std::function<void(const Path&)>& write) {
+  replace_files(folder, {kExportedFiles.begin(), kExportedFiles.end()}, write);
+}
+
 void write_hugging_face(const Path& folder, const ModelSpec& spec,
                         const ModelInterface& interface) {
   if (spec.graph) return replace_file(folder / kModelFile, spec.graph->text(interface));
-  std::filesystem::remove(folder / kModelFile);  // of an export that this one replaces
   const bool of_timm = spec.config.empty();
   nlohmann::json config =
       of_timm ? timm_config(*spec.architecture, interface) : transformers_config(spec, interface);
   config.erase(kOrientationKey);
+  config.erase(kProblemKey);
+  if (interface.is_multi_label) config[kProblemKey] = kMultiLabelProblem;
   if (const bool applied = interface.orientation == Orientation::Apply; applied == of_timm)
     config[kOrientationKey] = applied ? "apply" : "ignore";
   replace_file(folder / kConfigFile, config.dump(2) + '\n');

@@ -24,11 +24,15 @@ struct ModelInterface {
   Orientation orientation = Orientation::Ignore;
   int classes = 0;
   std::vector<std::string> class_names;  ///< in Unicode; empty if they have none
+  bool is_multi_label = false;
 };
 
 /// Writes what a model's folder has beside the weights: for a transformers model its configuration,
 /// brought up to date, and its image processor, for a model file that, and for any other timm's
 /// config.json.
 void write_hugging_face(const Path& folder, const ModelSpec& spec, const ModelInterface& interface);
+
+/// Has `write` fill an empty folder, and puts that model in place of any that `folder` has.
+void replace_model(const Path& folder, const std::function<void(const Path&)>& write);
 
 }  // namespace isotrain

@@ -109,6 +109,9 @@ void read_moments(const JsonSettings& settings, const Family& family, ModelSpec&
 }  // namespace
 
 void read_image_processor(JsonSettings& settings, ModelSpec& spec) {
+  // Steps of other families' processors, which would change the pixels.
+  for (const char* step : {"do_flip_channel_order", "do_pad", "include_top", "rescale_offset"})
+    settings.require(step, false);
   const std::optional<Family> known = family_of(settings, spec);
   const Family family = known ? *known : guess_family(settings);
   read_moments(settings, family, spec);

@@ -11,10 +11,19 @@ namespace isotrain {
 
 /// The files of a model's folder.
 inline constexpr const char* kWeightsFile = "model.safetensors";
+/// Under an average of the weights, an export has the one that is not its model beside that.
+inline constexpr const char* kAverageFile = "model.average.safetensors";
+inline constexpr const char* kTrainedFile = "model.trained.safetensors";
 inline constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kModelFile = "isotrain_model.json";
 inline constexpr const char* kPreprocessorFile = "preprocessor_config.json";
+/// What an export replaces. Without its description a folder is no model, so that comes last.
+inline constexpr std::array kExportedFiles{kWeightsFile,      kAverageFile, kTrainedFile,
+                                           kPreprocessorFile, kConfigFile,  kModelFile};
+
+/// transformers' problem_type for a sigmoid on each output.
+inline constexpr const char* kMultiLabelProblem = "multi_label_classification";
 
 class ModelGraph;
 
@@ -33,12 +42,17 @@ struct ModelSpec {
   /// Its problem_type, if that asks for another loss than the softmax's.
   std::string other_problem = {};
   double dropout = 0;  ///< what --dropout defaults to
+  /// A setting that changes only training, and that is not computed, with its remedy.
+  std::string untrainable = {};
 
   /// For data that has no size, or no classes, of its own.
   int usual_image_size = 224;
   int usual_classes = 1000;
   /// Whether such models are mostly trained with a mean and a deviation of 0.5, and not ImageNet's.
   bool usually_halves = false;
+  /// Whether others publish weights for it. If it is not `usually_halves`, they all normalize as
+  /// for ImageNet.
+  bool is_published = false;
   /// Whether its library takes the image processor's size, and resamples the positions for it.
   bool resamples_positions = false;
 

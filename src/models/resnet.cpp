@@ -61,7 +61,10 @@ ValueId shortcut(Builder& b, const std::string& block, ValueId x, int width, int
 /// three can be fused.
 ValueId join_shortcut(Builder& b, const std::string& norm, ValueId y, ValueId skipped,
                       double drop_path) {
-  y = dropout(b, batch_norm(b, norm, b.replicated(y)), {.path = drop_path});
+  y = dropout(b,
+              batch_norm(b, norm, b.replicated(y), kBatchNormEpsilon, false,
+                         b.options().zeroes_branches ? 0 : 1),
+              {.path = drop_path});
   return relu(b, add(b, y, skipped));
 }
 
@@ -149,6 +152,7 @@ class ResNet final : public Architecture, private ResNetConfig {
   ValueId build(Builder& b, ValueId x, int classes) const override;
   std::string stem() const override { return deep_stem ? "conv1.0" : "conv1"; }
   std::string head() const override { return "fc"; }
+  bool has_normalized_branches() const override { return true; }
   std::vector<std::string> transformers_names(const std::string& name) const override;
   std::string transformers_class() const override { return "ResNetForImageClassification"; }
 
@@ -271,6 +275,7 @@ std::optional<ModelSpec> named_resnet(const std::string& name) {
   const auto found = models.find(plain);
   if (found == models.end()) return std::nullopt;
   ModelSpec spec{std::make_shared<ResNet>(found->second)};
+  spec.is_published = !found->second.small_stem;
   if (found->second.small_stem) {
     spec.usual_image_size = 32;
     spec.usual_classes = 10;
@@ -300,7 +305,7 @@ ModelSpec read_transformers_resnet(JsonSettings& config) {
   if (resnet.bottleneck && std::ranges::min(resnet.widths) < 4) {
     config.reject("hidden_sizes", "at least 4 in a bottleneck model");
   }
-  return {std::make_shared<ResNet>(resnet)};
+  return {.architecture = std::make_shared<ResNet>(resnet), .is_published = true};
 }
 
 }  // namespace

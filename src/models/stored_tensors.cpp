@@ -8,6 +8,7 @@
 #include "base/numerics/hash.h"
 #include "base/shell_words.h"
 #include "base/text.h"
+#include "config/recorded_job.h"
 #include "io/file_checksum.h"
 #include "io/hdf5_file.h"
 #include "io/safetensors.h"
@@ -54,7 +55,7 @@ std::string unwrapped(std::string name) {
 
 }  // namespace
 
-StoredTensors::StoredTensors(Path path, bool verbatim)
+StoredTensors::StoredTensors(Path path, bool verbatim, int input_rules)
     : path_(std::move(path)), verbatim_(verbatim) {
   require_readable(path_);
   if (path_.string().ends_with(".index.json")) {
@@ -62,7 +63,7 @@ StoredTensors::StoredTensors(Path path, bool verbatim)
   } else if (is_pickle(path_)) {
     refuse_pickles({path_});
   } else if (Hdf5File::recognizes(path_)) {
-    add_checkpoint();
+    add_checkpoint(input_rules);
   } else {
     add_safetensors(path_);
   }
@@ -94,7 +95,7 @@ void StoredTensors::add_shards() {
   for (const Path& shard : shards) add_safetensors(shard);
 }
 
-void StoredTensors::add_checkpoint() {
+void StoredTensors::add_checkpoint(int input_rules) {
   constexpr const char* kRemedy = "give a whole checkpoint, or safetensors";
   if (fails_its_checksum(path_))
     refuse("{} is damaged: it does not match its checksum; {}", path_.string(), kRemedy);
@@ -102,8 +103,18 @@ void StoredTensors::add_checkpoint() {
   const std::shared_ptr<const Hdf5File> file(new Hdf5File(Hdf5File::open(path_, kRemedy)));
   if (!file->has("weights"))
     refuse("{} is an HDF5 file, and no checkpoint; {}", path_.string(), kRemedy);
+  bool takes_average = file->has("average");
+  if (takes_average) {
+    std::string recorded;
+    std::vector<int64_t> updates;
+    file->get_attribute("job", recorded);
+    file->read("/state/updates", updates);
+    Job job = recorded_job(recorded);
+    job.input_rules = input_rules;
+    takes_average = !updates.empty() && average_is_result(job, updates[0]);
+  }
   for (const std::string& name : file->list("weights")) {
-    const bool has_average = file->has("average") && file->has("average/" + name);
+    const bool has_average = takes_average && file->has("average/" + name);
     const std::string place = (has_average ? "average/" : "weights/") + name;
     add(name, {file->describe(place).dims, [file, place] {
                  std::vector<float> values;

@@ -7,6 +7,7 @@
 
 #include "base/files.h"
 #include "base/integers.h"
+#include "config/job.h"
 
 namespace isotrain {
 
@@ -20,10 +21,11 @@ class StoredTensors {
   };
 
   /// Refuses a pickle with the command that converts it.
-  explicit StoredTensors(Path path, bool verbatim = false);
+  explicit StoredTensors(Path path, bool verbatim = false, int input_rules = kLatestInputRules);
 
   const Path& path() const { return path_; }
   const std::map<std::string, Tensor>& all() const { return tensors_; }
+  std::map<std::string, Tensor>& all() { return tensors_; }
   const Tensor* find(const std::string& name) const;
 
   /// Reads everything.
@@ -33,7 +35,7 @@ class StoredTensors {
   void add(const std::string& name, Tensor tensor);
   void add_safetensors(const Path& file);
   void add_shards();
-  void add_checkpoint();
+  void add_checkpoint(int input_rules);
 
   Path path_;
   bool verbatim_;

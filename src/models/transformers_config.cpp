@@ -30,9 +30,7 @@ ModelSpec read_transformers_config(JsonSettings& config) {
     config.reject("id2label", fmt::format("at most {} labels", kMostClasses));
   spec.usual_classes = labels > 0 ? labels : config.integer("num_labels", 2, kMostClasses);
   spec.class_names = config.labels("id2label");
-  if (const std::string problem = config.word("problem_type");
-      problem != "single_label_classification")
-    spec.other_problem = problem;
+  if (!config.find("pruned_heads").empty()) config.reject("pruned_heads", "empty");
   spec.config = config.text();
   return spec;
 }

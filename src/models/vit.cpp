@@ -36,9 +36,20 @@ ValueId attention_sublayer(Builder& b, const VitConfig& vit, const std::string& 
   const Initializer initial = Initializer::normal(vit.initial_deviation);
   const int64_t head_width = vit.width / vit.heads;
   ValueId y = layer_norm(b, layer + ".norm1", x, vit.epsilon);
-  y = linear(b, layer + ".attn.qkv", y, {int64_t{3} * vit.width, head_width, 3}, initial);
-  if (vit.qkv_bias) y = bias(b, layer + ".attn.qkv", y, 3);
-  y = attention(b, y, head_width);
+  const auto project = [&](const char* name, const Outputs& outputs) {
+    const ValueId projected = linear(b, layer + name, y, outputs, initial);
+    return vit.qkv_bias ? bias(b, layer + name, projected, outputs.groups) : projected;
+  };
+  if (b.options().parts_qkv) {
+    const std::vector<int64_t> widths = b.slice_widths(vit.width, head_width);
+    const bool is_even = std::ranges::adjacent_find(widths, std::not_equal_to()) == widths.end();
+    const Outputs each = is_even ? Outputs{vit.width, head_width} : Outputs::replicated(vit.width);
+    y = attention_of_parts(
+        b, {project(kQkvParts[0], each), project(kQkvParts[1], each), project(kQkvParts[2], each)},
+        head_width);
+  } else {
+    y = attention(b, project(kQkv, {int64_t{3} * vit.width, head_width, 3}), head_width);
+  }
   y = linear(b, layer + ".attn.proj", y, Outputs::replicated(vit.width), initial);
   return join_residual(b, vit, layer + ".ls1", bias(b, layer + ".attn.proj", y), x, drop_path);
 }
@@ -181,7 +192,8 @@ std::vector<std::string> Vit::transformers_names(const std::string& name) const 
     if (name.find(".mlp.fc2.") != std::string::npos)
       theirs = replace_all(theirs, ".output.dense.", ".mlp.fc2.");
   }
-  if (theirs.find(".attn.qkv.") == std::string::npos) return {theirs};
+  if (theirs.find(".attn.qkv.") == std::string::npos)
+    return {replace_all(theirs, ".attn.", ".attention.attention.")};
   std::vector<std::string> parts;
   for (const char* part : {"query", "key", "value"})
     parts.push_back(

@@ -27,7 +27,8 @@ std::optional<ModelSpec> named_vit(const std::string& name) {
   }
   return ModelSpec{.architecture = make_vit(vit),
                    .image_size = Sides::square(image_size),
-                   .usually_halves = name.starts_with("vit") && !name.ends_with("dino")};
+                   .usually_halves = name.starts_with("vit") && !name.ends_with("dino"),
+                   .is_published = true};
 }
 
 /// With the patch and the image size of `typed`, if it ends in them.
@@ -62,7 +63,8 @@ ModelSpec read_transformers_vit(JsonSettings& config) {
   return {.architecture = make_vit(vit),
           .image_size = Sides::square(config.side("image_size").value_or(224)),
           .dropout = dropout.get<double>(),
-          .usually_halves = true};
+          .usually_halves = true,
+          .is_published = true};
 }
 
 std::optional<ModelSpec> named_dinov2(const std::string& name, bool with_registers) {
@@ -74,7 +76,8 @@ std::optional<ModelSpec> named_dinov2(const std::string& name, bool with_registe
     vit.initial_layer_scale = 1e-5;
     vit.registers = with_registers ? 4 : 0;
     vit.class_has_position = !with_registers;
-    return ModelSpec{.architecture = make_vit(vit), .image_size = Sides::square(518)};
+    return ModelSpec{
+        .architecture = make_vit(vit), .image_size = Sides::square(518), .is_published = true};
   }
   return std::nullopt;
 }
@@ -84,7 +87,8 @@ ModelSpec read_dinov2(JsonSettings& config) {
   config.require("use_swiglu_ffn", false);
   config.require("attention_probs_dropout_prob", 0);
   config.require("hidden_dropout_prob", 0);
-  VitConfig vit{.patch = config.side("patch_size").value_or(14),
+  const std::string type = config.word("model_type");
+  VitConfig vit{.patch = config.side("patch_size").value_or(type == "dinov2" ? 14 : 16),
                 .width = config.integer("hidden_size", 768, kWidestLayer),
                 .depth = config.integer("num_hidden_layers", 12, kMostLayers),
                 .heads = config.integer("num_attention_heads", 12, kWidestLayer),
@@ -92,13 +96,19 @@ ModelSpec read_dinov2(JsonSettings& config) {
                 .epsilon = config.positive("layer_norm_eps", 1e-6),
                 .initial_deviation = config.positive("initializer_range", 0.02),
                 .initial_layer_scale = config.positive("layerscale_value", 1),
-                .dinov2_type = config.word("model_type")};
+                .dinov2_type = type};
   vit.mlp_width = vit.width * config.integer("mlp_ratio", 4, 64);
   if (vit.dinov2_type != "dinov2")
     vit.registers = config.integer("num_register_tokens", 4, kMostRegisters);
   if (vit.width % vit.heads != 0) config.reject("num_attention_heads", "a divisor of hidden_size");
   return {.architecture = make_vit(vit),
           .image_size = Sides::square(config.side("image_size").value_or(224)),
+          .untrainable = config.real("drop_path_rate", 0) == 0
+                             ? ""
+                             : "its drop_path_rate is the same for all layers, and only one that "
+                               "rises with depth is computed; set it to 0 in "
+                               "config.json, and give --drop-path",
+          .is_published = true,
           .resamples_positions = true};
 }
 

@@ -22,11 +22,38 @@ std::vector<int64_t> dims_of_part(const Parameter& parameter, size_t parts) {
   return dims;
 }
 
+/// Meta's DINOv2 with registers has a position for the class token. As in timm, that joins the
+/// token.
+void convert_registers(std::map<std::string, StoredTensors::Tensor>& tensors) {
+  if (!tensors.contains("register_tokens") || !tensors.contains("cls_token") ||
+      !tensors.contains("pos_embed"))
+    return;
+  StoredTensors::Tensor& token = tensors.at("cls_token");
+  StoredTensors::Tensor& positions = tensors.at("pos_embed");
+  if (positions.dims.size() != 3 || positions.dims[0] != 1 || positions.dims[1] < 2 ||
+      token.dims != std::vector<int64_t>{1, 1, positions.dims[2]})
+    return;
+  token.read = [own = token.read, all = positions.read] {
+    std::vector<float> values = own();
+    std::ranges::transform(values, all(), values.begin(), std::plus());
+    return values;
+  };
+  --positions.dims[1];
+  positions.read = [all = positions.read, width = positions.dims[2]] {
+    std::vector<float> values = all();
+    values.erase(values.begin(), values.begin() + width);
+    return values;
+  };
+  tensors.emplace("reg_token", tensors.extract("register_tokens").mapped());
+}
+
 }  // namespace
 
-WeightFile::WeightFile(const Path& path, ArchitecturePtr architecture)
-    : file_(path, architecture->stem().empty()), architecture_(std::move(architecture)) {
+WeightFile::WeightFile(const Path& path, ArchitecturePtr architecture, int input_rules)
+    : file_(path, architecture->stem().empty(), input_rules),
+      architecture_(std::move(architecture)) {
   if (architecture_->stem().empty()) return;
+  convert_registers(file_.all());
   for (const Naming naming :
        {Naming::Timm, Naming::Transformers, Naming::TransformersBackbone, Naming::Torchvision}) {
     naming_ = naming;
@@ -40,6 +67,22 @@ WeightFile::WeightFile(const Path& path, ArchitecturePtr architecture)
       "{} has no usable {}, under the names of timm, transformers or torchvision; give the weights "
       "of this --model",
       path.string(), stem_weight());
+}
+
+WeightFile::Source WeightFile::source_of(const std::string& parameter) const {
+  const auto names_with = [&](const char* own, const char* other) {
+    return architecture_->tensor_names(replace_all(parameter, own, other), naming_);
+  };
+  Source own{architecture_->tensor_names(parameter, naming_)};
+  if (file_.find(own.names[0]) != nullptr) return own;
+  Source apart;
+  for (int64_t part = 0; const char* name : kQkvParts) {
+    if (const Source packed{names_with(name, kQkv), part++, 3};
+        file_.find(packed.names[0]) != nullptr)
+      return packed;
+    apart.names.push_back(names_with(kQkv, name)[0]);
+  }
+  return file_.find(apart.names[0]) != nullptr ? apart : own;
 }
 
 const WeightFile::Tensor* WeightFile::find(const std::string& parameter) const {
@@ -88,14 +131,15 @@ std::vector<std::string> WeightFile::require_match(const Network& network) const
   const std::string path = file_.path().string();
   std::set<std::string> known;
   for (const Parameter& parameter : network.parameters) {
-    const std::vector<std::string> names = architecture_->tensor_names(parameter.name, naming_);
+    const auto [names, part, parts] = source_of(parameter.name);
     known.insert(names.begin(), names.end());
     if (needs_new_head(parameter)) continue;
     if (const auto change = adaptation(parameter)) {
       notices.push_back(fmt::format("{} of {} {}", names[0], path, change->description));
       continue;
     }
-    const std::vector<int64_t> dims = dims_of_part(parameter, names.size());
+    std::vector<int64_t> dims = dims_of_part(parameter, names.size());
+    dims[0] *= parts;
     for (const std::string& name : names) {
       const Tensor* tensor = file_.find(name);
       if (tensor == nullptr) refuse("{} lacks {}; give the weights of this --model", path, name);
@@ -121,13 +165,16 @@ std::vector<std::string> WeightFile::require_match(const Network& network) const
 std::optional<std::vector<float>> WeightFile::read(const Parameter& parameter) const {
   if (needs_new_head(parameter)) return std::nullopt;
   std::vector<float> values;
-  for (const std::string& name : architecture_->tensor_names(parameter.name, naming_)) {
+  const Source source = source_of(parameter.name);
+  for (const std::string& name : source.names) {
     const std::vector<float> part = file_.all().at(name).read();
     if (!std::ranges::all_of(part, [](float value) { return std::isfinite(value); })) {
       refuse("{} has a value in {} that is not finite; give undamaged weights",
              file_.path().string(), name);
     }
-    values.insert(values.end(), part.begin(), part.end());
+    const int64_t length = std::ssize(part) / source.parts;
+    values.insert(values.end(), part.begin() + source.part * length,
+                  part.begin() + (source.part + 1) * length);
   }
   const auto change = adaptation(parameter);
   return change ? change->apply(values) : values;

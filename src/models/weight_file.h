@@ -8,8 +8,9 @@ namespace isotrain {
 /// A model's stored weights, under the names of timm, transformers or torchvision.
 class WeightFile {
  public:
-  WeightFile(const Path& path, ArchitecturePtr architecture);
+  WeightFile(const Path& path, ArchitecturePtr architecture, int input_rules = kLatestInputRules);
 
+  Naming naming() const { return naming_; }
   std::optional<int> channels() const;
   std::optional<int> classes() const;
   uint64_t fingerprint() const { return file_.fingerprint(); }
@@ -27,6 +28,13 @@ class WeightFile {
  private:
   using Tensor = StoredTensors::Tensor;
 
+  /// Where a parameter is stored: in several tensors, or in one of several equal parts of one.
+  struct Source {
+    std::vector<std::string> names;
+    int64_t part = 0, parts = 1;
+  };
+
+  Source source_of(const std::string& parameter) const;
   std::string stem_weight() const { return architecture_->stem() + ".weight"; }
   const Tensor* find(const std::string& parameter) const;
   bool needs_new_head(const Parameter& parameter) const;

@@ -205,6 +205,8 @@ void define_model_file(nb::module_& module) {
       });
 }
 
+Weights weights_of(bool average) { return average ? Weights::Average : Weights::Trained; }
+
 void define_session(nb::module_& module) {
   nb::enum_<Loss>(module, "Loss")
       .value("cross_entropy", Loss::CrossEntropy)
@@ -221,9 +223,6 @@ void define_session(nb::module_& module) {
   };
   const auto at_path = [](auto call) {
     return [call](Self& self, const nb::bytes& path) { self(call, raw(path)); };
-  };
-  const auto by_name = [](auto call) {
-    return [call](Self& self, const std::string& name) { return to_numpy(self(call, name)); };
   };
   nb::class_<Self>(module, "Session")
       .def("__init__",
@@ -243,16 +242,22 @@ void define_session(nb::module_& module) {
                                      const Floats& targets) { return step(self, inputs, targets); })
       .def("step", [step](Self& self, const Floats& inputs) { return step(self, inputs); })
       .def("predict",
-           [](Self& self, const Floats& inputs) {
-             return to_numpy(self(&Session::predict, span_of(inputs)));
+           [](Self& self, const Floats& inputs, bool average) {
+             return to_numpy(self(&Session::predict, span_of(inputs), weights_of(average)));
            })
       .def("names", [](Self& self) { return self(&Session::names); })
       .def("shape", [](Self& self, const std::string& name) { return self(&Session::shape, name); })
-      .def("weight", by_name(&Session::weight))
-      .def("gradient", by_name(&Session::gradient))
+      .def("weight",
+           [](Self& self, const std::string& name, bool average) {
+             return to_numpy(self(&Session::weight, name, weights_of(average)));
+           })
+      .def("gradient",
+           [](Self& self, const std::string& name) {
+             return to_numpy(self(&Session::gradient, name));
+           })
       .def("set_weight",
-           [](Self& self, const std::string& name, const Floats& values) {
-             self(&Session::set_weight, name, span_of(values));
+           [](Self& self, const std::string& name, const Floats& values, bool average) {
+             self(&Session::set_weight, name, span_of(values), weights_of(average));
            })
       .def("steps", [](Self& self) { return self(&Session::steps); })
       .def("updates", [](Self& self) { return self(&Session::updates); })

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <utility>
@@ -36,11 +37,19 @@ class Loading {
 
   uint64_t work() {
     uint64_t digest = 0;
+    std::exception_ptr failure;
     for (size_t i = next_++; i < items_.size(); i = next_++) {
       const Item& item = items_[i];
-      (*item.write)(item.position, item.memory);
+      try {
+        (*item.write)(item.position, item.memory);
+      } catch (const std::exception&) {
+        // The step runs all the same, since that is how the other ranks learn of it.
+        std::ranges::fill(item.memory, std::byte{0});
+        if (!failure) failure = std::current_exception();
+      }
       if (item.counted) digest += hash_bytes(item.memory, item.position);
     }
+    if (failure) std::rethrow_exception(failure);
     return digest;
   }
 
@@ -100,30 +109,55 @@ void Executor::stage(const Batch& batch, const Feed& feed, int threads) {
     next_.loaders.push_back(std::async(std::launch::async, &Loading::work, loading));
 }
 
+std::string Executor::name_of_step(const StepSettings& settings) const {
+  return last_.program->batch.training ? "step " + std::to_string(settings.step + 1)
+                                       : "an evaluation";
+}
+
 StepResult Executor::run(const StepSettings& settings, const std::function<void()>& stage_next) {
   last_ = std::move(next_);
   next_ = {};
-  StepTotals start{.loss = {},
-                   .squared_norm = {},
-                   .stop_requests = settings.requests.stop ? 1 : 0,
-                   .save_requests = settings.requests.save ? 1 : 0};
-  const std::string during =
-      last_.program->batch.training ? "step " + std::to_string(settings.step + 1) : "an evaluation";
   const Stopwatch waiting;
-  for (const std::future<uint64_t>& loader : last_.loaders) {
+  for (std::future<uint64_t>& loader : last_.loaders) {
     const Watchdog::Wait wait(transport().watchdog(),
-                              [&] { return "for its samples of " + during; });
-    loader.wait();
+                              [&] { return "for its samples of " + name_of_step(settings); });
+    try {
+      last_.input_digest += loader.get();
+    } catch (const std::exception&) {
+      last_.failure = std::current_exception();
+    }
   }
   input_wait_seconds_ = waiting.seconds();
-  for (std::future<uint64_t>& loader : last_.loaders) start.input_digest += loader.get();
   if (stage_next) stage_next();
 
+  StepResult result = repeat(settings);
+  if (result.totals.failed_loads == 0) return result;
+  try {
+    together(transport(), [&] {
+      if (last_.failure) std::rethrow_exception(last_.failure);
+    });
+  } catch (const SharedFailure& failure) {
+    throw UnreadSamples(failure);
+  }
+  fail("a rank has lost the reason for which its samples could not be read");
+}
+
+StepResult Executor::repeat(const StepSettings& settings) {
+  StepTotals start{.loss = {},
+                   .squared_norm = {},
+                   .input_digest = last_.input_digest,
+                   .stop_requests = settings.requests.stop ? 1 : 0,
+                   .save_requests = settings.requests.save ? 1 : 0,
+                   .failed_loads = last_.failure ? 1 : 0,
+                   .sum_exponent = transport().is_root() ? settings.sum_exponent : 0};
+  if (last_.program->batch.training) sum_scale_ = std::ldexp(1.0F, settings.sum_exponent);
   Batch batch = last_.program->batch;
   batch.refresh = settings.refresh;
+  batch.averaged = settings.averaged;
   const Program& program = plan_.program(batch);  // it takes its input from the same places
   const StepControl control{settings.rate,
                             batch.samples(),
+                            sum_scale_,
                             1 / static_cast<float>(batch.samples()),
                             gradient_limit(count_of(batch.grains)),
                             static_cast<float>(settings.loss_scale),
@@ -136,7 +170,7 @@ StepResult Executor::run(const StepSettings& settings, const std::function<void(
     *rank.host<StepTotals>(rank.state().host_sums_start) = std::exchange(start, {});
     rank.begin(rank_program, last_.side, tracing_);
   }
-  walk(plan_, program, ranks_, context_, during);
+  walk(plan_, program, ranks_, context_, name_of_step(settings));
 
   const Rank& rank = ranks_.front();
   const RankState& state = rank.state();

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "comm/agreement.h"
 #include "ir/optim/step_state.h"
 #include "ir/step_control.h"
 #include "runtime/rank.h"
@@ -26,7 +27,7 @@ struct Requests {
   bool save = false;
 };
 
-/// What the caller decides about a training step.
+/// What the caller decides about a step.
 struct StepSettings {
   double rate = 0;
   double loss_scale = 1;
@@ -35,6 +36,8 @@ struct StepSettings {
   double damping = 0;
   bool refresh = false;  ///< of THOR's inverses
   Requests requests = {};
+  int sum_exponent = 0;   ///< of the `SumRange`
+  bool averaged = false;  ///< an evaluation takes the weights' average, which the job must keep
 };
 
 /// What every rank knows after a step.
@@ -42,6 +45,11 @@ struct StepResult {
   StepTotals totals;
   std::vector<Faults> faults;  ///< for each parameter; with any, the step changed nothing
   uint64_t digest = 0;         ///< of the parameters after a training step
+};
+
+class UnreadSamples : public SharedFailure {
+ public:
+  explicit UnreadSamples(const SharedFailure& cause) : SharedFailure(cause) {}
 };
 
 /// Runs a plan on the ranks that this process hosts. Calls that say so are collective: every
@@ -59,12 +67,18 @@ class Executor {
   std::deque<Rank>& ranks() { return ranks_; }
 
   /// Starts threads that read the next step's samples into pinned memory which no running step
-  /// uses. What they throw, `run` throws.
+  /// uses. If any throws, that step changes nothing, and `run` throws an UnreadSamples everywhere.
   void stage(const Batch& batch, const Feed& feed, int threads = 1);
 
   /// Collective: runs the step that was staged last. `stage_next` is called as soon as the next may
   /// be staged.
   StepResult run(const StepSettings& settings = {}, const std::function<void()>& stage_next = {});
+
+  /// Collective: runs the last step again on the same samples, after it has changed nothing.
+  StepResult repeat(const StepSettings& settings);
+
+  /// By which the sums of the last step are less than its gradient.
+  float sum_scale() const { return sum_scale_; }
 
   /// Whether steps note when each instruction runs. A GPU then runs training steps from graphs
   /// that hold the events, which the first call records.
@@ -85,7 +99,11 @@ class Executor {
     int side = 0;
     /// Each returns its share of the input digest. They are waited for when they are dropped.
     std::vector<std::future<uint64_t>> loaders;
+    uint64_t input_digest = 0;
+    std::exception_ptr failure = {};
   };
+
+  std::string name_of_step(const StepSettings& settings) const;
 
   const Plan& plan_;
   const DeviceContext& context_;
@@ -93,6 +111,7 @@ class Executor {
   std::deque<Rank> ranks_;
   Staged next_, last_;
   bool tracing_ = false;
+  float sum_scale_ = 1;
   double input_wait_seconds_ = 0;
 };
 

@@ -103,6 +103,9 @@ std::vector<float> read_tensor(const Executor& executor, const TensorId& id) {
   }
   std::vector<float> stored = pieces.gather(executor.transport(), starts.back());
   if (!executor.transport().is_root() || id.kind == Kind::Inverses) return stored;
+  if (id.kind == Kind::Gradient) {
+    for (float& value : stored) value *= executor.sum_scale();
+  }
   std::vector<float> logical(of.shape.elements());
   for (int slice = 0; slice < of.slices(); ++slice)
     of.insert(slice, std::span(stored).subspan(starts[slice]), logical);
@@ -152,6 +155,27 @@ void load_parameters(Executor& executor, const std::function<std::vector<float>(
     if (has_average(executor.plan(), executor.plan().network->parameters[index]))
       write_tensor(executor, {index, Kind::Average}, value);
   }
+}
+
+uint64_t digest_of_parameters(const Executor& executor) {
+  uint64_t own = 0;
+  for (const Rank& rank : executor.ranks()) {
+    for (const ParamStore* store : {&rank.state().weights, &rank.state().statistics}) {
+      for (const OwnedRun& run : rank.owned_runs(*store)) {
+        for (const PageArray* array : {&store->masters, &store->average}) {
+          if (!run.counted || !array->exists()) continue;
+          const std::vector<float> values = read_floats(rank, *array, run);
+          for (int64_t page = 0; page < run.pages; ++page)
+            own += page_digest(&values[page * kPageElements],
+                               run.slot->first_id + run.first_in_slot + page);
+        }
+      }
+    }
+  }
+  uint64_t digest = 0;
+  for (const std::string& each : executor.transport().all_gather(std::to_string(own)))
+    digest += std::stoull(each);
+  return digest;
 }
 
 std::vector<LayerCurvature> read_curvature(const Executor& executor) {

@@ -47,6 +47,9 @@ void write_tensor(Executor& executor, const TensorId& id,
 /// Sets the value of every parameter, and its average.
 void load_parameters(Executor& executor, const std::function<std::vector<float>(int)>& value_of);
 
+/// Collective: what a step that ended with these values would log as its digest.
+uint64_t digest_of_parameters(const Executor& executor);
+
 /// Empty unless the optimizer is THOR.
 std::vector<LayerCurvature> read_curvature(const Executor& executor);
 void write_curvature(Executor& executor, std::span<const LayerCurvature> layers);

@@ -90,6 +90,7 @@ void check_data(const Job& job, const RunSettings& settings, Transport& transpor
   int64_t all = 0;
   for (const DatasetPtr& images : splits) all += images ? images->size() : 0;
   require_same(transport, "data", nlohmann::json{{"images", all}}.dump());
+  for (const auto& [roles, list] : data.columns) progress.say(fmt::format("{}: {}", list, roles));
   for (const std::string& notice : data.notices) progress.warn(notice);
 
   int64_t bad = 0;

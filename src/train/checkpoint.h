@@ -13,8 +13,8 @@ void write_checkpoint(const Path& path, TrainEngine& engine);
 /// A session that has been given a state has logged only its own steps.
 enum class LogExtent : bool { AllSteps, Any };
 
-/// Gives the local ranks a checkpoint's state, whatever layout wrote it. Each process reads what it
-/// needs. The job must be the checkpoint's.
+/// Collective: gives the local ranks a checkpoint's state, whatever layout wrote it. The job must
+/// be the checkpoint's. One that is not as it was written is a SharedFailure.
 void load_checkpoint(const Path& path, TrainEngine& engine, LogExtent extent = LogExtent::AllSteps);
 
 }  // namespace isotrain

@@ -6,33 +6,40 @@
 #include "base/csv.h"
 #include "base/errors.h"
 #include "base/numerics/elementary.h"
+#include "base/text.h"
 #include "io/hdf5_file.h"
 #include "models/hugging_face.h"
 #include "runtime/tensors.h"
 
 namespace isotrain {
 
-std::vector<const char*> exported_files(const ResolvedJob& work) {
-  if (work.model.graph) return {kWeightsFile, kModelFile};
-  if (work.model.config.empty()) return {kWeightsFile, kConfigFile};
-  return {kWeightsFile, kConfigFile, kPreprocessorFile};
-}
-
 void export_model(const Path& folder, const ResolvedJob& work, Trainer& trainer, bool is_root) {
-  const auto value_of = [&](int index) {
-    return read_tensor(trainer.executor(), {index, TensorId::Kind::Average});
+  std::vector files{std::pair(kWeightsFile, trainer.average_is_result())};
+  if (work.reports_both_weights())
+    files.emplace_back(files[0].second ? kTrainedFile : kAverageFile, !files[0].second);
+  const auto value_of = [&](int index, bool averaged) {
+    return read_tensor(trainer.executor(),
+                       {index, averaged ? TensorId::Kind::Average : TensorId::Kind::Value});
   };
   if (!is_root) {
-    for (int index = 0; index < count_of(work.network->parameters); ++index) value_of(index);
+    for (const auto& file : files) {
+      for (int index = 0; index < count_of(work.network->parameters); ++index)
+        value_of(index, file.second);
+    }
     return;
   }
-  write_weights(folder / kWeightsFile, *work.model.architecture, work.model.naming(), *work.network,
-                trainer.updates(), value_of);
-  write_hugging_face(
-      folder, work.model,
-      {work.preprocessing.evaluation_input(), work.job.mean, work.job.stddev,
-       work.preprocessing.resizing, work.job.exif_orientation.value_or(Orientation::Ignore),
-       work.job.num_classes.value_or(0), work.unicode_class_names()});
+  replace_model(folder, [&](const Path& staged) {
+    for (const auto& file : files) {
+      write_weights(staged / file.first, *work.model.architecture, work.model.naming(),
+                    *work.network, trainer.updates(),
+                    [&](int index) { return value_of(index, file.second); });
+    }
+    write_hugging_face(
+        staged, work.model,
+        {work.preprocessing.evaluation_input(), work.job.mean, work.job.stddev,
+         work.preprocessing.resizing, work.job.exif_orientation.value_or(Orientation::Ignore),
+         work.job.num_classes.value_or(0), work.unicode_class_names(), work.job.has_binary_loss()});
+  });
 }
 
 void export_logits(const Path& file, const ResolvedJob& work, Trainer& trainer, bool is_root) {
@@ -50,7 +57,11 @@ void export_logits(const Path& file, const ResolvedJob& work, Trainer& trainer, 
 void export_predictions(const Path& file, const ResolvedJob& work, Trainer& trainer, bool is_root) {
   const ImageFiles& images = *work.unlabelled;
   const size_t classes = work.job.num_classes.value_or(1);
-  std::string table = "path,label,probability,index\n";
+  std::string table = "path,label,probability,index";
+  table += work.job.has_binary_loss() ? ",labels\n" : "\n";
+  const auto name_of = [&](int64_t index) {
+    return work.class_names.empty() ? std::to_string(index) : work.class_names[index];
+  };
   int64_t image = 0;
   trainer.classify(images, [&](const std::vector<float>& batch) {
     for (size_t first = 0; is_root && first < batch.size(); first += classes) {
@@ -60,10 +71,13 @@ void export_predictions(const Path& file, const ResolvedJob& work, Trainer& trai
       for (const double logit : logits) total += portable::exp(logit - *best);
       if (work.job.has_binary_loss()) total = 1 + portable::exp(-*best);
       const int64_t index = best - logits.begin();
-      table += fmt::format(
-          "{},{},{:.6g},{}\n", csv_path(images.path(image++)),
-          work.class_names.empty() ? std::to_string(index) : csv_text(work.class_names[index]),
-          1 / total, index);
+      table += fmt::format("{},{},{:.6g},{}", csv_path(images.path(image++)),
+                           csv_text(name_of(index)), 1 / total, index);
+      std::vector<std::string> likely;
+      for (size_t each = 0; work.job.has_binary_loss() && each < classes; ++each) {
+        if (logits[each] > 0) likely.push_back(name_of(static_cast<int64_t>(each)));
+      }
+      table += (work.job.has_binary_loss() ? ',' + csv_text(join(likely, "|")) : "") + '\n';
     }
   });
   if (is_root) replace_file(std::filesystem::absolute(file), table);

@@ -4,9 +4,6 @@
 
 namespace isotrain {
 
-/// The files that an export writes into its folder.
-std::vector<const char*> exported_files(const ResolvedJob& work);
-
 /// Collective: the root writes the model as a folder of transformers' if it is one of theirs, and
 /// else as one of timm's. It holds one parameter at a time.
 void export_model(const Path& folder, const ResolvedJob& work, Trainer& trainer, bool is_root);

@@ -88,6 +88,14 @@ void Progress::evaluated(const Log& log) {
       100 * static_cast<double>(correct) / static_cast<double>(samples), correct, samples,
       100 * static_cast<double>(log.eval.correct_top5.back()) / static_cast<double>(samples),
       format_seconds(log.eval.seconds.back())));
+  if (log.eval.averaged.back() == 0 && log.eval.other_loss.back() == 0) return;
+  say(fmt::format(
+      "  that is {} loss {:.4f}, accuracy {:.2f}%",
+      log.eval.averaged.back() != 0
+          ? "the average of the weights; the trained ones have"
+          : "the trained weights, since their average is still over 1% the start; it has",
+      log.eval.other_loss.back(),
+      100 * static_cast<double>(log.eval.other_correct.back()) / static_cast<double>(samples)));
 }
 
 void Progress::finished(const Log& log) {

@@ -55,13 +55,13 @@ std::optional<std::string> changed_classes(const Log& stored, const Log& fresh) 
 
 }  // namespace
 
-bool inherit_first_rules(Job& job, const RunSettings& settings, Transport& transport) {
+bool inherit_input_rules(Job& job, const RunSettings& settings, Transport& transport) {
   const bool looks = transport.is_root() && settings.resume && !settings.out.empty();
   const std::string json = transport.all_gather(looks ? job_to_resume(settings) : "")[0];
   if (json.empty()) return false;
   const Job recorded = recorded_job(json);
+  job.input_rules = std::min(job.input_rules, recorded.input_rules);
   if (!recorded.has_first_rules()) return false;
-  job.input_rules = kFirstInputRules;
   const auto inherit = [&](auto Job::* field) {
     if (!(job.*field)) job.*field = recorded.*field;
   };

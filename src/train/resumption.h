@@ -7,9 +7,9 @@
 
 namespace isotrain {
 
-/// Collective. If the run to be resumed followed the first input rules, gives `job` those, and what
-/// they settled wherever no flag does. Returns whether it did.
-bool inherit_first_rules(Job& job, const RunSettings& settings, Transport& transport);
+/// Collective. Gives `job` the input rules of the run to be resumed. If those are the first, it
+/// also gets what they settled wherever no flag does, and this returns true.
+bool inherit_input_rules(Job& job, const RunSettings& settings, Transport& transport);
 
 /// Whether a job takes more steps than a stored run was to.
 bool is_longer(const std::string& job_json, const Log& stored);

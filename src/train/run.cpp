@@ -47,6 +47,15 @@ void introduce(const ResolvedJob& work, const RunSettings& settings, const Plan&
   progress.say(fmt::format("{}, on {} ({}), on {}{}", steps, counted(plan.mesh().ranks(), "rank"),
                            to_string(plan.layout), device.backend->name(),
                            device.why_not_cuda.empty() ? "" : " (" + device.why_not_cuda + ")"));
+  const auto is_observed = [](const Parameter& each) {
+    return each.statistic && !each.group.frozen;
+  };
+  if (batch.training && batch.grains.size() > 1 &&
+      std::ranges::any_of(work.network->parameters, is_observed)) {
+    progress.say(fmt::format(
+        "BatchNorm normalizes over a grain: {} of the batch's {} samples; --grain sets that",
+        batch.grains[0], batch.samples()));
+  }
   if (device.backend->kind() == DeviceKind::Cuda && job.precision == Precision::Fp32) {
     progress.say(
         "fp32 uses no tensor cores; on a simulated H100, --precision bf16 trains ResNet-50 3.5 and "
@@ -85,8 +94,7 @@ void open_images_to_classify(ResolvedJob& work, const Path& path) {
   require_convertible(work.unlabelled->shape().c, work.preprocessing.input.c);
   if (const auto notice = work.unlabelled->left_out()) work.notices.push_back(*notice);
   if (work.steps == 0 && !work.weights)
-    work.notices.emplace_back(
-        "the model has no weights and takes no step, so it predicts at random; see --init");
+    refuse("the model has no weights and takes no step, so it would predict at random; add --init");
 }
 
 /// The files that the run is asked for, beside its log and its checkpoints.
@@ -103,8 +111,7 @@ std::vector<Path> outputs_of(const ResolvedJob& work, const RunSettings& setting
     outputs.emplace_back(settings.trace_file);
   }
   if (settings.export_folder.empty()) return outputs;
-  for (const char* file : exported_files(work))
-    outputs.push_back(Path(settings.export_folder) / file);
+  for (const char* file : kExportedFiles) outputs.push_back(Path(settings.export_folder) / file);
   return outputs;
 }
 
@@ -144,13 +151,27 @@ void complete(const ResolvedJob& work, const RunSettings& settings, Trainer& tra
   } catch (const SharedFailure& failure) {
     if (!unsaved) unsaved = Failure{failure.exit_status(), failure.what()};
   }
-  if (end == RunEnd::Finished) write_exports(work, settings, trainer, progress);
+  if (end == RunEnd::Finished) {
+    try {
+      write_exports(work, settings, trainer, progress);
+    } catch (const UnreadSamples& failure) {
+      if (unsaved || !directory.keeps_checkpoints() || trainer.log().steps() == 0) throw;
+      throw SharedFailure(
+          {failure.exit_status(),
+           fmt::format("{}. Training is kept in {}: then run the same command with --resume",
+                       failure.what(), settings.out)});
+    }
+    directory.mark_done();
+    if (settings.is_out_temporary) unsaved.reset();
+  }
   if (unsaved) throw SharedFailure(*unsaved);
   if (end == RunEnd::Finished) return progress.finished(trainer.log());
-  const std::string message = fmt::format("stopped after step {}{}", trainer.log().steps(),
-                                          settings.out.empty() || settings.no_checkpoint
-                                              ? ""
-                                              : " with a checkpoint; --resume goes on from it");
+  const std::string message = fmt::format(
+      "stopped after step {}{}", trainer.log().steps(),
+      settings.out.empty() || settings.no_checkpoint
+          ? ""
+          : " with a checkpoint" + (settings.is_out_temporary ? " in " + settings.out : "") +
+                "; --resume goes on from it");
   if (end == RunEnd::Signalled) throw SharedFailure({kExitStopped, message});
   progress.say(message);
 }
@@ -190,11 +211,12 @@ std::string shared_settings(const ResolvedJob& work, const Plan& plan, RunSettin
 
 Log run_training(Job job, const Layout& layout, RunSettings settings, Transport& transport) {
   enforce_timeout(transport, "iso-train", settings.timeout_seconds);
+  choose_temporary_out(job, settings);
   std::optional<StopSignals> signals;
   if (!settings.out.empty() && !settings.no_checkpoint && !settings.dry_run)
     signals.emplace(settings.is_guest);
 
-  const bool inherits = inherit_first_rules(job, settings, transport);
+  const bool inherits = inherit_input_rules(job, settings, transport);
   together(transport, [&] { require_purpose(job, settings); });
 
   ResolvedJob work;

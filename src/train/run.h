@@ -14,6 +14,7 @@
 #include "io/log.h"
 #include "io/run_files.h"
 #include "runtime/device_context.h"
+#include "workload/outputs.h"
 
 namespace isotrain {
 
@@ -28,6 +29,7 @@ struct RunSettings {
   std::string predictions_file;
   std::string trace_file;
   std::string engines_file;
+  std::vector<NamedInput> inputs;  ///< which no output may replace
   DeviceChoice device = DeviceChoice::Auto;
   KernelChoice kernels = KernelChoice::Auto;
   TransportChoice transport = TransportChoice::Auto;
@@ -44,7 +46,8 @@ struct RunSettings {
   bool overwrite = false;
   bool dry_run = false;
   bool profile = false;
-  bool is_guest = false;  ///< in another's program, whose signals it leaves as they were
+  bool is_out_temporary = false;  ///< `out` was not asked for, and lasts only until the run is done
+  bool is_guest = false;          ///< in another's program, whose signals it leaves as they were
 
   /// Settles the layout once the job and the device are known. All processes must choose alike.
   std::function<Layout(const ResolvedJob&, Layout, DeviceKind)> choose_layout;

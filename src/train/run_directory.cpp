@@ -1,9 +1,9 @@
 #include "train/run_directory.h"
 
 #include <nlohmann/json.hpp>
+#include <unistd.h>
 
 #include <algorithm>
-#include <map>
 
 #include "base/clock.h"
 #include "comm/agreement.h"
@@ -24,6 +24,14 @@ constexpr const char* kLockFile = ".lock";
 /// The outputs that attempts at the run have claimed, a line each.
 constexpr const char* kClaimsFile = ".outputs";
 constexpr std::array kOwnFiles{kLogFile, kClaimsFile, kStrategyFile, kWeightsFile};
+constexpr std::array kFilesOfARun{kLogFile,
+                                  kCheckpointFile,
+                                  kPreviousCheckpointFile,
+                                  kPartialCheckpointFile,
+                                  kDamagedCheckpointFile,
+                                  kStrategyFile,
+                                  kClaimsFile,
+                                  kLockFile};
 
 /// Whether it is NAME.PID.tmp, as `replace_file` calls a file that it is writing.
 bool is_temporary(const Path& name) {
@@ -43,6 +51,29 @@ void remove_leftovers(const Path& folder) {
 }
 
 }  // namespace
+
+void choose_temporary_out(const Job& job, RunSettings& settings) {
+  if (!settings.out.empty() || settings.no_checkpoint || settings.dry_run || job.data.empty() ||
+      job.steps == 0 || job.epochs == 0)
+    return;
+  for (const std::string& output :
+       {settings.export_folder, settings.predictions_file, settings.logits_file}) {
+    if (output.empty() || is_stream(output)) continue;
+    const Path place = resolved(output);
+    const bool is_shut_in = is_folder(place) && ::access(place.parent_path().c_str(), W_OK) != 0;
+    settings.out = is_shut_in ? (place / "unfinished").string() : place.string() + ".unfinished";
+    settings.is_out_temporary = true;
+    return;
+  }
+}
+
+void remove_temporary_out(const Path& folder, bool is_done) {
+  if (!is_done && (is_file(folder / kCheckpointFile) || is_file(folder / kPreviousCheckpointFile)))
+    return;
+  std::error_code ignored;
+  for (const char* name : kFilesOfARun) fs::remove(folder / name, ignored);
+  fs::remove(folder, ignored);
+}
 
 RunDirectory::RunDirectory(const RunSettings& settings, const std::string& job_json,
                            Transport& transport)
@@ -65,17 +96,21 @@ RunDirectory::RunDirectory(const RunSettings& settings, const std::string& job_j
   remove_leftovers(folder_);
 }
 
+RunDirectory::~RunDirectory() {
+  if (lock_ && settings_.is_out_temporary) remove_temporary_out(folder_, is_done_);
+}
+
 void RunDirectory::require_replaceable() const {
   const Path log = folder_ / kLogFile;
   if (has_checkpoint() && !settings_.resume && !settings_.overwrite) {
-    refuse(
-        "{} has a checkpoint; add --resume to go on from it or --overwrite to start anew, or "
-        "choose another folder",
-        folder_.string());
+    refuse("{} has a checkpoint; add --resume to go on from it or --overwrite to start anew{}",
+           folder_.string(), settings_.is_out_temporary ? "" : ", or choose another folder");
   }
-  require_new_file(log, settings_.overwrite || settings_.resume);
+  require_new_file(log, settings_.overwrite || settings_.resume || settings_.is_out_temporary);
   // A run that was killed before its first checkpoint has left only its log.
-  if (!settings_.resume || settings_.overwrite || has_checkpoint() || !is_file(log)) return;
+  if (!settings_.resume || settings_.overwrite || settings_.is_out_temporary || has_checkpoint() ||
+      !is_file(log))
+    return;
   const Log stored = read_log(log);
   if (const auto fields = forbidden_difference(stored, job_json_, settings_)) {
     refuse("{} is of another job, which differs in {}; choose another folder, or add --overwrite",
@@ -96,31 +131,22 @@ bool RunDirectory::has_checkpoint() const {
 
 void RunDirectory::require_distinct(const std::vector<Path>& outputs,
                                     const Path& starting_weights) const {
-  const auto resolved = [](const Path& path) {
-    std::error_code unreachable;  // it is named when it is written
-    const Path real = fs::weakly_canonical(fs::absolute(path), unreachable);
-    return unreachable ? path : real;
-  };
-  std::map<Path, std::string> uses;
-  for (const char* name :
-       {kLogFile, kCheckpointFile, kPreviousCheckpointFile, kPartialCheckpointFile,
-        kDamagedCheckpointFile, kStrategyFile, kClaimsFile, kLockFile}) {
-    if (!folder_.empty()) uses[resolved(folder_ / name)] = "one of the run's own files in --out";
-  }
-  if (!starting_weights.empty() && uses.contains(resolved(starting_weights)))
-    refuse("--init {} would be replaced by this run; choose another --out",
-           starting_weights.string());
-  for (const Path& output : outputs) {
-    if (const auto [use, is_new] = uses.emplace(resolved(output), "named for two outputs"); !is_new)
-      refuse("{} is {}; choose another name", output.string(), use->second);
-  }
-  for (const auto& use : uses) {
-    for (Path above = use.first.parent_path(); above.has_relative_path();
-         above = above.parent_path()) {
-      if (uses.contains(above))
-        refuse("{} is named for a file and for a folder; choose another name", above.string());
+  std::vector<Path> all;
+  for (const char* name : kFilesOfARun) {
+    if (folder_.empty()) break;
+    const Path own = resolved(folder_ / name);
+    if (!starting_weights.empty() && resolved(starting_weights) == own)
+      refuse("--init {} would be replaced by this run; choose another --out",
+             starting_weights.string());
+    for (const Path& output : outputs) {
+      if (resolved(output) == own)
+        refuse("{} is one of the run's own files in --out; choose another name", output.string());
     }
+    // A run that is resumed by its own strategy writes the same again.
+    if (name != std::string_view(kStrategyFile)) all.push_back(own);
   }
+  all.insert(all.end(), outputs.begin(), outputs.end());
+  require_apart(all, settings_.inputs);
 }
 
 void RunDirectory::claim(const std::vector<Path>& outputs, const Path& starting_weights) const {
@@ -181,12 +207,11 @@ std::optional<Failure> RunDirectory::try_to_load(const Path& path, TrainEngine& 
         refusal = error.what();
         return;
       }
-      if (const auto obstacle = obstacle_to_resuming(stored, fresh, settings_)) {
+      if (const auto obstacle = obstacle_to_resuming(stored, fresh, settings_))
         refusal = path.string() + ' ' + *obstacle;
-      } else {
-        load_checkpoint(path, engine);
-      }
     });
+    const std::vector<std::string> refusals = transport_.all_gather(refusal);
+    if (std::ranges::all_of(refusals, &std::string::empty)) load_checkpoint(path, engine);
   } catch (const SharedFailure& failure) {
     if (failure.exit_status() != kExitBadInput) throw;  // a lack of memory is no damage
     return Failure{failure.exit_status(), failure.what()};

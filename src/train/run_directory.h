@@ -10,12 +10,22 @@
 
 namespace isotrain {
 
+/// A run that trains for an output keeps its checkpoints beside that, until it has written it.
+void choose_temporary_out(const Job& job, RunSettings& settings);
+/// Unless it has steps whose results have not been written.
+void remove_temporary_out(const Path& folder, bool is_done);
+
 /// The folder of --out, which one run at a time has: its log and its two checkpoints. Without a
 /// folder it keeps nothing.
 class RunDirectory {
  public:
   /// On the root, takes the lock, and refuses to replace what the settings do not let it replace.
   RunDirectory(const RunSettings& settings, const std::string& job_json, Transport& transport);
+  RunDirectory(const RunDirectory&) = delete;
+  RunDirectory& operator=(const RunDirectory&) = delete;
+  ~RunDirectory();
+
+  void mark_done() { is_done_ = true; }
 
   bool keeps_checkpoints() const { return !folder_.empty() && !settings_.no_checkpoint; }
 
@@ -55,6 +65,7 @@ class RunDirectory {
   Transport& transport_;
   Path folder_;
   std::unique_ptr<FileLock> lock_;
+  bool is_done_ = false;
   LogPace log_pace_;
   Stopwatch since_checkpoint_;
 };

@@ -35,6 +35,15 @@ std::string layout_json(const Plan& plan) {
 
 bool is_not_finite(const Faults& faults) { return faults.not_finite != 0; }
 
+/// Whether all faults are of finite gradients.
+bool needs_wider_sums(const Network& network, const std::vector<Faults>& faults) {
+  for (size_t i = 0; i < faults.size(); ++i) {
+    if (is_not_finite(faults[i]) || (faults[i].any() && network.parameters[i].statistic))
+      return false;
+  }
+  return std::ranges::any_of(faults, &Faults::any);
+}
+
 }  // namespace
 
 TrainEngine::TrainEngine(Job job, const std::string& job_json, const Plan& plan,
@@ -60,7 +69,7 @@ void TrainEngine::agree_on_engines(Progress& progress) {
 }
 
 TrainEngineState TrainEngine::state() const {
-  return {steps_, read_clock(executor_), loss_scale_, skipped_in_a_row_};
+  return {steps_, read_clock(executor_), loss_scale_, skipped_in_a_row_, sum_range_};
 }
 
 void TrainEngine::restore(const TrainEngineState& state) {
@@ -68,6 +77,7 @@ void TrainEngine::restore(const TrainEngineState& state) {
   updates_ = state.clock.updates;
   skipped_in_a_row_ = state.skipped_in_a_row;
   loss_scale_ = state.loss_scale;
+  sum_range_ = state.sum_range;
   write_clock(executor_, state.clock);
 }
 
@@ -77,12 +87,28 @@ void TrainEngine::learn(Progress& progress, const Stopwatch& since_start, const 
   // By updates, so that a refresh which is skipped is tried again.
   const UpdateRule rule = UpdateRule::of(job_);
   const bool refresh = rule.preconditions() && updates_ % rule.refresh_period == 0;
-  const StepResult result = executor_.run(
-      {rate, loss_scale_.value, steps_, job_.seed, damping(job_, steps_), refresh, requests},
-      stage_next);
+  SumRange range = sum_range_;
+  const auto settings = [&] {
+    return StepSettings{rate,
+                        loss_scale_.value,
+                        steps_,
+                        job_.seed,
+                        damping(job_, steps_),
+                        refresh,
+                        requests,
+                        static_cast<int>(range.exponent)};
+  };
+  StepResult result = executor_.run(settings(), stage_next);
+  while (needs_wider_sums(*plan_.network, result.faults) && range.widen(loss_scale_.value))
+    result = executor_.repeat(settings());
   const StepTotals& totals = result.totals;
   const bool skipped = std::ranges::any_of(result.faults, &Faults::any);
 
+  const double norm = std::sqrt(totals.squared_norm.value()) * totals.sum_scale();
+  if (!skipped) {
+    sum_range_ = range;
+    sum_range_.after_step(norm);
+  }
   ++steps_;
   updates_ += skipped ? 0 : 1;
   requested_ = {totals.stop_requests > 0, totals.save_requests > 0};
@@ -97,15 +123,13 @@ void TrainEngine::learn(Progress& progress, const Stopwatch& since_start, const 
   train.loss_scale.push_back(loss_scale_.value);
   train.skipped.push_back(skipped ? 1 : 0);
   // The sums of a skipped step have overflowed, and mean nothing.
-  train.grad_norm.push_back(skipped ? std::numeric_limits<double>::quiet_NaN()
-                                    : std::sqrt(totals.squared_norm.value()));
+  train.grad_norm.push_back(skipped ? std::numeric_limits<double>::quiet_NaN() : norm);
   train.grad_digest.push_back(skipped ? 0 : totals.gradient_digest);
   train.input_digest.push_back(totals.input_digest);
   train.digest.push_back(result.digest);
   train.step_seconds.push_back(since_start.seconds());
 
-  const bool overflowed = std::ranges::any_of(result.faults, is_not_finite);
-  const bool scale_fell = (overflowed || !skipped) && loss_scale_.after_step(overflowed);
+  const bool scale_fell = loss_scale_.after_step(skipped);
   skipped_in_a_row_ = skipped ? skipped_in_a_row_ + 1 : 0;
   if (skipped) report_faults(result.faults, scale_fell, progress);
   progress.stepped(log_);
@@ -114,19 +138,18 @@ void TrainEngine::learn(Progress& progress, const Stopwatch& since_start, const 
 void TrainEngine::report_faults(const std::vector<Faults>& faults, bool scale_fell,
                                 Progress& progress) {
   auto fault = std::ranges::find_if(faults, is_not_finite);
-  const bool overflowed = fault != faults.end();
-  if (!overflowed) fault = std::ranges::find_if(faults, &Faults::any);
+  if (fault == faults.end()) fault = std::ranges::find_if(faults, &Faults::any);
   const Parameter& parameter = plan_.network->parameters[fault - faults.begin()];
-  const std::string reason =
-      fmt::format("{} {} is {}", parameter.statistic ? "the batch's" : "the gradient of",
-                  parameter.name, overflowed ? "not finite" : "too large to be summed exactly");
+  const std::string reason = fmt::format(
+      "{} {} is {}", parameter.statistic ? "the batch's" : "the gradient of", parameter.name,
+      is_not_finite(*fault) ? "not finite" : "beyond the range of its sum");
 
-  if (overflowed && job_.precision != Precision::Fp16) {
+  if (job_.precision != Precision::Fp16) {
     throw SharedFailure(
         {kExitFailed, fmt::format("step {}: {}; lower --lr", log_.steps(), reason)});
   }
   if (skipped_in_a_row_ >= kMostSkipsInARow) {
-    const bool blame_scale = overflowed && !loss_scale_.dynamic && loss_scale_.value > 1;
+    const bool blame_scale = !loss_scale_.dynamic && loss_scale_.value > 1;
     throw SharedFailure(
         {kExitFailed,
          fmt::format("{} steps in a row were skipped because {}; lower {}", skipped_in_a_row_,

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "io/log.h"
 #include "ir/optim/loss_scale.h"
+#include "ir/optim/sum_range.h"
 #include "runtime/executor.h"
 #include "train/progress.h"
 
@@ -14,6 +15,7 @@ struct TrainEngineState {
   OptimizerClock clock;
   LossScale loss_scale;
   int64_t skipped_in_a_row = 0;
+  SumRange sum_range = {};
 };
 
 /// Takes training steps on whatever is staged, and keeps their log and the loss scale. It knows
@@ -37,12 +39,13 @@ class TrainEngine {
   /// Goes on from another run's state. The log keeps only its own steps.
   void restore(const TrainEngineState& state);
 
+  int64_t steps() const { return steps_; }
   /// The steps that were not skipped.
   int64_t updates() const { return updates_; }
 
-  /// Runs the staged step; `stage_next` is as in `Executor::run`. A gradient that is too large
-  /// skips it, with a warning, and so does one that is not finite in fp16. Otherwise that, or too
-  /// many skipped steps in a row, throw a SharedFailure.
+  /// Runs the staged step; `stage_next` is as in `Executor::run`. It is repeated while a gradient
+  /// is too large for the sums. In fp16, one that is not finite skips it, with a warning. Otherwise
+  /// that, or too many skipped steps in a row, throw a SharedFailure.
   void learn(Progress& progress, const Stopwatch& since_start, const Requests& requests = {},
              const std::function<void()>& stage_next = {});
 
@@ -59,6 +62,7 @@ class TrainEngine {
   const DeviceContext& context_;
   Executor executor_;
   LossScale loss_scale_;
+  SumRange sum_range_;
   Log log_;
   int64_t steps_ = 0;
   int64_t updates_ = 0;

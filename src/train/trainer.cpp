@@ -58,7 +58,7 @@ int64_t Trainer::stage_evaluation(const Dataset& images, int64_t first) {
   return first + batch.samples();
 }
 
-std::optional<StepTotals> Trainer::infer(const Dataset& images,
+std::optional<StepTotals> Trainer::infer(const Dataset& images, bool averaged,
                                          const std::function<bool()>& wants_stop,
                                          const LogitSink& take) {
   StepTotals all;
@@ -68,7 +68,9 @@ std::optional<StepTotals> Trainer::infer(const Dataset& images,
       if (staged < images.size()) staged = stage_evaluation(images, staged);
     };
     const StepTotals totals =
-        executor().run({.requests = {wants_stop && wants_stop()}}, stage_next).totals;
+        executor()
+            .run({.requests = {wants_stop && wants_stop()}, .averaged = averaged}, stage_next)
+            .totals;
     if (totals.stop_requests > 0) return std::nullopt;
     if (take) take(executor().logits());
     all.loss.merge(totals.loss);
@@ -82,9 +84,13 @@ std::optional<StepTotals> Trainer::infer(const Dataset& images,
 bool Trainer::evaluate(const std::function<bool()>& wants_stop, bool keep_logits) {
   const Stopwatch stopwatch;
   std::vector<float> logits;
-  const std::optional<StepTotals> totals =
-      infer(*work_.data.eval, wants_stop, keep_logits ? appending_to(logits) : nullptr);
+  const std::optional<StepTotals> totals = infer(*work_.data.eval, average_is_result(), wants_stop,
+                                                 keep_logits ? appending_to(logits) : nullptr);
   if (!totals) return false;
+  const bool has_other = work_.reports_both_weights();
+  const std::optional<StepTotals> other =
+      has_other ? infer(*work_.data.eval, !average_is_result(), wants_stop, nullptr) : StepTotals{};
+  if (!other) return false;
   if (keep_logits) kept_logits_ = std::move(logits);
   const StepTotals& all = *totals;
   Log::Eval& eval = log().eval;
@@ -93,6 +99,10 @@ bool Trainer::evaluate(const std::function<bool()>& wants_stop, bool keep_logits
   eval.correct.push_back(all.correct);
   eval.correct_top5.push_back(all.correct_top5);
   eval.samples.push_back(all.samples);
+  eval.averaged.push_back(has_other && average_is_result() ? 1 : 0);
+  eval.other_loss.push_back(other->loss.value() / static_cast<double>(all.samples));
+  eval.other_correct.push_back(other->correct);
+  eval.other_correct_top5.push_back(other->correct_top5);
   eval.seconds.push_back(stopwatch.seconds());
   return true;
 }

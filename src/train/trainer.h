@@ -16,8 +16,10 @@ class Trainer : public TrainEngine {
   /// Takes the next step, as `TrainEngine::learn` does.
   void step(Progress& progress, const Requests& requests = {});
 
-  /// Goes over the test split once. If `wants_stop` says so in any process, all break off, log
-  /// nothing and return false.
+  bool average_is_result() const { return isotrain::average_is_result(work_.job, updates()); }
+
+  /// Goes over the test split, once for each of the weights that the job reports. If `wants_stop`
+  /// says so in any process, all break off, log nothing and return false.
   bool evaluate(const std::function<bool()>& wants_stop = {}, bool keep_logits = false);
 
   /// For the whole test split, on the root: those that the last evaluation kept, or new ones.
@@ -25,15 +27,17 @@ class Trainer : public TrainEngine {
 
   /// Gives the root's `take` the logits of each batch of these images in turn.
   using LogitSink = std::function<void(const std::vector<float>&)>;
-  void classify(const Dataset& images, const LogitSink& take) { infer(images, {}, take); }
+  void classify(const Dataset& images, const LogitSink& take) {
+    infer(images, average_is_result(), {}, take);
+  }
 
  private:
   void stage_training(int64_t step);
   /// Returns where the next batch starts.
   int64_t stage_evaluation(const Dataset& images, int64_t first);
   /// Nothing after a stop.
-  std::optional<StepTotals> infer(const Dataset& images, const std::function<bool()>& wants_stop,
-                                  const LogitSink& take);
+  std::optional<StepTotals> infer(const Dataset& images, bool averaged,
+                                  const std::function<bool()>& wants_stop, const LogitSink& take);
 
   const ResolvedJob& work_;
   Sampler sampler_;

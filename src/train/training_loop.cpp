@@ -21,7 +21,6 @@ class TrainingLoop {
         log_(trainer.log()),
         steps_(work.steps),
         evaluates_(work.data.eval && !settings.no_eval),
-        reads_test_files_(evaluates_ && work.data.eval->is_image_folder()),
         period_(settings.eval_every ? *settings.eval_every * work.sampler().steps_per_epoch()
                                     : std::max<int64_t>(work.steps, 1)),
         traced_step_(std::min(log_.steps() + kStepsBeforeTrace,
@@ -38,8 +37,6 @@ class TrainingLoop {
     for (bool stepped = false;; stepped = true) {
       if (stepped && trainer_.requested().stop) return RunEnd::Signalled;
       if (evaluation_due()) {
-        // A damaged file among the test images must not cost the steps.
-        if (stepped && reads_test_files_ && log_.evaluations() == 0) try_to_save_checkpoint();
         if (!trainer_.evaluate(StopSignals::received,
                                log_.steps() == steps_ && !settings_.logits_file.empty()))
           return RunEnd::Signalled;
@@ -101,7 +98,6 @@ class TrainingLoop {
   Log& log_;
   int64_t steps_;
   bool evaluates_;
-  bool reads_test_files_;
   int64_t period_;
   int64_t traced_step_;
   int64_t first_step_ = log_.steps();
@@ -117,6 +113,18 @@ RunEnd train(const ResolvedJob& work, const RunSettings& settings, Trainer& trai
   directory.save_log(trainer.log());
   try {
     end = loop.run();
+  } catch (const UnreadSamples& failure) {
+    progress.say("stopped");
+    const int64_t steps = trainer.log().steps();
+    const bool is_kept =
+        steps > 0 && directory.keeps_checkpoints() && !directory.save_checkpoint(trainer);
+    directory.try_to_save_log(trainer.log(), progress);
+    if (!is_kept) throw;
+    throw SharedFailure(
+        {failure.exit_status(),
+         fmt::format(
+             "{}. The {} so far {} kept in {}: then run the same command with --resume --repaired",
+             failure.what(), counted(steps, "step"), steps == 1 ? "is" : "are", settings.out)});
   } catch (const SharedFailure&) {
     progress.say("stopped");
     directory.try_to_save_log(trainer.log(), progress);  // the steps that led to it

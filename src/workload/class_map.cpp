@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "base/text_file.h"
-#include "data/open_data.h"
+#include "data/dataset.h"
 
 namespace isotrain {
 namespace {
@@ -39,10 +39,9 @@ bool is_one_to_one(std::vector<int> chosen, int outputs) {
          std::ranges::adjacent_find(chosen) == chosen.end();
 }
 
-}  // namespace
-
-std::optional<ClassMap> match_classes(const std::vector<std::string>& classes,
-                                      const std::vector<std::string>& output_names, int outputs) {
+/// By name and by number, with `kNone` for a class that is not found so.
+std::pair<ClassMap, ClassMap> look_up_classes(const std::vector<std::string>& classes,
+                                              const std::vector<std::string>& output_names) {
   NameIndex exact;
   NameIndex loose;
   NameIndex synonyms;
@@ -61,6 +60,27 @@ std::optional<ClassMap> match_classes(const std::vector<std::string>& classes,
     named.outputs.push_back(output);
     numbered.outputs.push_back(class_number(name).value_or(kNone));
   }
+  return {named, numbered};
+}
+
+}  // namespace
+
+std::vector<std::string> unmatched_classes(const std::vector<std::string>& classes,
+                                           const std::vector<std::string>& output_names,
+                                           int outputs) {
+  const auto [named, numbered] = look_up_classes(classes, output_names);
+  std::vector<std::string> unmatched;
+  for (size_t i = 0; i < classes.size(); ++i) {
+    if (named.outputs[i] == kNone &&
+        (numbered.outputs[i] == kNone || numbered.outputs[i] >= outputs))
+      unmatched.push_back(classes[i]);
+  }
+  return unmatched;
+}
+
+std::optional<ClassMap> match_classes(const std::vector<std::string>& classes,
+                                      const std::vector<std::string>& output_names, int outputs) {
+  const auto [named, numbered] = look_up_classes(classes, output_names);
   if (is_one_to_one(named.outputs, outputs)) return named;
   if (is_one_to_one(numbered.outputs, outputs)) return numbered;
   return std::nullopt;

@@ -5,7 +5,9 @@
 #include <numeric>
 
 #include "base/errors.h"
+#include "base/spelling.h"
 #include "base/text.h"
+#include "base/text_file.h"
 #include "data/open_data.h"
 #include "data/resize.h"
 #include "data/synthetic.h"
@@ -18,6 +20,7 @@ namespace {
 
 constexpr const char* kTheData = "the data";
 constexpr const char* kTheDefault = "the default";
+constexpr const char* kThePublishers = "its publishers' custom";
 constexpr int64_t kImagesLookedAt = 8;
 
 using Moments = std::vector<double>;
@@ -67,24 +70,38 @@ class Resolver {
         choose<Orientation>("--exif-orientation", job_.exif_orientation, &ModelSpec::orientation,
                             {Orientation::Ignore, kTheDefault});
     job_.exif_orientation = orientation.value;
+    const Description& first = descriptions_.front();
+    const bool inherits_loss =
+        !job_.bce_loss && job_.has_latest_rules() && first.spec.other_problem == kMultiLabelProblem;
+    if (inherits_loss) job_.bce_loss = true;
     settle_shape();
     settle_resizing();
     settle_moments();
     settle_augmentation();
     if (sizes_vary_ || !has_data()) record("exif", shown(orientation.value), orientation.source);
     settle_classes();
+    if (inherits_loss)
+      record("loss", "binary cross-entropy, with a sigmoid for each class", first.source);
+    if (!work_.model.untrainable.empty() && job_.has_latest_rules() && job_.steps != 0 &&
+        job_.epochs != 0)
+      refuse("{} cannot be trained as it stands: {}", job_.model, work_.model.untrainable);
     if (work_.weights && !guesses_.empty() && !job_.has_first_rules()) {
-      work_.start_notices.push_back(
-          fmt::format("nothing says how the weights of {} were trained, so this run guesses {}; "
-                      "give their own by flag, or {}{}",
-                      job_.init, join(guesses_, ", "),
-                      work_.model.graph ? "in the model file" : "their folder with its config.json",
-                      work_.model.usually_halves ? ". Most ViTs take --mean 0.5 --std 0.5" : ""));
+      work_.start_notices.push_back(fmt::format(
+          "nothing says how the weights of {} were trained, so this run guesses {}; "
+          "give their own by flag, or {}",
+          job_.init, join(guesses_, ", "),
+          work_.model.graph ? "in the model file" : "their folder with its config.json"));
     }
   }
 
  private:
   bool has_data() const { return !job_.data.empty() || !job_.eval_data.empty(); }
+
+  /// Whether the weights may be published ones, and it matters how they were trained.
+  bool is_of_publisher() const {
+    return work_.weights && work_.model.is_published && job_.has_latest_rules() &&
+           job_.data != "synthetic";
+  }
 
   void record(const char* name, std::string value, std::string source) {
     work_.settings.push_back({name, std::move(value), std::move(source)});
@@ -168,6 +185,7 @@ class Resolver {
     }
     if (sizes_vary_ && !job_.image_size && !work_.weights) notice_small_images(size.value);
     job_.in_chans = static_cast<int>(image.c);
+    for (const auto& [roles, list] : data_.columns) record("columns", roles, list);
     if (image.h == image.w) job_.image_size = static_cast<int>(image.h);
     record("size", fmt::format("{}x{}", shown(size.value), image.c), size.source);
   }
@@ -224,25 +242,40 @@ class Resolver {
   }
 
   void settle_moment(const char* flag, const char* name, Moments& of_job,
-                     Moments ModelSpec::* of_model, const Moments& of_data) {
+                     Moments ModelSpec::* of_model, const Moments& of_data,
+                     const Moments& of_publisher) {
     const int64_t channels = work_.preprocessing.input.c;
     if (of_job.size() > 1 && std::ssize(of_job) != channels) {
       refuse("{} has {} values, and the images have {}; give one, or one for each", flag,
              of_job.size(), counted(channels, "channel"));
     }
-    const auto chosen =
-        choose<Moments>(flag, by_channel(of_job, channels),
-                        [&](const ModelSpec& spec) { return by_channel(spec.*of_model, channels); },
-                        {by_channel(of_data, channels).value_or(Moments()),
-                         has_data() && !sizes_vary_ ? kTheData : kTheDefault});
+    const auto chosen = choose<Moments>(
+        flag, by_channel(of_job, channels),
+        [&](const ModelSpec& spec) { return by_channel(spec.*of_model, channels); },
+        is_of_publisher() ? Sourced<Moments>{by_channel(of_publisher, channels).value_or(Moments()),
+                                             kThePublishers}
+                          : Sourced<Moments>{by_channel(of_data, channels).value_or(Moments()),
+                                             has_data() && !sizes_vary_ ? kTheData : kTheDefault});
+    if (chosen.source == kThePublishers && work_.model.usually_halves &&
+        work_.weights->naming() != Naming::Torchvision) {
+      refuse(
+          "nothing says how the weights of {} want their pixels normalized, and those who publish "
+          "this model differ; put "
+          "their {} beside them, or give --mean and --std: 0.5 for Google's ViTs, and "
+          "0.485,0.456,0.406 and "
+          "0.229,0.224,0.225 for DeiT, DINO and MAE",
+          job_.init, work_.model.config.empty() ? kConfigFile : kPreprocessorFile);
+    }
     of_job = chosen.value;
     note_if_guessed(flag, chosen);
     record(name, shown(chosen.value), chosen.source);
   }
 
   void settle_moments() {
-    settle_moment("--mean", "mean", job_.mean, &ModelSpec::mean, data_.mean);
-    settle_moment("--std", "deviation", job_.stddev, &ModelSpec::stddev, data_.stddev);
+    settle_moment("--mean", "mean", job_.mean, &ModelSpec::mean, data_.mean,
+                  {kImageNetMean.begin(), kImageNetMean.end()});
+    settle_moment("--std", "deviation", job_.stddev, &ModelSpec::stddev, data_.stddev,
+                  {kImageNetDeviation.begin(), kImageNetDeviation.end()});
   }
 
   void settle_augmentation() {
@@ -309,6 +342,25 @@ class Resolver {
     return "the numbers that name them";
   }
 
+  bool only_evaluates() const {
+    return work_.weights && job_.has_latest_rules() && has_data() &&
+           (job_.steps == 0 || job_.epochs == 0);
+  }
+
+  /// Where some of the data's classes are the classifier's, all must be.
+  void require_no_misspelling(const Head& head) const {
+    const std::vector<std::string> unknown =
+        unmatched_classes(data_.class_names, head.names, head.outputs);
+    const bool some_are_known = unknown.size() < data_.class_names.size();
+    if (unknown.empty() ||
+        !(job_.data.empty() ? some_are_known : 2 * unknown.size() <= data_.class_names.size()))
+      return;
+    refuse(
+        "the classifier of {} has no class {}{}, so nothing could be evaluated; rename or remove "
+        "it",
+        head.source, excerpt(unknown[0]), did_you_mean(unknown[0], head.names));
+  }
+
   /// Of a classifier that has as many outputs as the data has classes, and does not name them so.
   void notice_unmatched(const Head& head) {
     const std::vector<std::string>& names = data_.class_names;
@@ -340,6 +392,9 @@ class Resolver {
       work_.start_notices.push_back(fmt::format(
           "the data's classes are among those of {}; --num-classes {} would keep its classifier",
           head.source, head.outputs));
+    } else if (only_evaluates()) {
+      require_no_misspelling(head);
+      if (wanted) notice_unmatched(head);
     } else if (wanted) {
       notice_unmatched(head);
     }
@@ -365,16 +420,22 @@ class Resolver {
 
     const bool keeps_head = work_.weights && work_.weights->classes() == classes;
     for (const Description& each : descriptions_) {
-      if (job_.has_binary_loss() && each.spec.other_problem == "multi_label_classification")
-        continue;
+      if (each.spec.other_problem == kMultiLabelProblem) continue;
       if (each.spec.other_problem.empty() || job_.has_first_rules() ||
           (!keeps_head && each.source != job_.model))
         continue;
       refuse(
-          "{} has the problem_type {}, and only single_label_classification is computed, or "
-          "multi_label_classification under --bce-loss; to use "
-          "the model for that, remove the key from its config.json",
+          "{} has the problem_type {}, and only single_label_classification and "
+          "multi_label_classification are computed; to use the model for those, remove the key "
+          "from its config.json",
           each.source, each.spec.other_problem);
+    }
+    if (!keeps_head && only_evaluates() && job_.data.empty()) {
+      refuse(
+          "{} has no classifier for the {} of {}{}, so only a random one could be evaluated; train "
+          "one first",
+          job_.init, counted(classes, "class"), job_.eval_data,
+          names.empty() ? "" : " (" + some_names(names) + ")");
     }
     if (work_.weights && !keeps_head) {
       work_.start_notices.push_back(

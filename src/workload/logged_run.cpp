@@ -24,6 +24,7 @@ ResolvedJob logged_job(const Log& log, const Job& moved) {
   for (const auto path : {&Job::data, &Job::eval_data, &Job::init}) {
     if (!(moved.*path).empty()) job.*path = moved.*path;
   }
+  if (!moved.list.image_root.empty()) job.list.image_root = moved.list.image_root;
   ResolvedJob work = resolve_job(job);
   if (!job_difference(log.job, work.json)) return work;
   // The log has each split's size even if none was given, and giving one changes the fingerprint

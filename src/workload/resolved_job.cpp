@@ -5,6 +5,7 @@
 #include "config/cli/option.h"
 #include "data/synthetic.h"
 #include "ir/ops/batch_norm.h"
+#include "ir/optim/update_rule.h"
 #include "workload/inputs.h"
 #include "workload/parameter_groups.h"
 
@@ -17,6 +18,11 @@ std::shared_ptr<const Network> network_of(const ResolvedJob& work, const Job& jo
   if (work.defined) return std::make_shared<Network>(build_with_groups(job, work.defined));
   const auto build = [&](GraphOptions options) {
     options.mixes = job.mixes();
+    const UpdateRule rule = UpdateRule::of(job);
+    options.parts_qkv = work.model.naming() == Naming::Transformers && job.has_latest_rules() &&
+                        !job.packed_qkv.value_or(false) &&
+                        (rule.norms != NormPhase::None || rule.orthogonalizes);
+    options.zeroes_branches = job.zero_init_last.value_or(false);
     options.erases = job.reprob > 0;
     options.evaluation_image = work.preprocessing.evaluation_input();
     return build_classifier(*work.model.architecture, work.preprocessing.input,
@@ -76,6 +82,14 @@ void settle_length(ResolvedJob& work) {
     require_enough_values(*work.network, work.training_batch(samples).grains.back(), remedy);
     remedy = "that grain is in the epoch's short last batch, so add --drop-last";
   }
+  remedy = "raise --grain or --batch-size";
+  for (const int samples : work.training_sizes()) {
+    if (work.job.mixes() && work.job.has_latest_rules() &&
+        work.training_batch(samples).grains.back() < 2)
+      refuse("--mixup and --cutmix mix the samples of a grain, and one would have only one; {}",
+             remedy);
+    remedy = "it is in the epoch's short last batch, so add --drop-last, or raise --grain";
+  }
   work.json = job_json(work);
 }
 
@@ -131,6 +145,9 @@ ResolvedJob resolve_job(const Job& job) {
       kMostPixelsInGrain)
     refuse("a grain would have over 2^32 pixels; lower --grain or --image-size");
   work.network = network_of(work, work.job);
+  if (job.zero_init_last == true && !work.model.architecture->has_normalized_branches())
+    refuse("--zero-init-last is for ResNets, and {} is none; give --zero-init-last=false",
+           job.model);
   if (work.weights) {
     work.weights->adapt_to(work.preprocessing.input);
     for (std::string& notice : work.weights->require_match(*work.network))

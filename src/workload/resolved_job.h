@@ -36,6 +36,11 @@ struct ResolvedJob {
   /// The job as the log holds it, with fingerprints of the model, the data and the weights.
   std::string json;
 
+  /// Whether the trained weights and their average are each evaluated and exported.
+  bool reports_both_weights() const {
+    return job.model_ema_decay > 0 && job.has_latest_rules() && steps > 0;
+  }
+
   Sampler sampler() const { return {job, data.train->size()}; }
   Batch training_batch(int samples) const { return Batch::for_training(samples, job.grain); }
 

@@ -1,5 +1,7 @@
 #include "workload/starting_weights.h"
 
+#include <regex>
+
 #include "base/errors.h"
 #include "config/cli/json_text.h"
 #include "config/recorded_job.h"
@@ -18,6 +20,20 @@ void compare_architectures(ResolvedJob& work, const std::string& theirs,
   };
   const std::string ours = arithmetic(work.model.architecture->describe());
   if (arithmetic(theirs) == ours) return;
+  // Another epsilon hardly matters, and other shapes are named when the weights are read.
+  const auto without = [](const std::string& text, const char* settings) {
+    return std::regex_replace(text, std::regex(settings), "");
+  };
+  const auto agree_without = [&](const char* settings) {
+    return without(arithmetic(theirs), settings) == without(ours, settings);
+  };
+  if (work.job.has_latest_rules() && !agree_without(R"( epsilon=\S+)") &&
+      agree_without(R"( (epsilon=|heads=|stride_in_)\S+)")) {
+    refuse(
+        "the weights of {} are for \"{}\", and --model {} is \"{}\"; give the model that they "
+        "belong to",
+        source, arithmetic(theirs), work.job.model, ours);
+  }
   work.notices.push_back(fmt::format("the weights of {} are for \"{}\", and --model {} is \"{}\"",
                                      source, arithmetic(theirs), work.job.model, ours));
 }
@@ -32,6 +48,7 @@ Description describe_checkpoint(ResolvedJob& work) {
                  .resizing = resizing_of(job),
                  .orientation = job.exif_orientation.value_or(Orientation::Ignore),
                  .config = work.model.config};
+  if (job.has_binary_loss()) spec.other_problem = kMultiLabelProblem;
   if (job.image_size) spec.image_size = Sides::square(*job.image_size);
   for (const std::string& name : log.class_names) spec.class_names.push_back(from_unicode(name));
   return {spec, work.job.init};
@@ -40,18 +57,20 @@ Description describe_checkpoint(ResolvedJob& work) {
 std::optional<Description> describe_folder(ResolvedJob& work) {
   const Path file = work.job.init;
   const Path folder = file.has_parent_path() ? file.parent_path() : ".";
-  if (!is_file(description_in(folder)) || weights_in(folder).filename() != file.filename())
-    return std::nullopt;
+  const bool is_its_own = file.filename() == weights_in(folder).filename() ||
+                          file.filename() == kAverageFile || file.filename() == kTrainedFile;
+  if (!is_file(description_in(folder)) || !is_its_own) return std::nullopt;
+  ModelSpec spec;
   try {
-    const ModelSpec spec = read_hugging_face(folder);
-    compare_architectures(work, spec.architecture->describe(), folder);
-    work.notices.insert(work.notices.end(), spec.notices.begin(), spec.notices.end());
-    return Description{spec, folder};
+    spec = read_hugging_face(folder);
   } catch (const InputError& error) {
     work.notices.push_back(
         fmt::format("the description beside the weights is not used: {}", error.what()));
     return std::nullopt;
   }
+  compare_architectures(work, spec.architecture->describe(), folder);
+  work.notices.insert(work.notices.end(), spec.notices.begin(), spec.notices.end());
+  return Description{spec, folder};
 }
 
 }  // namespace
@@ -70,7 +89,7 @@ std::optional<Description> open_starting_weights(ResolvedJob& work) {
                                    " has no model.safetensors, so the weights start random");
     return std::nullopt;
   }
-  work.weights = std::make_shared<WeightFile>(job.init, work.model.architecture);
+  work.weights = std::make_shared<WeightFile>(job.init, work.model.architecture, job.input_rules);
   if (job.has_first_rules() || job.init == work.model.weights) return std::nullopt;
   return Hdf5File::recognizes(job.init) ? describe_checkpoint(work) : describe_folder(work);
 }

@@ -207,7 +207,9 @@ TEST_F(Binaries, ResultsAreNotOverwrittenUnasked) {
   const std::string config =
       folder_.write("m/config.json", read_text(fixture("pytorch/vit/config.json")));
   EXPECT_TRUE(gives("iso-train --steps 0 --model " + config + " --export " + folder_ / "m",
-                    kExitBadInput, {"config.json exists"}));
+                    kExitBadInput, {"config.json is an input"}));
+  EXPECT_TRUE(gives("iso-train" + kJob + "--export " + folder_ / "m", kExitBadInput,
+                    {"config.json exists"}));
 }
 
 TEST_F(Binaries, SimSaysWhatALayoutCannotUse) {

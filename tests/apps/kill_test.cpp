@@ -102,7 +102,7 @@ TEST_F(Kill, OfEitherRankAtEachStageOfSavingLosesNothing) {
       {0, {"before a checkpoint is sealed", kPartial, IN_CLOSE_WRITE}},
       {0, {"between the two renames", "checkpoint.previous.h5", IN_MOVED_TO}},
       {0, {"in the last log", "log.h5.", IN_CREATE, 2}},
-      {0, {"in the export", "model.safetensors", IN_MODIFY}}};
+      {0, {"in the export", ".b.partial", IN_CREATE}}};
   for (const auto& [victim, moment] : kills) {
     kill_at(again, victim, moment);
     EXPECT_EQ(read_log(folder_ / "b/log.h5").planned_steps, 16) << moment.description;
@@ -114,6 +114,23 @@ TEST_F(Kill, OfEitherRankAtEachStageOfSavingLosesNothing) {
               read_text(folder_ / "b/model.safetensors"));
   std::filesystem::remove(folder_ / "b/trace.json");
   EXPECT_EQ(files_in("b"), files_in("a"));
+}
+
+TEST_F(Kill, InAnOverwritingExportLeavesTheOldModelOrTheNewOne) {
+  const std::string train = "iso-train" + kJob + "--steps 0 --no-eval --overwrite --export ";
+  const auto model_in = [&](const std::string& name) {
+    return read_text(folder_ / (name + "/config.json")) +
+           read_text(folder_ / (name + "/model.safetensors"));
+  };
+  ASSERT_TRUE(gives(train + folder_ / "b/m --num-classes 11", 0, {}));
+  ASSERT_TRUE(gives(train + folder_ / "new --num-classes 12", 0, {}));
+  const std::string old = model_in("b/m");
+
+  const std::string again = train + folder_ / "b/m --num-classes 12";
+  kill_at(again, 0, {"before the new files", ".m.partial", IN_CREATE});
+  EXPECT_TRUE(model_in("b/m") == old);
+  kill_at(again, 0, {"at the first change of the folder", "m", IN_MOVED_TO});
+  EXPECT_TRUE(model_in("b/m") == model_in("new"));
 }
 
 TEST_F(Kill, InTheMiddleOfAStepEndsAllOtherRanks) {

@@ -162,8 +162,8 @@ TEST_F(Formats, FoldersThatOnlyWrapOthersAreEntered) {
   EXPECT_EQ(data_at(folder_ / "a --input-rules 1").classes, 1);
   EXPECT_EQ(data_at(folder_ / "b").class_names, both);
   EXPECT_EQ(data_at(folder_ / "b").eval->label(0), 1);
-  EXPECT_TRUE(mentions(join(data_at(folder_ / "c").notices, "\n"),
-                       {"only the class x", "1 image outside"}));
+  EXPECT_TRUE(throws([&] { data_at(folder_ / "c"); }, {"only the class x"}));
+  EXPECT_TRUE(mentions(data_at(folder_ / "c --steps 0").notices.at(0), {"1 image outside"}));
   EXPECT_TRUE(throws([&] { data_at(folder_ / "c/x"); }, {"no folder for each class", "--predict"}));
 }
 
@@ -189,11 +189,13 @@ TEST_F(Formats, ASpreadSubsetTakesAllClassesEvenly) {
   for (const char* path :
        {"a/1.jpg", "a/2.jpg", "a/3.jpg", "a/4.jpg", "b/1.jpg", "c/1.webp", "c/2.bmp", "c/3.gif"})
     add_image(path);
-  const Data data = data_at(root_ + " --train-samples 5 --subset spread");
+  const Data data = data_at(root_ + " --train-samples 5");
   std::vector<int> labels(data.train->size());
   for (int i = 0; i < count_of(labels); ++i) labels[i] = data.train->label(i);
   EXPECT_EQ(labels, (std::vector{0, 0, 1, 2, 2}));
   EXPECT_TRUE(data.notices.empty());
+  for (const char* first : {"--subset first", "--input-rules 2"})
+    EXPECT_EQ(data_at(root_ + " --train-samples 5 " + first).train->label(4), 1);
   EXPECT_EQ(data_at(root_ + " --input-rules 1").train->size(), 8);  // each is a JPEG within
 }
 
@@ -207,6 +209,9 @@ TEST_F(Formats, AnImageFolderIsInTorchvisionsOrder) {
         "train/cat/a.tif", "train/list.txt", "test/unlabelled.jpg"})
     folder_.write(hidden, "junk");
   add_image("val/cat/a.jpg");
+  EXPECT_TRUE(throws([&] { data_at(root_); }, {"1 image in formats other than", "cat/a.tif"}));
+  EXPECT_EQ(data_at(root_ + " --input-rules 2").train->size(), 4);
+  std::filesystem::remove(folder_ / "train/cat/a.tif");
 
   const Data data = data_at(root_);
   EXPECT_EQ(data.class_names, (std::vector<std::string>{"Zebra", "cat"}));
@@ -221,7 +226,6 @@ TEST_F(Formats, AnImageFolderIsInTorchvisionsOrder) {
     ++index;
   }
   EXPECT_EQ(data.eval->label(0), 1);
-  EXPECT_TRUE(mentions(data.notices.at(0), {"1 image in formats other than"}));
   EXPECT_EQ(data_at(folder_ / "train").eval, nullptr);
   EXPECT_EQ(data_at(folder_ / "train --eval-data " + folder_ / "val").eval->label(0), 1);
 }
@@ -231,22 +235,21 @@ TEST_F(Formats, AnImageFolderNamesWhatIsWrong) {
   folder_.write("train/b/readme.txt", "");
   EXPECT_TRUE(throws([&] { data_at(root_); }, {"train/b has no JPEG"}));
   folder_.write("train/b/cut.jpg", "\xFF\xD8\xFF");
-  EXPECT_TRUE(throws([&] { LocalRun("--model resnet8 --steps 1 --data " + root_, "dp=1").step(); },
-                     {"train/b/cut.jpg"}));
+  EXPECT_TRUE(throws<UnreadSamples>(
+      [&] { LocalRun("--model resnet8 --steps 1 --data " + root_, "dp=1").step(); },
+      {"train/b/cut.jpg"}));
   add_image("val/c/1.jpg");
   EXPECT_TRUE(throws([&] { data_at(root_); }, {"class c", "training data lacks"}));
 }
 
-TEST_F(Formats, AnImageFolderWarnsOfWhatIsProbablyNotMeant) {
+TEST_F(Formats, AnImageFolderNamesWhatIsProbablyNotMeant) {
   for (const char* path : {"a/seg_train/x/1.jpg", "a/seg_test/x/1.jpg", "b/train/x/1.jpg",
                            "b/train/y/1.jpg", "b/val/images/1.jpg"})
     add_image(path);
-  EXPECT_TRUE(mentions(data_at(folder_ / "a").notices.at(0), {"seg_test, seg_train", "splits"}));
+  EXPECT_TRUE(throws([&] { data_at(folder_ / "a"); }, {"seg_test, seg_train", "splits"}));
   const Data data = data_at(folder_ / "b --train-samples 1");
   EXPECT_EQ(data.eval, nullptr);
   EXPECT_TRUE(mentions(data.notices.at(0), {"b/val", "not used"}));
-  EXPECT_TRUE(
-      mentions(data.notices.at(1), {"--train-samples", "first 1 of 2 classes", "--subset spread"}));
 }
 
 TEST_F(Formats, NumberedFoldersAreTheLabelsOfDataWithoutNames) {

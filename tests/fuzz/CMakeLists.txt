@@ -19,19 +19,20 @@ find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(PHOTOS REQUIRED IMPORTED_TARGET libexif libwebpdemux libwebp)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
+include(${root}/cmake/libcsv.cmake)
 
 set(sources
   src/data/bmp.cpp src/data/cifar.cpp src/data/dataset.cpp src/data/decode.cpp
   src/data/exif.cpp src/data/gif.cpp src/data/idx.cpp src/data/image_files.cpp
   src/data/image_folder.cpp src/data/jpeg.cpp src/data/pickle.cpp src/data/png.cpp
-  src/data/shards.cpp src/data/webp.cpp src/config/rand_augment.cpp src/models/architecture.cpp
+  src/data/shards.cpp src/data/shard_names.cpp src/data/webp.cpp src/config/rand_augment.cpp src/models/architecture.cpp
   src/models/json_settings.cpp src/base/numerics/random.cpp src/compiler/passes/v_schedules.cpp
   src/io/safetensors.cpp src/config/cli/json_text.cpp src/config/layout.cpp src/config/cli/option.cpp
   src/base/numerics/hash.cpp src/compiler/passes/schedule.cpp src/compiler/passes/schedule_file.cpp
   src/compiler/passes/timeline.cpp tests/harness/files.cpp)
 list(TRANSFORM sources PREPEND ${root}/)
 file(GLOB base CONFIGURE_DEPENDS ${root}/src/base/*.cpp ${root}/src/ir/*.cpp ${root}/src/ir/ops/*.cpp
-  ${root}/src/models/file/*.cpp)
+  ${root}/src/models/file/*.cpp ${root}/src/data/lists/*.cpp)
 
 add_executable(iso-fuzz entry.cpp targets.cpp ${sources} ${base})
 target_include_directories(iso-fuzz PRIVATE ${root} ${root}/include ${root}/src)
@@ -42,4 +43,4 @@ target_compile_options(iso-fuzz PRIVATE -O1 -gline-tables-only -Wno-deprecated-d
 target_link_options(iso-fuzz PRIVATE ${sanitizers})
 target_link_libraries(iso-fuzz PRIVATE Eigen3::Eigen fmt::fmt GIF::GIF JPEG::JPEG
   LibArchive::LibArchive nlohmann_json::nlohmann_json PkgConfig::PHOTOS PNG::PNG
-  ZLIB::ZLIB ${XXHASH_LIBRARY})
+  ZLIB::ZLIB libcsv ${XXHASH_LIBRARY})

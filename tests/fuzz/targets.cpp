@@ -14,7 +14,9 @@
 #include "data/decode.h"
 #include "data/idx.h"
 #include "data/image_folder.h"
+#include "data/lists/image_list.h"
 #include "data/pickle.h"
+#include "data/shard_names.h"
 #include "data/shards.h"
 #include "io/safetensors.h"
 #include "models/file/model_graph.h"
@@ -112,7 +114,38 @@ void policy(std::string_view bytes) {
 }
 
 void shard_range(std::string_view bytes) {
-  expect(!expand_range(std::string(bytes)).empty(), "a pattern names a file");
+  expect(!expand_braces(std::string(bytes)).empty(), "a pattern names a file");
+}
+
+void require_labels_are_classes(const Data& data, int classes) {
+  expect(data.train || data.eval, "it has samples");
+  for (const DatasetPtr& split : {data.train, data.eval}) {
+    for (int64_t i = 0; split && i < split->size(); ++i) {
+      for (const int label : split->labels(i))
+        expect(label >= 0 && label < classes, "a label is a class");
+    }
+  }
+}
+
+void tar(std::string_view bytes) {
+  const TempFolder folder;
+  const std::optional<Data> data = open_shards(write(folder, "shard.tar", bytes), {});
+  if (!data) refuse("it has no sample");
+  require_labels_are_classes(*data, kMostClasses);
+}
+
+/// The first byte says whether the loss is the binary one. Its paths may name a.png and
+/// train/b.jpg.
+void list(std::string_view bytes) {
+  static const TempFolder kFolder;
+  if (bytes.empty()) refuse("there is no file");
+  std::filesystem::create_directory(kFolder / "train");
+  for (const char* name : {"a.png", "train/b.jpg"}) write(kFolder, name, "");
+  Job job;
+  job.data = write(kFolder, "train.csv", bytes.substr(1));
+  job.bce_loss = bytes[0] == 'b';
+  const Data data = open_image_list(job.data, job);
+  require_labels_are_classes(data, data.classes);
 }
 
 void glob_list(std::string_view bytes) {
@@ -188,12 +221,22 @@ void schedule(std::string_view bytes) {
 }  // namespace
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
-  static const std::map<std::string, FuzzTarget> kTargets{
-      {"annotations", annotations}, {"bmp", bmp},         {"cifar", cifar},
-      {"command", command},         {"globs", glob_list}, {"idx", idx},
-      {"layout", layout},           {"pickle", pickle},   {"safetensors", safetensors},
-      {"schedule", schedule},       {"csv", csv},         {"policy", policy},
-      {"shards", shard_range},      {"model", model}};
+  static const std::map<std::string, FuzzTarget> kTargets{{"annotations", annotations},
+                                                          {"bmp", bmp},
+                                                          {"cifar", cifar},
+                                                          {"command", command},
+                                                          {"globs", glob_list},
+                                                          {"idx", idx},
+                                                          {"layout", layout},
+                                                          {"pickle", pickle},
+                                                          {"safetensors", safetensors},
+                                                          {"schedule", schedule},
+                                                          {"csv", csv},
+                                                          {"policy", policy},
+                                                          {"shards", shard_range},
+                                                          {"model", model},
+                                                          {"list", list},
+                                                          {"tar", tar}};
   return kTargets;
 }
 

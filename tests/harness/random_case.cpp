@@ -99,10 +99,11 @@ DrawnModel draw_dinov2(Dice& dice, const TempFolder& folder) {
 }
 
 /// What published recipes add to a job.
-std::string draw_recipe(Dice& dice, int channels) {
+std::string draw_recipe(Dice& dice, int channels, bool can_mix) {
   std::string flags = dice.pick({"", " --mixup 0.8 --cutmix 1", " --cutmix 1 --reprob 0.5"});
+  if (!can_mix) flags = flags.ends_with("0.5") ? " --reprob 0.5" : "";
   flags += dice.pick({"", "", " --bce-loss", " --bce-loss --bce-target-thresh 0.2"});
-  flags += dice.pick({"", " --model-ema-decay 0.6"});
+  flags += dice.pick({"", can_mix ? " --model-ema-decay 0.6" : " --model-ema-decay 0.2"});
   flags += dice.pick({"", "", " --aug-repeats 3"});
   if (channels != 2) flags += dice.pick({"", " --aa rand-m9-mstd0.5-inc1", " --color-jitter 0.4"});
   return flags;
@@ -195,8 +196,10 @@ RandomCase random_case(int seed, int layouts, int most_ranks, const TempFolder& 
   const auto add = [&](const char* flag, int value) {
     drawn.flags += fmt::format(" {} {}", flag, value);
   };
-  add("--grain", dice.between(1, 7));
-  add("--train-samples", dice.between(batch + 1, 3 * batch));  // mostly with a short last batch
+  const int grain = dice.between(1, 7);
+  const int samples = dice.between(batch + 1, 3 * batch);  // mostly with a short last batch
+  add("--grain", grain);
+  add("--train-samples", samples);
   add("--eval-samples", dice.between(1, 40));
   add("--num-classes", dice.between(2, 13));
   const int channels = std::max(dice.between(1, 3), has_model_file(seed) ? 3 : 1);
@@ -225,7 +228,11 @@ RandomCase random_case(int seed, int layouts, int most_ranks, const TempFolder& 
           draw_tp_modes(dice, model.blocks, model.flags.starts_with("--model tied"));
     if ((seed + i) % 2 == 0) drawn.layouts.back() += ",overlap-p2p=true";
   }
-  drawn.flags += draw_recipe(dice, channels);
+  const auto has_pairs = [&](int size) { return size == 0 || size / ceil_div(size, grain) > 1; };
+  drawn.flags += draw_recipe(dice, channels, has_pairs(batch) && has_pairs(samples % batch));
+  // Such pixels give a model without norms gradients beyond the sums' first range.
+  if (seed % 14 == 6 && drawn.flags.find("fp16") == std::string::npos)
+    drawn.flags += " --std 1e-7 --clip-grad 0.1";
   return drawn;
 }
 

@@ -50,7 +50,7 @@ TEST(TraceRule, RefreshesKeepsOrStops) {
       LayerSums sums;
       sums.first.add(2);
       sums.second.add(trace - 50);
-      layer.check(sums, 0.5, may_stop);
+      layer.check(sums, {.damping = 0.5}, may_stop);
       text += layer.refreshes != 0 ? 'R' : '-';
     }
     return text;

@@ -1,171 +1,140 @@
-#include <fmt/format.h>
+// Published weights and recipes are taken as their own libraries take them.
+
 #include <gtest/gtest.h>
 
-#include "base/text.h"
-#include "data/decode.h"
-#include "data/preprocess.h"
+#include <cmath>
+
 #include "io/safetensors.h"
-#include "models/adapt.h"
-#include "models/hugging_face.h"
+#include "ir/optim/learning_rate.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"
 #include "tests/harness/local_run.h"
 
-// The forms in which people publish and save their models.
-
 namespace isotrain {
 namespace {
 
-class Published : public testing::Test {
- protected:
-  ModelSpec model_of(const std::string& config, const std::string& processor = "") const {
-    folder_.write("config.json", config);
-    if (!processor.empty()) folder_.write("preprocessor_config.json", processor);
-    return find_model(folder_.path());
-  }
+const std::string kOnSample =
+    " --data fashion-mnist-sample --batch-size 6 --grain 2 --steps 3 --eval-samples 3 ";
 
-  /// Writes some of the tensors of a file again, under other names.
-  static void rewrite(const Path& from, const Path& to,
-                      const std::function<std::string(const std::string&)>& name_of) {
-    const SafetensorsReader source(from);
-    std::vector<TensorInfo> tensors;
-    for (const TensorInfo& tensor : source.tensors()) {
-      if (!name_of(tensor.name).empty())
-        tensors.push_back({name_of(tensor.name), "F32", tensor.dims});
-    }
-    write_safetensors(to, tensors, [&](const ByteSink& write) {
-      for (const TensorInfo& tensor : source.tensors()) {
-        const std::vector<float> values = source.read(tensor.name);
-        if (!name_of(tensor.name).empty()) write(std::as_bytes(std::span(values)));
+std::string with_vit_config(const TempFolder& folder, const std::string& keys) {
+  return "--model " +
+         folder.write(
+             "config.json",
+             R"({"image_size": 28, "patch_size": 14, "hidden_size": 48, "num_hidden_layers": 1,
+    "intermediate_size": 16, )" +
+                 keys + "}");
+}
+
+TEST(Published, QueriesKeysAndValuesAreThreeMatricesToALayerwiseOptimizer) {
+  const TempFolder folder;
+  for (const int heads : {3, 4}) {
+    const std::string job =
+        with_vit_config(folder,
+                        fmt::format(R"("model_type": "vit", "num_attention_heads": {})", heads)) +
+        kOnSample + "--weight-decay 0.1 --lr 0.01 --steps 3 --opt ";
+    EXPECT_TRUE(same_as_one_rank(job + "muon", {"tp=2,pp=2,dp=2"}));
+    LocalRun run(job + "lamb", "tp=2");
+    // LAMB moves each tensor by the rate times its own norm.
+    for (const char* part : kQkvParts) {
+      const int index = run.parameter_index(fmt::format("blocks.0{}.weight", part));
+      LocalRun fresh(job + "lamb", "dp=1");
+      const std::vector<float> before = fresh.tensor(index);
+      fresh.step();
+      double moved = 0;
+      double length = 0;
+      for (size_t i = 0; const float after : fresh.tensor(index)) {
+        moved += std::pow(after - before[i], 2);
+        length += std::pow(before[i++], 2);
       }
-    });
-  }
-
-  static double loss_of(const std::string& flags) {
-    return LocalRun("--data fashion-mnist-sample --eval-samples 9 --steps 0 " + flags, "dp=1")
-        .finish()
-        .eval.loss.at(0);
-  }
-
-  TempFolder folder_;
-};
-
-TEST_F(Published, ImageProcessorsGiveThePixelsThatTransformersGives) {
-  const SafetensorsReader expected(fixture("data/processed.safetensors"));
-  const Image photo = read_image(fixture("data/images/alpha.PNG"));
-  std::vector<std::string> processors = split(read_text(fixture("data/processors.jsonl")), '\n');
-  std::erase(processors, "");
-  ASSERT_EQ(processors.size(), expected.tensors().size());
-  for (size_t number = 0; number < processors.size(); ++number) {
-    SCOPED_TRACE(processors[number]);
-    const ModelSpec spec = model_of(R"({"model_type": "resnet"})", processors[number]);
-    const Sides size = spec.image_size.value_or(Sides{});
-    const Shape input{1, size.height, size.width, 3, DType::U8};
-    const Resizing resizing = spec.resizing.value_or(Resizing{});
-    const Image image = Preprocessing{input, resizing, true}.for_evaluation(photo);
-    const std::vector<float> theirs = expected.read(std::to_string(number));
-    ASSERT_EQ(image.pixels.size(), theirs.size());
-    for (size_t i = 0; i < theirs.size(); ++i) {
-      const double their_pixel =
-          255 * (theirs[i] * spec.stddev[i % spec.stddev.size()] + spec.mean[i % spec.mean.size()]);
-      ASSERT_NEAR(image.pixels[i], their_pixel, 0.01) << i;
+      EXPECT_NEAR(std::sqrt(moved / length), 0.01, 1e-6) << part;
     }
-
-    write_hugging_face(folder_.path(), spec,
-                       {input, spec.mean, spec.stddev, resizing, Orientation::Ignore, 2, {}});
-    const ModelSpec again = find_model(folder_.path());
-    EXPECT_EQ(again.image_size, size);
-    EXPECT_EQ(again.orientation, Orientation::Ignore);
-    EXPECT_EQ((Preprocessing{input, again.resizing.value_or(Resizing{}), true}
-                   .for_evaluation(photo)
-                   .pixels),
-              image.pixels);
+    EXPECT_NO_THROW(
+        LocalRun(job + "lamb --packed-qkv", "dp=1").parameter_index("blocks.0.attn.qkv.weight"));
   }
 }
 
-TEST_F(Published, AProcessorThatIsUnknownOrAtOddsWithItsModelIsNamed) {
-  EXPECT_TRUE(mentions(
-      model_of(R"({"model_type": "resnet"})", R"({"image_processor_type": "LevitImageProcessor"})")
-          .notices.at(0),
-      {"LevitImageProcessor", "not known"}));
-  EXPECT_TRUE(mentions(model_of(R"({"model_type": "vit"})", R"({"size": 384})").notices.at(0),
-                       {"384x384", "224"}));
+TEST(Published, WeightsLoadWhetherTheirProjectionsArePackedOrApart) {
+  const TempFolder folder;
+  const std::string job =
+      with_vit_config(folder, R"("model_type": "vit", "num_attention_heads": 4)") + kOnSample +
+      "--mean 0.5 --std 0.5 --opt ";
+  for (const auto& [from, to] : {std::pair("lamb", "sgd"), {"sgd", "lamb"}}) {
+    LocalRun first(job + from, "dp=1");
+    const double loss = first.finish().eval.loss[0];
+    write_weights(folder / "w", *first.work.model.architecture, Naming::Timm, *first.work.network,
+                  0, [&](int index) { return first.tensor(index); });
+    EXPECT_NEAR(
+        LocalRun(job + to + " --steps 0 --init " + folder / "w", "dp=1").finish().eval.loss[0],
+        loss, 1e-6);
+  }
 }
 
-TEST_F(Published, TimmHasOtherNamesAndArgumentsForOurModels) {
-  const auto named = [](const char* name) { return find_model(name).architecture->describe(); };
-  EXPECT_EQ(named("deit_tiny_patch16_224"), named("vit_tiny_patch16_224"));
-  EXPECT_EQ(named("gluon_resnet50_v1b"), named("resnet50"));
-  EXPECT_EQ(named("tv_resnet34"), named("resnet34"));
-  EXPECT_TRUE(throws([] { find_model("deit_tiny_distilled_patch16_224"); }, {"neither"}));
-
-  const ModelSpec backbone =
-      model_of(R"({"architecture": "vit_base_patch16_224", "num_classes": 0, "pretrained_cfg": {},
-      "model_args": {"global_pool": "token", "img_size": 32, "patch_size": 4, "embed_dim": 192, "num_heads": 3}})");
-  EXPECT_EQ(backbone.architecture->describe(), named("vit_tiny_patch4_32"));
-  EXPECT_EQ(backbone.image_size, Sides::square(32));
-  const ModelSpec old =
-      model_of(R"({"architecture": "resnet18", "input_size": [3, 64, 64], "labels": ["b", "a"]})");
-  EXPECT_EQ(old.class_names, (std::vector<std::string>{"b", "a"}));
-  EXPECT_EQ(old.image_size, Sides::square(64));
-  EXPECT_TRUE(throws(
-      [&] {
-        model_of(
-            R"({"architecture": "resnet18", "pretrained_cfg": {}, "model_args": {"stem_type": "deep_tiered"}})");
-      },
-      {"stem_type"}));
-}
-
-TEST_F(Published, AStemAndPositionsAreAdaptedAsTimmAdaptsThem) {
-  const SafetensorsReader timm(fixture("data/adapted.safetensors"));
-  const auto expect_as_timm = [&](const std::vector<float>& ours, const std::string& name) {
-    const std::vector<float> theirs = timm.read(name);
-    ASSERT_EQ(ours.size(), theirs.size()) << name;
-    for (size_t i = 0; i < ours.size(); ++i) ASSERT_NEAR(ours[i], theirs[i], 2e-6) << name;
+TEST(Published, WeightsWithoutADescriptionGetTheirPublishersMeanOrARefusal) {
+  const TempFolder folder;
+  const auto with_own_weights = [&](const std::string& model) {
+    const ResolvedJob work = resolve_job(job_from(model + kOnSample));
+    write_weights(
+        folder / "w", *work.model.architecture, Naming::Timm, *work.network, 0,
+        [&](int index) { return initial_value(work.network->parameters[index], index, 0); });
+    return resolve_job(job_from(model + kOnSample + "--init " + folder / "w")).job;
   };
-  for (const int channels : {1, 2, 4})
-    expect_as_timm(adapt_stem(timm.read("stem"), 4, channels), fmt::format("stem_{}", channels));
-  for (const Sides to : {Sides{7, 7}, Sides{2, 2}, Sides{3, 6}})
-    expect_as_timm(resample_positions(timm.read("positions"), {4, 4}, to),
-                   fmt::format("positions_{}x{}", to.height, to.width));
+  EXPECT_EQ(with_own_weights("--in-chans 3 --model deit_tiny_patch14_28").mean,
+            (std::vector{0.485, 0.456, 0.406}));
+  EXPECT_TRUE(throws([&] { with_own_weights("--model vit_tiny_patch14_28"); },
+                     {"config.json", "--mean", "--std"}));
+  EXPECT_EQ(with_own_weights("--model resnet8").mean, std::vector{0.2829});
 }
 
-TEST_F(Published, AVitServesAtAnotherSizeAndWithOtherChannels) {
-  const std::string model =
-      "--data synthetic --batch-size 4 --grain 2 --steps 3 --lr 0.01 --model vit_tiny_patch8_16 ";
-  LocalRun first(model, "dp=1");
-  write_weights(folder_ / "w", *first.work.model.architecture, Naming::Torchvision,
-                *first.work.network, 0, [&](int i) { return first.tensor(i); });
-  EXPECT_NE(SafetensorsReader(folder_ / "w")
-                .find("encoder.layers.encoder_layer_11.self_attention.in_proj_weight"),
-            nullptr);
-
-  LocalRun other(model + "--image-size 24 --in-chans 1 --init " + folder_ / "w", "tp=2,pp=2");
-  const int positions = first.parameter_index("pos_embed");
-  const int stem = first.parameter_index("patch_embed.proj.weight");
-  EXPECT_EQ(other.tensor(positions), resample_positions(first.tensor(positions), {2, 2}, {3, 3}));
-  EXPECT_EQ(other.tensor(stem), adapt_stem(first.tensor(stem), 64, 1));
-  EXPECT_TRUE(
-      mentions(join(other.work.start_notices, "\n"), {"2x2 to 3x3 patches", "3 to 1 channel"}));
+TEST(Published, ADropPathThatWouldBeIgnoredIsRefusedInTraining) {
+  const TempFolder folder;
+  const std::string job =
+      with_vit_config(
+          folder, R"("model_type": "dinov2", "num_attention_heads": 4, "drop_path_rate": 0.1)") +
+      kOnSample;
+  EXPECT_TRUE(throws([&] { resolve_job(job_from(job)); }, {"drop_path_rate"}));
+  EXPECT_NO_THROW(resolve_job(job_from(job + "--steps 0")));
 }
 
-TEST_F(Published, WeightsMayBeWrappedOrSharded) {
-  const std::string weights = fixture("pytorch/vit/model.safetensors");
-  const std::string model = "--model " + fixture("pytorch/vit");
-  const double loss = loss_of(model);
-  for (const char* wrapper : {"module.", "_orig_mod.module.", "model."}) {
-    rewrite(weights, folder_ / "w", [&](const std::string& name) { return wrapper + name; });
-    EXPECT_EQ(loss_of(model + " --init " + folder_ / "w"), loss) << wrapper;
+TEST(Published, AStepOfAProcessorThatWouldBeIgnoredIsRefused) {
+  const TempFolder folder;
+  folder.write("config.json", R"({"model_type": "resnet"})");
+  folder.write("preprocessor_config.json", R"({"do_flip_channel_order": true})");
+  EXPECT_TRUE(throws([&] { find_model(folder.path()); }, {"do_flip_channel_order"}));
+  folder.write("preprocessor_config.json", R"({"do_flip_channel_order": false, "do_pad": null})");
+  EXPECT_NO_THROW(find_model(folder.path()));
+}
+
+TEST(Published, MetasRegistersAreConvertedAsInTimm) {
+  const TempFolder folder;
+  const std::vector<TensorInfo> tensors{{"patch_embed.proj.weight", "F32", {1, 1, 1, 1}},
+                                        {"cls_token", "F32", {1, 1, 1}},
+                                        {"pos_embed", "F32", {1, 3, 1}},
+                                        {"register_tokens", "F32", {1, 1, 1}}};
+  write_safetensors(folder / "w", tensors, [](const ByteSink& write) {
+    write(std::as_bytes(std::span<const float>(std::array<float, 6>{0, 1, 10, 20, 30, 7})));
+  });
+  const WeightFile file(folder / "w", find_model("vit_small_patch14_reg4_dinov2").architecture);
+  const auto read = [&](const char* name) {
+    return file.read({.name = name, .dims = {1, 1, 1}, .shape = {}, .cut = {}, .initializer = {}});
+  };
+  EXPECT_EQ(read("cls_token"), std::vector<float>{11});
+  EXPECT_EQ(read("pos_embed"), (std::vector<float>{20, 30}));
+  EXPECT_EQ(read("reg_token"), std::vector<float>{7});
+}
+
+TEST(Published, RecipesHaveTimmsImplicitSettings) {
+  const std::string small = " --data synthetic --train-samples 4096";
+  const Job deit = resolve_job(job_from("--recipe deit" + small)).job;
+  EXPECT_EQ(learning_rate(deit, 3), 1e-6);
+  EXPECT_DOUBLE_EQ(learning_rate(deit, 4), 1e-6 + (1e-3 - 1e-6) / 5);
+  EXPECT_DOUBLE_EQ(learning_rate(deit, 4 * 100 + 3), 1e-5 + (1e-3 - 1e-5) * 0.75);
+
+  const ResolvedJob a3 = resolve_job(job_from("--recipe resnet-a3" + small));
+  EXPECT_EQ(a3.full_batch().grains.at(0), 256);
+  for (const Parameter& each : a3.network->parameters) {
+    if (each.dims.size() > 1 || !each.name.ends_with(".weight")) continue;
+    EXPECT_EQ(each.initializer.scale, each.name.ends_with("bn3.weight") ? 0 : 1) << each.name;
   }
-  for (const bool bias : {false, true}) {
-    rewrite(weights, folder_ / (bias ? "b.safetensors" : "a.safetensors"),
-            [&](const std::string& name) { return name.ends_with("bias") == bias ? name : ""; });
-  }
-  folder_.write(kShardIndexFile, R"({"weight_map": {"x": "a.safetensors", "y": "b.safetensors"}})");
-  EXPECT_EQ(loss_of(model + " --init " + folder_.path().string()), loss);
-  std::filesystem::remove(folder_ / "b.safetensors");
-  EXPECT_TRUE(throws([&] { loss_of(model + " --init " + folder_.path().string()); },
-                     {"cannot read", "b.safetensors"}));
 }
 
 }  // namespace

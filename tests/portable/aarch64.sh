@@ -18,7 +18,7 @@ if [[ ! -e $sysroot/complete ]]; then
   "${apt[@]}" install -y --download-only --no-install-recommends libstdc++-12-dev libopenmpi-dev \
     libhdf5-dev libhwy-dev libeigen3-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev \
     libfmt-dev libxxhash-dev zlib1g-dev libarchive-dev libjpeg-dev libpng-dev libwebp-dev \
-    libgif-dev libexif-dev
+    libgif-dev libexif-dev libcsv-dev
   for package in "$build"/apt/archives/lib*.deb "$build"/apt/archives/{zlib,nlohmann,linux-libc}*.deb; do
     dpkg-deb -x "$package" "$sysroot"
   done

@@ -17,8 +17,8 @@ declare -A optimizers=(
   [sgd]="--momentum 0.9 --weight-decay 1e-4 --sched cosine --augment crop-flip"
   [adam]="--lr 1e-3 --sched poly --sched-power 1.7 --augment imagenet --smoothing 0.1"
   [adamw]="--lr 1e-3 --weight-decay 0.05 --sched linear --warmup-steps 1 --clip-grad 0.5"
-  [lars]="--momentum 0.9 --sched step --sched-milestones 0.3"
-  [lamb]="--lr 1e-2 --dropout 0.1 --drop-path 0.2"
+  [lars]="--momentum 0.9 --sched step --sched-milestones 0.3 --packed-qkv"
+  [lamb]="--lr 1e-2 --dropout 0.1 --drop-path 0.2 --packed-qkv"
   [thor]="--lr 1e-2 --momentum 0.9"
 )
 
@@ -34,7 +34,8 @@ results() {
         return 1
       }
       [[ $model$optimizer != resnetsgd ]] || grep -aom 1 '"arithmetic":[0-9]*' "$scratch/run/log.h5" | tr -d '"'
-      ${RUNNER:-} "$bin/iso-check" --json "$scratch/run" "$scratch/run" | tr -d '",' |
+      cp "$scratch/run/log.h5" "$scratch/copy.h5" # iso-check reads the figures
+      ${RUNNER:-} "$bin/iso-check" --json "$scratch/run" "$scratch/copy.h5" | tr -d '",' |
         awk -v job="$model $optimizer" '{ last[$1] = $2 } END { print job, last["digest:"], last["test_loss:"] }'
     done
   done

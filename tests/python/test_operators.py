@@ -195,18 +195,18 @@ def test_no_layout_or_device_changes_a_bit(name, stand_in):
     assert fingerprint("model", data, **job, device="cuda", layout="tp=2") == one
 
 
-def test_dropout_and_drop_path_are_found_in_a_module_in_eval_mode():
+def test_dropout_and_drop_path_are_found():
     def drop_path(m, x):
         return x * x.new_empty(len(x), 1, 1, 1).bernoulli_(0.75).div_(0.75) if m.training else x
 
-    module = around(Net(drop_path), nn.Dropout(0.3)).eval()
+    module = around(Net(drop_path), nn.Dropout(0.3))
     isotrain.export_model(module, torch.zeros(1, 3, 9, 8), "model")
     layers = json.loads(Path("model/isotrain_model.json").read_text())["layers"]
     assert [(each["op"], each["rate"]) for each in layers if "rate" in each] == [
         ("drop_path", 0.25),
         ("dropout", 0.3),
     ]
-    assert not any(each.training for each in module.modules())
+    assert all(each.training for each in module.modules())
 
 
 def test_features_and_dense_targets():
@@ -265,7 +265,6 @@ def overwrites(m, x):
             Net(lambda m, x: x + x[:1]),
             "aten.add.Tensor in 0.1 (Net) cannot be trained: it mixes the samples",
         ),
-        (Net(lambda m, x: x + x.detach()), "aten.detach.default in 0.1"),
         (Net(lambda m, x: x + torch.randn(8)), "aten.randn.default in 0.1"),
         (Net(lambda m, x: F.dropout(x, 0.5)), "drops in eval mode too"),
         (

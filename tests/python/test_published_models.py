@@ -43,7 +43,7 @@ def test_it_trains_as_in_pytorch_and_alike_on_eight_ranks(name, run):
 
 
 def test_vgg_is_read_with_its_dropout():
-    isotrain.export_model(models.vgg11().eval().to("meta"), torch.zeros(1, 3, 32, 32), "model")
+    isotrain.export_model(models.vgg11().to("meta"), torch.zeros(1, 3, 32, 32), "model")
     theirs = isotrain.simulate(
         model="model", cluster="dgx-h100", nodes=1, batch_size=256, layout="tp=2,pp=2"
     )

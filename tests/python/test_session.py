@@ -54,6 +54,30 @@ def test_a_session_on_a_loader_is_iso_train(model):
     assert "torch" not in sys.modules
 
 
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("session.step(images + isotrain.is_root(), labels)", "ranks 0 and 1 gave step different"),
+        (
+            "isotrain.is_root() and session.save_checkpoint('c.h5')",
+            "save_checkpoint, and rank 1 at the end",
+        ),
+        (
+            "isotrain.is_root() and session.write_log('l.h5'); session.step(images, labels)",
+            "write_log, and rank 1 at step",
+        ),
+    ],
+)
+def test_ranks_that_part_are_told_so(model, run, call, message):
+    script = f"""
+import isotrain
+images, labels = isotrain.DataLoader(**{DATA}).batch(0)
+session = isotrain.Session("model", batch_size=16, pp=2)
+{call}
+"""
+    assert message in run("python", "-c", script, ranks=2, status=1)
+
+
 def test_a_checkpoint_goes_on_in_another_layout_under_mpirun(model, run):
     script = f"""
 import sys, isotrain
@@ -91,11 +115,14 @@ def test_bad_arguments_change_nothing(model):
             "head.weight",
         ),
         (lambda: session.load_checkpoint("absent.h5"), "absent.h5"),
-        (lambda: isotrain.Session(model, mixup=0.2), "--mixup is not a setting of a session"),
+        (
+            lambda: isotrain.Session(model, mixup=0.2),
+            "^mixup is not a setting of a session.* batch_size",
+        ),
         (lambda: isotrain.Session(model, loss="mse"), "squared_error"),
         (
             lambda: isotrain.DataLoader(data="synthetic", lr=1),
-            "--lr is not a setting of a data loader",
+            "^lr is not a setting of a data loader",
         ),
     ]:
         with pytest.raises(isotrain.InputError, match=message):

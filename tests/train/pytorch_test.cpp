@@ -80,7 +80,7 @@ class PyTorch : public testing::TestWithParam<std::tuple<const char*, int>> {
     std::vector<int> samples(batch.samples());
     std::iota(samples.begin(), samples.end(), 0);
     run.trainer.executor().stage(batch, evaluation_feed(run.work, *run.work.data.eval, samples));
-    run.trainer.executor().run();
+    run.trainer.executor().run({.averaged = run.work.reports_both_weights()});
     return run.trainer.executor().logits();
   }
 
@@ -144,7 +144,8 @@ TEST_P(PyTorch, LogitsGradientsAndFiveStepsMatch) {
   const Log& log = run.finish();
   EXPECT_TRUE(close(log.train.loss, expected_.read("losses"), trained_bound()));
   EXPECT_TRUE(close(log.train.grad_norm, expected_.read("gradient_norms"), trained_bound()));
-  EXPECT_TRUE(close(log.eval.loss, expected_.read("test_loss"), trained_bound()));
+  EXPECT_TRUE(close(run.work.reports_both_weights() ? log.eval.other_loss : log.eval.loss,
+                    expected_.read("test_loss"), trained_bound()));
   EXPECT_TRUE(close(logits(run), expected_.read("last_logits"), trained_bound()));
   expect_tensors(run, "/last_weights.safetensors", TensorId::Kind::Value);
   expect_tensors(run, "/last_weights.safetensors", TensorId::Kind::Value, true);

@@ -12,21 +12,28 @@ namespace {
 const std::string kSmall =
     "--model resnet8 --data synthetic --image-size 8 --batch-size 8 --grain 4 ";
 
-TEST(Overflow, SkipsTheStepAndLeavesNoTrace) {
-  const std::string flags = kSmall + "--opt adam --train-samples 8 --no-shuffle --steps 3";
-  LocalRun run(flags, "dp=2,tp=2,pp=2");
-  run.scale_parameter("fc.weight", 1e9F);
-  run.step();
-  run.scale_parameter("fc.weight", 1);
-  run.step();
-  EXPECT_EQ(run.trainer.log().train.skipped, (std::vector<int64_t>{1, 0}));
-  EXPECT_EQ(run.trainer.updates(), 1);
-  // So neither Adam's moments nor its counter moved.
-  EXPECT_EQ(run.trainer.log().train.digest[1], LocalRun(flags, "dp=1").finish().train.digest[0]);
+/// It overflows in fp16, until its classifier is given its usual weights again.
+const std::string kInFp16 = kSmall + "--precision fp16 --loss-scale 1 ";
+
+TEST(Overflow, InFp16SkipsTheStepAndLeavesNoTrace) {
+  for (const char* optimizer :
+       {"adam", "thor --lr 0.01 --thor-frequency 5 --thor-damping-decay 1"}) {
+    const std::string flags =
+        kInFp16 + "--train-samples 8 --no-shuffle --steps 3 --opt " + optimizer;
+    LocalRun run(flags, "dp=2,tp=2,pp=2");
+    run.scale_parameter("fc.weight", 1e9F);
+    run.step();
+    run.scale_parameter("fc.weight", 1);
+    run.step();
+    EXPECT_EQ(run.trainer.log().train.skipped, (std::vector<int64_t>{1, 0}));
+    EXPECT_EQ(run.trainer.updates(), 1);
+    // So neither moments nor counters moved, and a refresh was tried again.
+    EXPECT_EQ(run.trainer.log().train.digest[1], LocalRun(flags, "dp=1").finish().train.digest[0]);
+  }
 }
 
 TEST(Overflow, FiftySkipsInARowStopTheRun) {
-  LocalRun run(kSmall + "--steps 60", "pp=2");
+  LocalRun run(kInFp16 + "--steps 60", "pp=2");
   run.scale_parameter("fc.weight", 1e9F);
   EXPECT_TRUE(throws<SharedFailure>([&] { run.finish(); }, {"50 steps", "conv1.weight", "--lr"}));
   const std::vector<uint64_t>& digests = run.trainer.log().train.digest;
@@ -35,7 +42,7 @@ TEST(Overflow, FiftySkipsInARowStopTheRun) {
 
 TEST(Overflow, SkipsInARowAreCountedAcrossAResumeAndEndWithAGoodStep) {
   const auto skips_after_a_step = [](float factor) {
-    LocalRun run(kSmall + "--steps 3", "dp=1");
+    LocalRun run(kInFp16 + "--steps 3", "dp=1");
     TrainEngineState state = run.trainer.state();
     state.skipped_in_a_row = 7;
     run.trainer.restore(state);
@@ -45,18 +52,6 @@ TEST(Overflow, SkipsInARowAreCountedAcrossAResumeAndEndWithAGoodStep) {
   };
   EXPECT_EQ(skips_after_a_step(1e9F), 8);
   EXPECT_EQ(skips_after_a_step(1), 0);
-}
-
-TEST(Overflow, ASkippedRefreshIsTriedAgain) {
-  const std::string flags = kSmall +
-                            "--opt thor --lr 0.01 --thor-frequency 5 --thor-damping-decay 1 "
-                            "--train-samples 8 --no-shuffle --steps 2";
-  LocalRun run(flags, "dp=1");
-  run.scale_parameter("fc.weight", 1e9F);
-  run.step();
-  run.scale_parameter("fc.weight", 1);
-  run.step();
-  EXPECT_EQ(run.trainer.log().train.digest[1], LocalRun(flags, "dp=1").finish().train.digest[0]);
 }
 
 TEST(Digest, CoversTheRunningStatistics) {
@@ -103,7 +98,8 @@ TEST(Export, LoadsBackToTheSameModel) {
     const TempFolder folder;
     const std::string data =
         " --data fashion-mnist-sample --eval-samples 20 --batch-size 8 --grain 4";
-    LocalRun trained(fmt::format("--steps 2 --model {} {}", model, data), "dp=3,tp=2,pp=2,zero=3");
+    LocalRun trained(fmt::format("--steps 2 --mean 0.3 --std 0.4 --model {} {}", model, data),
+                     "dp=3,tp=2,pp=2,zero=3");
     const double loss = trained.finish().eval.loss[0];
     export_model(folder.path(), trained.work, trained.trainer, true);
 
@@ -117,8 +113,8 @@ TEST(Export, LoadsBackToTheSameModel) {
 }
 
 TEST(Init, MakesANewHeadForOtherClasses) {
-  const std::string flags =
-      "--data fashion-mnist-sample --steps 0 --model " + fixture("pytorch/vit");
+  const std::string flags = "--data fashion-mnist-sample --steps 0 --mean 0.5 --std 0.5 --model " +
+                            fixture("pytorch/vit");
   LocalRun same(flags, "dp=1");
   LocalRun wider(flags + " --num-classes 12", "dp=1");
   EXPECT_TRUE(mentions(wider.work.start_notices.at(0), {"12 classes"}));

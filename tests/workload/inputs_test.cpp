@@ -122,8 +122,9 @@ TEST_F(Inputs, WithoutDataAModelHasItsOwnMean) {
             std::vector(3, 0.5));
 }
 
-TEST_F(Inputs, ATransformersModelTurnsPhotosAndHasOneLabelForEach) {
-  folder_.write("data/a/1.png", read_text(fixture("data/images/turned_6.png")));
+TEST_F(Inputs, ATransformersModelTurnsPhotosAndKeepsItsLoss) {
+  for (const char* path : {"data/a/1.png", "data/b/1.png"})
+    folder_.write(path, read_text(fixture("data/images/turned_6.png")));
   const auto prepared = [&](const std::string& config, const std::string& more = "") {
     return resolve_job(job_from(fmt::format(
         "--model {} --data {} {}", folder_.write("config.json", config), folder_ / "data", more)));
@@ -134,9 +135,10 @@ TEST_F(Inputs, ATransformersModelTurnsPhotosAndHasOneLabelForEach) {
   EXPECT_EQ(
       prepared(R"({"architecture": "resnet8", "pretrained_cfg": {}})").data.train->read(0).shape.h,
       3);
-  EXPECT_TRUE(
-      throws([&] { prepared(resnet + R"(, "problem_type": "multi_label_classification"})"); },
-             {"problem_type multi_label_classification"}));
+  EXPECT_TRUE(prepared(resnet + R"(, "problem_type": "multi_label_classification"})")
+                  .job.has_binary_loss());
+  EXPECT_TRUE(throws([&] { prepared(resnet + R"(, "problem_type": "regression"})"); },
+                     {"problem_type regression"}));
 }
 
 TEST_F(Inputs, SmallImagesAreEnlargedWithANotice) {

@@ -53,14 +53,15 @@ ISOTRAIN_HOST_DEVICE void invert_factorized(const double* lower, double* inverse
   }
 }
 
-/// Inverts the matrix of `sums` with `lift` added to its diagonal. `room` holds two matrices.
+/// Inverts the matrix of `sums` times `scale`, with `lift` added to its diagonal. `room` holds two
+/// matrices.
 template <class Sum, class Team>
-ISOTRAIN_HOST_DEVICE void invert_damped(const Sum* sums, double lift, double* room, float* result,
-                                        Team team) {
+ISOTRAIN_HOST_DEVICE void invert_damped(const Sum* sums, double scale, double lift, double* room,
+                                        float* result, Team team) {
   // Rounding can leave a large, singular factor further below zero than the damping lifts it.
   for (;; lift = lift > 0x1p-46 ? 4 * lift : 0x1p-44) {
     team.for_each(kFactorElements, [&](int64_t i) {
-      room[i] = gradient_of(sums[i]) + (i % (kFactorWidth + 1) == 0 ? lift : 0);
+      room[i] = gradient_of(sums[i]) * scale + (i % (kFactorWidth + 1) == 0 ? lift : 0);
     });
     team.meet();
     if (factorize(room, team)) break;

@@ -11,7 +11,7 @@ struct Deposit {
   Deposit(uint64_t* into, Faults* of_weight, const StepControl& control, int uses)
       : sums(into),
         faults(of_weight),
-        unscale(1 / control.loss_scale),
+        unscale(control.unscale()),
         limit(AccumulateGrad::limit(control, uses)) {}
 
   uint64_t* sums;

@@ -70,7 +70,7 @@ void measure_traces(const MeasureTraces& /*op*/, const Call& call) {
 void select_refreshes(const SelectRefreshes& op, const Call& call) {
   if (call.in<OptimizerClock>(2)->skip != 0) return;
   for (int64_t i = 0; i < call.tiles.inputs[0].n; ++i) {
-    call.out<LayerCurvature>(0)[i].check(call.in<LayerSums>(0)[i], call.in<StepControl>(1)->damping,
+    call.out<LayerCurvature>(0)[i].check(call.in<LayerSums>(0)[i], *call.in<StepControl>(1),
                                          op.may_stop);
   }
 }
@@ -82,12 +82,15 @@ HWY_FLATTEN void invert(const Invert& op, const Call& call) {
     const LayerCurvature& layer =
         call.in<LayerCurvature>(2)[call.in<PageTag>(1)[matrix * kPagesPerFactor].parameter];
     if (layer.refreshes == 0) continue;
-    const double lift = std::sqrt(call.in<StepControl>(3)->damping / layer.positions);
+    const StepControl& control = *call.in<StepControl>(3);
+    const double lift = std::sqrt(control.damping / layer.positions);
     const int64_t first = matrix * kFactorElements;
     if (call.tiles.inputs[0].type == DType::F32) {
-      invert_damped(call.in(0) + first, lift, room, call.out(0) + first, SingleThread());
+      invert_damped(call.in(0) + first, control.sum_scale, lift, room, call.out(0) + first,
+                    SingleThread());
     } else {
-      invert_damped(call.in<uint64_t>(0) + first, lift, room, call.out(0) + first, SingleThread());
+      invert_damped(call.in<uint64_t>(0) + first, control.sum_scale, lift, room,
+                    call.out(0) + first, SingleThread());
     }
   }
 }

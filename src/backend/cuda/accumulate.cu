@@ -53,7 +53,7 @@ struct Tensors {
 
 template <int N, class Tensor>
 __device__ void deposit(const Tensor& tensor, int at, int grains, const StepControl& control) {
-  const float unscale = 1 / control.loss_scale;
+  const float unscale = control.unscale();
   const double limit = AccumulateGrad::limit(control, tensor.uses);
   auto sums = fetch_pack<N>(tensor.sums + at);
   using Grains = Group<4, 1>;

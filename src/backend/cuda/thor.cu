@@ -153,7 +153,8 @@ struct OverFactorSums {
                    if (clock->skip != 0 || layer.refreshes == 0) return;
                    const double lift = std::sqrt(control->damping / layer.positions);
                    const int64_t first = matrix * kFactorElements;
-                   invert_damped(sums + first, lift, room + 2 * first, inverses + first, warp);
+                   invert_damped(sums + first, control->sum_scale, lift, room + 2 * first,
+                                 inverses + first, warp);
                  });
   }
 };
@@ -165,7 +166,7 @@ void select_refreshes(const SelectRefreshes& op, const Call& call) {
   const auto* clock = call.in<OptimizerClock>(2);
   auto* layers = call.out<LayerCurvature>(0);
   for_each(call.at.stream, call.tiles.inputs[0].n, [=] __device__(int64_t i) {
-    if (clock->skip == 0) layers[i].check(traces[i], control->damping, may_stop);
+    if (clock->skip == 0) layers[i].check(traces[i], *control, may_stop);
   });
 }
 

@@ -106,6 +106,13 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
     plan.programs.push_back(std::move(refresh));
   }
 
+  for (size_t i = 0; rule.average_decay > 0 && i < batches.size(); ++i) {
+    if (batches[i].training) continue;
+    Program averaged = plan.programs[i];
+    averaged.batch.averaged = true;
+    plan.programs.push_back(std::move(averaged));
+  }
+
   Emitter emit(plan);
   for (int stage = 0; stage < layout.pp; ++stage) {
     for (int tp_rank = 0; tp_rank < layout.tp; ++tp_rank) {

@@ -61,7 +61,7 @@ void emit_orthogonalization(Emitter& emit, const UpdateRule& rule, int unit,
 
 void emit_step_start(Emitter& emit, const Batch& batch);
 void emit_update(Emitter& emit, const UpdateRule& rule, bool refresh);
-void emit_evaluation_end(Emitter& emit);
+void emit_evaluation_end(Emitter& emit, const Batch& batch);
 
 /// precondition.cpp: THOR's part of an update. A refresh reduces the factors and measures their
 /// traces, and once the step is judged, inverts them. Every step gathers each unit's gradient on

@@ -22,7 +22,8 @@ class RankProgramWriter {
         graph_(plan_.graph(first.batch)) {
     emit_step_start(emit, first.batch);
     start_ = emit.finish("start");
-    training_ ? emit_update(emit, rule, first.batch.refresh) : emit_evaluation_end(emit);
+    training_ ? emit_update(emit, rule, first.batch.refresh)
+              : emit_evaluation_end(emit, first.batch);
     end_ = emit.finish(training_ ? "update" : "end");
     for (const PipelineAction& action : first.schedule.orders[emit.at().stage]) {
       if (action.pass == Pass::WeightGradient) halved_.insert(action.chunk);
@@ -146,10 +147,12 @@ class RankProgramWriter {
 }  // namespace
 
 void write_rank_programs(Plan& plan, Emitter& emit, const UpdateRule& rule, const Coordinates& at) {
-  std::map<const Graph*, RankProgramWriter> writers;
+  std::map<std::pair<const Graph*, bool>, RankProgramWriter> writers;
   for (Program& program : plan.programs) {
     RankProgramWriter& writer =
-        writers.try_emplace(&plan.graph(program.batch), emit, rule, program).first->second;
+        writers
+            .try_emplace({&plan.graph(program.batch), program.batch.averaged}, emit, rule, program)
+            .first->second;
     for (int replica_class = 0; replica_class < program.folded.dp; ++replica_class) {
       const int dp_rank = program.first_replica_of_class[replica_class];
       program.rank_programs[program.folded.rank({replica_class, at.tp_rank, at.stage})] =

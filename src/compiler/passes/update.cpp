@@ -279,7 +279,8 @@ void emit_step_start(Emitter& emit, const Batch& batch) {
   const RankState& state = emit.state();
   emit.copy(state.host_control, state.control);
   emit.copy(state.host_sums_start, state.sums);
-  if (!batch.training) return swap_averages(emit);
+  if (batch.averaged) swap_averages(emit);
+  if (!batch.training) return;
   if (batch.refresh) emit.clear(state.factors.sums.operand);
   emit.clear(state.layer_sums.operand);
   const PageArray& sums = state.weights.sums;
@@ -322,8 +323,8 @@ void emit_update(Emitter& emit, const UpdateRule& rule, bool refresh) {
   emit.copy(state.digest, state.host_digest);
 }
 
-void emit_evaluation_end(Emitter& emit) {
-  swap_averages(emit);
+void emit_evaluation_end(Emitter& emit, const Batch& batch) {
+  if (batch.averaged) swap_averages(emit);
   sum_over_world(emit, emit.state().totals());
   emit.copy(emit.state().sums, emit.state().host_sums);
 }

@@ -179,6 +179,7 @@ Invocation parse_command_line(const Command& command, std::span<char* const> arg
   if (!recipe.empty()) file = merged(read_config(recipe, options, whole.name), file, options);
   apply(file, flags, options, invocation);
   apply(flags, {}, options, invocation);
+  invocation.config_file = config;
   return invocation;
 }
 

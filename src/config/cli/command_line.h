@@ -32,6 +32,7 @@ struct Invocation {
   std::vector<std::string> operands;
   /// What was set, from the file and the flags together, each as "--name=value".
   std::vector<std::string> settings;
+  std::string config_file = {};
 
   /// Those of `settings` that belong to `options`.
   std::vector<std::string> settings_of(const Options& options) const;

@@ -70,20 +70,24 @@ bool is_json_object(std::string_view text) {
   }
 }
 
-std::string to_unicode(std::string_view bytes) {
+bool is_utf8(std::string_view bytes) {
   try {
-    static_cast<void>(Json(bytes).dump());
-    return std::string(bytes);
+    return !Json(bytes).dump().empty();
   } catch (const Json::type_error&) {
-    std::string text;
-    for (const unsigned char byte : bytes) {
-      if (byte < 0x80) text += static_cast<char>(byte);
-      if (byte >= 0x80)
-        text += fmt::format("{}{:c}{:c}", kPrivateStart, static_cast<char>(0xB8 + (byte >> 6)),
-                            static_cast<char>(byte & 0xBF));
-    }
-    return text;
+    return false;
   }
+}
+
+std::string to_unicode(std::string_view bytes) {
+  if (is_utf8(bytes)) return std::string(bytes);
+  std::string text;
+  for (const unsigned char byte : bytes) {
+    if (byte < 0x80) text += static_cast<char>(byte);
+    if (byte >= 0x80)
+      text += fmt::format("{}{:c}{:c}", kPrivateStart, static_cast<char>(0xB8 + (byte >> 6)),
+                          static_cast<char>(byte & 0xBF));
+  }
+  return text;
 }
 
 std::string from_unicode(std::string_view text) {

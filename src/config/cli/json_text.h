@@ -21,4 +21,6 @@ std::string from_unicode(std::string_view text);
 /// In quotes, and escaped.
 std::string json_string(std::string_view text);
 
+bool is_utf8(std::string_view bytes);
+
 }  // namespace isotrain

@@ -53,8 +53,9 @@ void BatchNorm::differentiate(Backward& backward) const {
 }
 
 ValueId batch_norm(Builder& b, const std::string& name, ValueId x, double epsilon,
-                   bool always_observes) {
-  const ValueId scale = b.channel_parameter(name + ".weight", x, Initializer::constant(1));
+                   bool always_observes, double first_scale) {
+  const ValueId scale =
+      b.channel_parameter(name + ".weight", x, Initializer::constant(first_scale));
   const ValueId shift = b.channel_parameter(name + ".bias", x, Initializer::constant(0));
   const bool frozen =
       !always_observes && !b.value(scale).differentiable && !b.value(shift).differentiable;

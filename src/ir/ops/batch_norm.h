@@ -41,7 +41,8 @@ struct BatchNorm final : Op {
 /// are frozen, so are the others, and it normalizes by them in training too, unless it
 /// `always_observes`.
 ValueId batch_norm(Builder& b, const std::string& name, ValueId x,
-                   double epsilon = kBatchNormEpsilon, bool always_observes = false);
+                   double epsilon = kBatchNormEpsilon, bool always_observes = false,
+                   double first_scale = 1);
 
 /// Refuses a grain in which some BatchNorm would see too few values for a usable variance.
 /// `remedy` ends the message.

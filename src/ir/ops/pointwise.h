@@ -24,8 +24,12 @@ struct Pointwise final : Op {
 
   Curve curve;
   bool is_gradient;
+  bool is_detached = false;  ///< its gradient is zero
 };
 
 ValueId pointwise(Builder& b, ValueId x, const Curve& curve);
+
+/// x, through which no gradient goes.
+ValueId detach(Builder& b, ValueId x);
 
 }  // namespace isotrain

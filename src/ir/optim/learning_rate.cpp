@@ -22,10 +22,17 @@ double passed(const std::vector<double>& marks, double now) {
 double learning_rate(const Job& job, std::int64_t step) {
   const double rate = job.base_rate();
   const std::int64_t warm_up = job.warmup_steps.value_or(0);
-  if (step < warm_up) return rate * static_cast<double>(step + 1) / static_cast<double>(warm_up);
-  const std::int64_t rest = std::max<std::int64_t>(job.steps.value_or(0) - warm_up, 1);
+  const bool by_epoch = job.sched_by_epoch.value_or(false) && job.epoch_steps > 0;
+  // Without a rate to start from, a warm-up by epochs would spend the first at 0.
+  const bool warms_by_step = step < warm_up && !(job.warmup_lr > 0);
+  if (warms_by_step) return rate * static_cast<double>(step + 1) / static_cast<double>(warm_up);
+  if (by_epoch) step -= step % job.epoch_steps;
+  if (const double first = job.warmup_lr.value_or(0); step < warm_up && first > 0)
+    return first + (rate - first) * static_cast<double>(step) / static_cast<double>(warm_up);
+  const std::int64_t start = by_epoch ? 0 : warm_up;
+  const std::int64_t rest = std::max<std::int64_t>(job.steps.value_or(0) - start, 1);
   const double progress =
-      std::min(static_cast<double>(step - warm_up) / static_cast<double>(rest), 1.0);
+      std::min(static_cast<double>(step - start) / static_cast<double>(rest), 1.0);
   const auto between = [&](double share) { return job.min_lr + (rate - job.min_lr) * share; };
   const double power = job.sched_power.value_or(1);
   switch (job.sched) {

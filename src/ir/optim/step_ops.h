@@ -18,7 +18,7 @@ struct Clear final : Op {
 };
 
 /// gradient tiles..., StepControl -> +sums of each..., +Faults of a run of parameters. A tile is
-/// divided by the loss scale first.
+/// divided by the loss scale and the sums' scale first.
 struct AccumulateGrad final : Op {
   struct Term {
     int uses;           ///< of its weight

@@ -50,9 +50,12 @@ struct LayerCurvature {
   int64_t stopped = 0;
 
   /// The trace rule. One of the two factors is repeated in each slice.
-  ISOTRAIN_HOST_DEVICE void check(const LayerSums& traces, double damping, bool may_stop) {
+  ISOTRAIN_HOST_DEVICE void check(const LayerSums& traces, const StepControl& control,
+                                  bool may_stop) {
     if (positions == 0) return;
-    const double now = traces.first.value() * traces.second.value() / slices + damping * elements;
+    const double scale = control.sum_scale;
+    const double now = traces.first.value() * traces.second.value() * (scale * scale) / slices +
+                       control.damping * elements;
     const double change = trace > 0 ? (now > trace ? now - trace : trace - now) / trace : 1;
     refreshes = stopped == 0 && change > 0.01 ? 1 : 0;
     if (may_stop && change < 0.001) stopped = 1;

@@ -67,21 +67,23 @@ struct PageSettings {
 };
 
 /// Records the verdict on a step, and unless it is skipped, advances the clock and sets the factor
-/// that clips the gradient.
+/// that makes the clipped gradient of the sums.
 ISOTRAIN_HOST_DEVICE inline void check_overflow_and_clip(const UpdateRule& rule, bool any_fault,
                                                          const StepTotals& totals,
                                                          OptimizerClock& clock) {
-  clock.skip = any_fault ? 1 : 0;
-  if (any_fault) return;
+  clock.skip = any_fault || totals.failed_loads != 0 ? 1 : 0;
+  if (clock.skip != 0) return;
   ++clock.updates;
   clock.beta1_power *= rule.beta1;
   clock.beta2_power *= rule.beta2;
-  if (rule.clip_norm == 0 && rule.own_clip_norm == 0) return;
-  const double norm = std::sqrt(totals.squared_norm.value());
-  const double factor = rule.clip_norm == 0 ? 1 : rule.clip_norm / (norm + 1e-6);
-  clock.clip_factor = factor < 1 ? factor : 1;
-  if (rule.own_clip_norm > 0 && norm * clock.clip_factor > rule.own_clip_norm)
-    clock.clip_factor = rule.own_clip_norm / norm;
+  double factor = 1;
+  if (rule.clip_norm > 0 || rule.own_clip_norm > 0) {
+    const double norm = std::sqrt(totals.squared_norm.value()) * totals.sum_scale();
+    if (const double clip = rule.clip_norm / (norm + 1e-6); clip > 0 && clip < 1) factor = clip;
+    if (rule.own_clip_norm > 0 && norm * factor > rule.own_clip_norm)
+      factor = rule.own_clip_norm / norm;
+  }
+  clock.clip_factor = factor * totals.sum_scale();
 }
 
 }  // namespace isotrain

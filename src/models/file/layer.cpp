@@ -103,6 +103,9 @@ class Reader {
   void relu() {
     does(Kind::Channelwise, [](Builder& b, On on) { return isotrain::relu(b, on.x()); });
   }
+  void detach() {
+    does(Kind::Channelwise, [](Builder& b, On on) { return isotrain::detach(b, on.x()); });
+  }
   void gelu() {
     does(Kind::Channelwise, [](Builder& b, On on) { return isotrain::gelu(b, on.x()); });
   }
@@ -266,6 +269,7 @@ const std::map<std::string, Operation>& operations() {
        {&Reader::conv,
         {"outputs", "group_channels", "size", "stride", "padding", "weight", "bias", "split"}}},
       {"drop_path", {&Reader::drop_path, {"rate"}}},
+      {"detach", {&Reader::detach, {}}},
       {"dropout", {&Reader::dropout, {"rate"}}},
       {"elu", {&Reader::elu, {"alpha"}}},
       {"gelu", {&Reader::gelu}},

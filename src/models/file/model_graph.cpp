@@ -50,7 +50,7 @@ ModelGraph::ModelGraph(JsonSettings& file) : source_(file.path()), file_(Json::p
   }
   file.require_known({"format", "format_version", kInput, "output", "layers", "frozen", "mean",
                       "std", "crop_pct", "crop_mode", "interpolation", "exif_orientation",
-                      "class_names"});
+                      "class_names", "multi_label"});
   const std::vector<int> dims = file.integers(kInput, kMostElementsInSample);
   if (dims.size() > 3 || product_of(dims) > kMostElementsInSample)
     file.reject(
@@ -237,6 +237,8 @@ std::string ModelGraph::text(const std::optional<ModelInterface>& changed) const
           resizing.interpolation == Interpolation::Bicubic ? "bicubic" : "bilinear"},
          {"exif_orientation", changed->orientation == Orientation::Apply ? "apply" : "ignore"},
          {"class_names", changed->class_names}});
+    file.erase("multi_label");
+    if (changed->is_multi_label) file["multi_label"] = true;
   }
   std::vector<std::string> lines;
   for (const Json& layer : file["layers"])
@@ -265,6 +267,7 @@ ModelSpec read_model_file(JsonSettings& file) {
   if (const Json names = file.find("class_names", Json::array());
       !names.empty() && count_of(names) != graph->outputs())
     file.reject("class_names", fmt::format("a list of {}", counted(graph->outputs(), "name")));
+  if (file.flag("multi_label", false)) spec.other_problem = kMultiLabelProblem;
   if (!file.find("exif_orientation").is_null())
     spec.orientation = file.choice("exif_orientation", {"ignore", "apply"}) == "apply"
                            ? Orientation::Apply

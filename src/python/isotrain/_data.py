@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isotrain import _core
-from isotrain._flags import command_line, warn_of
+from isotrain._flags import command_line, in_pythons_words, warn_of
 
 Batch: TypeAlias = tuple[NDArray[np.float32], NDArray[np.int64]]
 
 
+@in_pythons_words
 class DataLoader:
     """Batches of normalized images, N x C x H x W, and their labels, as iso-train makes them.
 

@@ -1,11 +1,17 @@
 """Keyword arguments as a command line."""
 
+import functools
+import inspect
 import os
+import re
 import warnings
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+from isotrain._core import InputError, RunError
 
 Path: TypeAlias = str | os.PathLike[str]
+Class = TypeVar("Class", bound=type)
 
 
 def _is_list(value: Any) -> bool:
@@ -43,6 +49,35 @@ def command_line(flags: Mapping[str, Any], repeated: Collection[str] = ()) -> li
             if text:  # an empty one would take the next flag for its value
                 words.append(os.fsencode(f"--{name.replace('_', '-')}={text}"))
     return words
+
+
+def _reworded(message: str) -> str:
+    message = re.sub(
+        r"(?<![\w/-])--([a-z][a-z-]*)", lambda flag: flag[1].replace("-", "_"), message
+    )
+    message = re.sub(r"; those are [\w, -]+$", lambda names: names[0].replace("-", "_"), message)
+    message = message.replace("Session::names", "state_dict()").replace("Settings::job", "Session")
+    return re.sub(r"; see iso-\w+ help$", "", message.replace("Settings::", ""))
+
+
+def in_pythons_words(owner: Class) -> Class:
+    """Makes the errors of a class's methods name keyword arguments, and not flags."""
+
+    def wrap(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def call(*arguments: Any, **named: Any) -> Any:
+            try:
+                return method(*arguments, **named)
+            except (InputError, RunError) as error:
+                error.args = (_reworded(str(error)),)
+                raise
+
+        return call
+
+    for name, member in list(vars(owner).items()):
+        if inspect.isfunction(member) and (name == "__init__" or not name.startswith("_")):
+            setattr(owner, name, wrap(member))
+    return owner
 
 
 def warn_of(messages: Iterable[str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from isotrain import _core
 from isotrain._core import InputError
-from isotrain._flags import Path, command_line
+from isotrain._flags import Path, command_line, in_pythons_words
 
 if TYPE_CHECKING:
     import torch
@@ -33,7 +34,7 @@ class StepReport(NamedTuple):
     """Before clipping."""
     loss_scale: float
     skipped: bool
-    """A gradient overflowed, and nothing was changed."""
+    """A gradient overflowed in fp16, and nothing was changed."""
     digest: int
     """Of all weights and statistics after the step."""
 
@@ -55,9 +56,9 @@ def _as_floats(values: Any, shape: Sequence[int], what: str) -> Floats:
 
 
 def _export(module: torch.nn.Module, example_input: Any) -> Exported:
-    from isotrain._from_torch.export import export  # only now, since it needs PyTorch
+    from isotrain._from_torch.export import Exported  # only now, since it needs PyTorch
 
-    return export(module, example_input)
+    return Exported(module, example_input)
 
 
 def export_model(
@@ -74,8 +75,9 @@ def export_model(
 ) -> None:
     """Writes a module and its weights as a folder that the binaries take as --model.
 
-    The other arguments say how it wants its images, and what its outputs mean. A module on the
-    meta device is written without weights.
+    The other arguments say how it wants its images, and what its outputs mean. For a model of
+    timm's they default to its pretrained_cfg. A module on the meta device is written without
+    weights.
     """
     exported = _export(module, example_input)
     given = {
@@ -85,10 +87,20 @@ def export_model(
         "interpolation": interpolation,
         "class_names": class_names,
     }
-    interface = {key: as_array(value).tolist() for key, value in given.items() if value is not None}
+    published = getattr(module, "pretrained_cfg", None)  # timm's
+    interface = {
+        key: published[key]
+        for key in ("mean", "std", "crop_pct", "crop_mode", "interpolation")
+        if isinstance(published, Mapping) and published.get(key) is not None
+    }
+    for key in {"mean", "std"} & interface.keys():
+        if len(interface[key]) != exported.sample[0]:
+            interface[key] = [float(np.mean(interface[key]))]
+    interface |= {key: as_array(each).tolist() for key, each in given.items() if each is not None}
     exported.model_file(interface).save(os.fsencode(folder), overwrite)
 
 
+@in_pythons_words
 class Session:
     """A model in training, in one layout. No layout changes a bit of anything that it returns.
 
@@ -96,6 +108,14 @@ class Session:
     mpirun or srun each process is a rank, and all make the same calls with the whole batch.
     Elsewhere this process runs all ranks, by turns.
     """
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") and type(self) is Session:
+            raise AttributeError(
+                f"a session's {name} cannot be set; give it when the session is made, and let the "
+                "learning rate change by sched"
+            )
+        super().__setattr__(name, value)
 
     def __init__(
         self,
@@ -119,6 +139,14 @@ class Session:
         described = json.loads(file.text())
         self._input: list[int] = described["input"]
         self._output: list[int] = described["output"]
+        if (
+            loss in ("cross_entropy", "soft_cross_entropy")
+            and math.prod(self._output) != self._output[0]
+        ):
+            raise InputError(
+                f"the model's output is {tuple(self._output)} for each sample, and {loss} takes "
+                "only one logit for each class; flatten it if a sample has one softmax"
+            )
         self._loss = loss
         self._exported: Exported | None = None
         self._session = _core.Session(
@@ -163,36 +191,40 @@ class Session:
             )
         return StepReport(*self._session.step_on_labels(batch, narrowed))
 
-    def predict(self, inputs: Any) -> Floats:
-        """The outputs for any number of samples, as in PyTorch's eval mode."""
+    def predict(self, inputs: Any, *, average: bool = False) -> Floats:
+        """The outputs for any number of samples, as in PyTorch's eval mode. Here and below,
+        `average` asks for the moving average of `model_ema_decay` in place of the weights."""
         batch = self._channels_last(inputs)
-        return self._session.predict(batch).reshape(len(batch), *self._output)
+        return self._session.predict(batch, average).reshape(len(batch), *self._output)
 
-    def weight(self, name: str) -> Floats:
+    def weight(self, name: str, *, average: bool = False) -> Floats:
         """Or a running statistic."""
-        return self._session.weight(name).reshape(self._session.shape(name))
+        return self._session.weight(name, average).reshape(self._session.shape(name))
 
     def gradient(self, name: str) -> Floats:
         """Of the last step, unscaled and before clipping."""
         return self._session.gradient(name).reshape(self._session.shape(name))
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, *, average: bool = False) -> dict[str, Any]:
         """After `from_torch`, tensors under the module's own keys. Otherwise NumPy's arrays."""
-        weights = {name: self.weight(name) for name in self._session.names()}
+        weights = {name: self.weight(name, average=average) for name in self._session.names()}
         if self._exported is None:
             return weights
         return self._exported.state_dict(weights, self._session.updates())
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Sets the weights and the statistics. The optimizer's state stays as it is."""
-        shapes = {name: self._session.shape(name) for name in self._session.names()}
+    def load_state_dict(self, state: Mapping[str, Any], *, average: bool = False) -> None:
+        """Sets the weights, the statistics and the buffers, but not the optimizer's state."""
         if self._exported is not None:
-            shapes = self._exported.stored_shapes(shapes)
-        if missing := [name for name in shapes if name not in state]:
+            arrays = self._exported.load(state, self._session.updates())
+        elif missing := [name for name in self._session.names() if name not in state]:
             raise InputError(f"the state lacks {missing[0]}; give one of the same model")
-        arrays = {name: _as_floats(state[name], shape, name) for name, shape in shapes.items()}
+        else:
+            arrays = {
+                name: _as_floats(state[name], self._session.shape(name), name)
+                for name in self._session.names()
+            }
         for name, array in arrays.items():
-            self._session.set_weight(name, np.ascontiguousarray(array))
+            self._session.set_weight(name, np.ascontiguousarray(array), average)
 
     def save_checkpoint(self, path: Path) -> None:
         """One file with the weights, the optimizer's state and the log."""

@@ -32,6 +32,18 @@ Path older_checkpoint(const Path& folder, const Log& log) {
   return {};
 }
 
+/// Returns what is wrong with it, if anything.
+std::optional<Comparison> try_to_load(const Path& checkpoint, Trainer& trainer) {
+  try {
+    load_checkpoint(checkpoint, trainer);
+  } catch (const SharedFailure& failure) {
+    const std::string message = failure.what();
+    if (failure.exit_status() != kExitBadInput) throw_failure({failure.exit_status(), message});
+    return Comparison{false, message.substr(0, message.rfind(';'))};
+  }
+  return std::nullopt;
+}
+
 /// Its training up to a step, and nothing else that could differ.
 Log steps_of(Log log, int64_t steps, const std::string& job) {
   Log::Train::for_each_result(
@@ -41,9 +53,7 @@ Log steps_of(Log log, int64_t steps, const std::string& job) {
   return log;
 }
 
-}  // namespace
-
-Audit audit(const AuditRequest& request) {
+Audit repeat_steps(const AuditRequest& request) {
   const Path log_file = log_in(request.folder);
   const Log log = read_log(log_file);
   if (log.steps() == 0) refuse("{} has no step to repeat; let the run take one", log_file.string());
@@ -76,7 +86,8 @@ Audit audit(const AuditRequest& request) {
         *fields);
   }
 
-  if (!start.empty()) load_checkpoint(start, trainer);
+  if (const auto fault = start.empty() ? std::nullopt : try_to_load(start, trainer))
+    return {start, 0, 0, log.steps(), device.backend->name(), *fault};
   const int64_t first = trainer.log().steps();
   const int64_t left = log.steps() - first;
   if (request.steps > left)
@@ -88,18 +99,45 @@ Audit audit(const AuditRequest& request) {
   } while (repeated.steps() < first + std::min(left, request.steps.value_or(left)) &&
            repeated.train.digest.back() == log.train.digest[repeated.steps() - 1]);
   trainer.log().environment = here;
-  return {start, first + 1, repeated.steps(), device.backend->name(),
-          compare_logs(steps_of(log, repeated.steps(), log.job),
-                       steps_of(repeated, repeated.steps(), log.job))};
+  Audit result{start,
+               first + 1,
+               repeated.steps(),
+               log.steps(),
+               device.backend->name(),
+               compare_logs(steps_of(log, repeated.steps(), log.job),
+                            steps_of(repeated, repeated.steps(), log.job))};
+  // The run would go on from this one, so it must be sound too.
+  if (const Path newest = log_file.parent_path() / kCheckpointFile;
+      result.comparison.identical && newest != start && is_file(newest)) {
+    require_intact_checkpoint(newest);
+    result.comparison = try_to_load(newest, trainer).value_or(result.comparison);
+  }
+  return result;
+}
+
+}  // namespace
+
+Audit audit(const AuditRequest& request) {
+  try {
+    return repeat_steps(request);
+  } catch (const UnreadSamples& failure) {
+    throw_failure({failure.exit_status(), failure.what()});
+  }
 }
 
 std::string Audit::text() const {
+  if (last_step == 0) return fmt::format("DIFFERENT from the log: {}\n", comparison.account);
   const std::string steps = first_step == last_step
                                 ? fmt::format("step {}", first_step)
                                 : fmt::format("steps {} to {}", first_step, last_step);
+  const int64_t others = logged_steps - (last_step - first_step + 1);
+  const std::string rest =
+      others == 0 ? ""
+                  : fmt::format("; its other {} not been repeated",
+                                counted(others, "step") + (others == 1 ? " has" : " have"));
   return fmt::format("repeated {} from {}, on {}\n{}\n", steps,
                      start.empty() ? "the starting weights" : start, device,
-                     comparison.identical ? "identical to the log"
+                     comparison.identical ? "identical to the log in " + steps + rest
                                           : "DIFFERENT from the log: " + comparison.account);
 }
 
@@ -109,12 +147,13 @@ std::string Audit::json() const {
               {"checkpoint", start.empty() ? Json() : Json(to_unicode(start))},
               {"first_step", first_step},
               {"last_step", last_step},
+              {"logged_steps", logged_steps},
               {"device", to_unicode(device)}};
   if (const auto& parting = comparison.parting) {
-    fields["parting"] = {
-        {"step", parting->step}, {"phase", name_of(parting->phase)}, {"column", parting->column}};
-    fields["account"] = to_unicode(comparison.account);
+    fields["parted"] = {
+        {"step", parting->step}, {"in", name_of(parting->phase)}, {"column", parting->column}};
   }
+  if (!comparison.identical) fields["account"] = to_unicode(comparison.account);
   return fields.dump(2) + '\n';
 }
 

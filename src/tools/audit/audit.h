@@ -16,7 +16,8 @@ struct AuditRequest {
 
 struct Audit {
   std::string start;  ///< the checkpoint's file, or empty for the starting weights
-  int64_t first_step = 0, last_step = 0;  ///< that were repeated, counted from 1
+  int64_t first_step = 0, last_step = 0;  ///< that were repeated, counted from 1; 0 if none was
+  int64_t logged_steps = 0;
   std::string device;
   Comparison comparison;
 

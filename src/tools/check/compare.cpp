@@ -82,7 +82,7 @@ class LogComparer {
   }
 
   bool tolerates(std::string_view column, int64_t a, int64_t b, int64_t samples) const {
-    return column.starts_with("correct") &&
+    return column.find("correct") != std::string_view::npos &&
            std::abs(static_cast<double>(a) - static_cast<double>(b)) <=
                std::ceil(rtol_.value_or(0) * static_cast<double>(samples));
   }

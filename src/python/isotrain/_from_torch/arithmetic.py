@@ -109,8 +109,10 @@ def multiplied(m: Model, x: Any, y: Any) -> Any:
     return Scaled(m.view(x), y)
 
 
-def added(m: Model, x: Any, y: Any) -> View:
+def added(m: Model, x: Any, y: Any) -> View | Scores:
     x, y = last_if_simpler(x, y)
+    if isinstance(x, Scores) and is_constant(y) and not y.tensor.is_meta and not y.value().any():
+        return x  # a mask that hides nothing
     if not is_number(y):
         return combined(m, "add", m.view(x), y)
     view, factor = unscaled(m, x)

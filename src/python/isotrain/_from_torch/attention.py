@@ -3,10 +3,11 @@
 import math
 from dataclasses import replace
 from types import SimpleNamespace as Arguments
+from typing import Any
 
 import torch
 
-from isotrain._from_torch.arithmetic import unscaled
+from isotrain._from_torch.arithmetic import is_constant, unscaled
 from isotrain._from_torch.operands import Model, Scores, Weight
 from isotrain._from_torch.operators import operator, require
 from isotrain._from_torch.views import SAMPLES, Rows, View
@@ -42,9 +43,15 @@ def softmax(m: Model, a: Arguments) -> Scores:
     return replace(a.x, are_probabilities=True)
 
 
+def hides_nothing(mask: Any) -> bool:
+    if mask is None or not is_constant(mask) or mask.tensor.is_meta:
+        return mask is None
+    return bool(mask.value().all() if mask.tensor.dtype == torch.bool else not mask.value().any())
+
+
 @operator("scaled_dot_product_attention")
 def attention(m: Model, a: Arguments) -> View:
-    require(a.attn_mask is None and not a.is_causal, "it has a mask")
+    require(hides_nothing(a.attn_mask) and not a.is_causal, "it has a mask")
     require(a.dropout_p == 0, "it drops attention's weights; set that rate to 0")
     (queries, first), (keys, second) = unscaled(m, a.x), unscaled(m, a.key)
     scale = queries.places.shape[-1] ** -0.5 if a.scale is None else a.scale

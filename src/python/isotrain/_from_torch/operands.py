@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,12 +72,16 @@ class Mask:
 class Model(Layers):
     """Layers, with the weights that they name."""
 
-    def __init__(self, *, training: bool, drops: bool, copies: bool = False) -> None:
+    def __init__(
+        self, *, training: bool, drops: bool, held: Collection[str] = (), copies: bool = False
+    ) -> None:
         super().__init__()
         self.training = training
         self.drops = drops
         self.copies = copies
         """Whether a reshape that no view can stand for becomes a layer at once."""
+        self.held = set(held)
+        """The running means of the BatchNorms that are in eval mode while their weights train."""
         self.weights: dict[str, torch.Tensor] = {}
         self.observed: set[str] = set()
         """The running statistics that training moves."""

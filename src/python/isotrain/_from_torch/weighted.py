@@ -100,17 +100,23 @@ def batch_norm(m: Model, a: Arguments) -> View:
         )
         m.observed.add(settings["running_mean"])
     elif m.training:
-        trains = any(each is not None and each.tensor.requires_grad for each in (a.weight, a.bias))
-        require(
-            not trains,
-            "it is in eval mode, and its weights train; call its train(), or freeze them",
-        )
+        if any(each is not None and each.tensor.requires_grad for each in (a.weight, a.bias)):
+            m.held.add(settings["running_mean"])
         settings["fixed"] = True
     x = m.view(a.x)
-    y = normalized(
-        m, "batch_norm", x.at(x.places.movedim(1, -1)), a.weight, a.bias, epsilon=a.eps, **settings
-    )
+    x = x.at(x.places.movedim(1, -1))
+    if settings["running_mean"] in m.held:
+        y = normalized(m, "batch_norm", x, None, None, epsilon=a.eps, **settings)
+        y = scaled_and_shifted(m, y, a)
+    else:
+        y = normalized(m, "batch_norm", x, a.weight, a.bias, epsilon=a.eps, **settings)
     return y.at(y.places.movedim(-1, 1))
+
+
+def scaled_and_shifted(m: Model, y: View, a: Arguments) -> View:
+    for op, weight in (("multiply", a.weight), ("add", a.bias)):
+        y = y if weight is None else combined(m, op, y, weight)
+    return y
 
 
 @operator("layer_norm")
@@ -134,7 +140,5 @@ def group_norm(m: Model, a: Arguments) -> View:
     y = normalized(m, "layer_norm", x.at(groups.flatten(2)), None, None, epsilon=a.eps)
     y = y.at(y.places.view(groups.shape).transpose(2, 3).reshape(a.shape).movedim(1, -1))
     rows = Rows.of(y)
-    y = in_rows(m.rows(y, rows), rows)
-    for op, weight in (("multiply", a.weight), ("add", a.bias)):
-        y = y if weight is None else combined(m, op, y, weight)
+    y = scaled_and_shifted(m, in_rows(m.rows(y, rows), rows), a)
     return y.at(y.places.movedim(-1, 1))

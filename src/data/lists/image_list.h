@@ -11,4 +11,8 @@ namespace isotrain {
 Data open_image_list(const Path& file, const Job& job,
                      const std::vector<std::string>& known_classes = {});
 
+/// The same under --input-rules 2.
+Data open_list_by_second_rules(const Path& file, const Job& job,
+                               const std::vector<std::string>& known_classes);
+
 }  // namespace isotrain

@@ -1,4 +1,5 @@
-#include "data/image_list.h"
+// Lists as 0.3 read them. Its checkpoints and audits need the very samples that it took, so this
+// does not change.
 
 #include <map>
 #include <set>
@@ -8,7 +9,7 @@
 #include "base/text.h"
 #include "base/text_file.h"
 #include "data/image_files.h"
-#include "data/open_data.h"
+#include "data/lists/image_list.h"
 
 namespace isotrain {
 namespace {
@@ -39,15 +40,15 @@ Names labels_in(const std::string& cell) {
   return labels;
 }
 
-class ListReader {
+class SecondRulesList {
  public:
-  ListReader(Path file, const Job& job) : file_(std::move(file)), job_(job) {
+  SecondRulesList(Path file, const Job& job) : file_(std::move(file)), job_(job) {
     std::vector<CsvRow> rows;
     const std::string text = read_text_file(file_);
     try {
       rows = parse_csv(text);
     } catch (const InputError& error) {
-      refuse("{}: {}", file_.string(), error.what());
+      refuse("{}:{}", file_.string(), error.what());
     }
     // Titles, comments and Excel's sep= come before the table.
     const auto table = std::ranges::find_if(
@@ -192,8 +193,8 @@ class ListReader {
 
 }  // namespace
 
-Data open_image_list(const Path& file, const Job& job, const Names& known_classes) {
-  return ListReader(file, job).data(known_classes);
+Data open_list_by_second_rules(const Path& file, const Job& job, const Names& known_classes) {
+  return SecondRulesList(file, job).data(known_classes);
 }
 
 }  // namespace isotrain
