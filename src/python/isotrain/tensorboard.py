@@ -15,6 +15,7 @@ try:
     from tensorboard import program
     from tensorboard.compat.proto.event_pb2 import Event, SessionLog
     from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.compat.proto.tensor_pb2 import TensorProto
     from tensorboard.plugins.text.summary_v2 import text_pb
     from tensorboard.summary.writer.event_file_writer import EventFileWriter
 except ImportError as error:
@@ -84,7 +85,11 @@ class Follower:
                 "test": int(self.shown.eval["step"].max(initial=-1)),
             }
         else:
-            # TensorBoard forgets all before a second start.
+            # TensorBoard's default loader forgets a curve from the step of a new point on, and
+            # shows no point without a number. The other forgets all before a second start.
+            for tag in {tag for _, tag, _ in scalars(self.shown)} if self.shown else ():
+                blank = Summary(value=[Summary.Value(tag=tag, tensor=TensorProto())])
+                self.writer.add_event(Event(wall_time=times[0], step=0, summary=blank))
             self.writer.add_event(
                 Event(wall_time=times[0], step=0, session_log=SessionLog(status=SessionLog.START))
             )
