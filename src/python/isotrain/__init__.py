@@ -3,6 +3,9 @@
 Keyword arguments are the flags of the binaries, with `_` for `-`.
 """
 
+from isotrain import _runtime  # noqa: F401
+
+# isort: split
 from isotrain import _core
 from isotrain._core import InputError, RunError, Stopped, is_root
 from isotrain._data import DataLoader
