@@ -9,7 +9,6 @@
 #include <cerrno>
 #include <cstdio>
 #include <fstream>
-#include <ranges>
 #include <system_error>
 
 #include "base/errors.h"
@@ -177,7 +176,7 @@ void replace_files(const Path& folder, const std::vector<std::string>& names,
     return name.ends_with(".json") && is_file(place / name) && is_file(staged.path / name) &&
            read_text(place / name) == read_text(staged.path / name);
   };
-  for (const std::string& name : names | std::views::reverse) {
+  for (const std::string& name : std::vector(names.rbegin(), names.rend())) {
     if (!stays(name) && (name != names[0] || !is_file(staged.path / name)))
       fs::remove(place / name);
   }
