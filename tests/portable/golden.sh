@@ -22,26 +22,49 @@ declare -A optimizers=(
   [thor]="--lr 1e-2 --momentum 0.9"
 )
 
+# Jobs of other kinds, each with all of its flags.
+resnet=${models[resnet]}
+declare -A others=(
+  ["resnet muon"]="$resnet --opt muon --nesterov"
+  ["vit muon"]="${models[vit]} --opt muon --packed-qkv"
+  ["resnet recipe"]="$resnet --in-chans 3 --augment imagenet --aa rand-m9-mstd0.5-inc1 --mixup 0.8 --cutmix 1
+    --reprob 0.5 --aug-repeats 2 --bce-loss --bce-target-thresh 0.2 --model-ema-decay 0.05"
+  ["resnetd sgd"]="--model $here/resnetd.json --image-size 66 --batch-size 4 --grain 2"
+  ["dinov2 sgd"]="--model $here/dinov2.json --batch-size 4 --grain 2"
+  ["file adamw"]="--model $here/../fixtures/model_file --batch-size 7 --grain 4 --opt adamw"
+)
+
 bin=$1
+shift
+flags=("$@")
+
+# run NAME FLAGS
+run() {
+  # shellcheck disable=SC2086
+  ${RUNNER:-} "$bin/iso-train" "${flags[@]}" $2 \
+    --steps 3 --eval-samples 5 --data "$here/../../data/fashion-mnist-sample" \
+    --out "$scratch/run" --no-checkpoint --overwrite >"$scratch/output" 2>&1 || {
+    cat "$scratch/output" >&2
+    return 1
+  }
+  [[ $1 != "resnet sgd" ]] || grep -aom 1 '"arithmetic":[0-9]*' "$scratch/run/log.h5" | tr -d '"'
+  cp "$scratch/run/log.h5" "$scratch/copy.h5" # iso-check reads the figures
+  ${RUNNER:-} "$bin/iso-check" --json "$scratch/run" "$scratch/copy.h5" | tr -d '",' |
+    awk -v job="$1" '{ last[$1] = $2 } END { print job, last["digest:"], last["test_loss:"] }'
+}
+
 results() {
   for model in resnet vit; do
     for optimizer in sgd adam adamw lars lamb thor; do
-      # shellcheck disable=SC2086
-      ${RUNNER:-} "$bin/iso-train" "$@" ${models[$model]} --opt $optimizer ${optimizers[$optimizer]} \
-        --steps 3 --eval-samples 5 --data "$here/../../data/fashion-mnist-sample" \
-        --out "$scratch/run" --no-checkpoint --overwrite >"$scratch/output" 2>&1 || {
-        cat "$scratch/output" >&2
-        return 1
-      }
-      [[ $model$optimizer != resnetsgd ]] || grep -aom 1 '"arithmetic":[0-9]*' "$scratch/run/log.h5" | tr -d '"'
-      cp "$scratch/run/log.h5" "$scratch/copy.h5" # iso-check reads the figures
-      ${RUNNER:-} "$bin/iso-check" --json "$scratch/run" "$scratch/copy.h5" | tr -d '",' |
-        awk -v job="$model $optimizer" '{ last[$1] = $2 } END { print job, last["digest:"], last["test_loss:"] }'
+      run "$model $optimizer" "${models[$model]} --opt $optimizer ${optimizers[$optimizer]}"
     done
+  done
+  for job in "resnet muon" "vit muon" "resnet recipe" "resnetd sgd" "dinov2 sgd" "file adamw"; do
+    run "$job" "${others[$job]}"
   done
 }
 
-results "${@:2}" >"$scratch/results"
+results >"$scratch/results"
 if [[ -n ${WRITE:-} ]]; then
   cat "$scratch/results"
 elif [[ $(<"$here/golden.txt") == "$(<"$scratch/results")" ]]; then
