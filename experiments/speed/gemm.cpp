@@ -11,7 +11,7 @@
 #include "base/errors.h"
 #include "base/numerics/random.h"
 #include "base/statistics.h"
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 #include "ir/ops/conv.h"
 
 namespace isotrain {

@@ -5,7 +5,7 @@
 #include "base/errors.h"
 #include "compiler/launches.h"
 #include "compiler/print.h"
-#include "compiler/scratch/attention.h"
+#include "ir/scratch/attention.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/batched.h"

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/device_kind.h"
+#include "ir/device_kind.h"
 #include "config/engines_file.h"
 #include "ir/op.h"
 

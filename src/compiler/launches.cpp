@@ -3,8 +3,8 @@
 #include <map>
 #include <typeindex>
 
-#include "compiler/scratch/attention.h"
-#include "compiler/scratch/conv.h"
+#include "ir/scratch/attention.h"
+#include "ir/scratch/conv.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/batched.h"
 #include "ir/ops/bias.h"

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/numerics/pages.h"
-#include "compiler/device_kind.h"
+#include "ir/device_kind.h"
 #include "compiler/instruction.h"
 
 namespace isotrain {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "base/integers.h"
-#include "compiler/device_kind.h"
+#include "ir/device_kind.h"
 
 namespace isotrain {
 

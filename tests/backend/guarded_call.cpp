@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "base/numerics/rounding.h"
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain {
 

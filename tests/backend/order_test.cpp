@@ -9,7 +9,7 @@
 #include <random>
 
 #include "backend/common/formulas.h"
-#include "compiler/scratch/conv.h"
+#include "ir/scratch/conv.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/gelu.h"
 #include "tests/backend/guarded_call.h"

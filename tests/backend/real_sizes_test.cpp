@@ -7,7 +7,7 @@
 #include <cmath>
 #include <random>
 
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 #include "ir/ops/attention.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/harness/devices.h"

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "backend/backend.h"
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain {
 

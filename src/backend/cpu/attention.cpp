@@ -1,5 +1,5 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/attention.cpp"
-#include "compiler/scratch/attention.h"
+#include "ir/scratch/attention.h"
 
 #include <hwy/foreach_target.h>
 

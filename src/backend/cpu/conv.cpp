@@ -1,5 +1,5 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/conv.cpp"
-#include "compiler/scratch/conv.h"
+#include "ir/scratch/conv.h"
 
 #include <hwy/foreach_target.h>
 

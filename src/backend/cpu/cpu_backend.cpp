@@ -14,7 +14,7 @@
 #include "base/errors.h"
 #include "base/numerics/rounding.h"
 #include "base/process.h"
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 #include "config/cli/option.h"
 #include "isotrain/version.h"
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <functional>
 
-#include "compiler/scratch/product.h"
+#include "ir/scratch/product.h"
 
 namespace isotrain::cpu {
 

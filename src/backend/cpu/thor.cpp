@@ -9,7 +9,7 @@
 #include "backend/cpu/patches.h"
 #include "backend/cpu/single_thread.h"
 #include "backend/cpu/vectors/kernels-inl.h"
-#include "compiler/scratch/conv.h"
+#include "ir/scratch/conv.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace isotrain::cpu::HWY_NAMESPACE {

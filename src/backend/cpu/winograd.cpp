@@ -1,5 +1,5 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/winograd.cpp"
-#include "compiler/scratch/winograd.h"
+#include "ir/scratch/winograd.h"
 
 #include <hwy/foreach_target.h>
 

@@ -3,7 +3,7 @@
 #include "backend/common/formulas.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
-#include "compiler/scratch/attention.h"
+#include "ir/scratch/attention.h"
 
 namespace isotrain::cuda {
 

@@ -4,7 +4,7 @@
 
 #include "backend/cuda/branches.h"
 #include "base/errors.h"
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain {
 

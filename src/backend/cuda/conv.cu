@@ -4,7 +4,7 @@
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
 #include "backend/cuda/windows.cuh"
-#include "compiler/scratch/conv.h"
+#include "ir/scratch/conv.h"
 
 namespace isotrain::cuda {
 

@@ -18,7 +18,7 @@
 #include "base/errors.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "compiler/scratch/conv.h"
+#include "ir/scratch/conv.h"
 #include "isotrain/version.h"
 
 namespace isotrain::cuda {

@@ -7,8 +7,8 @@
 
 #include "backend/cuda/check.h"
 #include "backend/cuda/cudnn_engines.h"
-#include "compiler/scratch/attention.h"
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/attention.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain::cuda {
 

@@ -6,7 +6,7 @@
 #include "backend/cuda/loops.cuh"
 #include "backend/cuda/sums.cuh"
 #include "backend/cuda/windows.cuh"
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 #include "ir/optim/thor.h"
 
 namespace isotrain::cuda {

@@ -3,7 +3,7 @@
 #include "backend/common/formulas.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
-#include "compiler/scratch/winograd.h"
+#include "ir/scratch/winograd.h"
 
 // Winograd's convolution with the CPU's bits: a thread transforms one channel of one square, and a
 // batch of 36 ordered products does the rest.

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 #include "ir/optim/step_ops.h"
 
 namespace isotrain {

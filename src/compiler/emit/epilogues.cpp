@@ -3,7 +3,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "compiler/scratch/conv.h"
+#include "ir/scratch/conv.h"
 #include "ir/ops/add.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/gelu.h"

@@ -1,5 +1,5 @@
 #include "compiler/interval_map.h"
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 #include "compiler/verify/checks.h"
 
 namespace isotrain {

@@ -5,7 +5,7 @@
 
 #include "base/numerics/rounding.h"
 #include "comm/agreement.h"
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 #include "ir/ops/batched.h"
 #include "tools/calibrate/probes.h"
 

@@ -10,7 +10,7 @@
 
 #include "backend/cuda/cuda_backend.h"
 #include "base/numerics/rounding.h"
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/conv.h"
 #include "tests/harness/model_kernels.h"

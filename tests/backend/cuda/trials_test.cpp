@@ -6,7 +6,7 @@
 #include <gtest/gtest.h>
 
 #include "backend/cuda/cuda_backend.h"
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/scoped_variable.h"
 

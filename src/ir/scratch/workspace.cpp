@@ -1,11 +1,11 @@
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 
 #include <typeindex>
 #include <unordered_map>
 
-#include "compiler/scratch/attention.h"
-#include "compiler/scratch/conv.h"
-#include "compiler/scratch/product.h"
+#include "ir/scratch/attention.h"
+#include "ir/scratch/conv.h"
+#include "ir/scratch/product.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/batched.h"
 #include "ir/ops/bias.h"

@@ -1,4 +1,4 @@
-#include "compiler/scratch/attention.h"
+#include "ir/scratch/attention.h"
 
 namespace isotrain {
 

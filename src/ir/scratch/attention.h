@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 #include "ir/ops/attention.h"
 
 namespace isotrain {

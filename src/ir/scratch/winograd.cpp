@@ -1,4 +1,4 @@
-#include "compiler/scratch/winograd.h"
+#include "ir/scratch/winograd.h"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "compiler/scratch/workspace.h"
+#include "ir/scratch/workspace.h"
 #include "ir/ops/fused_conv.h"
 
 namespace isotrain {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/numerics/order.h"
-#include "compiler/device_kind.h"
+#include "ir/device_kind.h"
 #include "ir/op.h"
 #include "ir/shape.h"
 

@@ -1,7 +1,7 @@
-#include "compiler/scratch/conv.h"
+#include "ir/scratch/conv.h"
 
-#include "compiler/scratch/product.h"
-#include "compiler/scratch/winograd.h"
+#include "ir/scratch/product.h"
+#include "ir/scratch/winograd.h"
 
 namespace isotrain {
 
