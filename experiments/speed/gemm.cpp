@@ -11,8 +11,8 @@
 #include "base/errors.h"
 #include "base/numerics/random.h"
 #include "base/statistics.h"
-#include "ir/scratch/workspace.h"
 #include "ir/ops/conv.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain {
 namespace {
@@ -67,7 +67,7 @@ double compare(Backend& backend, const Layer& layer, Conv::Pass pass) {
   const float* b = filled(kernel.tiles.inputs[1]);
   const float* ours = filled(result);
   float* theirs = filled(result);
-  filled(flat(workspace_bytes(kernel, DeviceKind::Cpu) / 4));
+  filled(flat(kernel.workspace_bytes(DeviceKind::Cpu) / 4));
   const Launch launch = backend.compile(kernel);
   const KernelCall call{
       &launch, {memory[0].get(), memory[1].get()}, {memory[2].get()}, memory[4].get()};

@@ -10,6 +10,7 @@ enum class Loss : std::uint8_t {
   Sum,                 ///< of all outputs of the batch
   SoftCrossEntropy,    ///< the mean over the batch, for a probability of each class
   BinaryCrossEntropy,  ///< the mean over all outputs of the batch, for a probability of each
+  Custom,              ///< the mean over the batch of `ModelDefinition::custom_loss`
 };
 
 }  // namespace isotrain

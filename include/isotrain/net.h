@@ -19,6 +19,7 @@ class ModelGraph;
 class Activation {
  private:
   friend class Net;
+  friend struct NetAccess;
   explicit Activation(int id) : id_(id) {}
   int id_;
 };
@@ -47,9 +48,16 @@ struct ConvWindow {
 /// Each call throws an InputError for what cannot be computed.
 class Net {
  public:
-  /// Starts a block: the unit of pipeline cuts, of recomputation and of ZeRO 3. Only `x` passes
-  /// from one block to the next.
+  /// Starts a block: the unit of pipeline cuts, of recomputation and of ZeRO 3. Only the values
+  /// that it is given pass from one block to the next, and go on as those that it returns.
   Activation block(const std::string& name, Activation x);
+  std::vector<Activation> block(const std::string& name, const std::vector<Activation>& passing);
+
+  /// Any layer of docs/model-file.md, with its keys as a JSON object:
+  /// `layer("norm", "rms_norm", {x}, R"({"epsilon": 1e-5})")`. A sharded input stays so where the
+  /// layer allows that.
+  Activation layer(const std::string& name, const std::string& op,
+                   const std::vector<Activation>& inputs, const std::string& keys = "{}");
 
   /// Weights start uniform within 1 / sqrt(inputs), as PyTorch's do, and biases at zero.
   Activation linear(const std::string& name, Activation x, int outputs,
@@ -61,10 +69,8 @@ class Net {
   Activation grouped_conv(const std::string& name, Activation x, int groups,
                           const ConvWindow& window = {});
 
-  /// Over one grain. A residual is added before the ReLU.
-  Activation batch_norm(const std::string& name, Activation x, bool relu = false,
-                        std::optional<Activation> residual = {});
-  Activation batch_norm(const std::string& name, Activation x, const NormOptions& options);
+  /// Over one grain.
+  Activation batch_norm(const std::string& name, Activation x, const NormOptions& options = {});
   /// Multiplies each channel by its element of "NAME.gamma".
   Activation layer_scale(const std::string& name, Activation x, double start = 1e-5);
   Activation layer_norm(const std::string& name, Activation x, double epsilon = 1e-5);
@@ -87,9 +93,7 @@ class Net {
   Activation dropout(Activation x, double rate);
   Activation drop_path(Activation x, double rate);
 
-  /// 3x3 with stride 2, unless a window is given.
-  Activation max_pool(Activation x);
-  Activation max_pool(Activation x, const ConvWindow& window);
+  Activation max_pool(Activation x, const ConvWindow& window = {3, 2, 1});
   /// Over the whole image.
   Activation mean_pool(Activation x);
   /// The padding counts as zeros.
@@ -102,12 +106,12 @@ class Net {
   Activation reshape(Activation x, int height, int width, int channels);
 
   using Forward = std::function<Activation(Net& net, Activation input)>;
-
-  /// Used by Session: runs `forward` on an input of the graph, and returns its output.
-  static int record(Builder& builder, int input, const Forward& forward);
+  /// From the output of `Forward` and a target, one number for each sample.
+  using LossFunction = std::function<Activation(Net& net, Activation output, Activation target)>;
 
  private:
   friend class ModelFile;
+  friend struct NetAccess;
   Activation layers(const ModelGraph& graph, Activation x);
 
   explicit Net(Builder& builder) : builder_(builder) {}
@@ -128,6 +132,9 @@ struct ModelDefinition {
   Net::Forward forward;
   /// The value that a weight or statistic starts with. Without one it starts as its layer says.
   std::function<std::optional<std::vector<float>>(const std::string& name)> start = {};
+  /// Under `Loss::Custom`, with the shape of each sample's target.
+  Net::LossFunction custom_loss = {};
+  SampleShape target = {};
 };
 
 }  // namespace isotrain

@@ -54,6 +54,16 @@ Product product_of(const Conv& conv, const Signature& tiles) {
   return product;
 }
 
+Product product_of(const MatMul& matmul, const Signature& tiles) {
+  const GemmSize size = matmul.size(tiles);
+  return {static_cast<double>(size.rows),
+          static_cast<double>(size.columns),
+          static_cast<double>(size.depth),
+          tiles.inputs[0].type,
+          matmul.tf32,
+          static_cast<double>(MatMul::batch(tiles))};
+}
+
 AttentionSize attention_size(const Attention& attention, const Signature& tiles) {
   const Shape& qkv = attention.qkv(tiles);
   return {real(qkv.n * qkv.c) / 3 / real(attention.head_width),

@@ -2,6 +2,7 @@
 
 #include "ir/ops/attention.h"
 #include "ir/ops/conv.h"
+#include "ir/primitives/matmul.h"
 #include "sim/cluster.h"
 
 namespace isotrain {
@@ -21,6 +22,8 @@ struct Product {
 
 /// A convolution as cuDNN's implicit GEMM.
 Product product_of(const Conv& conv, const Signature& tiles);
+
+Product product_of(const MatMul& matmul, const Signature& tiles);
 
 struct AttentionSize {
   double heads;  ///< of all samples

@@ -5,14 +5,12 @@
 #include "base/errors.h"
 #include "compiler/launches.h"
 #include "compiler/print.h"
-#include "ir/scratch/attention.h"
 #include "ir/ops/attention.h"
-#include "ir/ops/batch_norm.h"
 #include "ir/ops/batched.h"
 #include "ir/ops/convert.h"
 #include "ir/ops/fused_conv.h"
 #include "ir/ops/grouped_conv.h"
-#include "ir/ops/layer_norm.h"
+#include "ir/scratch/attention.h"
 
 namespace isotrain {
 
@@ -132,9 +130,9 @@ double KernelCosts::gpu_seconds(const Kernel& kernel) const {
                (size.backward ? kDeterministicAttention : 1) +
            around(bytes);
   }
-  const Op& op = *tile.op;
-  const bool is_norm = typeid(op) == typeid(BatchNorm) || typeid(op) == typeid(LayerNorm) ||
-                       typeid(op) == typeid(LayerNormGradient);
+  if (const auto* matmul = dynamic_cast<const MatMul*>(tile.op.get()))
+    return model.product_seconds(product_of(*matmul, tile.tiles), bytes, calls);
+  const bool is_norm = tile.op->norm() != Op::Norm::None;
   return gemm_seconds(kernel) +
          model.pass_seconds(calls * bytes, launches, is_norm ? cluster_.device.norm_share : 1);
 }

@@ -52,14 +52,17 @@ class StageProfiler {
   double handover_seconds(int block) {
     const Graph& graph = plan_.network->training;
     const Program& program = plan_.programs[0];
-    if (plan_.mesh().tp == 1 || graph.blocks[block].output == kNoValue) return 0;
+    if (plan_.mesh().tp == 1) return 0;
     const int64_t grains =
         round_up(ceil_div(count_of(plan_.grains(program.batch, 0)), program.schedule.microbatches),
                  plan_.mesh().tp);
-    const int64_t bytes =
-        grains * graph.values[graph.blocks[block].output].tile(0, program.batch.grains[0]).bytes();
-    return program.schedule.microbatches *
-           message_seconds({Action::AllGather, StreamId::Collective, Axis::Tensor}, bytes);
+    double seconds = 0;
+    for (const ValueId id : graph.blocks[block].outputs) {
+      seconds +=
+          message_seconds({Action::AllGather, StreamId::Collective, Axis::Tensor},
+                          grains * graph.values[id].tile(0, program.batch.grains[0]).bytes());
+    }
+    return program.schedule.microbatches * seconds;
   }
 
  private:

@@ -12,6 +12,7 @@
 #include "ir/ops/tokens.h"
 #include "ir/optim/orthogonalize.h"
 #include "ir/optim/step_ops.h"
+#include "ir/primitives/map.h"
 #include "sim/costs/gpu_model.h"
 #include "sim/pytorch/eager.h"
 
@@ -50,7 +51,7 @@ class EagerCosts::Launches {
     if (is_one_of<Clear, AccumulateStats, AccumulateMetrics, MoveStatistics, MeasureGradient,
                   CheckOverflowAndClip, Digest, Convert, Swap>(op) ||
         add_if<Conv, FusedConv, GroupedConv, Orthogonalize, BatchNorm, Attention, Update,
-               AccumulateGrad, GeluGradient>(op))
+               AccumulateGrad, GeluGradient, Map, MatMul>(op))
       return;
     if (is_one_of<Bias>(op)) {
       if (in_.size() == 3) add_residual(out_[0], false);
@@ -120,6 +121,17 @@ class EagerCosts::Launches {
         multiply(product, in_[0].bytes());
     }
   }
+  void add(const MatMul& matmul) { multiply(product_of(matmul, tile_.tiles), tile_.tiles.bytes()); }
+
+  /// Nothing is fused, so each function is a pass of its own.
+  void add(const Map& map) {
+    if (map.program.steps.size() <= 1) return pass(tile_.tiles.bytes());
+    for (const MapStep& step : map.program.steps) {
+      if (step.arity() > 0 && step.kind != MapStep::Kind::Round)
+        pass((step.arity() + 1) * out_[0].bytes());
+    }
+  }
+
   void add(const Conv& conv) { add(conv, tile_.tiles); }
   void add(const Conv& conv, const Signature& tiles) {
     const auto [x, weight, y] = conv.shapes(tiles);

@@ -36,6 +36,7 @@ Saved saved_by(const Graph& graph, const Block& block, const Eager& eager) {
         if (saved.contains(id)) kept.emplace(id, saved[id]);
       }
     }
+    if (node.inputs.empty()) continue;
     const ValueId x = node.inputs[0];
     if (const auto* norm = node.op_as<BatchNorm>(); norm != nullptr && norm->relu) {
       kept[node.outputs[0]] = shape(x).bytes();
@@ -67,17 +68,19 @@ int64_t activation_bytes(const Plan& plan, const Graph& graph, const Eager& eage
   int64_t passing = 0;
   for (int index = 0; index < count_of(graph.blocks); ++index) {
     const Block& block = graph.blocks[index];
+    Saved streams;
+    for (const ValueId id : block.inputs) streams[id] = stream_bytes * elements(id);
     Saved own = saved_by(graph, block, eager);
     if (plan.layout.recompute.contains(index)) {
       passing = std::max(passing, sum_of(own));
-      own = {{block.input, stream_bytes * elements(block.input)}};
+      own = streams;
     }
     all.merge(own);
     // Without a backward pass, an op's operands and the block's input are all that is alive.
     for (const Node& node : block.forward) {
       if (!block.backward.empty()) break;
-      passing = std::max(passing, 2 * graph.values[node.outputs[0]].tile(0, 1).bytes() +
-                                      stream_bytes * elements(block.input));
+      passing =
+          std::max(passing, 2 * graph.values[node.outputs[0]].tile(0, 1).bytes() + sum_of(streams));
     }
   }
   return sum_of(all) + passing;

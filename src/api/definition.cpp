@@ -59,10 +59,14 @@ NetworkMaker network_maker(const ModelDefinition& model) {
            input.channels);
   }
   if (!model.forward) refuse("the model has no forward function; give it one");
-  return [model, input](const GraphOptions& options) {
-    Network built =
-        build_network([&](Builder& b, ValueId x) { return Net::record(b, x, model.forward); },
-                      {1, input.height, input.width, input.channels}, options, model.loss);
+  const SampleShape& target = model.target;
+  if ((model.loss == Loss::Custom) != static_cast<bool>(model.custom_loss))
+    refuse("Loss::Custom and a custom_loss need each other; give both or neither");
+  if (std::min({target.height, target.width, target.channels}) < 1)
+    refuse("the model's target is {}x{}x{}; make all three positive", target.height, target.width,
+           target.channels);
+  return [model](const GraphOptions& options) {
+    Network built = NetAccess::build(model, options);
     if (built.parameters.empty())
       refuse("the model has no weights to train; give it a layer that has");
     return built;
@@ -90,13 +94,17 @@ Layout layout_of(const Settings& settings) {
   return layout;
 }
 
-Definition::Definition(const ModelDefinition& model, const Settings& settings)
+Definition::Definition(const ModelDefinition& model, const Settings& settings,
+                       bool divides_as_format_1)
     : job(parse_job(settings, model.loss)),
       layout(layout_of(settings)),
       batch_sizes{job.batch_size} {
   assign(device_option(device), settings.device, "Settings::device");
   assign(kernels_option(kernels), settings.kernels, "Settings::kernels");
-  network = std::make_shared<Network>(build_with_groups(job, network_maker(model)));
+  network = std::make_shared<Network>(build_with_groups(job, [&](GraphOptions options) {
+    options.divides_as_format_1 = divides_as_format_1;
+    return network_maker(model)(options);
+  }));
 
   for (const int size : settings.other_batch_sizes) {
     if (size < 1) refuse("Settings::other_batch_sizes has {}; give positive sizes", size);

@@ -13,6 +13,10 @@
 
 namespace isotrain {
 
+struct NetAccess {
+  static Network build(const ModelDefinition& model, const GraphOptions& options);
+};
+
 NetworkMaker network_maker(const ModelDefinition& model);
 
 /// What `start` gives for a parameter, if it fits, or else its initial value.
@@ -23,7 +27,8 @@ Layout layout_of(const Settings& settings);
 
 /// What a session was asked for, checked and in the trainer's own terms.
 struct Definition {
-  Definition(const ModelDefinition& model, const Settings& settings);
+  Definition(const ModelDefinition& model, const Settings& settings,
+             bool divides_as_format_1 = false);
 
   Job job;
   Layout layout;

@@ -3,25 +3,23 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/definition.h"
 #include "base/errors.h"
 #include "ir/ops/add.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/average_pool.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/bias.h"
-#include "ir/ops/channels.h"
 #include "ir/ops/conv.h"
 #include "ir/ops/convert.h"
 #include "ir/ops/dropout.h"
 #include "ir/ops/gelu.h"
 #include "ir/ops/grouped_conv.h"
 #include "ir/ops/layer_norm.h"
-#include "ir/ops/multiply.h"
-#include "ir/ops/pointwise.h"
 #include "ir/ops/pool.h"
-#include "ir/ops/rearrange.h"
-#include "ir/ops/relu.h"
 #include "ir/ops/tokens.h"
+#include "ir/primitives/map.h"
+#include "ir/primitives/views.h"
 #include "models/file/model_graph.h"
 
 namespace isotrain {
@@ -58,15 +56,8 @@ ConvParams checked_window(const std::string& name, const ConvWindow& window) {
   return {window.size, window.stride, window.padding};
 }
 
-/// A sample's shape, with the channels of all slices.
-Shape logical_shape(const Builder& b, ValueId x) {
-  Shape shape = b.value(x).tiles[0];
-  shape.c = b.value(x).channels();
-  return shape;
-}
-
 void require_tokens(const Builder& b, ValueId x, const std::string& user) {
-  if (const Shape shape = logical_shape(b, x); shape.h != 1) {
+  if (const Shape shape = b.value(x).whole(); shape.h != 1) {
     refuse("{} needs a row of tokens, and gets {}x{} pixels; call embed_tokens first", user,
            shape.h, shape.w);
   }
@@ -74,18 +65,53 @@ void require_tokens(const Builder& b, ValueId x, const std::string& user) {
 
 }  // namespace
 
-int Net::record(Builder& builder, int input, const Forward& forward) {
-  Net net(builder);
-  return forward(net, Activation(convert(builder, builder.begin_block("input", input)))).id_;
+Network NetAccess::build(const ModelDefinition& model, const GraphOptions& options) {
+  const auto forward = [&](Builder& b, ValueId input) {
+    Net net(b);
+    return model.forward(net, Activation(convert(b, b.begin_block("input", input)))).id_;
+  };
+  Objective objective(model.loss);
+  objective.target = {1, model.target.height, model.target.width, model.target.channels};
+  objective.custom = [&](Builder& b, ValueId output, ValueId target) {
+    Net net(b);
+    return model.custom_loss(net, Activation(cast({b, output}, DType::F32)), Activation(target))
+        .id_;
+  };
+  return build_network(forward, {1, model.input.height, model.input.width, model.input.channels},
+                       options, objective);
 }
 
 Activation Net::block(const std::string& name, Activation x) {
+  return block(name, std::vector{x})[0];
+}
+
+std::vector<Activation> Net::block(const std::string& name,
+                                   const std::vector<Activation>& passing) {
   // To convert the input is not worth a block.
   std::vector<Block>& blocks = builder_.graph().blocks;
-  if (blocks.size() > 1 || blocks[0].forward.size() > 1)
-    return Activation(builder_.begin_block(name, x.id_));
-  blocks[0].name = name;
-  return x;
+  if (blocks.size() == 1 && blocks[0].forward.size() == 1) {
+    blocks[0].name = name;
+    return passing;
+  }
+  std::vector<ValueId> ids(passing.size());
+  std::ranges::transform(passing, ids.begin(), &Activation::id_);
+  std::vector<Activation> passed = passing;
+  for (size_t i = 0; const ValueId id : builder_.begin_block(name, ids)) passed[i++].id_ = id;
+  return passed;
+}
+
+Activation Net::layer(const std::string& name, const std::string& op,
+                      const std::vector<Activation>& inputs, const std::string& keys) {
+  std::vector<ValueId> ids(inputs.size());
+  std::ranges::transform(inputs, ids.begin(), &Activation::id_);
+  nlohmann::json object = nlohmann::json::parse(keys, nullptr, false);
+  if (!object.is_object()) refuse("the keys of the layer {} are no JSON object; repair them", name);
+  object.update({{"name", name}, {"op", op}});
+  JsonSettings entry("the layer " + name, std::move(object));
+  const Layer read = read_layer(entry, ids.size(), {});
+  return Activation(read.apply(
+      builder_, ids,
+      read.split == true ? Outputs::sharded(read.outputs) : Outputs::replicated(read.outputs)));
 }
 
 Activation Net::linear(const std::string& name, Activation x, int outputs,
@@ -115,16 +141,6 @@ Activation Net::grouped_conv(const std::string& name, Activation x, int groups,
                              Initializer::by_fan_in(channels / groups * over.size * over.size)));
 }
 
-Activation Net::batch_norm(const std::string& name, Activation x, bool relu,
-                           std::optional<Activation> residual) {
-  if (residual && logical_shape(builder_, residual->id_) != logical_shape(builder_, x.id_)) {
-    refuse("{} has a residual of another shape than its input; give them one shape", name);
-  }
-  x = batch_norm(name, residual ? Activation(builder_.replicated(x.id_)) : x, NormOptions{});
-  if (residual) x = add(x, *residual);
-  return relu ? this->relu(x) : x;
-}
-
 Activation Net::batch_norm(const std::string& name, Activation x, const NormOptions& options) {
   return Activation(
       isotrain::batch_norm(builder_, name, x.id_, checked_epsilon(name, options.epsilon)));
@@ -141,7 +157,7 @@ Activation Net::self_attention(const std::string& name, Activation tokens, int h
     refuse("{} cannot cut {} channels into {} heads; use a divisor", name, width, heads);
   ValueId y = isotrain::linear(builder_, name + ".qkv", builder_.replicated(tokens.id_),
                                {3 * width, width / heads, 3}, Initializer::by_fan_in(width));
-  y = attention(builder_, bias(builder_, name + ".qkv", y, 3), width / heads);
+  y = attention(builder_, bias(builder_, name + ".qkv", y), width / heads);
   return linear(name + ".proj", Activation(y), static_cast<int>(width));
 }
 
@@ -162,7 +178,8 @@ Activation Net::add(Activation x, Activation y) {
 Activation Net::gelu(Activation x) { return Activation(isotrain::gelu(builder_, x.id_)); }
 
 Activation Net::multiply(Activation x, Activation y) {
-  return Activation(isotrain::multiply(builder_, x.id_, y.id_));
+  const std::array factors{Symbol(builder_, x.id_).gathered(), Symbol(builder_, y.id_).gathered()};
+  return Activation(factors[0] * factors[1]);
 }
 
 Activation Net::layer_scale(const std::string& name, Activation x, double start) {
@@ -171,9 +188,10 @@ Activation Net::layer_scale(const std::string& name, Activation x, double start)
 }
 
 Activation Net::concatenate(const std::vector<Activation>& parts) {
-  std::vector<ValueId> ids(parts.size());
-  std::ranges::transform(parts, ids.begin(), &Activation::id_);
-  return Activation(isotrain::concatenate(builder_, ids));
+  std::vector<Symbol> whole;
+  whole.reserve(parts.size());
+  for (const Activation part : parts) whole.push_back(Symbol(builder_, part.id_).gathered());
+  return Activation(isotrain::concatenate(whole, -1));
 }
 
 // Replicated in evaluation too, so that the next layer is cut alike in both graphs.
@@ -186,7 +204,6 @@ Activation Net::drop_path(Activation x, double rate) {
       isotrain::dropout(builder_, builder_.replicated(x.id_), {.path = checked_rate(rate)}));
 }
 
-Activation Net::max_pool(Activation x) { return Activation(isotrain::max_pool(builder_, x.id_)); }
 Activation Net::max_pool(Activation x, const ConvWindow& window) {
   return Activation(
       isotrain::max_pool(builder_, x.id_, {window.size, window.stride, window.padding}));
@@ -204,13 +221,20 @@ Activation Net::adaptive_pool(Activation x, int height, int width) {
 }
 
 Activation Net::apply(Nonlinearity function, Activation x, float a, float b) {
-  return Activation(pointwise(builder_, x.id_, {function, a, b}));
+  return Activation(unary({static_cast<UnaryOp>(function), a, b}, {builder_, x.id_}));
 }
 
-Activation Net::flatten(Activation x) { return Activation(isotrain::flatten(builder_, x.id_)); }
+Activation Net::flatten(Activation x) {
+  const Symbol image(builder_, x.id_);
+  const auto pixels = static_cast<int>(image.shape().rows());
+  const auto channels = static_cast<int>(image.dim(-1));
+  if (pixels == 1) return x;
+  return Activation(
+      view(image.gathered(), {int64_t{pixels} * channels}, {{channels, 1}, {pixels, channels}}));
+}
 
 Activation Net::reshape(Activation x, int height, int width, int channels) {
-  return Activation(rearrange(builder_, x.id_, {1, height, width, channels}));
+  return Activation(view(Symbol(builder_, x.id_).gathered(), {height, width, channels}));
 }
 
 Activation Net::layers(const ModelGraph& graph, Activation x) {

@@ -64,14 +64,16 @@ World::World() = default;
 bool World::is_root() const { return !processes_ || processes_->is_root(); }
 
 struct Session::Implementation {
-  Implementation(const ModelDefinition& model, const Settings& settings, World processes)
-      : world(std::move(processes)) {
+  Implementation(const ModelDefinition& model, const Settings& settings, World processes,
+                 bool divides_as_format_1 = false)
+      : world(std::move(processes)), asked_model(model), asked_settings(settings) {
+    asked_model.start = {};
     transport = WorldAccess::open(world, [&] { return layout_of(settings).ranks(); });
     require_same_call(*transport, "the making of a session", {});
     std::string job_json;
     std::optional<Definition> definition;
     together(*transport, [&] {
-      definition.emplace(model, settings);
+      definition.emplace(model, settings, divides_as_format_1);
       job = definition->job;
       job_json = definition->job_json;
       backend = open_backend(definition->device, definition->kernels, job.precision).backend;
@@ -200,7 +202,8 @@ struct Session::Implementation {
     if (loss != plan.network->loss) {
       refuse("this model's loss takes {}",
              std::array{"a label for each sample", "a target for each output", "only the inputs",
-                        "a probability for each class", "a probability for each output"}
+                        "a probability for each class", "a probability for each output",
+                        "a target for each sample"}
                  .at(static_cast<size_t>(plan.network->loss)));
     }
     const int samples = samples_in(inputs);
@@ -212,7 +215,10 @@ struct Session::Implementation {
           samples);
     }
     const int64_t wanted =
-        loss == Loss::Sum ? 0 : samples * (loss == Loss::CrossEntropy ? 1 : outputs());
+        loss == Loss::Sum
+            ? 0
+            : samples *
+                  (loss == Loss::CrossEntropy ? 1 : elements_of(graph().input(kTargetsInput)));
     if (std::ssize(labels) != 4 * wanted)
       refuse("{} need {} labels or targets, and {} were given", counted(samples, "sample"), wanted,
              labels.size() / 4);
@@ -229,6 +235,8 @@ struct Session::Implementation {
 
   // Each refers to those before it.
   World world;
+  ModelDefinition asked_model;
+  Settings asked_settings;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Transport> transport;
   Job job;
@@ -261,9 +269,8 @@ StepReport Session::step(std::span<const float> inputs, std::span<const int> lab
 
 StepReport Session::step(std::span<const float> inputs, std::span<const float> targets) {
   const Loss loss = implementation_->plan.network->loss;
-  const bool takes_probabilities =
-      loss == Loss::SoftCrossEntropy || loss == Loss::BinaryCrossEntropy;
-  return implementation_->step(inputs, takes_probabilities ? loss : Loss::SquaredError,
+  const bool takes_targets = loss != Loss::CrossEntropy && loss != Loss::Sum;
+  return implementation_->step(inputs, takes_targets ? loss : Loss::SquaredError,
                                std::as_bytes(targets));
 }
 
@@ -427,21 +434,36 @@ void Session::save_checkpoint(const std::string& path) {
 
 void Session::load_checkpoint(const std::string& path) {
   const auto thread = implementation_->enter("load_checkpoint");
-  const Implementation& self = *implementation_;
-  Log& log = self.engine->log();
+  std::unique_ptr<Implementation> remade;
   publicly([&] {
-    together(*self.transport, [&] {
+    const Implementation& now = *implementation_;
+    std::optional<bool> divides_as_format_1;
+    together(*now.transport, [&] {
       require_readable(path);
       require_intact_checkpoint(path);
-      if (const auto fields = job_difference(read_checkpoint_log(path).job, log.job))
+      const std::string stored = read_checkpoint_log(path).job;
+      const auto fields = job_difference(stored, now.engine->log().job);
+      if (!fields) return;
+      // How a model is divided is part of its bits, so a run goes on as it began.
+      for (const bool earlier : {true, false}) {
+        if (!job_difference(stored,
+                            Definition(now.asked_model, now.asked_settings, earlier).job_json))
+          divides_as_format_1 = earlier;
+      }
+      if (!divides_as_format_1)
         refuse("{} is of another job, which differs in {}; make the session as that one was", path,
                *fields);
     });
-    const Log fresh = log;
-    isotrain::load_checkpoint(path, *self.engine, LogExtent::Any);
-    log.layout = fresh.layout;
-    log.environment = fresh.environment;
+    if (divides_as_format_1)
+      remade = std::make_unique<Implementation>(now.asked_model, now.asked_settings, now.world,
+                                                *divides_as_format_1);
+    TrainEngine& engine = *(remade ? remade : implementation_)->engine;
+    const Log fresh = engine.log();
+    isotrain::load_checkpoint(path, engine, LogExtent::Any);
+    engine.log().layout = fresh.layout;
+    engine.log().environment = fresh.environment;
   });
+  if (remade) implementation_ = std::move(remade);
   implementation_->has_gradient = false;
 }
 

@@ -118,12 +118,15 @@ std::string print_model(const Plan& plan) {
           if (value.sharding == Sharding::Sharded) split += size;
         }
       }
-      const Shape out =
-          graph.values[block.output == kNoValue ? graph.logits : block.output].tiles[0];
+      std::vector<std::string> shapes;
+      for (const ValueId id : block.outputs.empty() ? std::vector{graph.logits} : block.outputs) {
+        const Shape& out = graph.values[id].tiles[0];
+        shapes.push_back(to_string(Dims{out.h, out.w, out.c}));
+      }
       rows.push_back({std::to_string(i), block.name, std::to_string(stage),
                       fmt::format("{:.0f}", weights),
                       fmt::format("{:.0f}%", 100 * split / std::max(weights, 1.0)),
-                      percent(costs[i] / total), fmt::format("{}x{}x{}", out.h, out.w, out.c)});
+                      percent(costs[i] / total), join(shapes, ", ")});
     }
   }
   return format_table(rows, "rlrrrrl");

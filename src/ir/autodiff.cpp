@@ -32,8 +32,9 @@ ValueId settle(Graph& graph, Block& block, std::vector<ValueId>& terms) {
   }
   if (!partial.empty()) {
     const ValueId sum = add_in_order(graph, block, partial);
-    complete.push_back(append(graph, block, {NodeKind::AllReduce, nullptr, {sum}, {}},
-                              {.tiles = {graph.values[sum].tiles[0]}}));
+    complete.push_back(append(
+        graph, block, {NodeKind::AllReduce, nullptr, {sum}, {}},
+        {.tiles = {graph.values[sum].tiles[0]}, .per_sample = graph.values[sum].per_sample}));
   }
   terms = {add_in_order(graph, block, complete)};
   return terms[0];
@@ -42,13 +43,16 @@ ValueId settle(Graph& graph, Block& block, std::vector<ValueId>& terms) {
 void differentiate(Graph& graph, Block& block, const Node& node, GradientTerms& terms) {
   const ValueId output_gradient = settle(graph, block, terms[node.outputs[0]]);
   if (output_gradient == kNoValue) return;
+  if (node.inputs.empty()) return;
   const ValueId input = node.inputs[0];
   if (node.kind == NodeKind::AllReduce) {
     terms[input].push_back(output_gradient);
-  } else if (node.kind == NodeKind::AllGather) {
+  } else if (node.kind != NodeKind::Compute) {
+    Value gradient = graph.values[input];
+    gradient.differentiable = false;
+    const NodeKind inverse = node.kind == NodeKind::Split ? NodeKind::AllGather : NodeKind::Split;
     terms[input].push_back(
-        append(graph, block, {NodeKind::Split, nullptr, {output_gradient}, {}},
-               {.tiles = graph.values[input].tiles, .sharding = Sharding::Sharded}));
+        append(graph, block, {inverse, nullptr, {output_gradient}, {}}, gradient));
   } else {
     Backward backward(graph, block, node, output_gradient, terms);
     node.op->differentiate(backward);
@@ -78,10 +82,13 @@ void Backward::emit(OpPtr op, std::vector<ValueId> operands, const std::vector<i
   block_.backward.push_back(std::move(node));
 }
 
-ValueId Backward::intermediate(OpPtr op, std::vector<ValueId> operands) {
-  const Value& like = graph_.values[output(0)];
+ValueId Backward::intermediate(OpPtr op, std::vector<ValueId> operands,
+                               const std::function<void(Shape&)>& reshape) {
+  Value result = value(output(0));
+  result.differentiable = false;
+  if (reshape) std::ranges::for_each(result.tiles, std::cref(reshape));
   return append(graph_, block_, {NodeKind::Compute, std::move(op), std::move(operands), {}},
-                {.tiles = like.tiles, .sharding = like.sharding});
+                result);
 }
 
 void Backward::pass_gradient_to(int index) {
@@ -91,19 +98,25 @@ void Backward::pass_gradient_to(int index) {
 void add_backward(Graph& graph, ValueId output, ValueId output_gradient) {
   GradientTerms terms(graph.values.size());
   terms[output] = {output_gradient};
-  ValueId incoming = kNoValue;
+  std::vector<ValueId> incoming;
   for (auto block = graph.blocks.rbegin(); block != graph.blocks.rend(); ++block) {
-    block->output_gradient = incoming;
+    block->output_gradients = incoming;
     for (auto node = block->forward.rbegin(); node != block->forward.rend(); ++node) {
       differentiate(graph, *block, *node, terms);
     }
-    ValueId outgoing = settle(graph, *block, terms[block->input]);
-    if (outgoing != kNoValue && outgoing == incoming) {  // what arrives and what leaves lie apart
-      outgoing = append(graph, *block, {NodeKind::Compute, make_op<Convert>(), {incoming}, {}},
-                        graph.values[incoming]);
-      terms[block->input] = {outgoing};
+    std::vector<ValueId>& outgoing = block->input_gradients;
+    for (const ValueId input : block->inputs) {
+      ValueId gradient = settle(graph, *block, terms[input]);
+      if (gradient == kNoValue) continue;
+      // Whatever arrives or leaves has a buffer of its own.
+      if (std::ranges::count(incoming, gradient) + std::ranges::count(outgoing, gradient) > 0) {
+        gradient = append(graph, *block, {NodeKind::Compute, make_op<Convert>(), {gradient}, {}},
+                          graph.values[gradient]);
+        terms[input] = {gradient};
+      }
+      outgoing.push_back(gradient);
     }
-    incoming = block->input_gradient = outgoing;
+    incoming = outgoing;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "ir/graph.h"
@@ -24,8 +25,8 @@ class Backward {
   ValueId input(int index) const { return node_.inputs[index]; }
   ValueId output(int index) const { return node_.outputs[index]; }
 
-  /// Of its first tile.
-  int64_t channels(int index) const { return graph_.values[input(index)].tiles[0].c; }
+  /// A copy, since new nodes move the values.
+  Value value(ValueId id) const { return graph_.values[id]; }
   /// Whether an input needs a gradient.
   bool wants(int index) const { return graph_.values[input(index)].differentiable; }
   /// The gradient of output 0.
@@ -35,8 +36,10 @@ class Backward {
   /// none of those needs one.
   void emit(OpPtr op, std::vector<ValueId> operands, const std::vector<int>& gradients_of);
 
-  /// Appends a node on the way to a gradient, whose result is shaped and sharded like output 0.
-  ValueId intermediate(OpPtr op, std::vector<ValueId> operands);
+  /// Appends a node on the way to a gradient. It runs for each tile of output 0, and its result is
+  /// like that, but for what `reshape` changes.
+  ValueId intermediate(OpPtr op, std::vector<ValueId> operands,
+                       const std::function<void(Shape&)>& reshape = {});
 
   /// Says that the gradient of an input is the output's gradient itself.
   void pass_gradient_to(int index);

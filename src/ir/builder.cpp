@@ -1,10 +1,14 @@
 #include "ir/builder.h"
 
+#include <map>
+
 #include "base/errors.h"
 #include "ir/autodiff.h"
 #include "ir/fusion.h"
 #include "ir/ops/convert.h"
 #include "ir/ops/loss.h"
+#include "ir/primitives/map.h"
+#include "ir/primitives/views.h"
 #include "ir/step_control.h"
 
 namespace isotrain {
@@ -24,27 +28,34 @@ ValueId Builder::control() {
 
 ValueId Builder::end_block(ValueId x) {
   require_in_block(x);
-  return x == graph_.blocks.back().input ? convert(*this, x) : replicated(x);
+  if (std::ranges::count(graph_.blocks.back().inputs, x) == 0) return replicated(x);
+  return graph_.is_input(x) ? convert(*this, x) : apply(make_op<Convert>(), {x}, {like(x)});
 }
 
-ValueId Builder::begin_block(std::string name, ValueId x) {
+std::vector<ValueId> Builder::begin_block(std::string name, std::vector<ValueId> passing) {
+  std::vector<ValueId> crossing = passing;
   if (!graph_.blocks.empty()) {
-    x = end_block(x);
-    graph_.blocks.back().output = x;
+    std::map<ValueId, ValueId> ended;
+    crossing.clear();
+    for (ValueId& id : passing) {
+      if (!ended.contains(id)) crossing.push_back(ended[id] = end_block(id));
+      id = ended[id];
+    }
+    graph_.blocks.back().outputs = crossing;
   }
-  graph_.blocks.push_back({.name = std::move(name), .input = x});
+  graph_.blocks.push_back({.name = std::move(name), .inputs = crossing});
   first_in_block_ = graph_.blocks.size() > 1 ? count_of(graph_.values) : 0;
-  return x;
+  return passing;
 }
 
 void Builder::require_in_block(ValueId x) const {
   const Block& block = graph_.blocks.back();
-  if (x >= first_in_block_ || x == block.input ||
+  if (x >= first_in_block_ || std::ranges::count(block.inputs, x) > 0 ||
       (graph_.is_input(x) && x != graph_.inputs[0].value))
     return;
   refuse(
-      "the block {} uses a value from before its start, and only its input can cross a cut; begin "
-      "it elsewhere",
+      "the block {} uses a value from before its start, and only its inputs cross the cut; make "
+      "that value one of them",
       block.name);
 }
 
@@ -81,13 +92,12 @@ ValueId Builder::parameter(Parameter parameter) {
   return graph_.add(std::move(result));
 }
 
-ValueId Builder::channel_parameter(std::string name, ValueId x, Initializer initializer,
-                                   int groups) {
+ValueId Builder::channel_parameter(std::string name, ValueId x, Initializer initializer) {
   const Value of = value(x);
   Cut cut;
   if (of.sharding == Sharding::Sharded) {
-    cut = {CutAxis::Columns, {}, groups};
-    for (const Shape& tile : of.tiles) cut.widths.push_back(tile.c / groups);
+    cut = {CutAxis::Columns, {}, of.groups};
+    for (const Shape& tile : of.tiles) cut.widths.push_back(tile.c / of.groups);
   }
   return parameter({std::move(name), {of.channels()}, flat(of.channels()), cut, initializer});
 }
@@ -104,8 +114,17 @@ std::vector<int64_t> Builder::slice_widths(int64_t channels, int64_t unit) const
 }
 
 Value Builder::like(ValueId x, const std::function<void(Shape&)>& reshape) const {
-  Value result{.tiles = graph_.values[x].tiles, .sharding = graph_.values[x].sharding};
-  if (reshape) std::ranges::for_each(result.tiles, reshape);
+  const Value& of = graph_.values[x];
+  Value result{.tiles = of.tiles,
+               .sharding = of.sharding,
+               .per_sample = of.per_sample,
+               .axis = of.axis,
+               .groups = of.groups};
+  for (Shape& tile : result.tiles) {
+    const Shape before = tile;
+    if (reshape) reshape(tile);
+    if (tile.h != before.h && tile.folded == before.folded) tile.folded = {};
+  }
   return result;
 }
 
@@ -124,33 +143,53 @@ ValueId Builder::replicated(ValueId x) {
   const Value from = value(x);
   if (from.sharding == Sharding::Replicated) return x;
   require_in_block(x);
-  Shape shape = from.tiles[0];
-  shape.c = from.channels();
-  const ValueId result = graph_.add({.tiles = {shape}, .differentiable = from.differentiable});
+  const ValueId result = graph_.add({.tiles = {from.whole()},
+                                     .per_sample = from.per_sample,
+                                     .differentiable = from.differentiable});
   const NodeKind kind =
       from.sharding == Sharding::Sharded ? NodeKind::AllGather : NodeKind::AllReduce;
   graph_.blocks.back().forward.push_back({kind, nullptr, {x}, {result}});
   return result;
 }
 
+ValueId Builder::sharded_like(ValueId x, ValueId leader) {
+  require_in_block(x);
+  const Value whole = value(x);
+  Value parts = value(leader);
+  for (Shape& tile : parts.tiles) tile = whole.tiles[0].with_dim(parts.axis, tile.dim(parts.axis));
+  parts.per_sample = whole.per_sample;
+  parts.differentiable = whole.differentiable;
+  graph_.blocks.back().forward.push_back(
+      {NodeKind::Split, nullptr, {x}, {graph_.add(std::move(parts))}});
+  return graph_.blocks.back().forward.back().outputs[0];
+}
+
+ValueId Builder::by_channels(ValueId x) {
+  x = cast({*this, x}, options_.type);
+  return graph_.values[x].axis == -1 ? x : replicated(x);
+}
+
 Network build_network(const Model& model, const Shape& image, const GraphOptions& options,
-                      Loss loss) {
+                      const Objective& objective) {
   Network network;
   network.max_tp = options.max_tp;
   network.type = options.type;
-  network.loss = loss;
+  network.loss = objective.kind;
   for (const Mode mode : {Mode::Training, Mode::Evaluation}) {
     Builder builder(mode, options);
     Graph& graph = builder.graph();
 
     const bool trains = mode == Mode::Training;
     const Shape input = trains ? image : options.evaluation_image.value_or(image);
-    graph.logits = builder.end_block(model(builder, builder.input(kImagesInput, input)));
-    add_loss(builder,
-             trains && options.mixes && loss == Loss::CrossEntropy ? Loss::SoftCrossEntropy : loss);
+    graph.logits = builder.end_block(
+        for_each_sample({builder, model(builder, builder.input(kImagesInput, input))}));
+    const bool is_mixed = trains && options.mixes && objective.kind == Loss::CrossEntropy;
+    add_loss(builder, is_mixed ? Loss::SoftCrossEntropy : objective);
     fuse(graph);
     if (trains) {
-      add_backward(graph, graph.logits, graph.blocks.back().forward.back().outputs[1]);
+      // The last node gives the gradient of what it scores.
+      const Node scores = graph.blocks.back().forward.back();
+      add_backward(graph, scores.inputs[0], scores.outputs[1]);
       network.parameters = builder.parameters();
     }
     (trains ? network.training : network.evaluation) = std::move(graph);

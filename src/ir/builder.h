@@ -29,6 +29,8 @@ struct GraphOptions {
   /// Queries, keys and values have a matrix each, for an optimizer that treats a matrix as a whole.
   bool parts_qkv = false;
   bool zeroes_branches = false;  ///< the last BatchNorm of each starts with a scale of 0
+  /// A model file is divided as version 1 of its format was, for a checkpoint that was made so.
+  bool divides_as_format_1 = false;
 };
 
 /// What a model of the user's own says about a weight, in place of what its layer would.
@@ -65,11 +67,14 @@ class Builder {
     return layers > 1 ? options_.drop_path * layer / (layers - 1) : 0;
   }
 
-  /// Ends the current block with `x`, and starts one that takes it. Returns `x`, made whole.
-  ValueId begin_block(std::string name, ValueId x);
+  /// Ends the current block with `passing`, and starts one that takes them. Returns them, made
+  /// whole.
+  std::vector<ValueId> begin_block(std::string name, std::vector<ValueId> passing);
+  ValueId begin_block(std::string name, ValueId x) {
+    return begin_block(std::move(name), std::vector{x})[0];
+  }
 
-  /// Makes the last block's output whole, and gives that block something to compute if it has
-  /// nothing.
+  /// Makes an output of the last block whole, and copies it if it is one of that block's inputs.
   ValueId end_block(ValueId x);
 
   /// A name that is taken gives another use of the same weight.
@@ -79,7 +84,7 @@ class Builder {
   void store_as(const std::string& own, StoredWeight stored) { stored_[own] = std::move(stored); }
 
   /// A parameter with an element for each channel of `x`, cut as `x` is.
-  ValueId channel_parameter(std::string name, ValueId x, Initializer initializer, int groups = 1);
+  ValueId channel_parameter(std::string name, ValueId x, Initializer initializer);
 
   /// The widths of `max_tp` slices of `channels`, in whole units as evenly as they go, with any
   /// remainder in the last. Empty if that is too narrow to cut.
@@ -88,11 +93,17 @@ class Builder {
   /// A new activation that is sharded as `x` is, with each tile's shape passed through `reshape`.
   Value like(ValueId x, const std::function<void(Shape&)>& reshape = {}) const;
 
-  /// Appends a compute node, and returns its first output.
+  /// Appends a compute node, and returns its first output. That has a gradient if an input has one.
   ValueId apply(OpPtr op, std::vector<ValueId> inputs, std::vector<Value> outputs);
 
   /// `x` itself if it is whole, else the sum or the concatenation of its slices.
   ValueId replicated(ValueId x);
+
+  /// A whole `x`, cut along the axis of `leader` as that is.
+  ValueId sharded_like(ValueId x, ValueId leader);
+
+  /// `x` as the fused kernels take it: in the type of the weights, and whole or cut by channels.
+  ValueId by_channels(ValueId x);
 
  private:
   void require_in_block(ValueId x) const;
@@ -110,8 +121,17 @@ class Builder {
 /// Turns images into logits, and begins a block before its first layer.
 using Model = std::function<ValueId(Builder&, ValueId images)>;
 
+/// One of the fused losses, or a function that gives each sample's from the logits and a target.
+struct Objective {
+  Objective(Loss loss = Loss::CrossEntropy) : kind(loss) {}
+
+  Loss kind;
+  std::function<ValueId(Builder&, ValueId logits, ValueId target)> custom = {};
+  Shape target = {};
+};
+
 /// The model under a loss, fused and differentiated.
 Network build_network(const Model& model, const Shape& image, const GraphOptions& options,
-                      Loss loss = Loss::CrossEntropy);
+                      const Objective& objective = {});
 
 }  // namespace isotrain

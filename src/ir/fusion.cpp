@@ -9,7 +9,7 @@
 #include "ir/ops/bias.h"
 #include "ir/ops/dropout.h"
 #include "ir/ops/gelu.h"
-#include "ir/ops/relu.h"
+#include "ir/primitives/map.h"
 
 namespace isotrain {
 
@@ -31,7 +31,7 @@ std::optional<Node> fused(Node first, const Node& second, size_t operand) {
   const auto* norm = first.op_as<BatchNorm>();
   if (second.op_as<Add>() != nullptr && second.inputs.size() == 2 && takes_residual(first)) {
     first.inputs.push_back(second.inputs[1 - operand]);
-  } else if (second.op_as<Relu>() != nullptr && norm != nullptr && !norm->relu) {
+  } else if (is_relu(second) && norm != nullptr && !norm->relu) {
     first.op = make_op<BatchNorm>(norm->pass, true, norm->epsilon);
   } else if (second.op_as<Gelu>() != nullptr && is_plain_bias(first)) {
     first.op = make_op<Gelu>(true);
@@ -50,8 +50,8 @@ void for_each_mention(Graph& graph, Visit visit) {
       std::ranges::for_each(node.inputs, visit);
       std::ranges::for_each(node.outputs, visit);
     }
-    visit(block.input);
-    if (block.output != kNoValue) visit(block.output);
+    std::ranges::for_each(block.inputs, visit);
+    std::ranges::for_each(block.outputs, visit);
   }
   for (Input& input : graph.inputs) visit(input.value);
   visit(graph.logits);

@@ -10,11 +10,29 @@ Shape Value::tile(int slice, int64_t samples) const {
   return shape;
 }
 
-int64_t Value::channels() const {
-  if (sharding != Sharding::Sharded) return tiles[0].c;
+Shape Value::whole() const {
+  if (sharding != Sharding::Sharded) return tiles[0];
   int64_t total = 0;
-  for (const Shape& shape : tiles) total += shape.c;
-  return total;
+  for (const Shape& shape : tiles) total += shape.dim(axis);
+  Shape all = tiles[0];
+  all.c = total;
+  return axis == -1 ? all : tiles[0].with_dim(axis, total);
+}
+
+std::vector<int> Graph::count_reads(std::span<const Block> within) const {
+  std::vector<int> reads(values.size());
+  for (const Block& block : within) {
+    for (const auto* nodes : {&block.forward, &block.backward}) {
+      for (const Node& node : *nodes) {
+        for (const ValueId id : node.inputs) ++reads[id];
+      }
+    }
+    for (const auto* ids : {&block.outputs, &block.input_gradients}) {
+      for (const ValueId id : *ids) ++reads[id];
+    }
+  }
+  ++reads[logits];
+  return reads;
 }
 
 ValueId Graph::add(Value value) {

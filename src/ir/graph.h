@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,7 @@ inline constexpr ValueId kNoValue = -1;
 /// How a value relates to the job's slices.
 enum class Sharding : uint8_t {
   Replicated,  ///< one tile, repeated on every tensor-parallel rank
-  Sharded,     ///< each slice has some of the channels
+  Sharded,     ///< each slice has a part of one axis
   Partial,     ///< each slice has a term of a sum
 };
 
@@ -36,17 +37,25 @@ struct Value {
   std::vector<Shape> tiles;  ///< one if whole, else one for each slice
   Sharding sharding = Sharding::Replicated;
   Role role = Role::Activation;
-  bool per_sample = true;  ///< `Shape::n` stands for the samples of a grain
+  /// `Shape::n` stands for the samples of a grain. An activation without that is computed from
+  /// weights alone, once for each grain.
+  bool per_sample = true;
   bool differentiable = false;
   int parameter = -1;  ///< for a parameter, or what is accumulated for one
+  /// Of a sharded value: the slices cut this axis, which is `groups` equal runs that are each cut
+  /// alike. Packed queries, keys and values are 3.
+  int axis = -1;
+  int groups = 1;
 
   bool accumulated() const { return role >= Role::Gradient; }
 
   /// A whole value gives its one tile for any slice.
   Shape tile(int slice, int64_t samples) const;
 
-  /// Logical channels: those of all slices together, if split.
-  int64_t channels() const;
+  /// One sample, with all slices put together.
+  Shape whole() const;
+  int64_t channels() const { return whole().c; }
+  bool has_equal_tiles() const { return std::ranges::count(tiles, tiles[0]) == std::ssize(tiles); }
 };
 
 enum class NodeKind : uint8_t {
@@ -66,6 +75,8 @@ struct Node {
   /// For the second half of a backward pass, if it computes nothing but weight gradients.
   bool may_wait = true;
 
+  Op::Norm norm() const { return op ? op->norm() : Op::Norm::None; }
+
   /// Null if its op is of another type.
   template <class T>
   const T* op_as() const {
@@ -73,13 +84,14 @@ struct Node {
   }
 };
 
-/// The unit of placement. One whole value passes from each block to the next.
+/// The unit of placement. Whole values pass from each block to the next, and the gradients of some
+/// of them pass back.
 struct Block {
   std::string name;
-  ValueId input = kNoValue;
-  ValueId output = kNoValue;
-  ValueId input_gradient = kNoValue;
-  ValueId output_gradient = kNoValue;
+  std::vector<ValueId> inputs = {};
+  std::vector<ValueId> outputs = {};  ///< none in the last block
+  std::vector<ValueId> input_gradients = {};
+  std::vector<ValueId> output_gradients = {};
   std::vector<Node> forward = {};
   std::vector<Node> backward = {};
 };
@@ -101,12 +113,15 @@ struct Graph {
   std::vector<Value> values;
   std::vector<Block> blocks;
   std::vector<Input> inputs;  ///< the first block's comes first
-  ValueId logits = kNoValue;
+  ValueId logits = kNoValue;  ///< what a prediction returns
 
   ValueId add(Value value);
   /// `kNoValue` if there is none of that name.
   ValueId input(std::string_view name) const;
   bool is_input(ValueId id) const;
+
+  /// How often each value is read in these blocks. Leaving them counts as a read.
+  std::vector<int> count_reads(std::span<const Block> within) const;
 
   /// How many times a compute node runs for one grain: once, or once for each slice.
   int slices(const Node& node) const;

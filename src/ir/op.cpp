@@ -33,4 +33,16 @@ bool Kernel::needs_copy(const Shape& operand, bool is_input) const {
   return is_input && operand.type == DType::F32 && op->multiplies_in_tf32();
 }
 
+int64_t Kernel::workspace_bytes(DeviceKind device) const {
+  int64_t bytes = op->workspace_bytes(tiles, device);
+  if (device != DeviceKind::Cpu) return bytes;
+  for (const auto* operands : {&tiles.inputs, &tiles.outputs}) {
+    for (const Shape& operand : *operands) {
+      if (!needs_copy(operand, operands == &tiles.inputs)) continue;
+      bytes = round_up(bytes, 256) + flat(operand.elements()).bytes();
+    }
+  }
+  return bytes;
+}
+
 }  // namespace isotrain

@@ -5,11 +5,14 @@
 #include <vector>
 
 #include "base/integers.h"
+#include "ir/device_kind.h"
 #include "ir/shape.h"
 
 namespace isotrain {
 
 class Backward;
+class OperandBytes;
+struct MapProgram;
 
 /// The shapes of one call's operands.
 struct Signature {
@@ -20,13 +23,29 @@ struct Signature {
   int64_t bytes() const;
 };
 
-/// An operation with its attributes. It knows no device: each backend maps an Op's type to code.
+/// What the CUDA backend launches for one tile. The bytes are those of docs/simulator.md: each byte
+/// of a tensor once for each launch, without what has only an element for each channel, row or
+/// page.
+struct GpuPasses {
+  int64_t launches;
+  int64_t bytes;
+  int64_t bytes_for_all = 0;  ///< what the tiles of a launch share
+};
+
+/// An operation with its attributes, and all that the compiler and the simulator know of it. Each
+/// backend maps an Op's type to code.
 /// An op overwrites its outputs unless it says that it accumulates.
 struct Op {
   virtual ~Op() = default;
 
   /// The name and every attribute. Ops that describe themselves alike must compute alike.
   virtual std::string describe() const = 0;
+
+  /// The scratch memory that a backend may use. It depends on shapes alone, so that it is the same
+  /// in every layout and known to the simulator.
+  virtual int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const = 0;
+
+  virtual GpuPasses gpu_passes(const OperandBytes& on) const = 0;
 
   /// The work of its matrix products. All other work is costed by the bytes that it moves.
   virtual double flops(const Signature& /*tiles*/) const { return 0; }
@@ -36,8 +55,22 @@ struct Op {
   virtual bool converts() const { return false; }
   virtual bool multiplies_in_tf32() const { return false; }
 
+  /// Whether it normalizes, over rows or over a grain. The first kind is cheap to recompute.
+  enum class Norm : uint8_t { None, OfRows, OfGrain };
+  virtual Norm norm() const { return Norm::None; }
+
+  /// Its formula, if it treats each element by itself and may be fused with a `Map`.
+  virtual const MapProgram* as_map(int /*inputs*/) const { return nullptr; }
+
   /// Emits the nodes that turn the gradient of output 0 into gradients of the inputs.
   virtual void differentiate(Backward& backward) const;
+};
+
+/// An op whose kernels need no workspace.
+struct ScratchlessOp : Op {
+  int64_t workspace_bytes(const Signature& /*tiles*/, DeviceKind /*device*/) const final {
+    return 0;
+  }
 };
 
 using OpPtr = std::shared_ptr<const Op>;
@@ -53,6 +86,9 @@ struct Kernel {
   Signature tiles;
 
   std::string describe() const;
+
+  /// The op's, and after it the fp32 copies of operands that the CPU works on.
+  int64_t workspace_bytes(DeviceKind device) const;
 
   /// Whether the CPU works on an fp32 copy of an operand.
   bool needs_copy(const Shape& operand, bool is_input) const;

@@ -8,12 +8,13 @@
 
 #include "base/text.h"
 #include "ir/ops/add.h"
+#include "ir/ops/average_pool.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/dropout.h"
 #include "ir/ops/grouped_conv.h"
 #include "ir/ops/pool.h"
-#include "ir/ops/relu.h"
+#include "ir/primitives/map.h"
 #include "models/families.h"
 #include "models/json_settings.h"
 

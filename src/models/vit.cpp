@@ -7,13 +7,13 @@
 #include "ir/ops/add.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/bias.h"
-#include "ir/ops/channels.h"
 #include "ir/ops/conv.h"
 #include "ir/ops/dropout.h"
 #include "ir/ops/gelu.h"
 #include "ir/ops/layer_norm.h"
-#include "ir/ops/multiply.h"
 #include "ir/ops/tokens.h"
+#include "ir/primitives/map.h"
+#include "ir/primitives/views.h"
 #include "models/adapt.h"
 #include "models/families.h"
 #include "models/json_settings.h"
@@ -38,7 +38,7 @@ ValueId attention_sublayer(Builder& b, const VitConfig& vit, const std::string& 
   ValueId y = layer_norm(b, layer + ".norm1", x, vit.epsilon);
   const auto project = [&](const char* name, const Outputs& outputs) {
     const ValueId projected = linear(b, layer + name, y, outputs, initial);
-    return vit.qkv_bias ? bias(b, layer + name, projected, outputs.groups) : projected;
+    return vit.qkv_bias ? bias(b, layer + name, projected) : projected;
   };
   if (b.options().parts_qkv) {
     const std::vector<int64_t> widths = b.slice_widths(vit.width, head_width);
@@ -147,7 +147,7 @@ ValueId Vit::build(Builder& b, ValueId x, int classes) const {
   } else {
     x = layer_norm(b, "norm", x, epsilon);
     const ValueId first = first_token(b, x);
-    x = concatenate(b, {first, mean_of_tokens(b, x, 1 + registers)});
+    x = concatenate({{b, first}, {b, mean_of_tokens(b, x, 1 + registers)}}, -1);
   }
   return bias(b, "head", linear(b, "head", x, Outputs::replicated(classes), initial));
 }

@@ -4,8 +4,10 @@
 #include <cfenv>
 #include <cmath>
 #include <future>
+#include <numeric>
 #include <random>
 
+#include "tests/harness/every_layer.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"
 #include "tools/check/compare.h"
@@ -22,36 +24,6 @@ Floats random_floats(size_t count, unsigned seed) {
   for (float& value : values) value = std::normal_distribution<float>()(random);
   return values;
 }
-
-/// Every kind of layer, with a shared one, a block that only passes its gradient on, and a dead
-/// end.
-const ModelDefinition kEverything{
-    {6, 6, 2}, Loss::CrossEntropy, [](Net& net, Activation x) {
-      x = net.conv("stem", net.block("stem", x), 16, {}, {.bias = false, .split = true});
-      x = net.max_pool(net.batch_norm("norm", x, true));
-      x = net.block("residual", x);
-      net.linear("unused", x, 3);
-      x = net.batch_norm("norm2", net.conv("conv", x, 16), true, x);
-      x = net.multiply(net.layer_scale("scale", x, 0.5), net.gelu(x));
-      x = net.concatenate(
-          {net.conv("left", x, 5), net.max_pool(net.conv("right", x, 11), {3, 1, 1})});
-      x = net.add(
-          x,
-          net.reshape(net.flatten(net.apply(Nonlinearity::Silu, net.grouped_conv("groups", x, 4))),
-                      3, 3, 16));
-      x = net.average_pool(net.adaptive_pool(x, 4, 4), {2, 1, 0});
-      x = net.embed_tokens(net.block("tokens", x));
-      for (const char* block : {"first", "second"}) {
-        x = net.block(block, x);
-        x = net.add(
-            x, net.drop_path(net.self_attention("attention", net.layer_norm("ln", x), 2), 0.2));
-        x = net.linear(
-            "down", net.dropout(net.linear("up", x, 32, {.split = true, .gelu = true}), 0.1), 16);
-      }
-      x = net.block("nothing", x);
-      x = net.block("head", x);
-      return net.linear("head", net.add(net.first_token(x), net.relu(net.mean_pool(x))), 5);
-    }};
 
 const ModelDefinition kLine{{.channels = 2}, Loss::SquaredError, [](Net& net, Activation x) {
                               return net.linear("fit", x, 1);
@@ -125,6 +97,55 @@ TEST(Session, SoftTargetsGiveTheGradientThatIsWorkedOutByHand) {
   EXPECT_FLOAT_EQ(static_cast<float>(report.loss), std::log(2.0F));
   EXPECT_EQ(session.gradient("fit.bias"), (Floats{-0.125F, 0.125F}));
   EXPECT_EQ(session.gradient("fit.weight"), (Floats{-0.75F, 0.75F}));
+}
+
+TEST(Session, TakesALossOfItsOwnAndSeveralValuesAcrossACut) {
+  const ModelDefinition model{
+      .input = {},
+      .loss = Loss::Custom,
+      .forward =
+          [](Net& net, Activation x) {
+            const Activation first = net.linear("a", x, 1, {.bias = false});
+            const std::vector<Activation> passed = net.block("b", {first, x});
+            const std::vector<Activation> again =
+                net.block("c", {net.layer_scale("b", passed[1], 1), passed[0]});
+            return net.add(again[0], again[1]);
+          },
+      .custom_loss =
+          [](Net& net, Activation output, Activation target) {
+            return net.layer(
+                "worst", "amax",
+                {net.layer("size", "abs", {net.layer("error", "subtract", {output, target})})});
+          },
+      .target = {.channels = 2}};
+  for (const char* layout : {"dp=1", "dp=2,pp=3", "tp=2,split-grains=1"}) {
+    Session session(model, {"--batch-size 2 --grain 1", layout});
+    session.set_weight("a.weight", Floats{2});
+    // The outputs are 3 and 6, and their worst errors 2 and -4.
+    EXPECT_EQ(session.step(Floats{1, 2}, Floats{1, 4, 5, 10}).loss, 3);
+    EXPECT_EQ(session.gradient("a.weight"), Floats{-0.5F});
+    EXPECT_EQ(session.gradient("b.gamma"), Floats{-0.5F});
+  }
+}
+
+TEST(Session, DrawsUniformAndNormalNumbersForEachSample) {
+  const auto moments = [](const char* op) {
+    const auto forward = [&](Net& net, Activation x) {
+      return net.layer(
+          "sum", "add",
+          {net.layer_scale("zero", x), net.layer("drawn", op, {}, R"({"shape": [5001]})")});
+    };
+    const Floats drawn = Session({{}, Loss::Sum, forward}, {"--batch-size 2"}).predict(Floats(2));
+    EXPECT_FALSE(std::equal(drawn.begin(), drawn.begin() + 8, drawn.begin() + 5001));
+    const auto count = static_cast<double>(drawn.size());
+    return std::pair(std::reduce(drawn.begin(), drawn.end(), 0.0) / count,
+                     std::transform_reduce(drawn.begin(), drawn.end(), drawn.begin(), 0.0) / count);
+  };
+  // Within four standard errors.
+  EXPECT_NEAR(moments("uniform").first, 0.5, 0.012);
+  EXPECT_NEAR(moments("uniform").second, 1.0 / 3, 0.012);
+  EXPECT_NEAR(moments("normal").first, 0, 0.04);
+  EXPECT_NEAR(moments("normal").second, 1, 0.057);
 }
 
 TEST(Session, TakesParameterGroups) {

@@ -19,7 +19,7 @@ std::vector<Bytes> call_once(Backend& backend, const Kernel& kernel, const Launc
   }
   std::vector<Bytes> operands = inputs;
   operands.insert(operands.end(), outputs.begin(), outputs.end());
-  operands.emplace_back(workspace_bytes(kernel, backend.kind()),
+  operands.emplace_back(kernel.workspace_bytes(backend.kind()),
                         recorded ? std::byte{0x3C} : kPoison);
 
   Bytes before(guard_bytes, kPoison);

@@ -5,16 +5,14 @@
 #include "ir/ops/average_pool.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/bias.h"
-#include "ir/ops/channels.h"
 #include "ir/ops/gelu.h"
 #include "ir/ops/grouped_conv.h"
 #include "ir/ops/layer_norm.h"
-#include "ir/ops/multiply.h"
-#include "ir/ops/pointwise.h"
 #include "ir/ops/pool.h"
 #include "ir/ops/rearrange.h"
-#include "ir/ops/relu.h"
 #include "ir/ops/tokens.h"
+#include "ir/primitives/map.h"
+#include "ir/primitives/views.h"
 
 namespace isotrain {
 namespace {
@@ -72,11 +70,11 @@ OpCase attention_case(std::string name, const Shape& qkv, int64_t head_width) {
 }
 
 /// Its inputs reach beyond all bends.
-OpCase curve_case(std::string name, int64_t width, const Curve& curve) {
+OpCase unary_case(std::string name, int64_t width, const Unary& function) {
   return {std::move(name),
           {{3, 1, 11, width}},
-          [=](Builder& b, const Ids& in) { return pointwise(b, in[0], curve); },
-          [=](const Tensors& in) { return reference::pointwise(in[0], curve); },
+          [=](Builder& b, const Ids& in) { return unary(function, {b, in[0]}); },
+          [=](const Tensors& in) { return reference::unary(in[0], function); },
           false,
           3,
           {-3, 3}};
@@ -105,9 +103,7 @@ OpCase view_case(std::string name, const Shape& x, const Shape& y,
   return {
       std::move(name),
       {x},
-      [=](Builder& b, const Ids& in) {
-        return rearrange(b, in[0], {1, 1, y.w, y.c}, axes, offset);
-      },
+      [=](Builder& b, const Ids& in) { return view({b, in[0]}, {y.w, y.c}, axes, offset); },
       [=](const Tensors& in) {
         Tensor result(y);
         for (int64_t i = 0; i < y.elements(); ++i)
@@ -119,16 +115,22 @@ OpCase view_case(std::string name, const Shape& x, const Shape& y,
 
 std::vector<OpCase> shaped_cases() {
   return {
-      curve_case("Affine", 40, {Nonlinearity::Affine, -1.5, 0.25}),
-      curve_case("Clamp", 37, {Nonlinearity::Clamp, -0.7, 2.3}),
-      curve_case("Elu", 40, {Nonlinearity::Elu, 1.5}),
-      curve_case("GeluTanh", 37, {Nonlinearity::GeluTanh}),
-      curve_case("HardSigmoid", 40, {Nonlinearity::HardSigmoid}),
-      curve_case("HardSwish", 37, {Nonlinearity::HardSwish}),
-      curve_case("LeakyRelu", 40, {Nonlinearity::LeakyRelu, 0.125}),
-      curve_case("Sigmoid", 37, {Nonlinearity::Sigmoid}),
-      curve_case("Silu", 40, {Nonlinearity::Silu}),
-      curve_case("Tanh", 37, {Nonlinearity::Tanh}),
+      unary_case("Affine", 40, {UnaryOp::Affine, -1.5, 0.25}),
+      unary_case("Clamp", 37, {UnaryOp::Clamp, -0.7, 2.3}),
+      unary_case("Elu", 40, {UnaryOp::Elu, 1.5}),
+      unary_case("GeluTanh", 37, {UnaryOp::GeluTanh}),
+      unary_case("HardSigmoid", 40, {UnaryOp::HardSigmoid}),
+      unary_case("HardSwish", 37, {UnaryOp::HardSwish}),
+      unary_case("LeakyRelu", 40, {UnaryOp::LeakyRelu, 0.125}),
+      unary_case("Sigmoid", 37, {UnaryOp::Sigmoid}),
+      unary_case("Silu", 40, {UnaryOp::Silu}),
+      unary_case("Tanh", 37, {UnaryOp::Tanh}),
+      unary_case("Abs", 40, {UnaryOp::Abs}),
+      unary_case("Cos", 37, {UnaryOp::Cos}),
+      unary_case("Exp", 40, {UnaryOp::Exp}),
+      unary_case("OddPower", 37, {UnaryOp::Power, 3}),
+      unary_case("Sin", 40, {UnaryOp::Sin}),
+      unary_case("Softplus", 37, {UnaryOp::Softplus}),
       layer_norm_case("LayerNormInRuns", {2, 1, 150, 24}),
       layer_norm_case("LayerNormFullWidth", {1, 1, 11, 768}),
       layer_norm_case("LayerNormWider", {1, 1, 11, 1000}),
@@ -138,13 +140,6 @@ std::vector<OpCase> shaped_cases() {
                 [](int64_t column, int64_t channel) { return 7 * channel + column; }),
       view_case("RepeatedSlice", {3, 1, 4, 32}, {3, 1, 6, 16}, {{3, 0}, {2, 64}, {16, 1}}, 8,
                 [](int64_t column, int64_t channel) { return 8 + column % 2 * 64 + channel; }),
-      {"RepeatedWeight",
-       {{3, 1, 5, 8}},
-       [](Builder& b, const Ids& in) {
-         return b.apply(make_op<Multiply>(false), {in[0], repeat_weight(b, "w", {5, 8})},
-                        {b.like(in[0])});
-       },
-       [](const Tensors& in) { return reference::multiply(in[0], in[1]); }},
       {"AveragePool",
        {{2, 5, 7, 16}},
        [](Builder& b, const Ids& in) { return average_pool(b, in[0], {2, 2, 0}, false, true); },
@@ -233,7 +228,7 @@ std::vector<OpCase> cases_of_width(int64_t width) {
        [](const Tensors& in) { return reference::gelu(in[0]); }},
       {"Multiply",
        {tokens, tokens},
-       [](Builder& b, const Ids& in) { return multiply(b, in[0], in[1]); },
+       [](Builder& b, const Ids& in) { return Symbol(b, in[0]) * Symbol(b, in[1]); },
        [](const Tensors& in) { return reference::multiply(in[0], in[1]); }},
       {"LayerScale",
        {tokens},
@@ -241,7 +236,7 @@ std::vector<OpCase> cases_of_width(int64_t width) {
        [](const Tensors& in) { return reference::multiply(in[0], in[1]); }},
       {"Concatenate",
        {tokens, {3, 1, 11, 8}},
-       [](Builder& b, const Ids& in) { return concatenate(b, in); },
+       [](Builder& b, const Ids& in) { return concatenate({{b, in[0]}, {b, in[1]}}, -1); },
        [](const Tensors& in) { return reference::concatenate(in[0], in[1]); }},
       max_pool_case("MaxPool", {2, 7, 8, width}, kResNetPool),
       {"MeanPool",
@@ -284,6 +279,7 @@ const std::vector<OpCase>& op_cases() {
         all.push_back(std::move(each));
       }
     }
+    std::ranges::move(primitive_cases(), std::back_inserter(all));
     return all;
   }();
   return kCases;

@@ -25,4 +25,7 @@ struct OpCase {
 /// and one with a width that suits vectors.
 const std::vector<OpCase>& op_cases();
 
+/// Its part with the primitives, and with the layers that are built of them.
+std::vector<OpCase> primitive_cases();
+
 }  // namespace isotrain

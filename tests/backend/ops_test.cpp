@@ -7,6 +7,7 @@
 #include "base/numerics/rounding.h"
 #include "ir/autodiff.h"
 #include "ir/fusion.h"
+#include "ir/map_fusion.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/backend/op_cases.h"
 #include "tests/backend/reference.h"
@@ -106,16 +107,35 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
     }
   }
 
+  void expect_same_bits_when_fused(Graph& graph, ValueId gradient) {
+    const Block& block = graph.blocks[0];
+    const size_t nodes = block.forward.size() + block.backward.size();
+    fuse_maps(graph);
+    if (block.forward.size() + block.backward.size() == nodes) return;
+    const std::map<ValueId, Bytes> apart = memory_;
+    std::erase_if(memory_, [&](const auto& entry) {
+      return entry.first > leaves_.at(op().inputs.size() - 1) && entry.first != seed_ &&
+             std::ranges::count(leaves_, entry.first) == 0 &&
+             graph.values[entry.first].role != Role::Parameter;
+    });
+    run(block.forward);
+    run(block.backward);
+    EXPECT_TRUE(memory_.at(output_) == apart.at(output_) &&
+                memory_.at(gradient) == apart.at(gradient));
+    memory_ = apart;
+  }
+
   /// Differentiates as if the leaf were the block's input, whose gradient is the one that is kept.
   std::vector<float> gradient_of(ValueId leaf) {
     const Graph forward_only = builder_.graph();
     Graph& graph = builder_.graph();
     graph.values[leaf].role = Role::Activation;
-    graph.blocks[0].input = leaf;
+    graph.blocks[0].inputs = {leaf};
     add_backward(graph, output_, seed_);
     run(graph.blocks[0].backward);
-    std::vector<float> gradient =
-        floats_of(options().type, memory_.at(graph.blocks[0].input_gradient));
+    const ValueId result = graph.blocks[0].input_gradients.at(0);
+    std::vector<float> gradient = floats_of(options().type, memory_.at(result));
+    expect_same_bits_when_fused(graph, result);
     graph = forward_only;
     return gradient;
   }

@@ -7,8 +7,8 @@
 #include <cmath>
 #include <random>
 
-#include "ir/scratch/workspace.h"
 #include "ir/ops/attention.h"
+#include "ir/scratch/workspace.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/harness/devices.h"
 #include "tests/harness/model_kernels.h"
@@ -49,7 +49,7 @@ class RealSizes : public testing::TestWithParam<std::tuple<Kernels, int, int>> {
 
   std::vector<Bytes> on_cpu(const Kernel& kernel, std::vector<Bytes>& inputs) const {
     std::vector<Bytes> outputs;
-    const Allocation workspace = cpu_->allocate_device(workspace_bytes(kernel, DeviceKind::Cpu));
+    const Allocation workspace = cpu_->allocate_device(kernel.workspace_bytes(DeviceKind::Cpu));
     const Launch launch = cpu_->compile(kernel);
     KernelCall call{&launch, {}, {}, workspace.get()};
     outputs.reserve(kernel.tiles.outputs.size());

@@ -8,17 +8,6 @@
 namespace isotrain::reference {
 namespace {
 
-template <class Element>
-Tensor generate(const Shape& shape, Element element) {
-  Tensor y(shape);
-  for (int64_t i = 0; i < shape.elements(); ++i) {
-    const int64_t row = i / shape.c;
-    y.values[i] =
-        element(row / (shape.h * shape.w), row / shape.w % shape.h, row % shape.w, i % shape.c);
-  }
-  return y;
-}
-
 /// Normalizes each group of elements; `group_of` maps an element to its group.
 template <class GroupOf>
 Tensor normalize(Tensor x, int64_t groups, GroupOf group_of, const Tensor& scale,
@@ -40,29 +29,55 @@ Tensor normalize(Tensor x, int64_t groups, GroupOf group_of, const Tensor& scale
   return x;
 }
 
-double on_curve(const Curve& curve, double x) {
+double value_of(const Unary& function, double x) {
   const double hard_sigmoid = std::clamp(x / 6 + 0.5, 0.0, 1.0);
-  switch (curve.kind) {
-    case Nonlinearity::Affine:
-      return curve.a * x + curve.b;
-    case Nonlinearity::Clamp:
-      return std::clamp<double>(x, curve.a, curve.b);
-    case Nonlinearity::Elu:
-      return x > 0 ? x : curve.a * std::expm1(x);
-    case Nonlinearity::GeluTanh:
+  switch (function.op) {
+    case UnaryOp::Affine:
+      return function.a * x + function.b;
+    case UnaryOp::Clamp:
+      return std::clamp<double>(x, function.a, function.b);
+    case UnaryOp::Elu:
+      return x > 0 ? x : function.a * std::expm1(x);
+    case UnaryOp::GeluTanh:
       return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
-    case Nonlinearity::HardSigmoid:
+    case UnaryOp::HardSigmoid:
       return hard_sigmoid;
-    case Nonlinearity::HardSwish:
+    case UnaryOp::HardSwish:
       return x * hard_sigmoid;
-    case Nonlinearity::LeakyRelu:
-      return x > 0 ? x : curve.a * x;
-    case Nonlinearity::Sigmoid:
+    case UnaryOp::LeakyRelu:
+      return x > 0 ? x : function.a * x;
+    case UnaryOp::Sigmoid:
       return 1 / (1 + std::exp(-x));
-    case Nonlinearity::Silu:
+    case UnaryOp::Silu:
       return x / (1 + std::exp(-x));
-    case Nonlinearity::Tanh:
+    case UnaryOp::Tanh:
       return std::tanh(x);
+    case UnaryOp::Abs:
+      return std::abs(x);
+    case UnaryOp::Cos:
+      return std::cos(x);
+    case UnaryOp::Detach:
+      return x;
+    case UnaryOp::Exp:
+      return std::exp(x);
+    case UnaryOp::Floor:
+      return std::floor(x);
+    case UnaryOp::Gelu:
+      return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2;
+    case UnaryOp::Log:
+      return std::log(x);
+    case UnaryOp::Power:
+      return std::pow(x, function.a);
+    case UnaryOp::Relu:
+      return std::max(x, 0.0);
+    case UnaryOp::Rsqrt:
+      return 1 / std::sqrt(x);
+    case UnaryOp::Sin:
+      return std::sin(x);
+    case UnaryOp::Softplus:
+      return std::log1p(std::exp(x));
+    case UnaryOp::Sqrt:
+      return std::sqrt(x);
   }
   return std::numeric_limits<double>::quiet_NaN();
 }
@@ -134,8 +149,8 @@ Tensor gelu(Tensor x) {
   return x;
 }
 
-Tensor pointwise(Tensor x, const Curve& curve) {
-  for (double& value : x.values) value = on_curve(curve, value);
+Tensor unary(Tensor x, const Unary& function) {
+  for (double& value : x.values) value = value_of(function, value);
   return x;
 }
 
@@ -263,6 +278,40 @@ Tensor mean_of_tokens(const Tensor& x, int64_t first) {
 Tensor first_token(const Tensor& x) {
   return generate({x.shape.n, 1, 1, x.shape.c},
                   [&](int64_t n, int64_t, int64_t, int64_t c) { return x.at(n, 0, 0, c); });
+}
+
+Tensor generate(const Shape& shape,
+                const std::function<double(int64_t, int64_t, int64_t, int64_t)>& element) {
+  Tensor y(shape);
+  for (int64_t i = 0; i < shape.elements(); ++i) {
+    const int64_t row = i / shape.c;
+    y.values[i] =
+        element(row / (shape.h * shape.w), row / shape.w % shape.h, row % shape.w, i % shape.c);
+  }
+  return y;
+}
+
+double broadcast(const Tensor& x, int64_t n, int64_t h, int64_t w, int64_t c) {
+  return x.at(n % x.shape.n, h % x.shape.h, w % x.shape.w, c % x.shape.c);
+}
+
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, int64_t head_width,
+                 const std::function<double(int64_t, int64_t, int64_t)>& added) {
+  return generate(q.shape, [&](int64_t n, int64_t, int64_t query, int64_t c) {
+    const int64_t head = c / head_width;
+    const int64_t shared = head / (q.shape.c / k.shape.c) * head_width;
+    double mixture = 0;
+    double total = 0;
+    for (int64_t key = 0; key < k.shape.w; ++key) {
+      double score = 0;
+      for (int64_t i = 0; i < head_width; ++i)
+        score += q.at(n, 0, query, head * head_width + i) * k.at(n, 0, key, shared + i);
+      const double weight = std::exp(score / std::sqrt(head_width) + added(head, query, key));
+      total += weight;
+      mixture += weight * v.at(n, 0, key, shared + c % head_width);
+    }
+    return total == 0 ? 0 : mixture / total;
+  });
 }
 
 }  // namespace isotrain::reference

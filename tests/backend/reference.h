@@ -1,9 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "ir/ops/conv.h"
-#include "ir/ops/pointwise.h"
+#include "ir/primitives/unary.h"
 
 namespace isotrain {
 
@@ -31,7 +32,7 @@ Tensor multiply(const Tensor& x, const Tensor& repeated);
 Tensor concatenate(const Tensor& left, const Tensor& right);
 Tensor relu(Tensor x);
 Tensor gelu(Tensor x);
-Tensor pointwise(Tensor x, const Curve& curve);
+Tensor unary(Tensor x, const Unary& function);
 Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double epsilon = 1e-5);
 Tensor frozen_batch_norm(Tensor x, const Tensor& scale, const Tensor& shift, const Tensor& mean,
                          const Tensor& variance);
@@ -47,6 +48,15 @@ Tensor embed_with_registers(const Tensor& patches, const Tensor& first, const Te
 Tensor halving_pool(const Tensor& x);
 Tensor mean_of_tokens(const Tensor& x, int64_t first);
 Tensor first_token(const Tensor& x);
+
+/// Calls `element(n, h, w, c)` for each.
+Tensor generate(const Shape& shape,
+                const std::function<double(int64_t, int64_t, int64_t, int64_t)>& element);
+/// An axis of length 1 is broadcast.
+double broadcast(const Tensor& x, int64_t n, int64_t h, int64_t w, int64_t c);
+/// Of queries, keys and values that are apart. `added(head, query, key)` goes onto each score.
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, int64_t head_width,
+                 const std::function<double(int64_t, int64_t, int64_t)>& added);
 
 }  // namespace reference
 

@@ -32,6 +32,7 @@ set(sources
   src/compiler/passes/timeline.cpp tests/harness/files.cpp)
 list(TRANSFORM sources PREPEND ${root}/)
 file(GLOB base CONFIGURE_DEPENDS ${root}/src/base/*.cpp ${root}/src/ir/*.cpp ${root}/src/ir/ops/*.cpp
+  ${root}/src/ir/primitives/*.cpp ${root}/src/ir/scratch/*.cpp ${root}/src/models/layers/*.cpp
   ${root}/src/models/file/*.cpp ${root}/src/data/lists/*.cpp)
 
 add_executable(iso-fuzz entry.cpp targets.cpp ${sources} ${base})

@@ -109,9 +109,14 @@ std::string draw_recipe(Dice& dice, int channels, bool can_mix) {
   return flags;
 }
 
-bool has_model_file(int seed) { return seed % 11 == 5; }
+bool has_composites(int seed) { return seed % 9 == 7; }
+bool has_model_file(int seed) { return seed % 11 == 5 || has_composites(seed); }
 
 DrawnModel draw_model(int seed, Dice& dice, const TempFolder& folder) {
+  if (has_composites(seed))
+    return {"--model " + fixture("composites"),
+            6,
+            {"stem*,decoder*", "[stdgbp]*", "*norm*,table*", "*.weight"}};
   if (has_model_file(seed))
     return {"--model " + fixture("model_file"),
             6,

@@ -1,12 +1,12 @@
 #include <gtest/gtest.h>
 
 #include "ir/builder.h"
+#include "ir/map_fusion.h"
 #include "ir/ops/add.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/gelu.h"
-#include "ir/ops/multiply.h"
-#include "ir/ops/relu.h"
+#include "ir/primitives/map.h"
 
 namespace isotrain {
 namespace {
@@ -46,6 +46,32 @@ TEST(Fusion, NeverMovesAResidualBeforeARelu) {
 TEST(Fusion, LeavesOtherPrimitivesAsTheyAre) {
   EXPECT_EQ(ops_of([](Builder& b, ValueId x) { return add(b, layer_scale(b, "s", x, 1), x); }),
             (Names{"multiply by channel", "add"}));
+}
+
+/// The forward nodes of a model of one block once its maps are fused, without the loss.
+std::vector<Node> fused_maps_of(const std::function<Symbol(Symbol)>& layers) {
+  const auto model = [&](Builder& b, ValueId x) -> ValueId {
+    return layers({b, bias(b, "b", b.begin_block("all", x))});
+  };
+  Graph graph = build_network(model, {1, 4, 4, 8}, {}, Loss::Sum).training;
+  fuse_maps(graph);
+  return {graph.blocks[0].forward.begin() + 1, graph.blocks[0].forward.end() - 1};
+}
+
+TEST(MapFusion, MakesOnePassOfAnyChainAndStoresOnlyWhatIsReadLater) {
+  const std::vector<Node> nodes =
+      fused_maps_of([](Symbol x) { return x + unary({UnaryOp::Tanh}, x * 2.0 + 1.0) * 0.5; });
+  ASSERT_EQ(nodes.size(), 1U);
+  EXPECT_EQ(nodes[0].inputs.size(), 1U);
+  EXPECT_EQ(nodes[0].outputs.size(), 2U);  // the tangent's gradient reads its argument
+}
+
+TEST(MapFusion, CutsAChainThatNoKernelTakes) {
+  const std::vector<Node> nodes = fused_maps_of([](Symbol x) {
+    for (int i = 0; i < 2 * kMostMapSteps; ++i) x = unary({UnaryOp::Affine, 0.5F, 1}, x);
+    return x;
+  });
+  EXPECT_EQ(nodes.size(), 2U);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <isotrain/isotrain.h>
 #include <nlohmann/json.hpp>
 
+#include "api/definition.h"
 #include "base/text.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"
@@ -57,7 +58,7 @@ TEST(ModelFiles, NameWhatIsWrong) {
                           std::initializer_list<std::string_view> parts) {
     return throws([&] { ModelFile(replace_all(every_op(), from, to)); }, parts);
   };
-  EXPECT_TRUE(refused(R"("format_version":1)", R"("format_version":2)", {"format 2", "upgrade"}));
+  EXPECT_TRUE(refused(R"("format_version":1)", R"("format_version":3)", {"format 3", "upgrade"}));
   EXPECT_TRUE(refused(R"("op":"hardswish")", R"("op":"hardswich")",
                       {"layer stem.act", "did you mean hardswish"}));
   EXPECT_TRUE(refused(R"("slope")", R"("negative_slope")",
@@ -70,8 +71,8 @@ TEST(ModelFiles, NameWhatIsWrong) {
   EXPECT_TRUE(refused(R"("offset":2)", R"("offset":6)", {"layer some", "element 113 of 112"}));
   EXPECT_TRUE(
       refused(R"("head_width":4)", R"("head_width":5)", {"layer packed.heads", "heads of 5"}));
-  EXPECT_TRUE(refused(R"("name":"gate.up",)", R"("name":"gate.up","block":"b",)",
-                      {"cannot start at gate.up"}));
+  EXPECT_TRUE(refused(R"("name":"apart.k",)", R"("name":"apart.k","block":"b",)",
+                      {"cannot start at apart.k"}));
   EXPECT_TRUE(refused(R"(["stem.bias"])", R"(["stem.bais"])", {"frozen weight stem.bais"}));
   EXPECT_TRUE(refused("[3,9,10]", "[3,90000,100000]", {"input", "2^30"}));
 }
@@ -94,6 +95,72 @@ TEST(ModelFiles, AreSavedWithTheirWeightsAndTrainedWithAnotherHead) {
   EXPECT_EQ(train("end", {"--steps=0"}).eval.at("loss"), trained.eval.at("loss"));
   EXPECT_TRUE(throws([&] { train("end", {"--image-size=12"}); }, {"takes images of 9x10x3"}));
   EXPECT_TRUE(throws([&] { train("end", {"--dropout=0.1"}); }, {"its own rates"}));
+}
+
+std::string composites() { return read_text(fixture("composites/isotrain_model.json")); }
+
+/// Of each kind, in the forward and in the backward pass of one block.
+std::array<int64_t, 2> nodes_in(const Network& network, const std::string& name, NodeKind kind) {
+  const Block& block = *std::ranges::find(network.training.blocks, name, &Block::name);
+  return {std::ranges::count(block.forward, kind, &Node::kind),
+          std::ranges::count(block.backward, kind, &Node::kind)};
+}
+
+TEST(ModelFiles, AreSplitWhereMegatronWouldSplitThem) {
+  const ModelFile file(composites());
+  EXPECT_EQ(with_key(file, "split"), (Names{"decoder.q", "decoder.k", "decoder.v", "gated.gate",
+                                            "gated.up", "biased.qkv", "packed.up"}));
+  EXPECT_EQ(ModelFile(file.text()).text(), file.text());
+  for (const int slices : {2, 4}) {
+    const Network network = network_maker(file.definition())({.max_tp = slices});
+    for (const char* block : {"decoder", "gated", "packed"}) {
+      EXPECT_EQ(nodes_in(network, block, NodeKind::AllReduce), (std::array<int64_t, 2>{1, 1}))
+          << block;
+      EXPECT_EQ(nodes_in(network, block, NodeKind::AllGather), (std::array<int64_t, 2>{})) << block;
+    }
+    EXPECT_EQ(nodes_in(network, "biased", NodeKind::AllGather)[0], 0);
+  }
+}
+
+TEST(ModelFiles, ComputeTheSameInAnyNumberOfSlices) {
+  const auto gradients = [](int slices) {
+    Session session(ModelFile(composites()).definition(),
+                    {fmt::format("--batch-size 3 --max-tp {}", slices)});
+    std::vector<float> images(3 * 270);
+    for (size_t i = 0; i < images.size(); ++i) images[i] = static_cast<float>(i * 37 % 11) / 4 - 1;
+    session.step(images, std::vector{0, 1, 2});
+    std::map<std::string, std::vector<float>> all;
+    for (const std::string& name : session.names()) {
+      if (name != "zeros.weight") all[name] = session.gradient(name);
+    }
+    return all;
+  };
+  const auto whole = gradients(1);
+  for (const int slices : {2, 4, 8}) {
+    for (const auto& [name, gradient] : gradients(slices)) {
+      const float largest = std::ranges::max(whole.at(name));
+      ASSERT_GT(largest, 0) << name;
+      for (size_t i = 0; i < gradient.size(); ++i)
+        ASSERT_NEAR(gradient[i], whole.at(name)[i], 1e-4 * largest) << name << " in " << slices;
+    }
+  }
+}
+
+TEST(ModelFiles, AreCutWhereSeveralValuesPass) {
+  std::string layers = R"({"name": "0", "op": "linear", "outputs": 8})";
+  for (int i = 1; i < 30; ++i)
+    layers += fmt::format(R"(, {{"name": "{}", "op": "linear", "outputs": 8}})", i);
+  const auto blocks = [&](int version) {
+    return with_key(
+               ModelFile(fmt::format(
+                   R"({{"format": "isotrain-model", "format_version": {}, "input": [8], "layers": [{},
+        {{"name": "sum", "op": "add", "inputs": ["input", "29"]}}]}})",
+                   version, layers)),
+               "block")
+        .size();
+  };
+  EXPECT_EQ(blocks(1), 1U);
+  EXPECT_EQ(blocks(2), 3U);  // of up to 12 layers
 }
 
 }  // namespace

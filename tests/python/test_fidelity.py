@@ -172,7 +172,7 @@ def test_weights_with_one_storage_stay_tied():
     assert_trains_alike(changed(with_other(lambda n, x: n.other(x.relu())), tie))
 
 
-def test_a_mask_that_hides_nothing_is_no_mask():
+def test_a_mask_may_hide_nothing():
     def attend(net, x):
         heads = x.view(-1, 1, 2, 4)
         return F.scaled_dot_product_attention(
@@ -180,8 +180,7 @@ def test_a_mask_that_hides_nothing_is_no_mask():
         ).flatten(1)
 
     assert_trains_alike(Net(attend, least=0))
-    with pytest.raises(isotrain.InputError, match="mask"):
-        isotrain.Session.from_torch(Net(attend, least=1), X)
+    assert_trains_alike(Net(attend, least=1))
 
 
 def test_autocast_leaves_the_precision_to_the_session():

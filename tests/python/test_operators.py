@@ -166,6 +166,8 @@ MODELS = {
     "other_scale": lambda: tokens(
         Net(lambda m, x: F.scaled_dot_product_attention(x, x, x, scale=0.3))
     ),
+    "windows": lambda: around(nn.Conv2d(16, 4, 3, dilation=2), nn.Conv2d(4, 4, (1, 3))),
+    "softmax": lambda: around(nn.Softplus(), nn.Softmax(1)),
     "shared_weights": shared,
     "constants": normalized,
 }
@@ -246,20 +248,14 @@ def overwrites(m, x):
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        (nn.Softplus(), "aten.softplus.default in 0.1 (Softplus)"),
+        (Net(lambda m, x: x.cumsum(1)), "aten.cumsum.default in 0.1 (Net)"),
         (nn.ConvTranspose2d(16, 4, 2), "aten.conv_transpose2d.input in 0.1 (ConvTranspose2d)"),
-        (
-            nn.Conv2d(16, 4, 3, dilation=2),
-            "aten.conv2d.default in 0.1 (Conv2d) cannot be trained: it is dilated",
-        ),
-        (nn.Conv2d(16, 4, (1, 3)), "its kernel is (1, 3)"),
         (nn.Conv2d(16, 4, 3, padding=1, padding_mode="reflect"), "aten.pad.default in 0.1"),
         (
             nn.utils.parametrizations.weight_norm(nn.Conv2d(16, 4, 1)),
             "in 0.1.parametrizations.weight",
         ),
         (nn.BatchNorm2d(16, momentum=0.01), "its momentum is 0.01"),
-        (nn.Softmax(1), "only within attention"),
         (Net(lambda m, x: x - x.mean(0)), "mixes the samples"),
         (
             Net(lambda m, x: x + x[:1]),
@@ -267,10 +263,6 @@ def overwrites(m, x):
         ),
         (Net(lambda m, x: x + torch.randn(8)), "aten.randn.default in 0.1"),
         (Net(lambda m, x: F.dropout(x, 0.5)), "drops in eval mode too"),
-        (
-            Net(lambda m, x: F.scaled_dot_product_attention(x, x, x, is_causal=True)),
-            "it has a mask",
-        ),
         (Net(overwrites), "changes in place what is read later"),
         (Net(lambda m, x: x if m.training else x.tanh()), "computes otherwise in eval mode"),
         (Net(lambda m, x: x if x.sum() > 0 else -x), "torch.export cannot read the module"),

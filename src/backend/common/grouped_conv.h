@@ -29,7 +29,7 @@ Launch bundle_by_bundle(const GroupedConv& op, const Signature& tiles, const Lau
                              static_cast<int>(all.weight.c), static_cast<int>(all.x.c / bundles)};
   const std::array shapes{bundle.inputs[0], bundle.inputs[1], bundle.outputs[0]};
   const int weight = op.conv.pass == Conv::Pass::WeightGradient ? 2 : 1;
-  const int64_t first_copy = round_up(workspace_bytes(op.conv, bundle, device), 256);
+  const int64_t first_copy = round_up(op.conv.workspace_bytes(bundle, device), 256);
   return [=](const Addresses& at) {
     const std::array wholes{at.inputs[0], at.inputs[1], at.outputs[0]};
     std::array copies = wholes;

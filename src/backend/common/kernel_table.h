@@ -35,7 +35,7 @@ class Workspace {
  public:
   Workspace(const Op& op, const Call& call, DeviceKind device = DeviceKind::Cpu)
       : next_(call.at.workspace),
-        left_bytes_(workspace_bytes(op, call.tiles, device)),
+        left_bytes_(op.workspace_bytes(call.tiles, device)),
         alignment_(device == DeviceKind::Cpu ? 64 : 256) {}
 
   template <class T>

@@ -113,9 +113,11 @@ ISOTRAIN_HOST_DEVICE void binary_cross_entropy(const LossOperands<T>& on, float 
 
 /// The mean squared error if there are targets, and otherwise the sum of the outputs.
 template <class T, class Team>
-ISOTRAIN_HOST_DEVICE void output_loss(const LossOperands<T>& on, int64_t sample, Team team) {
+ISOTRAIN_HOST_DEVICE void output_loss(const LossOperands<T>& on, bool averages, int64_t sample,
+                                      Team team) {
   const bool has_targets = on.targets != nullptr;
-  const float share = (has_targets ? on.control->sample_weight : 1) * on.control->loss_scale;
+  const float share =
+      (has_targets || averages ? on.control->sample_weight : 1) * on.control->loss_scale;
   const double loss = team.total(on.length, [&](int64_t i) -> double {
     const int64_t at = sample * on.length + i;
     const auto output = static_cast<float>(on.outputs[at]);

@@ -14,8 +14,8 @@
 #include "base/errors.h"
 #include "base/numerics/rounding.h"
 #include "base/process.h"
-#include "ir/scratch/workspace.h"
 #include "config/cli/option.h"
+#include "ir/scratch/workspace.h"
 #include "isotrain/version.h"
 
 namespace isotrain::cpu {
@@ -48,7 +48,7 @@ class InFp32 {
  public:
   InFp32(const KernelTable& table, const Kernel& kernel) {
     Kernel wide = kernel;
-    int64_t offset = workspace_bytes(*kernel.op, kernel.tiles, DeviceKind::Cpu);
+    int64_t offset = kernel.op->workspace_bytes(kernel.tiles, DeviceKind::Cpu);
     for (auto* shapes : {&wide.tiles.inputs, &wide.tiles.outputs}) {
       for (int i = 0; i < count_of(*shapes); ++i) {
         Shape& shape = (*shapes)[i];

@@ -6,9 +6,7 @@
 #include "ir/ops/add.h"
 #include "ir/ops/channels.h"
 #include "ir/ops/convert.h"
-#include "ir/ops/multiply.h"
 #include "ir/ops/normalize.h"
-#include "ir/ops/relu.h"
 
 namespace isotrain::cpu {
 namespace {
@@ -49,41 +47,22 @@ void convert(const Convert& /*op*/, const Call& call) {
   }
 }
 
-void relu(const Relu& /*op*/, const Call& call) {
-  const std::span x(call.in(0), call.tiles.inputs[0].elements());
-  std::ranges::transform(x, call.out(0), [](float value) { return rectify(value); });
-}
-
-void relu_gradient(const ReluGradient& /*op*/, const Call& call) {
-  const float* dy = call.in(0);
-  std::transform(dy, dy + call.tiles.inputs[0].elements(), call.in(1), call.out(0),
-                 [](float above, float y) { return rectify_gradient(above, y); });
-}
-
-void multiply(const Multiply& op, const Call& call) {
-  const Shape& shape = call.tiles.inputs[0];
-  for (int64_t offset = 0; offset < shape.elements(); offset += shape.c) {
-    const float* x = call.in(0) + offset;
-    std::transform(x, x + shape.c, call.in(1) + (op.by_channel ? 0 : offset), call.out(0) + offset,
-                   std::multiplies());
-  }
-}
-
-void concatenate(const Concatenate& /*op*/, const Call& call) {
+void concatenate(const Concatenate& op, const Call& call) {
   float* y = call.out(0);
-  for (int64_t row = 0; row < call.tiles.outputs[0].rows(); ++row) {
+  const Shape all = op.seam.as_rows(call.tiles.outputs[0]);
+  for (int64_t row = 0; row < all.n; ++row) {
     for (int part = 0; part < call.inputs(); ++part) {
-      const int64_t width = call.tiles.inputs[part].c;
+      const int64_t width = call.tiles.inputs[part].elements() / all.n;
       y = std::copy_n(call.in(part) + row * width, width, y);
     }
   }
 }
 
 void take_channels(const TakeChannels& op, const Call& call) {
-  const Shape& part = call.tiles.outputs[0];
+  const Shape part = op.seam.as_rows(call.tiles.outputs[0]);
+  const int64_t width = op.seam.as_rows(call.tiles.inputs[0]).c;
   for (int64_t row = 0; row < part.rows(); ++row) {
-    std::copy_n(call.in(0) + row * call.tiles.inputs[0].c + op.first, part.c,
-                call.out(0) + row * part.c);
+    std::copy_n(call.in(0) + row * width + op.first, part.c, call.out(0) + row * part.c);
   }
 }
 
@@ -109,9 +88,6 @@ Launch normalize(const Normalize& op, const Signature& tiles) {
 void add_elementwise(KernelTable& table) {
   table.add(add);
   table.add(convert);
-  table.add(relu);
-  table.add(relu_gradient);
-  table.add(multiply);
   table.add(concatenate);
   table.add(take_channels);
   table.add_prepared<Normalize>(normalize);

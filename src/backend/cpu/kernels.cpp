@@ -13,7 +13,7 @@ namespace isotrain::cpu::HWY_NAMESPACE {
 
 void add_vector_kernels(KernelTable& table) {
   for (const auto add : {add_attention, add_batch_norm, add_bias, add_conv, add_layer_norm,
-                         add_orthogonalize, add_pool, add_step_ops, add_thor})
+                         add_matmul, add_orthogonalize, add_pool, add_step_ops, add_thor})
     add(table);
 }
 
@@ -50,7 +50,7 @@ KernelTable kernel_table() {
   KernelTable table;
   HWY_DYNAMIC_DISPATCH(add_vector_kernels)(table);
   for (const auto add : {add_dropout, add_elementwise, add_grouped_conv, add_loss, add_mix,
-                         add_pointwise, add_rearrange, add_tokens})
+                         add_gather, add_map, add_reduce, add_uniform, add_rearrange, add_tokens})
     add(table);
   return table;
 }

@@ -18,11 +18,14 @@ KernelTable kernel_table();
 // Those that are compiled only once. The others are in vectors/kernels-inl.h.
 void add_dropout(KernelTable& table);
 void add_elementwise(KernelTable& table);
+void add_gather(KernelTable& table);
 void add_grouped_conv(KernelTable& table);  ///< after the plain ones
 void add_loss(KernelTable& table);
+void add_map(KernelTable& table);
 void add_mix(KernelTable& table);
-void add_pointwise(KernelTable& table);
 void add_rearrange(KernelTable& table);
+void add_reduce(KernelTable& table);
 void add_tokens(KernelTable& table);
+void add_uniform(KernelTable& table);
 
 }  // namespace isotrain::cpu

@@ -22,10 +22,10 @@ void binary_cross_entropies(const BinaryCrossEntropy& op, const Call& call) {
   }
 }
 
-void output_losses(const OutputLoss& /*op*/, const Call& call) {
+void output_losses(const OutputLoss& op, const Call& call) {
   const LossOperands<float> operands(call);
   for (int64_t sample = 0; sample < call.tiles.inputs[0].n; ++sample)
-    output_loss(operands, sample, SingleThread());
+    output_loss(operands, op.averages, sample, SingleThread());
 }
 
 }  // namespace

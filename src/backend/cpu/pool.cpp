@@ -106,23 +106,6 @@ void mean_pool_gradient(const MeanPoolGradient& /*op*/, const Call& call) {
   }
 }
 
-void halving_pool(const HalvingPool& op, const Call& call) {
-  const Shape& x = (op.is_gradient ? call.tiles.outputs : call.tiles.inputs)[0];
-  const Shape& y = (op.is_gradient ? call.tiles.inputs : call.tiles.outputs)[0];
-  if (!op.is_gradient) std::fill_n(call.out(0), y.elements(), 0.0F);
-  for (int64_t pixel = 0; pixel < x.rows(); ++pixel) {
-    const auto row = static_cast<int>(pixel / x.w % x.h / 2);
-    const auto column = static_cast<int>(pixel % x.w / 2);
-    const int64_t square = (pixel / (x.h * x.w) * y.h + row) * y.w + column;
-    const float share = 1 / static_cast<float>(HalvingPool::extent(row, static_cast<int>(x.h)) *
-                                               HalvingPool::extent(column, static_cast<int>(x.w)));
-    const float* from = call.in(0) + (op.is_gradient ? square : pixel) * x.c;
-    float* to = call.out(0) + (op.is_gradient ? pixel : square) * x.c;
-    for (int64_t i = 0; i < x.c; ++i)
-      to[i] = op.is_gradient ? from[i] * share : to[i] + from[i] * share;
-  }
-}
-
 void average(const AveragePool& op, const Call& call) {
   const Shape& shape = call.tiles.outputs[0];
   const Averaging averaging(op, call.tiles.inputs[0], shape);
@@ -140,7 +123,6 @@ void average(const AveragePool& op, const Call& call) {
 
 void add_pool(KernelTable& table) {
   table.add(average);
-  table.add(halving_pool);
   table.add(max_pool);
   table.add(max_pool_gradient);
   table.add(mean_pool);

@@ -29,7 +29,7 @@ void TileGrid::require_plain(const View& view) const {
 }
 
 int64_t TileGrid::workspace_bytes() const {
-  return round_up(isotrain::workspace_bytes(op.tile, DeviceKind::Cuda), 256);
+  return round_up(op.tile.workspace_bytes(DeviceKind::Cuda), 256);
 }
 
 }  // namespace isotrain

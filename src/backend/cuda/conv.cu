@@ -74,7 +74,7 @@ Launch padded_conv(const Conv& op, const Signature& tiles, const Signature& padd
                    Libraries& libraries) {
   const Launch wider = libraries.convolution(op, padded);
   if (!wider) return {};
-  const int64_t x_offset = workspace_bytes(op, padded, DeviceKind::Cuda);
+  const int64_t x_offset = op.workspace_bytes(padded, DeviceKind::Cuda);
   const int64_t weight_offset = x_offset + round_up(op.shapes(padded).x.bytes(), 256);
   return [=, shapes = op.shapes(tiles),
           forward = op.pass == Conv::Pass::Forward](const Addresses& at) {
@@ -122,7 +122,7 @@ class PatchGemm {
     const Shape y = op.shapes(tiles).y;
     const DType result = pass_ == Conv::Pass::Forward ? y.type : DType::F32;
     const Sliding all(op.window, x, y);
-    const int64_t room_bytes = workspace_bytes(op, tiles, DeviceKind::Cuda) - patches_offset_;
+    const int64_t room_bytes = op.workspace_bytes(tiles, DeviceKind::Cuda) - patches_offset_;
     const int64_t pixels = y.h * y.w;
     const int64_t at_once =
         pass_ == Conv::Pass::InputGradient

@@ -48,7 +48,7 @@ class Operation {
   Operation(Owned<cudnnHandle_t> handle, const Op& op, const Signature& tiles,
             const std::string& part = "")
       : handle_(std::move(handle)),
-        workspace_bytes_(workspace_bytes(op, tiles, DeviceKind::Cuda)),
+        workspace_bytes_(op.workspace_bytes(tiles, DeviceKind::Cuda)),
         graph_(std::make_shared<EngineGraph>(fmt::format("{} of {} and {}{}", op.describe(),
                                                          to_string(tiles.inputs[0]),
                                                          to_string(tiles.outputs[0]), part))) {

@@ -8,9 +8,7 @@
 #include "ir/ops/bias.h"
 #include "ir/ops/channels.h"
 #include "ir/ops/convert.h"
-#include "ir/ops/multiply.h"
 #include "ir/ops/normalize.h"
-#include "ir/ops/relu.h"
 
 namespace isotrain::cuda {
 
@@ -77,23 +75,6 @@ struct Combine {
 };
 
 template <class T, int N>
-struct MultiplyKernel {
-  static void run(const Multiply& op, const Tiles& tiles) {
-    const bool by_channel = op.by_channel;
-    const auto width = static_cast<int>(tiles.input(0).c);
-    const auto x = tiles.in<T>(0);
-    const auto factors = tiles.in<T>(1);
-    const Tiled<T> y = tiles.out<T>(0);
-    for_each_pack<N>(tiles, tiles.input(0), [=] __device__(int row, int column) {
-      const int at = row * width + column;
-      const Floats<N> value = load<N>(x + at);
-      const Floats<N> factor = by_channel ? look_up<N>(factors + column) : load<N>(factors + at);
-      store<N>(y + at, [&](int i) { return value[i] * factor[i]; });
-    });
-  }
-};
-
-template <class T, int N>
 struct SumRowsKernel {
   static void run(const SumRows& op, const Tiles& tiles) {
     const auto width = static_cast<int>(tiles.input(0).c);
@@ -114,23 +95,6 @@ struct SumRowsKernel {
         [=] __device__(int column, std::array<double, 1> sums) {
           result[column] = T(static_cast<float>(sums[0]));
         });
-  }
-};
-
-/// With one input it is the ReLU, and with two its gradient.
-template <class T, int N>
-struct ReluKernel {
-  static void run(const Tiles& tiles) {
-    const auto first = tiles.in<T>(0);
-    const auto y = tiles.in<T>(1);
-    const Tiled<T> result = tiles.out<T>(0);
-    for_each(tiles, tiles.input(0).elements() / N, [=] __device__(int64_t pack) {
-      const Floats<N> value = load<N>(first + pack * N);
-      const Floats<N> output = y ? load<N>(y + pack * N) : value;
-      store<N>(result + pack * N, [&](int i) {
-        return y ? rectify_gradient(value[i], output[i]) : rectify(value[i]);
-      });
-    });
   }
 };
 
@@ -189,11 +153,6 @@ void add(const Add& /*op*/, const Call& call) {
   dispatch<AddKernel>(as_one_row(call.tiles.outputs[0]), Tiles(call));
 }
 
-template <class Either>
-void relu(const Either& /*op*/, const Call& call) {
-  dispatch<ReluKernel>(as_one_row(call.tiles.inputs[0]), Tiles(call));
-}
-
 void normalize(const Normalize& op, const Call& call) {
   dispatch<NormalizeKernel>(as_one_row(call.tiles.outputs[0]), op, call);
 }
@@ -206,21 +165,21 @@ void convert(const Convert& op, const Call& call) {
   round_floats(tiles, tiles.output(0), tiles.in(0), tiles.out<std::byte>(0));
 }
 
-void concatenate(const Concatenate& /*op*/, const Call& call) {
+void concatenate(const Concatenate& op, const Call& call) {
   const Tiles tiles(call);
   Tiled<std::byte> y = tiles.out<std::byte>(0);
   for (int i = 0; i < tiles.inputs(); ++i) {
-    const Shape& part = tiles.input(i);
-    copy_rows(tiles, part, tiles.in<std::byte>(i), part.c, y, tiles.output(0).c);
+    const Shape part = op.seam.as_rows(tiles.input(i));
+    copy_rows(tiles, part, tiles.in<std::byte>(i), part.c, y, op.seam.as_rows(tiles.output(0)).c);
     y = y.from(part.c * bytes_of(part.type));
   }
 }
 
 void take_channels(const TakeChannels& op, const Call& call) {
   const Tiles tiles(call);
-  const Shape& part = tiles.output(0);
+  const Shape part = op.seam.as_rows(tiles.output(0));
   copy_rows(tiles, part, tiles.in<std::byte>(0).from(op.first * bytes_of(part.type)),
-            tiles.input(0).c, tiles.out<std::byte>(0), part.c);
+            op.seam.as_rows(tiles.input(0)).c, tiles.out<std::byte>(0), part.c);
 }
 
 }  // namespace
@@ -244,10 +203,7 @@ void round_floats(const Where& where, const Shape& tile, Tiled<const float> from
 void add_elementwise(KernelTable& table) {
   table.add(add);
   table.add(convert);
-  table.add(relu<Relu>);
-  table.add(relu<ReluGradient>);
   table.add(by_first_input<Bias, Combine>);
-  table.add(by_first_input<Multiply, MultiplyKernel>);
   table.add(by_first_input<SumRows, SumRowsKernel>);
   table.add(concatenate);
   table.add(take_channels);

@@ -17,17 +17,21 @@ void add_conv(KernelTable& table, Libraries& libraries);
 void add_dropout(KernelTable& table);
 void add_elementwise(KernelTable& table);
 void add_gelu(KernelTable& table);
+void add_gather(KernelTable& table);
 void add_grouped_conv(KernelTable& table);  ///< after the plain ones
 void add_layer_norm(KernelTable& table);
 void add_loss(KernelTable& table);
+void add_map(KernelTable& table);
+void add_matmul(KernelTable& table, Libraries& libraries);
 void add_mix(KernelTable& table);
 void add_orthogonalize(KernelTable& table, Libraries& libraries);
-void add_pointwise(KernelTable& table);
 void add_pool(KernelTable& table);
 void add_rearrange(KernelTable& table);
+void add_reduce(KernelTable& table);
 void add_step_ops(KernelTable& table);
 void add_thor(KernelTable& table, Libraries& libraries);
 void add_tokens(KernelTable& table);
+void add_uniform(KernelTable& table);
 
 /// These keep the CPU's order, in fp32. The second is for a `ConvMethod::Winograd`. How many of
 /// them run `side_by_side` changes how they are spread over the GPU, and no bit.
@@ -39,11 +43,13 @@ inline KernelTable kernel_table(Libraries& libraries) {
   KernelTable table;
   add_attention(table, libraries);
   add_conv(table, libraries);
+  add_matmul(table, libraries);
   add_orthogonalize(table, libraries);
   add_thor(table, libraries);
-  for (const auto add : {add_accumulate, add_batch_norm, add_dropout, add_elementwise, add_gelu,
-                         add_grouped_conv, add_layer_norm, add_loss, add_mix, add_pointwise,
-                         add_pool, add_rearrange, add_step_ops, add_tokens})
+  for (const auto add :
+       {add_accumulate, add_batch_norm, add_dropout, add_elementwise, add_gelu, add_grouped_conv,
+        add_layer_norm, add_loss, add_mix, add_gather, add_map, add_reduce, add_uniform, add_pool,
+        add_rearrange, add_step_ops, add_tokens})
     add(table);
   return table;
 }

@@ -60,11 +60,11 @@ struct BinaryCrossEntropies {
 
 template <class T>
 struct OutputLosses {
-  static void run(const Call& call) {
+  static void run(bool averages, const Call& call) {
     const Tiles tiles(call);
     const TiledLossOperands<T> operands(call, tiles);
     for_each_row(tiles, tiles.input(0).n, [=] __device__(int64_t sample, Warp warp) {
-      output_loss(operands.own(), sample, warp);
+      output_loss(operands.own(), averages, sample, warp);
     });
   }
 };
@@ -79,8 +79,8 @@ void binary_cross_entropies(const BinaryCrossEntropy& op, const Call& call) {
                                       static_cast<float>(op.threshold), call);
 }
 
-void output_losses(const OutputLoss& /*op*/, const Call& call) {
-  dispatch_type<OutputLosses>(call.tiles.inputs[0].type, call);
+void output_losses(const OutputLoss& op, const Call& call) {
+  dispatch_type<OutputLosses>(call.tiles.inputs[0].type, op.averages, call);
 }
 
 }  // namespace

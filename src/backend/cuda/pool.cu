@@ -97,43 +97,6 @@ struct MeanGradient {
 };
 
 template <class T, int N>
-struct Halving {
-  static void run(const HalvingPool& op, const Tiles& tiles) {
-    const bool is_gradient = op.is_gradient;
-    const Shape& whole = is_gradient ? tiles.output(0) : tiles.input(0);
-    const int channels = narrow_count(whole.elements()) / static_cast<int>(whole.rows());
-    const auto height = static_cast<int>(whole.h);
-    const auto width = static_cast<int>(whole.w);
-    const Divisor rows(tiles.output(0).h);
-    const Divisor columns(tiles.output(0).w);
-    const auto from = tiles.in<T>(0);
-    const Tiled<T> to = tiles.out<T>(0);
-    for_each_pack<N>(tiles, tiles.output(0), [=] __device__(int pixel, int channel) {
-      const auto [line, across] = columns.divide(pixel);
-      const auto [sample, down] = rows.divide(line);
-      const int row = is_gradient ? down / 2 : down;
-      const int column = is_gradient ? across / 2 : across;
-      const int high = HalvingPool::extent(row, height);
-      const int wide = HalvingPool::extent(column, width);
-      const float share = 1 / static_cast<float>(high * wide);
-      Floats<N> sum{};
-      if (is_gradient) {
-        const int square = (sample * ((height + 1) / 2) + row) * ((width + 1) / 2) + column;
-        sum = load<N>(from + (square * channels + channel));
-        for (int i = 0; i < N; ++i) sum[i] *= share;
-      }
-      for (int tap = 0; !is_gradient && tap < 4; ++tap) {
-        if (tap / 2 >= high || tap % 2 >= wide) continue;
-        const int source = (sample * height + 2 * row + tap / 2) * width + 2 * column + tap % 2;
-        const Floats<N> value = load<N>(from + (source * channels + channel));
-        for (int i = 0; i < N; ++i) sum[i] += value[i] * share;
-      }
-      store<N>(to + (pixel * channels + channel), [&](int i) { return sum[i]; });
-    });
-  }
-};
-
-template <class T, int N>
 struct Averages {
   static void run(const AveragePool& op, const Tiles& tiles) {
     const Averaging averaging(op, tiles.input(0), tiles.output(0));
@@ -156,7 +119,6 @@ struct Averages {
 
 void add_pool(KernelTable& table) {
   table.add(by_first_input<AveragePool, Averages>);
-  table.add(by_first_input<HalvingPool, Halving>);
   table.add(by_first_input<MaxPool, MaxForward>);
   table.add(by_first_input<MaxPoolGradient, MaxGradient>);
   table.add(by_first_input<MeanPool, MeanForward>);

@@ -12,7 +12,7 @@ namespace {
 class InverseView {
  public:
   explicit InverseView(const StridedView& view) : offset_(view.offset) {
-    std::array<int, StridedView::kMostAxes> steps{};
+    std::array<int, kMostAxes> steps{};
     for (int i = view.count - 1, step = 1; i >= 0; step *= view.axes.at(i--).size)
       steps.at(i) = step;
     for (int i = 0; i < view.count; ++i) {
@@ -48,7 +48,7 @@ class InverseView {
   int offset_;
   int count_ = 0;
   int copies_ = 1;
-  std::array<Axis, StridedView::kMostAxes> axes_{};
+  std::array<Axis, kMostAxes> axes_{};
   StridedView repeats_;  ///< a view of the result
 };
 

@@ -6,8 +6,8 @@
 #include "backend/cuda/loops.cuh"
 #include "backend/cuda/sums.cuh"
 #include "backend/cuda/windows.cuh"
-#include "ir/scratch/workspace.h"
 #include "ir/optim/thor.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain::cuda {
 
@@ -73,7 +73,7 @@ Launch factors(const Factors& op, const Signature& tiles, Libraries& libraries) 
   const int64_t at_once =
       op.window.pointwise()
           ? y.rows()
-          : sliding.patches_at_once(workspace_bytes(op, tiles, DeviceKind::Cuda) - patches_offset);
+          : sliding.patches_at_once(op.workspace_bytes(tiles, DeviceKind::Cuda) - patches_offset);
   std::vector<BlockGemms> rounds;
   for (int64_t first = 0; first < y.rows(); first += at_once)
     rounds.push_back(squares(std::min(at_once, y.rows() - first), layout.depth));

@@ -63,60 +63,11 @@ struct EmbedBackward {
   }
 };
 
-template <class T, int N>
-struct TokenMeans {
-  static void run(const MeanOfTokens& op, const Tiles& tiles) {
-    const Shape& shape = op.is_gradient ? tiles.output(0) : tiles.input(0);
-    const int width = narrow_count(shape.elements()) / static_cast<int>(shape.rows());
-    const Divisor tokens(shape.w);
-    const auto first = static_cast<int>(op.first);
-    const auto count = static_cast<float>(shape.w - op.first);
-    const bool is_gradient = op.is_gradient;
-    const auto x = tiles.in<T>(0);
-    const Tiled<T> y = tiles.out<T>(0);
-    for_each_pack<N>(tiles, tiles.output(0), [=] __device__(int row, int column) {
-      Floats<N> sum{};
-      if (const auto [sample, token] = tokens.divide(row); is_gradient && token >= first)
-        sum = load<N>(x + (sample * width + column));
-      for (int token = first; !is_gradient && token < tokens.value(); ++token) {
-        const Floats<N> value = load<N>(x + ((row * tokens.value() + token) * width + column));
-        for (int i = 0; i < N; ++i) sum[i] += value[i];
-      }
-      store<N>(y + (row * width + column), [&](int i) { return sum[i] / count; });
-    });
-  }
-};
-
-void first_token(const FirstToken& /*op*/, const Call& call) {
-  const Tiles tiles(call);
-  const Shape& tokens = tiles.input(0);
-  copy_rows(tiles, tiles.output(0), tiles.in<std::byte>(0), tokens.w * tokens.c,
-            tiles.out<std::byte>(0), tokens.c);
-}
-
-template <class T, int N>
-struct FirstTokenBackward {
-  static void run(const FirstTokenGradient& /*op*/, const Tiles& tiles) {
-    const auto width = static_cast<int>(tiles.output(0).c);
-    const Divisor tokens(tiles.output(0).w);
-    const auto dy = tiles.in<T>(0);
-    const Tiled<T> dx = tiles.out<T>(0);
-    for_each_pack<N>(tiles, tiles.output(0), [=] __device__(int row, int column) {
-      const auto [sample, token] = tokens.divide(row);
-      const Floats<N> value = token == 0 ? load<N>(dy + (sample * width + column)) : Floats<N>{};
-      store<N>(dx + (row * width + column), [&](int i) { return value[i]; });
-    });
-  }
-};
-
 }  // namespace
 
 void add_tokens(KernelTable& table) {
   table.add(by_first_input<Embed, EmbedForward>);
   table.add(by_first_input<EmbedGradient, EmbedBackward>);
-  table.add(by_first_input<MeanOfTokens, TokenMeans>);
-  table.add(first_token);
-  table.add(by_first_input<FirstTokenGradient, FirstTokenBackward>);
 }
 
 }  // namespace isotrain::cuda

@@ -20,6 +20,7 @@ enum class Purpose : uint8_t {
   Mixing = 9,
   Erasing = 10,
   ErasingNoise = 11,
+  Uniform = 12,
 };
 
 /// Random numbers as a pure function of their coordinates (Philox4x32-10). Nothing has state, so

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "ir/scratch/workspace.h"
 #include "ir/optim/step_ops.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain {
 
@@ -45,7 +45,7 @@ Instruction& Emitter::kernel(OpPtr op, const std::vector<TensorView>& inputs,
   }
   if (in_host_memory(outputs[0].operand)) {
     instruction.route.stream = StreamId::Host;
-  } else if (const int64_t bytes = workspace_bytes(kernel, plan_.device); bytes > 0) {
+  } else if (const int64_t bytes = kernel.workspace_bytes(plan_.device); bytes > 0) {
     instruction.workspace = temporary("workspace", bytes);
   }
   const auto [entry, is_new] = kernel_numbers_.emplace(kernel.describe(), count_of(plan_.kernels));

@@ -1,12 +1,11 @@
 #include "compiler/emit/epilogues.h"
 
 #include <optional>
-#include <unordered_map>
 
-#include "ir/scratch/conv.h"
 #include "ir/ops/add.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/gelu.h"
+#include "ir/scratch/conv.h"
 
 namespace isotrain {
 
@@ -17,14 +16,7 @@ using Epilogue = FusedConv::Epilogue;
 class Fuser {
  public:
   Fuser(const Network& network, const Graph& graph, const Block& block, const FusionTerms& terms)
-      : network_(network), graph_(graph), terms_(terms) {
-    for (const auto* nodes : {&block.forward, &block.backward}) {
-      for (const Node& node : *nodes) {
-        for (const ValueId id : node.inputs) ++readers_[id];
-      }
-    }
-    for (const ValueId id : {block.output, block.input_gradient, graph.logits}) ++readers_[id];
-  }
+      : network_(network), graph_(graph), terms_(terms), readers_(graph.count_reads({&block, 1})) {}
 
   /// A fused node stands where the last of its parts stood, since only there are all inputs ready.
   void fuse(std::vector<Node>& nodes) {
@@ -141,7 +133,7 @@ class Fuser {
   const Network& network_;
   const Graph& graph_;
   const FusionTerms& terms_;
-  std::unordered_map<ValueId, int> readers_;
+  std::vector<int> readers_;
 };
 
 }  // namespace

@@ -3,8 +3,6 @@
 #include "compiler/emit/epilogues.h"
 #include "compiler/emit/views.h"
 #include "compiler/passes/passes.h"
-#include "ir/ops/batch_norm.h"
-#include "ir/ops/layer_norm.h"
 
 namespace isotrain {
 
@@ -54,11 +52,13 @@ void Microbatch::follow_tp_modes() {
     }
     if (mode != TpMode::Grains) continue;
     for (const auto& [neighbour, taken, given] :
-         {std::tuple(i - 1, block.input, block.input_gradient),
-          std::tuple(i + 1, block.output_gradient, block.output)}) {
+         {std::tuple(i - 1, block.inputs, block.input_gradients),
+          std::tuple(i + 1, block.output_gradients, block.outputs)}) {
       const bool arrives = neighbour >= 0 && !own.contains(neighbour);
-      if (arrives) modes_[taken] = mode;  // a TP rank is sent only its own grains
-      if (given != kNoValue && !placement().splits_grains(neighbour)) handed_over_.insert(given);
+      for (const ValueId id : taken) {
+        if (arrives) modes_[id] = mode;  // a TP rank is sent only its own grains
+      }
+      if (!placement().splits_grains(neighbour)) handed_over_.insert(given.begin(), given.end());
     }
   }
 }
@@ -100,10 +100,9 @@ void Microbatch::choose_shared() {
   if (!keeps_shares(layout, TpMode::Slices)) return;
   std::unordered_set<ValueId> suited;
   for (const Block& block : blocks_) {
-    suited.insert({block.input, block.output});
+    for (const auto* ids : {&block.inputs, &block.outputs}) suited.insert(ids->begin(), ids->end());
     for (const Node& node : block.forward) {
-      if (node.op_as<LayerNorm>() != nullptr || node.op_as<BatchNorm>() != nullptr)
-        suited.insert(node.inputs[0]);
+      if (node.norm() != Op::Norm::None) suited.insert(node.inputs[0]);
     }
   }
   std::unordered_set<ValueId> wanted_whole;
@@ -170,10 +169,13 @@ void Microbatch::choose_segments(bool halved) {
   if (graph_.blocks.back().backward.empty())
     segments_[graph_.logits] = Segment::Stash;  // for the host
   for (const Input& input : graph_.inputs) segments_[input.value] = Segment::Arrival;
-  segments_[blocks_.front().input] = Segment::Arrival;
-  segments_[blocks_.back().output] = Segment::Departure;
-  segments_[blocks_.back().output_gradient] = Segment::GradientArrival;
-  segments_[blocks_.front().input_gradient] = Segment::GradientDeparture;
+  for (const auto& [ids, segment] :
+       {std::pair(&blocks_.front().inputs, Segment::Arrival),
+        {&blocks_.back().outputs, Segment::Departure},
+        {&blocks_.back().output_gradients, Segment::GradientArrival},
+        {&blocks_.front().input_gradients, Segment::GradientDeparture}}) {
+    for (const ValueId id : *ids) segments_[id] = segment;
+  }
 }
 
 Range Microbatch::slices(ValueId id) const {

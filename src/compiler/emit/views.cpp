@@ -84,8 +84,10 @@ class Rewriter {
       : graph_(graph), terms_(terms) {
     for (int i = 0; i < count_of(blocks); ++i) take(blocks[i].forward, i, false);
     for (int i = count_of(blocks) - 1; i >= 0; --i) take(blocks[i].backward, i, true);
-    for (const ValueId id : {blocks.back().output, blocks.front().input_gradient, graph.logits})
-      readers_[id].push_back(kElsewhere);
+    for (const auto& ids :
+         {blocks.back().outputs, blocks.front().input_gradients, {graph.logits}}) {
+      for (const ValueId id : ids) readers_[id].push_back(kElsewhere);
+    }
   }
 
   void run() {
@@ -128,8 +130,9 @@ class Rewriter {
   }
 
   bool has_equal_parts(ValueId id) const {
-    const std::vector<Shape>& tiles = value(id).tiles;
-    return tiles[0].c % 8 == 0 && std::ranges::count(tiles, tiles[0]) == slices(id);
+    const Value& parts = value(id);
+    return parts.axis == -1 && parts.groups == 1 && parts.tiles[0].c % 8 == 0 &&
+           parts.has_equal_tiles();
   }
 
   /// `later` does the work of `earlier` in its own place, and so reads what that has read.
@@ -160,7 +163,7 @@ class Rewriter {
   }
 
   void make_copy(Item& item) {
-    if (slices(item.result()) > 1) return;
+    if (slices(item.result()) > 1 || item.node->inputs.empty()) return;
     const std::vector<ValueId>& inputs = item.node->inputs;
     ValueView view{item.result(), {inputs[0]}};
     if (item.op_as<Add>() != nullptr && inputs.size() == 2) {

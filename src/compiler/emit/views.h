@@ -3,6 +3,7 @@
 #include <span>
 
 #include "compiler/placement.h"
+#include "ir/operand_bytes.h"
 
 namespace isotrain {
 
@@ -19,10 +20,11 @@ struct ValueView {
 };
 
 /// The op of a node with such operands. The node itself names the values that have buffers.
-struct ViewedOp final : Op {
+struct ViewedOp final : ScratchlessOp {
   /// With plain operands, unless the node has one of these already.
   static ViewedOp of(const Node& node);
   std::string describe() const override { return op->describe(); }
+  GpuPasses gpu_passes(const OperandBytes& on) const override { return op->gpu_passes(on); }
 
   OpPtr op;
   std::vector<ValueView> inputs, outputs;

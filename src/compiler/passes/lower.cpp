@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "compiler/passes/passes.h"
+#include "ir/map_fusion.h"
 #include "ir/optim/thor.h"
 
 namespace isotrain {
@@ -82,7 +83,7 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
            const std::vector<Batch>& batches, const Target& target,
            std::optional<int> grains_at_once) {
   if (target.device == DeviceKind::Cuda) network = with_relu_masks(*network);
-  network = with_recomputation(std::move(network), layout);
+  network = with_fused_maps(with_recomputation(std::move(network), layout));
   const UpdateRule rule = UpdateRule::of(job);
   if (rule.preconditions()) {
     const auto extended = std::make_shared<Network>(*network);

@@ -4,7 +4,6 @@
 
 #include "base/errors.h"
 #include "compiler/passes/passes.h"
-#include "ir/ops/layer_norm.h"
 
 namespace isotrain {
 
@@ -17,7 +16,7 @@ std::vector<Node> needed_nodes(const Block& block, bool only_layer_norms) {
   std::vector<Node> nodes;
   for (size_t i = block.forward.size(); i-- > 0;) {
     const Node& node = block.forward[i];
-    if (only_layer_norms && node.op_as<LayerNorm>() == nullptr) continue;
+    if (only_layer_norms && node.norm() != Op::Norm::OfRows) continue;
     if (std::ranges::none_of(node.outputs, [&](ValueId id) { return needed.contains(id); }))
       continue;
     needed.insert(node.inputs.begin(), node.inputs.end());

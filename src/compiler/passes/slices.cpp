@@ -76,23 +76,25 @@ void all_gather_slices(Microbatch& microbatch, ValueId split, ValueId whole) {
       parts[slice] = {slices.part(slice * run_bytes + in_run.offset, in_run.bytes),
                       value.tile(slice, microbatch.samples(grain))};
     }
-    emit_over_grains(emit, make_op<Concatenate>(), run.size(), parts,
+    emit_over_grains(emit, make_op<Concatenate>(Seam{value.axis, value.groups}), run.size(), parts,
                      microbatch.tile(whole, 0, grain));
   }
 }
 
 void split_slices(Microbatch& microbatch, ValueId whole, ValueId split) {
   const Range held = microbatch.slices(split);
+  const Value& value = microbatch.graph().values[split];
+  const Seam seam{value.axis, value.groups};
   int64_t first_channel = 0;
   for (int slice = 0; slice < held.end; ++slice) {
     for (const Range run :
          held.contains(slice) ? microbatch.grain_runs(split) : std::vector<Range>()) {
       microbatch.emit().take_tile(run.begin - microbatch.own_grains(split).begin);
-      emit_over_grains(microbatch.emit(), make_op<TakeChannels>(first_channel), run.size(),
+      emit_over_grains(microbatch.emit(), make_op<TakeChannels>(first_channel, seam), run.size(),
                        {microbatch.tile(whole, 0, run.begin)},
                        microbatch.tile(split, slice, run.begin));
     }
-    first_channel += microbatch.graph().values[split].tiles[slice].c;
+    first_channel += seam.as_rows(value.tiles[slice]).c;
   }
 }
 
@@ -108,16 +110,18 @@ void emit_reshard(Microbatch& microbatch, const Node& node) {
 
 void emit_handover(Microbatch& microbatch, int block, PipelineAction::Pass pass) {
   const Block& maker = microbatch.graph().blocks[block];
-  const ValueId id = pass == PipelineAction::Pass::Forward ? maker.output : maker.input_gradient;
-  if (pass == PipelineAction::Pass::WeightGradient || microbatch.grains() == 0 ||
-      !microbatch.is_handed_over(id))
-    return;
-  const Operand all = microbatch.padded(id);
-  const int64_t share_bytes = all.bytes / microbatch.mesh().tp;
-  const Operand share = all.part(microbatch.at().tp_rank * share_bytes, share_bytes);
-  const int64_t filled = microbatch.own_grains(id).size() * microbatch.tile(id, 0, 0).operand.bytes;
-  microbatch.emit().clear(share.part(filled, share_bytes - filled));
-  microbatch.emit().collective(Action::AllGather, Axis::Tensor, share, all);
+  if (pass == PipelineAction::Pass::WeightGradient || microbatch.grains() == 0) return;
+  for (const ValueId id :
+       pass == PipelineAction::Pass::Forward ? maker.outputs : maker.input_gradients) {
+    if (!microbatch.is_handed_over(id)) continue;
+    const Operand all = microbatch.padded(id);
+    const int64_t share_bytes = all.bytes / microbatch.mesh().tp;
+    const Operand share = all.part(microbatch.at().tp_rank * share_bytes, share_bytes);
+    const int64_t filled =
+        microbatch.own_grains(id).size() * microbatch.tile(id, 0, 0).operand.bytes;
+    microbatch.emit().clear(share.part(filled, share_bytes - filled));
+    microbatch.emit().collective(Action::AllGather, Axis::Tensor, share, all);
+  }
 }
 
 }  // namespace isotrain

@@ -42,31 +42,33 @@ void emit_arrival(Microbatch& microbatch, bool forward, Microbatch* source) {
   // The small ones first.
   for (int input = count_of(graph.inputs) - 1; forward && input >= 0; --input)
     upload_if_used(microbatch, input);
-  const ValueId id =
-      forward ? microbatch.blocks().front().input : microbatch.blocks().back().output_gradient;
-  if (id == kNoValue || graph.is_input(id) || microbatch.all(id).bytes == 0) return;
   const Range blocks = microbatch.placement().blocks(microbatch.chunk());
-  if (source != nullptr)
-    return microbatch.emit().copy(source->for_block(id, forward ? blocks.begin : blocks.end - 1),
-                                  microbatch.all(id));
-  microbatch.emit().receive(forward ? StreamId::ActivationsIn : StreamId::GradientsIn,
-                            hop(microbatch, forward ? -1 : 1), microbatch.all(id));
+  for (const ValueId id :
+       forward ? microbatch.blocks().front().inputs : microbatch.blocks().back().output_gradients) {
+    if (graph.is_input(id) || microbatch.all(id).bytes == 0) continue;
+    if (source != nullptr) {
+      microbatch.emit().copy(source->for_block(id, forward ? blocks.begin : blocks.end - 1),
+                             microbatch.all(id));
+    } else {
+      microbatch.emit().receive(forward ? StreamId::ActivationsIn : StreamId::GradientsIn,
+                                hop(microbatch, forward ? -1 : 1), microbatch.all(id));
+    }
+  }
 }
 
 void emit_departure(Microbatch& microbatch, bool forward) {
-  const ValueId id =
-      forward ? microbatch.blocks().back().output : microbatch.blocks().front().input_gradient;
-  if (id == kNoValue) return;
   const Range blocks = microbatch.placement().blocks(microbatch.chunk());
-  const Operand message = microbatch.for_block(id, forward ? blocks.end : blocks.begin - 1);
-  if (const int distance = hop(microbatch, forward ? 1 : -1); distance != 0 && message.bytes > 0) {
-    microbatch.emit().send(forward ? StreamId::ActivationsOut : StreamId::GradientsOut, distance,
-                           message);
+  for (const ValueId id :
+       forward ? microbatch.blocks().back().outputs : microbatch.blocks().front().input_gradients) {
+    const Operand message = microbatch.for_block(id, forward ? blocks.end : blocks.begin - 1);
+    if (const int distance = hop(microbatch, forward ? 1 : -1); distance != 0 && message.bytes > 0)
+      microbatch.emit().send(forward ? StreamId::ActivationsOut : StreamId::GradientsOut, distance,
+                             message);
   }
 }
 
 void emit_logit_download(Microbatch& microbatch) {
-  if (microbatch.blocks().back().output != kNoValue) return;
+  if (!microbatch.blocks().back().outputs.empty()) return;
   const ValueId logits = microbatch.graph().logits;
   const bool has_its_own = microbatch.mode(logits) == TpMode::Grains
                                ? microbatch.own_grains(logits).size() > 0

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "ir/autodiff.h"
+#include "ir/primitives/map_program.h"
 
 namespace isotrain {
 
@@ -17,6 +18,11 @@ ValueId add(Builder& b, ValueId x, ValueId y) {
   if (left != right)
     refuse("{} and {} cannot be added; give them one shape", to_string(left), to_string(right));
   return b.apply(make_op<Add>(), {x, y}, {b.like(x)});
+}
+
+const MapProgram* Add::as_map(int inputs) const {
+  static const MapProgram kSum = MapProgram::of(MapStep::binary(BinaryOp::Add));
+  return inputs == 2 ? &kSum : nullptr;
 }
 
 }  // namespace isotrain

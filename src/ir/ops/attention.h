@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/builder.h"
+#include "ir/operand_bytes.h"
 
 namespace isotrain {
 
@@ -18,6 +19,8 @@ struct Attention final : Op {
     return tiles.inputs[pass == Pass::Forward ? 0 : 1];
   }
   std::string describe() const override;
+  int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
+  GpuPasses gpu_passes(const OperandBytes& on) const override;
   double flops(const Signature& tiles) const override;
   bool multiplies_in_tf32() const override { return tf32; }
   void differentiate(Backward& backward) const override;
@@ -30,7 +33,7 @@ struct Attention final : Op {
 /// `qkv` may be split by heads.
 ValueId attention(Builder& b, ValueId qkv, int64_t head_width);
 
-/// The same of queries, keys and values that are apart. If they are split, it must be evenly.
+/// The same of queries, keys and values of one shape that are apart.
 ValueId attention_of_parts(Builder& b, const std::vector<ValueId>& parts, int64_t head_width);
 
 }  // namespace isotrain

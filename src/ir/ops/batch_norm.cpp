@@ -6,6 +6,8 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "ir/autodiff.h"
+#include "ir/primitives/views.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain {
 
@@ -54,6 +56,7 @@ void BatchNorm::differentiate(Backward& backward) const {
 
 ValueId batch_norm(Builder& b, const std::string& name, ValueId x, double epsilon,
                    bool always_observes, double first_scale) {
+  x = b.by_channels(for_each_sample({b, x}));
   const ValueId scale =
       b.channel_parameter(name + ".weight", x, Initializer::constant(first_scale));
   const ValueId shift = b.channel_parameter(name + ".bias", x, Initializer::constant(0));
@@ -91,6 +94,21 @@ void require_enough_values(const Network& network, int64_t grain_samples, std::s
       }
     }
   }
+}
+
+int64_t BatchNorm::workspace_bytes(const Signature& tiles, DeviceKind device) const {
+  return column_sums_workspace(tiles.inputs[0], device);
+}
+
+GpuPasses BatchNorm::gpu_passes(const OperandBytes& on) const {
+  const int64_t y = on.tiles().inputs[0].bytes();
+  if (pass == BatchNorm::Pass::Training)
+    return {3, on.in(0) + on.again(0) + on.in(3) + y + on.out(4)};
+  if (pass == BatchNorm::Pass::Evaluation) return {2, on.in(0) + on.in(5) + y + on.out(1)};
+  if (pass == BatchNorm::Pass::FrozenGradient) return {2, on.in(0) + on.in(3) + y + on.out(1)};
+  // The second pass takes the residual's gradient for dy, if there is one.
+  const int64_t upstream = on.in(0) + on.in(4);
+  return {3, upstream + (on.outputs() == 4 ? 2 * y : upstream) + 3 * y};
 }
 
 }  // namespace isotrain

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/builder.h"
+#include "ir/operand_bytes.h"
 
 namespace isotrain {
 
@@ -30,6 +31,9 @@ struct BatchNorm final : Op {
   /// The number that the residual has among the inputs of a forward pass.
   int residual_input() const { return pass == Pass::Training ? 3 : 5; }
   std::string describe() const override;
+  Norm norm() const override { return Norm::OfGrain; }
+  int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
+  GpuPasses gpu_passes(const OperandBytes& on) const override;
   void differentiate(Backward& backward) const override;
 
   Pass pass;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "ir/scratch/workspace.h"
+
 namespace isotrain {
 
 std::string Batched::describe_tile() const {
@@ -25,6 +27,10 @@ std::string Batched::describe() const {
   std::string text = fmt::format("{}, for {}x{} tiles from", describe_tile(), grains, slices);
   for (const View& view : inputs) text += fmt::format(" {}", view.pieces);
   return text + ' ';
+}
+
+int64_t Batched::workspace_bytes(const Signature& /*tiles*/, DeviceKind device) const {
+  return workspaces() * round_up(tile.workspace_bytes(device), 256);
 }
 
 }  // namespace isotrain

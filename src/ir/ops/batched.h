@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/op.h"
+#include "ir/operand_bytes.h"
 
 namespace isotrain {
 
@@ -49,6 +50,8 @@ struct Batched final : Op {
   /// The work for one tile, however many there are.
   std::string describe_tile() const;
   std::string describe() const override;
+  int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
+  GpuPasses gpu_passes(const OperandBytes& on) const override { return tile.op->gpu_passes(on); }
   double flops(const Signature& /*all*/) const override {
     return tile.op->flops(tile.tiles) * tiles();
   }

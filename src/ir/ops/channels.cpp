@@ -5,28 +5,21 @@
 
 namespace isotrain {
 
+Shape Seam::as_rows(const Shape& tile) const {
+  const int64_t run = tile.dim(axis) / groups * tile.stride(axis);
+  return {.n = tile.elements() / run, .c = run, .type = tile.type};
+}
+
+std::string Seam::describe() const {
+  return axis == -1 && groups == 1 ? "" : fmt::format(" a{} g{}", axis, groups);
+}
+
 void Concatenate::differentiate(Backward& backward) const {
   int64_t first = 0;
   for (int part = 0; part < backward.inputs(); ++part) {
-    backward.emit(make_op<TakeChannels>(first), {backward.output_gradient()}, {part});
-    first += backward.channels(part);
+    backward.emit(make_op<TakeChannels>(first, seam), {backward.output_gradient()}, {part});
+    first += seam.as_rows(backward.value(backward.input(part)).tiles[0]).c;
   }
-}
-
-ValueId concatenate(Builder& b, std::vector<ValueId> parts) {
-  if (parts.empty()) refuse("there is nothing to concatenate; give at least one part");
-  Shape joined = b.value(parts[0]).tiles[0];
-  joined.c = 0;
-  for (ValueId& part : parts) {
-    part = b.replicated(part);
-    const Shape shape = b.value(part).tiles[0];
-    if (shape.h != joined.h || shape.w != joined.w) {
-      refuse("parts of {}x{} and {}x{} cannot be concatenated; let only their channels differ",
-             joined.h, joined.w, shape.h, shape.w);
-    }
-    joined.c += shape.c;
-  }
-  return b.apply(make_op<Concatenate>(), std::move(parts), {Value{.tiles = {joined}}});
 }
 
 }  // namespace isotrain

@@ -4,6 +4,8 @@
 
 #include "base/errors.h"
 #include "ir/autodiff.h"
+#include "ir/scratch/conv.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain {
 
@@ -11,6 +13,7 @@ namespace {
 
 ValueId apply_weight(Builder& b, Parameter weight, ValueId x, const Outputs& outputs,
                      const ConvParams& window) {
+  x = b.by_channels(x);
   const Value input = b.value(x);
   const Shape& image = input.tiles[0];
   if (std::min(image.h, image.w) + 2 * window.padding < window.size) {
@@ -19,21 +22,24 @@ ValueId apply_weight(Builder& b, Parameter weight, ValueId x, const Outputs& out
   }
   weight.shape = {outputs.channels, window.size, window.size, input.channels()};
   weight.positions = window.positions(image.h) * window.positions(image.w);
-  Value y{.tiles = {}};
+  Value y{.tiles = {}, .per_sample = input.per_sample};
   if (input.sharding == Sharding::Sharded) {
     y.sharding = Sharding::Partial;
     weight.cut.axis = CutAxis::Columns;
-    for (const Shape& tile : input.tiles) weight.cut.widths.push_back(tile.c);
+    weight.cut.groups = input.groups;
+    for (const Shape& tile : input.tiles) weight.cut.widths.push_back(tile.c / input.groups);
   } else if (outputs.unit > 0) {
     auto widths = b.slice_widths(outputs.channels / outputs.groups, outputs.unit);
     if (!widths.empty()) {
       y.sharding = Sharding::Sharded;
+      y.groups = outputs.groups;
       weight.cut = {CutAxis::Rows, std::move(widths), outputs.groups};
     }
   }
   for (int slice = 0; slice < weight.slices(); ++slice) {
     y.tiles.push_back({1, window.positions(image.h), window.positions(image.w),
                        weight.tile(slice).n, image.type});
+    if (window.pointwise()) y.tiles.back().folded = image.folded;
   }
   const ValueId product = b.apply(make_op<Conv>(window, Conv::Pass::Forward, b.options().tf32),
                                   {x, b.parameter(std::move(weight))}, {y});
@@ -78,6 +84,24 @@ ValueId linear(Builder& b, const std::string& name, ValueId x, const Outputs& ou
                const Initializer& initializer) {
   const std::vector dims{outputs.channels, b.value(x).channels()};
   return apply_weight(b, {name + ".weight", dims, {}, {}, initializer}, x, outputs, ConvParams{});
+}
+
+int64_t Conv::workspace_bytes(const Signature& tiles, DeviceKind device) const {
+  return conv_workspace(*this, tiles, device);
+}
+
+GpuPasses Conv::gpu_passes(const OperandBytes& on) const {
+  const auto [x, weight, y] = shapes(on.tiles());
+  if (const std::optional<Signature> padded = padded_for_tensor_cores(*this, on.tiles())) {
+    const Conv::Shapes wider = shapes(*padded);
+    const Shape& read_back = pass == Conv::Pass::Forward ? wider.weight : weight;
+    return {3, on.tiles().bytes() + 2 * wider.x.bytes() + wider.weight.bytes() + read_back.bytes()};
+  }
+  if (!is_patch_embedding(*this, on.tiles())) return {1, on.tiles().bytes()};
+  const int64_t patches = y.rows() * weight.bytes() / weight.n;
+  const int64_t unfolded = 3 * patches + weight.bytes() + y.bytes();
+  if (pass != Conv::Pass::WeightGradient) return {2, unfolded};
+  return {3, unfolded + 2 * flat(weight.elements()).bytes()};
 }
 
 }  // namespace isotrain

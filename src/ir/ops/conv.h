@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/builder.h"
+#include "ir/operand_bytes.h"
 
 namespace isotrain {
 
@@ -29,6 +30,8 @@ struct Conv final : Op {
   Conv(ConvParams over, Pass which, bool in_tf32) : window(over), pass(which), tf32(in_tf32) {}
   Shapes shapes(const Signature& tiles) const;
   std::string describe() const override;
+  int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
+  GpuPasses gpu_passes(const OperandBytes& on) const override;
   double flops(const Signature& tiles) const override;
   bool multiplies_in_tf32() const override { return tf32; }
   void differentiate(Backward& backward) const override;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "ir/autodiff.h"
+#include "ir/primitives/views.h"
 
 namespace isotrain {
 
@@ -18,7 +19,8 @@ void Dropout::differentiate(Backward& backward) const {
 
 ValueId dropout(Builder& b, ValueId x, const DropRates& rates) {
   if (b.mode() != Mode::Training || !rates.any()) return x;
-  x = b.replicated(x);  // so that an element's place in its tile is its logical one
+  x = for_each_sample(
+      {b, b.replicated(x)});  // so that an element's place in its tile is its logical one
   const std::vector inputs{x, b.positions(), b.control()};
   return b.apply(make_op<Dropout>(rates, b.next_random_layer()), inputs, {b.like(x)});
 }

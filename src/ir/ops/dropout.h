@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/builder.h"
+#include "ir/operand_bytes.h"
 
 namespace isotrain {
 
@@ -15,10 +16,13 @@ struct DropRates {
 /// x, each sample's position in the batch, StepControl [, residual] -> x times its mask, plus the
 /// residual. The mask is a function of the seed, the step, the position, the layer and the element.
 /// Without the residual this is its own gradient.
-struct Dropout final : Op {
+struct Dropout final : ScratchlessOp {
   Dropout(const DropRates& of, int layer_number) : rates(of), layer(layer_number) {}
 
   std::string describe() const override;
+  GpuPasses gpu_passes(const OperandBytes& on) const override {
+    return {1, on.in(0) + on.in(3) + on.out(0)};
+  }
   void differentiate(Backward& backward) const override;
 
   DropRates rates;

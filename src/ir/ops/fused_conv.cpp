@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "ir/scratch/conv.h"
+#include "ir/scratch/workspace.h"
+
 namespace isotrain {
 
 std::array<int, 3> FusedConv::tiles() const {
@@ -27,5 +30,9 @@ std::string FusedConv::describe() const {
 }
 
 double FusedConv::flops(const Signature& all) const { return conv.flops(of_slice(all)) * slices(); }
+
+int64_t FusedConv::workspace_bytes(const Signature& tiles, DeviceKind device) const {
+  return fused_conv_workspace(*this, tiles, device);
+}
 
 }  // namespace isotrain

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "ir/operand_bytes.h"
 #include "ir/ops/conv.h"
 
 namespace isotrain {
@@ -36,6 +37,10 @@ struct FusedConv final : Op {
   bool sums_slices() const { return cut != CutAxis::None && tiles()[2] == 1; }
 
   std::string describe() const override;
+  int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
+  GpuPasses gpu_passes(const OperandBytes& on) const override {
+    return {1, on.all_in(2) + on.out(0)};
+  }
   double flops(const Signature& all) const override;
 
   Conv conv;

@@ -1,6 +1,8 @@
 #include "ir/ops/gelu.h"
 
 #include "ir/autodiff.h"
+#include "ir/primitives/map_program.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain {
 
@@ -12,5 +14,19 @@ void Gelu::differentiate(Backward& backward) const {
 }
 
 ValueId gelu(Builder& b, ValueId x) { return b.apply(make_op<Gelu>(false), {x}, {b.like(x)}); }
+
+int64_t GeluGradient::workspace_bytes(const Signature& tiles, DeviceKind device) const {
+  return column_sums_workspace(tiles.inputs[0], device);
+}
+
+const MapProgram* Gelu::as_map(int /*inputs*/) const {
+  static const MapProgram kFormula = MapProgram::of(MapStep::unary({UnaryOp::Gelu}));
+  return has_bias ? nullptr : &kFormula;
+}
+
+const MapProgram* GeluGradient::as_map(int /*inputs*/) const {
+  static const MapProgram kFormula = MapProgram::of(MapStep::gradient({UnaryOp::Gelu}));
+  return has_bias ? nullptr : &kFormula;
+}
 
 }  // namespace isotrain

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "ir/autodiff.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain {
 
@@ -40,6 +41,7 @@ void GroupedConv::differentiate(Backward& backward) const {
 
 ValueId grouped_conv(Builder& b, const std::string& name, ValueId x, int64_t group_channels,
                      const ConvParams& window, const Initializer& initializer) {
+  x = b.by_channels(b.value(x).groups == 1 ? x : b.replicated(x));
   const Value input = b.value(x);
   if (const Shape& image = input.tiles[0];
       std::min(image.h, image.w) + 2 * window.padding < window.size)
@@ -63,6 +65,26 @@ ValueId grouped_conv(Builder& b, const std::string& name, ValueId x, int64_t gro
   });
   return b.apply(make_op<GroupedConv>(Conv(window, Conv::Pass::Forward, b.options().tf32)),
                  {x, b.parameter(std::move(weight))}, {y});
+}
+
+int64_t GroupedConv::workspace_bytes(const Signature& tiles, DeviceKind device) const {
+  // A bundle's convolution, and copies of its three operands.
+  const Signature bundle = of_bundle(tiles);
+  const auto [x, weight, y] = conv.shapes(bundle);
+  const auto copy = [&](const Shape& shape) {
+    return round_up((device == DeviceKind::Cpu ? flat(shape.elements()) : shape).bytes(), 256);
+  };
+  return round_up(conv.workspace_bytes(bundle, device), 256) + copy(weight) +
+         (bundles(tiles) > 1 ? copy(x) + copy(y) : 0);
+}
+
+GpuPasses GroupedConv::gpu_passes(const OperandBytes& on) const {
+  const int64_t count = bundles(on.tiles());
+  const Signature bundle = of_bundle(on.tiles());
+  const auto [x, weight, y] = conv.shapes(bundle);
+  const int64_t copied = count > 1 ? 2 * (x.bytes() + y.bytes()) : 0;
+  return {count * (count > 1 ? 4 : 2), count * (bundle.bytes() + weight.bytes() + copied) +
+                                           conv.shapes(on.tiles()).weight.bytes()};
 }
 
 }  // namespace isotrain

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/operand_bytes.h"
 #include "ir/ops/conv.h"
 
 namespace isotrain {
@@ -17,6 +18,8 @@ struct GroupedConv final : Op {
   int64_t bundles(const Signature& tiles) const;
 
   std::string describe() const override { return "grouped " + conv.describe(); }
+  int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
+  GpuPasses gpu_passes(const OperandBytes& on) const override;
   /// With the zeros.
   double flops(const Signature& tiles) const override;
   bool multiplies_in_tf32() const override { return conv.tf32; }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "ir/autodiff.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain {
 
@@ -16,7 +17,7 @@ void LayerNorm::differentiate(Backward& backward) const {
 }
 
 ValueId layer_norm(Builder& b, const std::string& name, ValueId x, double epsilon) {
-  x = b.replicated(x);
+  x = b.by_channels(b.replicated(x));
   const ValueId scale = b.channel_parameter(name + ".weight", x, Initializer::constant(1));
   const ValueId shift = b.channel_parameter(name + ".bias", x, Initializer::constant(0));
   return b.apply(make_op<LayerNorm>(epsilon), {x, scale, shift},
@@ -24,6 +25,10 @@ ValueId layer_norm(Builder& b, const std::string& name, ValueId x, double epsilo
                     tile.c = 2;
                     tile.type = DType::F32;
                   })});
+}
+
+int64_t LayerNormGradient::workspace_bytes(const Signature& tiles, DeviceKind device) const {
+  return column_sums_workspace(tiles.inputs[0], device, layer_norm_run(tiles.inputs[0].type));
 }
 
 }  // namespace isotrain

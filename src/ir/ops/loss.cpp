@@ -1,6 +1,7 @@
 #include "ir/ops/loss.h"
 
 #include "base/errors.h"
+#include "ir/primitives/views.h"
 
 namespace isotrain {
 
@@ -16,7 +17,29 @@ std::string BinaryCrossEntropy::describe() const {
   return fmt::format("binary_cross_entropy s{} t{}", smoothing, threshold);
 }
 
-void add_loss(Builder& b, Loss loss) {
+namespace {
+
+void append_scores(Builder& b, OpPtr op, std::vector<ValueId> inputs) {
+  std::vector<Value> results{{.tiles = {flat(2)}, .role = Role::Metric}};
+  if (b.mode() == Mode::Training) results.push_back(b.like(inputs[0]));
+  b.apply(std::move(op), std::move(inputs), results);
+}
+
+void add_custom_loss(Builder& b, const Objective& objective) {
+  const ValueId target = b.input(kTargetsInput, objective.target);
+  const Symbol losses =
+      for_each_sample({b, b.replicated(objective.custom(b, b.graph().logits, target))});
+  if (losses.shape().elements() != 1)
+    refuse("the loss gives {} numbers for each sample; reduce them to one",
+           to_string(losses.dims()));
+  append_scores(b, make_op<OutputLoss>(true), {losses, b.control()});
+}
+
+}  // namespace
+
+void add_loss(Builder& b, const Objective& objective) {
+  const Loss loss = objective.kind;
+  if (loss == Loss::Custom) return add_custom_loss(b, objective);
   Graph& graph = b.graph();
   Shape outputs = graph.values[graph.logits].tiles[0];
   if ((loss == Loss::CrossEntropy || loss == Loss::SoftCrossEntropy) &&
@@ -32,8 +55,6 @@ void add_loss(Builder& b, Loss loss) {
     inputs.push_back(loss == Loss::CrossEntropy ? b.input(kLabelsInput, flat(1, DType::I32))
                                                 : b.input(kTargetsInput, outputs));
   }
-  std::vector<Value> results{{.tiles = {flat(2)}, .role = Role::Metric}};
-  if (b.mode() == Mode::Training) results.push_back(b.like(graph.logits));
   const double smoothing = b.mode() == Mode::Training ? b.options().smoothing : 0;
   OpPtr op = make_op<OutputLoss>();
   if (loss == Loss::CrossEntropy) op = make_op<CrossEntropy>(smoothing);
@@ -42,7 +63,7 @@ void add_loss(Builder& b, Loss loss) {
     op = make_op<BinaryCrossEntropy>(
         smoothing, b.mode() == Mode::Training ? b.options().binary_threshold : std::nullopt);
   }
-  b.apply(op, inputs, results);
+  append_scores(b, op, inputs);
 }
 
 }  // namespace isotrain

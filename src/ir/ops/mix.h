@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/builder.h"
+#include "ir/operand_bytes.h"
 
 namespace isotrain {
 
@@ -24,8 +25,9 @@ inline constexpr const char* kMixingInput = "mixing";
 inline constexpr Shape kMixingShape = flat(sizeof(Mixing) / sizeof(int32_t), DType::I32);
 
 /// normalized images, Mixings, StepControl -> erased and mixed images.
-struct Mix final : Op {
+struct Mix final : ScratchlessOp {
   std::string describe() const override { return "mix"; }
+  GpuPasses gpu_passes(const OperandBytes& on) const override { return {1, on.in(0) + on.out(0)}; }
 };
 
 inline ValueId mix(Builder& b, ValueId images) {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "ir/scratch/workspace.h"
+
 namespace isotrain {
 
 std::string Normalize::describe() const {
@@ -13,6 +15,11 @@ std::string Normalize::describe() const {
 ValueId normalize(Builder& b, ValueId pixels, const Normalize& op) {
   return b.apply(make_op<Normalize>(op), {pixels},
                  {b.like(pixels, [&](Shape& tile) { tile.type = b.options().type; })});
+}
+
+int64_t Normalize::workspace_bytes(const Signature& tiles, DeviceKind device) const {
+  // On a GPU, a table of each channel's 256 results.
+  return device == DeviceKind::Cuda ? flat(tiles.inputs[0].c * 256).bytes() : 0;
 }
 
 }  // namespace isotrain

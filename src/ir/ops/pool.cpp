@@ -26,17 +26,6 @@ void MeanPool::differentiate(Backward& backward) const {
   backward.emit(make_op<MeanPoolGradient>(), {backward.output_gradient()}, {0});
 }
 
-void HalvingPool::differentiate(Backward& backward) const {
-  backward.emit(make_op<HalvingPool>(true), {backward.output_gradient()}, {0});
-}
-
-ValueId halving_pool(Builder& b, ValueId x) {
-  return b.apply(make_op<HalvingPool>(false), {x}, {b.like(x, [](Shape& tile) {
-                   tile.h = ceil_div(tile.h, 2);
-                   tile.w = ceil_div(tile.w, 2);
-                 })});
-}
-
 void require_pool_window(const char* pool, const ConvParams& window, int64_t largest,
                          const Shape& image) {
   if (window.size < 1 || window.size > largest || window.stride < 1 || window.padding < 0 ||
@@ -59,6 +48,7 @@ int64_t pool_positions(const ConvParams& window, int64_t length, bool ceil_mode)
 }
 
 ValueId max_pool(Builder& b, ValueId x, const ConvParams& window, bool ceil_mode) {
+  x = b.by_channels(x);
   require_pool_window("a max-pool", window, kLargestPoolWindow, b.value(x).tiles[0]);
   const auto pooled = [&](DType type) {
     return b.like(x, [&](Shape& tile) {
@@ -70,6 +60,7 @@ ValueId max_pool(Builder& b, ValueId x, const ConvParams& window, bool ceil_mode
 }
 
 ValueId mean_pool(Builder& b, ValueId x) {
+  x = b.by_channels(x);
   return b.apply(make_op<MeanPool>(), {x},
                  {b.like(x, [](Shape& tile) { tile = flat(tile.c, tile.type); })});
 }

@@ -1,6 +1,8 @@
 #include "ir/ops/tokens.h"
 
 #include "ir/autodiff.h"
+#include "ir/primitives/reduce.h"
+#include "ir/primitives/views.h"
 
 namespace isotrain {
 
@@ -9,17 +11,9 @@ void Embed::differentiate(Backward& backward) const {
                 backward.inputs() == 3 ? std::vector{0, 1, 2} : std::vector{0, 1, 2, 3});
 }
 
-void FirstToken::differentiate(Backward& backward) const {
-  backward.emit(make_op<FirstTokenGradient>(), {backward.output_gradient()}, {0});
-}
-
-void MeanOfTokens::differentiate(Backward& backward) const {
-  backward.emit(make_op<MeanOfTokens>(first, true), {backward.output_gradient()}, {0});
-}
-
 ValueId embed(Builder& b, ValueId patches, const Initializer& initializer, bool class_has_position,
               int64_t registers) {
-  patches = b.replicated(patches);
+  patches = b.by_channels(b.replicated(patches));
   const Shape grid = b.value(patches).tiles[0];
   const auto rows = [&](const char* name, int64_t count) {
     return b.parameter({name, {1, count, grid.c}, {.n = count, .c = grid.c}, {}, initializer});
@@ -33,13 +27,13 @@ ValueId embed(Builder& b, ValueId patches, const Initializer& initializer, bool 
 }
 
 ValueId mean_of_tokens(Builder& b, ValueId tokens, int64_t first) {
-  return b.apply(make_op<MeanOfTokens>(first, false), {tokens},
-                 {b.like(tokens, [](Shape& tile) { tile.w = 1; })});
+  const Symbol all(b, tokens);
+  return mean(slice(all, -2, first, all.dim(-2)), -2);
 }
 
 ValueId first_token(Builder& b, ValueId tokens) {
-  return b.apply(make_op<FirstToken>(), {tokens},
-                 {b.like(tokens, [](Shape& tile) { tile.w = 1; })});
+  const int64_t width = b.value(tokens).channels();
+  return view({b, tokens}, {width}, {{static_cast<int>(width), 1}}, 0, "first_token");
 }
 
 }  // namespace isotrain

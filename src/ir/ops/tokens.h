@@ -1,42 +1,22 @@
 #pragma once
 
 #include "ir/builder.h"
+#include "ir/operand_bytes.h"
 
 namespace isotrain {
 
 /// patches, class token, positions [, registers] -> the class token, the registers and the patches.
 /// Each patch gets a position added, and so does the class token if there is one more of those.
-struct Embed final : Op {
+struct Embed final : ScratchlessOp {
   std::string describe() const override { return "embed"; }
+  GpuPasses gpu_passes(const OperandBytes& on) const override { return {1, on.in(0) + on.out(0)}; }
   void differentiate(Backward& backward) const override;
 };
 
 /// dy -> dpatches, dclass, dpositions [, dregisters].
-struct EmbedGradient final : Op {
+struct EmbedGradient final : ScratchlessOp {
   std::string describe() const override { return "embed_grad"; }
-};
-
-/// tokens -> the first of each sample.
-struct FirstToken final : Op {
-  std::string describe() const override { return "first_token"; }
-  void differentiate(Backward& backward) const override;
-};
-
-/// dy -> dtokens.
-struct FirstTokenGradient final : Op {
-  std::string describe() const override { return "first_token_grad"; }
-};
-
-/// tokens -> the mean of each sample's, from `first` on. The gradient is dy -> dtokens.
-struct MeanOfTokens final : Op {
-  MeanOfTokens(int64_t from, bool backward) : first(from), is_gradient(backward) {}
-  std::string describe() const override {
-    return (is_gradient ? "mean_of_tokens_grad " : "mean_of_tokens ") + std::to_string(first);
-  }
-  void differentiate(Backward& backward) const override;
-
-  int64_t first;
-  bool is_gradient;
+  GpuPasses gpu_passes(const OperandBytes& on) const override { return on.once(); }
 };
 
 /// How the tokens of an `Embed` lie.
@@ -58,6 +38,7 @@ struct TokenPlaces {
 /// Creates "cls_token", "pos_embed", and "reg_token" if there are registers.
 ValueId embed(Builder& b, ValueId patches, const Initializer& initializer,
               bool class_has_position = true, int64_t registers = 0);
+/// Of each sample's tokens, from `first` on.
 ValueId mean_of_tokens(Builder& b, ValueId tokens, int64_t first);
 ValueId first_token(Builder& b, ValueId tokens);
 

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "ir/scratch/product.h"
+#include "ir/scratch/workspace.h"
+
 namespace isotrain {
 
 bool is_orthogonalized(const Parameter& parameter) {
@@ -38,6 +41,26 @@ double Orthogonalize::flops(const Signature& tiles) const {
   const auto side = static_cast<double>(whole.side());
   return kNewtonSchulzSteps.size() * 2 * side *
          (2 * static_cast<double>(whole.rows * whole.columns) + side * side);
+}
+
+int64_t Orthogonalize::workspace_bytes(const Signature& tiles, DeviceKind device) const {
+  // Two of the matrix, two of its Gram matrix, the rows' norms, and the products' own.
+  const Orthogonalize::Arrangement whole = arrange(tiles);
+  const auto floats = [](int64_t count) { return round_up(flat(count).bytes(), 256); };
+  const int64_t longer = std::max(whole.rows, whole.columns);
+  return 2 * floats(whole.rows * whole.columns) + 2 * floats(whole.side() * whole.side()) +
+         floats(2 * whole.rows + 2) +
+         (device == DeviceKind::Cuda
+              ? library_workspace(tiles.inputs[0].bytes())
+              : round_up(ProductScratch({longer, longer, longer}).bytes(), 64));
+}
+
+GpuPasses Orthogonalize::gpu_passes(const OperandBytes& on) const {
+  const int64_t matrix = on.all_in(on.inputs());
+  const int64_t gram = flat(arrange(on.tiles()).side()).bytes() * arrange(on.tiles()).side();
+  const auto steps = std::ssize(kNewtonSchulzSteps);
+  return {on.inputs() + 4 + 5 * steps + on.outputs(),
+          7 * matrix + steps * (6 * matrix + 7 * gram) + 2 * on.all_out(on.outputs())};
 }
 
 }  // namespace isotrain

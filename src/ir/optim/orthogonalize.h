@@ -3,6 +3,7 @@
 #include <array>
 
 #include "ir/op.h"
+#include "ir/operand_bytes.h"
 #include "ir/parameter.h"
 
 namespace isotrain {
@@ -44,6 +45,8 @@ struct Orthogonalize final : Op {
   }
   Arrangement arrange(const Signature& tiles) const;
   std::string describe() const override;
+  int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
+  GpuPasses gpu_passes(const OperandBytes& on) const override;
   double flops(const Signature& tiles) const override;
   bool multiplies_in_tf32() const override { return tf32; }
 

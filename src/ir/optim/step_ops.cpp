@@ -34,4 +34,9 @@ std::string RuleOp::describe_as(const char* name) const {
                      rule.clip_norm);
 }
 
+GpuPasses Update::gpu_passes(const OperandBytes& on) const {
+  const int state = 1 + rule.state_tensors;
+  return {1, on.in(0) + 2 * on.all_out(state) + on.out(state + 1)};
+}
+
 }  // namespace isotrain

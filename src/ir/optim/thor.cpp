@@ -2,6 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "ir/scratch/conv.h"
+#include "ir/scratch/product.h"
+#include "ir/scratch/workspace.h"
+
 namespace isotrain {
 
 std::string Factors::describe() const {
@@ -53,6 +57,40 @@ Graph with_factors(const Network& network) {
     block.backward = std::move(nodes);
   }
   return graph;
+}
+
+int64_t Factors::workspace_bytes(const Signature& tiles, DeviceKind device) const {
+  const Shape& y = tiles.inputs[0];
+  const int64_t depth = window.pointwise() ? 0 : layout(tiles).depth;
+  if (device == DeviceKind::Cpu) {
+    return round_up(flat(std::min(y.rows(), kPatchesAtOnce) * depth).bytes(), 64) +
+           ProductScratch({kFactorWidth, kFactorWidth, y.rows()}).bytes();
+  }
+  // As many unfolded patches as fit in 256 MiB, and at least a run of them.
+  const int64_t patch_bytes = flat(depth, y.type).bytes();
+  return library_workspace(tiles.bytes()) +
+         std::min(std::max<int64_t>(256 << 20, kRun * patch_bytes), y.rows() * patch_bytes);
+}
+
+int64_t Invert::workspace_bytes(const Signature& tiles, DeviceKind device) const {
+  return 2 * (device == DeviceKind::Cpu ? kFactorElements : tiles.outputs[0].elements()) *
+         static_cast<int64_t>(sizeof(double));
+}
+
+int64_t Precondition::workspace_bytes(const Signature& tiles, DeviceKind device) const {
+  const Shape& weight = tiles.outputs[0];
+  return round_up(weight.bytes(), 256) +
+         (device == DeviceKind::Cuda
+              ? library_workspace(tiles.bytes())
+              : ProductScratch({weight.n, weight.elements() / weight.n, kFactorWidth}).bytes());
+}
+
+GpuPasses Precondition::gpu_passes(const OperandBytes& on) const {
+  const FactorLayout layout(on.tiles().outputs[0]);
+  const auto products = [](int64_t length) {
+    return (length >= kFactorWidth ? 1 : 0) + (length % kFactorWidth != 0 ? 1 : 0);
+  };
+  return {products(layout.depth) + products(layout.outputs), on.in(0) + 4 * on.out(0)};
 }
 
 }  // namespace isotrain

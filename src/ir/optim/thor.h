@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/numerics/pages.h"
+#include "ir/operand_bytes.h"
 #include "ir/ops/conv.h"
 #include "ir/optim/step_state.h"
 #include "ir/parameter.h"
@@ -68,6 +69,8 @@ struct Factors final : Op {
   Factors(const ConvParams& over, bool of_mean_loss) : window(over), mean_loss(of_mean_loss) {}
 
   std::string describe() const override;
+  int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
+  GpuPasses gpu_passes(const OperandBytes& on) const override { return on.once(); }
   double flops(const Signature& tiles) const override;
 
   FactorLayout layout(const Signature& tiles) const;
@@ -85,16 +88,18 @@ struct Factors final : Op {
 };
 
 /// factor sums, PageTags -> +LayerSums of every parameter: the traces of A and of G.
-struct MeasureTraces final : Op {
+struct MeasureTraces final : ScratchlessOp {
   std::string describe() const override { return "measure_traces"; }
+  GpuPasses gpu_passes(const OperandBytes& on) const override { return on.once(); }
 };
 
 /// LayerSums, StepControl, OptimizerClock -> +LayerCurvatures.
-struct SelectRefreshes final : Op {
+struct SelectRefreshes final : ScratchlessOp {
   explicit SelectRefreshes(bool stops_for_good) : may_stop(stops_for_good) {}
   std::string describe() const override {
     return may_stop ? "judge_layers or stop" : "judge_layers";
   }
+  GpuPasses gpu_passes(const OperandBytes& on) const override { return on.once(); }
   bool may_stop;
 };
 
@@ -102,18 +107,23 @@ struct SelectRefreshes final : Op {
 /// matrices, by Cholesky in double precision, for the layers that refresh.
 struct Invert final : Op {
   std::string describe() const override { return "invert"; }
+  int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
+  GpuPasses gpu_passes(const OperandBytes& on) const override { return on.once(); }
   double flops(const Signature& tiles) const override;
 };
 
 /// gradient sums -> the gradient in fp32.
-struct SumsToFloat final : Op {
+struct SumsToFloat final : ScratchlessOp {
   std::string describe() const override { return "settle"; }
+  GpuPasses gpu_passes(const OperandBytes& on) const override { return on.once(); }
 };
 
 /// inverses -> +gradient of one slice: G^-1 gradient A^-1 / T.
 struct Precondition final : Op {
   explicit Precondition(int64_t positions_of_layer) : positions(positions_of_layer) {}
   std::string describe() const override { return "precondition 1/" + std::to_string(positions); }
+  int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
+  GpuPasses gpu_passes(const OperandBytes& on) const override;
   double flops(const Signature& tiles) const override;
   int64_t positions;
 };

@@ -31,11 +31,4 @@ constexpr int64_t library_workspace(int64_t operand_bytes) {
   return std::min<int64_t>(32 << 20, round_up((1 << 20) + 8 * operand_bytes, 256));
 }
 
-/// The scratch memory that a backend may use for an op. It depends on shapes alone, so that it is
-/// the same in every layout and known to the simulator.
-int64_t workspace_bytes(const Op& op, const Signature& tiles, DeviceKind device);
-
-/// That, and after it the fp32 copies of operands that the CPU works on.
-int64_t workspace_bytes(const Kernel& kernel, DeviceKind device);
-
 }  // namespace isotrain

@@ -6,7 +6,8 @@
 #include "base/numerics/hash.h"
 #include "base/text.h"
 #include "ir/ops/convert.h"
-#include "ir/ops/rearrange.h"
+#include "ir/primitives/views.h"
+#include "models/file/blocks.h"
 
 namespace isotrain {
 namespace {
@@ -23,12 +24,6 @@ double product_of(const std::vector<Integer>& lengths) {
   return product;
 }
 
-void require_few_elements(const Shape& sample) {
-  if (product_of(std::vector{sample.h, sample.w, sample.c}) > kMostElementsInSample)
-    refuse("a sample would have {}x{}x{} elements, and the limit is 2^30; make it smaller",
-           sample.h, sample.w, sample.c);
-}
-
 /// On one line, with the keys that say what it is in front.
 std::string line_of(const Json& object, std::initializer_list<const char*> first) {
   nlohmann::ordered_json ordered;
@@ -41,33 +36,29 @@ std::string line_of(const Json& object, std::initializer_list<const char*> first
 
 }  // namespace
 
-ModelGraph::ModelGraph(JsonSettings& file) : source_(file.path()), file_(Json::parse(file.text())) {
+ModelGraph::ModelGraph(JsonSettings& file)
+    : source_(file.path()), given_text_(file.text()), file_(Json::parse(given_text_)) {
   if (file.find("format") != kModelFormat) file.reject("format", Json(kModelFormat).dump());
   if (const int version = file.integer("format_version", kMostElementsInSample);
-      version != kModelFormatVersion) {
-    refuse("{} has model format {}, and this isotrain reads format {}; upgrade isotrain", source_,
-           version, kModelFormatVersion);
+      version > kModelFormatVersion) {
+    refuse("{} has model format {}, and this isotrain reads up to format {}; upgrade isotrain",
+           source_, version, kModelFormatVersion);
   }
   file.require_known({"format", "format_version", kInput, "output", "layers", "frozen", "mean",
                       "std", "crop_pct", "crop_mode", "interpolation", "exif_orientation",
                       "class_names", "multi_label"});
   const std::vector<int> dims = file.integers(kInput, kMostElementsInSample);
-  if (dims.size() > 3 || product_of(dims) > kMostElementsInSample)
-    file.reject(
-        kInput,
-        "[channels, height, width], [tokens, channels] or [channels], of up to 2^30 elements");
+  if (dims.size() > kMostAxes || product_of(dims) > kMostElementsInSample)
+    file.reject(kInput,
+                "a shape such as [channels, height, width] or [tokens, channels], of up to 8 axes "
+                "and 2^30 elements");
   input_ = dims.size() == 3 ? Shape{1, dims[1], dims[2], dims[0]}
-                            : Shape{1, 1, dims.size() == 2 ? dims[0] : 1, dims.back()};
+                            : Shape::of({dims.begin(), dims.end()});
   takes_images_ = dims.size() == 3 && input_.c <= kMostChannels &&
                   std::max(input_.h, input_.w) <= kLargestImageSize;
 
   read_layers(file);
-  shares_ = find_pairs(layers_);
-  try {
-    find_blocks(layers_, shares_);
-  } catch (const InputError& error) {
-    refuse("{}: {}", source_, error.what());
-  }
+  divide();
   const auto whole = [&](Builder& b, ValueId x) {
     return apply(b, convert(b, b.begin_block("", x)));
   };
@@ -106,7 +97,7 @@ void ModelGraph::read_layers(const JsonSettings& file) {
         JsonSettings(fmt::format("{}, layer {}", source_, layers_.size() + 1), object).name("name");
     JsonSettings entry(fmt::format("{}, layer {}", source_, name), object);
     const std::vector<std::string> inputs =
-        entry.names("inputs", std::vector(entry.word("op") == "weight" ? 0 : 1, last));
+        entry.names("inputs", std::vector(takes_inputs(entry) ? 1 : 0, last));
     Layer& layer = layers_.emplace_back(read_layer(entry, inputs.size(), frozen));
     for (const std::string& input : inputs) {
       if (!values.contains(input)) entry.reject("inputs", "names of earlier layers, or \"input\"");
@@ -123,12 +114,31 @@ void ModelGraph::read_layers(const JsonSettings& file) {
   check_weights(frozen);
 }
 
+void ModelGraph::divide() {
+  splits_.resize(layers_.size());
+  std::vector<Value> values;
+  if (file_["format_version"] != 1) {
+    Builder b(Mode::Training, {});
+    const ValueId x = b.begin_block("", b.input(kImagesInput, input_));
+    for (const ValueId id : apply_layers(b, x, std::nullopt, false)) values.push_back(b.value(id));
+  }
+  splits_ = find_tp_splits(layers_, values);
+  try {
+    find_blocks(layers_, splits_, values);
+  } catch (const InputError& error) {
+    refuse("{}: {}", source_, error.what());
+  }
+}
+
 void ModelGraph::check_weights(const std::set<std::string>& frozen) const {
   std::map<std::string, std::string> roles;
   for (const Layer& layer : layers_) {
     for (const auto& [own, stored] : layer.weights) {
       const std::string role = own.substr(own.rfind('.') + 1);
       const auto [first, is_new] = roles.emplace(stored.name, role);
+      if ((role == "table") != (first->second == "table"))
+        refuse("{}: {} is both a constant and a weight; give them different names", source_,
+               stored.name);
       if (!is_new && (role.starts_with("running_") || first->second.starts_with("running_")))
         refuse("{}: {} would be observed in two places; give each BatchNorm statistics of its own",
                source_, stored.name);
@@ -161,24 +171,33 @@ std::optional<int> ModelGraph::fixed_classes() const {
   return head_.empty() ? std::optional(outputs_) : std::nullopt;
 }
 
-ValueId ModelGraph::apply_layer(Builder& b, size_t index, const std::vector<ValueId>& values,
-                                std::optional<int> classes) const {
-  const Layer& layer = layers_[index];
-  const Share& share = shares_[index];
-  const bool is_uneven = share.even_units % b.options().max_tp != 0;
-  Layer::Operands operands{
-      {}, {classes.value_or(layer.outputs), is_uneven ? 0 : share.unit, share.groups}};
-  for (const int value : layer.inputs) operands.inputs.push_back(values[value]);
-  for (const auto& [own, stored] : layer.weights) {
-    if (!stored.dims.empty() &&
-        product_of(stored.dims) != static_cast<double>(b.value(operands.x()).channels()))
-      refuse("{} needs an element for each of {}; give it that shape", stored.name,
-             counted(b.value(operands.x()).channels(), "channel"));
-    b.store_as(own, stored);
+std::vector<ValueId> ModelGraph::apply_layers(Builder& b, ValueId x, std::optional<int> classes,
+                                              bool in_blocks) const {
+  std::vector values{x};
+  LiveValues live(layers_);
+  const auto ids_of = [&](const auto& numbers) {
+    std::vector<ValueId> ids(numbers.size());
+    std::ranges::transform(numbers, ids.begin(), [&](int number) { return values[number]; });
+    return ids;
+  };
+  for (size_t i = 0; i < layers_.size(); ++i, live.pass_layer()) {
+    const Layer& layer = layers_[i];
+    try {
+      if (in_blocks && i > 0 && !layer.block.empty()) {
+        auto number = live.values().begin();
+        for (const ValueId id : b.begin_block(layer.block, ids_of(live.values())))
+          values[*number++] = id;
+      }
+      const int64_t outputs =
+          i + 1 == layers_.size() ? classes.value_or(layer.outputs) : layer.outputs;
+      const ValueId y =
+          layer.apply(b, ids_of(layer.inputs), splits_[i].outputs(outputs, b.options().max_tp));
+      values.push_back(splits_[i].stays_sharded ? y : b.replicated(y));
+    } catch (const InputError& error) {
+      refuse("{}, layer {}: {}", source_, layer.name, error.what());
+    }
   }
-  const ValueId y = layer.build(b, operands);
-  require_few_elements(b.value(y).tiles[0]);
-  return share.paired ? y : b.replicated(y);
+  return values;
 }
 
 ValueId ModelGraph::apply(Builder& b, ValueId x, std::optional<int> classes) const {
@@ -187,19 +206,15 @@ ValueId ModelGraph::apply(Builder& b, ValueId x, std::optional<int> classes) con
         "{} has its own rates of dropping; change them there, and leave --dropout and --drop-path "
         "out",
         source_);
-  b.graph().blocks.back().name = layers_[0].block;
-  std::vector values{x};
-  for (size_t i = 0; i < layers_.size(); ++i) {
-    try {
-      if (i > 0 && !layers_[i].block.empty())
-        values.back() = b.begin_block(layers_[i].block, values.back());
-      values.push_back(apply_layer(b, i, values, i + 1 == layers_.size() ? classes : std::nullopt));
-    } catch (const InputError& error) {
-      refuse("{}, layer {}: {}", source_, layers_[i].name, error.what());
-    }
+  if (b.options().divides_as_format_1 && file_["format_version"] != 1) {
+    Json earlier = Json::parse(given_text_);
+    earlier["format_version"] = 1;
+    JsonSettings file(source_, std::move(earlier));
+    return ModelGraph(file).apply(b, x, classes);
   }
-  const Shape last = b.value(values.back()).tiles[0];
-  return last.rows() == 1 ? values.back() : rearrange(b, values.back(), flat(last.elements()));
+  b.graph().blocks.back().name = layers_[0].block;
+  const Symbol last(b, apply_layers(b, reshape({b, x}, input_.dims()), classes, true).back());
+  return reshape(last, {last.shape().elements()});
 }
 
 ValueId ModelGraph::build(Builder& b, ValueId x, int classes) const {
@@ -216,7 +231,7 @@ ValueId ModelGraph::build(Builder& b, ValueId x, int classes) const {
         "{}, or export it for those",
         source_, counted(outputs_, "output"), classes, outputs_);
   }
-  return apply(b, takes_images_ ? x : rearrange(b, x, input_),
+  return apply(b, takes_images_ ? x : view({b, x}, input_.dims()),
                head_.empty() ? std::nullopt : std::optional(classes));
 }
 

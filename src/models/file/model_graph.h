@@ -1,12 +1,13 @@
 #pragma once
 
-#include "models/file/parallelism.h"
+#include "models/file/tp_splits.h"
 #include "models/hugging_face.h"
 
 namespace isotrain {
 
 inline constexpr const char* kModelFormat = "isotrain-model";
-inline constexpr int kModelFormatVersion = 1;
+/// Version 1 has the same keys, and splits only chains of layers.
+inline constexpr int kModelFormatVersion = 2;
 
 /// The model of a model file: any graph of layers. docs/model-file.md has the format.
 class ModelGraph final : public Architecture {
@@ -41,15 +42,18 @@ class ModelGraph final : public Architecture {
   void read_layers(const JsonSettings& file);
   void check_weights(const std::set<std::string>& frozen) const;
   void find_head();
-  ValueId apply_layer(Builder& b, size_t index, const std::vector<ValueId>& values,
-                      std::optional<int> classes) const;
+  void divide();
+  /// Returns the input, and then each layer's output.
+  std::vector<ValueId> apply_layers(Builder& b, ValueId x, std::optional<int> classes,
+                                    bool in_blocks) const;
 
   std::string source_;
+  std::string given_text_;
   nlohmann::json file_;
   Shape input_;
   bool takes_images_ = false;
   std::vector<Layer> layers_;
-  std::vector<Share> shares_;
+  std::vector<TpSplit> splits_;
   std::string head_;
   Network network_;
   int outputs_ = 0;

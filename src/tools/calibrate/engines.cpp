@@ -5,8 +5,8 @@
 
 #include "base/numerics/rounding.h"
 #include "comm/agreement.h"
-#include "ir/scratch/workspace.h"
 #include "ir/ops/batched.h"
+#include "ir/scratch/workspace.h"
 #include "tools/calibrate/probes.h"
 
 namespace isotrain {
@@ -23,7 +23,7 @@ class Bench {
   Bench(const Kernel& kernel, Backend& backend)
       : backend_(backend), stream_(backend.open_stream()) {
     // The slices of an operand lie at equal distances.
-    int64_t bytes = round_up(workspace_bytes(kernel, backend.kind()), kTileAlignment);
+    int64_t bytes = round_up(kernel.workspace_bytes(backend.kind()), kTileAlignment);
     std::vector<int64_t> offsets;
     for (const auto* shapes : {&kernel.tiles.inputs, &kernel.tiles.outputs}) {
       for (const Shape& shape : *shapes)

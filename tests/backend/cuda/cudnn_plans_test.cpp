@@ -10,9 +10,9 @@
 
 #include "backend/cuda/cuda_backend.h"
 #include "base/numerics/rounding.h"
-#include "ir/scratch/workspace.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/conv.h"
+#include "ir/scratch/workspace.h"
 #include "tests/harness/model_kernels.h"
 #include "tests/harness/scoped_variable.h"
 #include "tests/stand_in/cudnn/library.h"
@@ -84,7 +84,7 @@ class CudnnPlans : public testing::TestWithParam<std::tuple<const char*, const c
     for (const stand_in::LaunchedPlan& plan : launched_) {
       EXPECT_TRUE(plan.deterministic) << choice.engines;
       EXPECT_EQ(plan.tensor_cores, precision_ != "fp32") << choice.engines;
-      EXPECT_LE(plan.workspace_end - workspace_.get(), workspace_bytes(kernel, DeviceKind::Cuda));
+      EXPECT_LE(plan.workspace_end - workspace_.get(), kernel.workspace_bytes(DeviceKind::Cuda));
     }
     plans_ += count_of(launched_);
   }

@@ -25,7 +25,7 @@ std::pair<float, EngineChoice> sum_of_ones(Multiplier multiplier, const char* sp
   const Launch launch = backend->compile(kernel);
   const Allocation ones = backend->allocate_device(factor.bytes());
   const Allocation sums = backend->allocate_device(kernel.tiles.outputs[0].bytes());
-  const Allocation workspace = backend->allocate_device(workspace_bytes(kernel, DeviceKind::Cuda));
+  const Allocation workspace = backend->allocate_device(kernel.workspace_bytes(DeviceKind::Cuda));
   backend->copy(ones.get(), std::vector(factor.elements(), 1.0F).data(), factor.bytes());
   const std::unique_ptr<Stream> stream = backend->open_stream();
   stream->run({&launch, {ones.get(), ones.get()}, {sums.get()}, workspace.get()});
@@ -100,7 +100,7 @@ TEST_F(Spoiled, ConvolutionsFailTheirTrials) {
                                     {Conv::Pass::WeightGradient, {{y, x}, {weight}}}}) {
     const Conv op(window, pass, false);
     const Kernel kernel{make_op<Conv>(op), tiles};
-    const int64_t workspace = workspace_bytes(kernel, DeviceKind::Cuda);
+    const int64_t workspace = kernel.workspace_bytes(DeviceKind::Cuda);
     EXPECT_TRUE(cuda::try_convolution(op, tiles, workspace, right(kernel))) << kernel.describe();
     for (const int input : {0, 1})
       EXPECT_FALSE(cuda::try_convolution(op, tiles, workspace, wrong(kernel, input)))
@@ -115,7 +115,7 @@ TEST_F(Spoiled, AttentionFailsItsTrials) {
         {Attention::Pass::Gradient, {{y, qkv, y, saved}, {qkv}}}}) {
     const Attention op(pass, 16, false);
     const Kernel kernel{make_op<Attention>(op), tiles};
-    const int64_t workspace = workspace_bytes(kernel, DeviceKind::Cuda);
+    const int64_t workspace = kernel.workspace_bytes(DeviceKind::Cuda);
     EXPECT_TRUE(cuda::try_attention(op, tiles, qkv.n, workspace, right(kernel)))
         << kernel.describe();
     EXPECT_FALSE(cuda::try_attention(op, tiles, qkv.n, workspace, wrong(kernel, 0)))

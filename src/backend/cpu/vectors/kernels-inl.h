@@ -22,6 +22,7 @@ void add_batch_norm(KernelTable& table);
 void add_bias(KernelTable& table);
 void add_conv(KernelTable& table);
 void add_layer_norm(KernelTable& table);
+void add_matmul(KernelTable& table);
 void add_orthogonalize(KernelTable& table);
 void add_pool(KernelTable& table);
 void add_step_ops(KernelTable& table);

@@ -132,7 +132,7 @@ HWY_INLINE Vector<> low_bits_as_exponent(Vector<> x) {
   return hn::BitCast(Lanes<kLanes>(), hn::ShiftLeft<23>(hn::BitCast(words, x)));
 }
 
-#include "backend/common/lanewise.inc"
+#include "base/numerics/lanewise.inc"
 
 }  // namespace isotrain::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

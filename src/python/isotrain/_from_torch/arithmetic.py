@@ -28,10 +28,8 @@ def elementwise(op: str, **arguments: str) -> Operator:
     return translate
 
 
-OPERATORS |= {
-    op: elementwise(op) for op in ("relu", "sigmoid", "silu", "tanh", "hardsigmoid", "hardswish")
-}
-
+SAME_NAMES = "abs cos exp floor hardsigmoid hardswish log relu rsqrt sigmoid silu sin sqrt tanh"
+OPERATORS |= {op: elementwise(op) for op in SAME_NAMES.split()}
 
 OPERATORS |= {
     "clamp": elementwise("clamp", min="min", max="max"),
@@ -41,6 +39,9 @@ OPERATORS |= {
     "leaky_relu": elementwise("leaky_relu", slope="negative_slope"),
     "relu6": lambda m, a: m.each("clamp", m.view(a.x), min=0, max=6),
     "gelu": lambda m, a: m.each("gelu_tanh" if a.approximate == "tanh" else "gelu", m.view(a.x)),
+    "reciprocal": lambda m, a: m.each("power", m.view(a.x), exponent=-1),
+    "maximum": lambda m, a: combined(m, "maximum", m.view(a.x), a.other),
+    "minimum": lambda m, a: combined(m, "minimum", m.view(a.x), a.other),
     "neg": lambda m, a: multiplied(m, a.x, -1),
     "mul": lambda m, a: multiplied(m, a.x, a.other),
     "square": lambda m, a: multiplied(m, a.x, a.x),
@@ -56,9 +57,17 @@ def elu(m: Model, a: Arguments) -> View:
     return m.each("elu", m.view(a.x), alpha=a.alpha)
 
 
+@operator("softplus")
+def softplus(m: Model, a: Arguments) -> View:
+    require(a.beta == 1 and a.threshold >= 20, "it has a beta or a threshold of its own")
+    return m.each("softplus", m.view(a.x))
+
+
 @operator("pow")
 def power(m: Model, a: Arguments) -> Any:
-    require(a.exponent in (2, 3), "only squares and cubes are taken")
+    require(is_number(a.exponent), "its exponent is a tensor")
+    if a.exponent not in (2, 3):
+        return m.each("power", m.view(a.x), exponent=a.exponent)
     squared = multiplied(m, a.x, a.x)
     return squared if a.exponent == 2 else multiplied(m, squared, a.x)
 
@@ -68,7 +77,9 @@ def divide(m: Model, a: Arguments) -> Any:
     require(getattr(a, "rounding_mode", None) is None, "it rounds")
     if is_constant(a.other):
         return multiplied(m, a.x, Weight(None, 1 / a.other.value()))
-    require(is_number(a.other) and a.other != 0, "its divisor is no constant")
+    if not is_number(a.other):
+        return combined(m, "divide", m.view(a.x), a.other)
+    require(a.other != 0, "it divides by zero")
     return multiplied(m, a.x, 1 / a.other)
 
 
@@ -78,6 +89,10 @@ def is_number(x: Any) -> bool:
 
 def is_constant(x: Any) -> bool:
     return isinstance(x, Weight) and not x.tensor.requires_grad
+
+
+def are_open_scores(x: Any) -> bool:
+    return isinstance(x, Scores) and not x.are_probabilities
 
 
 def is_scalar(x: Any) -> bool:
@@ -104,7 +119,7 @@ def multiplied(m: Model, x: Any, y: Any) -> Any:
         return Weight(None, x.value() * y)
     if isinstance(x, Scaled):
         return Scaled(x.view, x.factor * y)
-    if isinstance(x, Mask) or (isinstance(x, Scores) and not x.are_probabilities):
+    if isinstance(x, Mask) or (are_open_scores(x) and x.bias is None and y > 0):
         return replace(x, factor=x.factor * y)
     return Scaled(m.view(x), y)
 
@@ -113,10 +128,22 @@ def added(m: Model, x: Any, y: Any) -> View | Scores:
     x, y = last_if_simpler(x, y)
     if isinstance(x, Scores) and is_constant(y) and not y.tensor.is_meta and not y.value().any():
         return x  # a mask that hides nothing
+    if are_open_scores(y):
+        x, y = y, x
+    if are_open_scores(x) and not is_number(y):
+        bias = y if isinstance(y, Weight) else m.view(y)
+        return replace(x, bias=bias if x.bias is None else summed_biases(m, x.bias, bias))
     if not is_number(y):
         return combined(m, "add", m.view(x), y)
     view, factor = unscaled(m, x)
     return view if (factor, y) == (1, 0) else m.each("affine", view, factor=factor, term=y)
+
+
+def summed_biases(m: Model, x: View | Weight, y: View | Weight) -> View | Weight:
+    if isinstance(x, Weight) and isinstance(y, Weight) and is_constant(x) and is_constant(y):
+        return Weight(None, x.value() + y.value())
+    first, second = last_if_simpler(x, y)
+    return combined(m, "add", m.view(first), second)
 
 
 def combined(m: Model, op: str, x: View, other: Any) -> View:
@@ -127,7 +154,8 @@ def combined(m: Model, op: str, x: View, other: Any) -> View:
     if isinstance(y, Weight):
         x = m.whole(x)
         channels = x.source.shape[2]
-        if y.tensor.numel() == channels and torch.equal(second, x.places % channels):
+        is_by_channel = y.tensor.numel() == channels and torch.equal(second, x.places % channels)
+        if is_by_channel and op in ("add", "multiply"):
             by_channel = "shift" if op == "add" else "scale"
             return m.each(by_channel, x, weight=m.name_of(y), shape=list(y.tensor.shape) or [1])
         y = m.repeated(y, x.samples())
@@ -165,17 +193,22 @@ def concatenate(m: Model, a: Arguments) -> View:
     return y.at(y.places.movedim(-1, axis) if by_channels else y.places.reshape(a.shape))
 
 
-def dropped(m: Model, op: str, x: View, rate: float) -> View:
+def drops(m: Model, rate: float) -> bool:
     require(m.training, "it drops in eval mode too")
     require(rate < 1, "it drops everything")
-    return m.each(op, x, rate=rate) if m.drops else x
+    return m.drops
+
+
+def dropped(m: Model, op: str, x: View, rate: float) -> View:
+    return m.each(op, x, rate=rate) if drops(m, rate) else x
 
 
 @operator("dropout")
 def dropout(m: Model, a: Arguments) -> Any:
     if not a.train or a.p == 0:
         return a.x
-    require(not isinstance(a.x, Scores), "it drops attention's weights; set that rate to 0")
+    if isinstance(a.x, Scores) and a.x.are_probabilities and not a.x.dropout:
+        return replace(a.x, dropout=a.p)
     return dropped(m, "dropout", m.view(a.x), a.p)
 
 

@@ -140,7 +140,7 @@ class Exported:
     def model_file(self, interface: Mapping[str, Any]) -> ModelFile:
         file = {
             "format": "isotrain-model",
-            "format_version": 1,
+            "format_version": 2,
             **self.layers,
             "frozen": self.frozen,
         }

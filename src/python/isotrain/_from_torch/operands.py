@@ -58,6 +58,11 @@ class Scores:
     keys: View
     factor: float
     are_probabilities: bool = False
+    bias: View | Weight | None = None
+    shown: Weight | None = None
+    """A mask that is true where a query sees a key."""
+    is_causal: bool = False
+    dropout: float = 0
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,7 @@ class Model(Layers):
             return x
         if isinstance(x, Scores):
             raise Inexpressible(
-                "a product of two activations is taken only as softmax(q k^T) v, without a mask"
+                "a product of two activations is taken only as softmax(q k^T + bias) v"
             )
         if isinstance(x, Mask):
             raise Inexpressible("random numbers are taken only as dropout and drop-path")

@@ -8,12 +8,7 @@ import torch
 
 from isotrain._from_torch.arithmetic import combined
 from isotrain._from_torch.operands import Model
-from isotrain._from_torch.operators import (
-    image_shape,
-    operator,
-    require,
-    square,
-)
+from isotrain._from_torch.operators import image_shape, operator, require
 from isotrain._from_torch.views import Layer, Rows, View, as_image, in_rows
 
 BATCH_NORM_MOMENTUM = 0.1
@@ -33,34 +28,30 @@ def product(
 def conv(m: Model, a: Arguments) -> View:
     m.stored(a.weight)
     outputs, group_channels, *kernel = a.weight.tensor.shape
-    size = square(kernel, "kernel")
-    require(set(a.dilation) == {1} or size == 1, "it is dilated")
-    require(a.padding != "same" or size % 2, "its padding is uneven")
+    stride, dilation = (each * (2 // len(each)) for each in (a.stride, a.dilation))
+    dilation = [apart if size > 1 else 1 for apart, size in zip(dilation, kernel, strict=True)]
+    reach = [apart * (size - 1) for apart, size in zip(dilation, kernel, strict=True)]
+    require(a.padding != "same" or not any(each % 2 for each in reach), "its padding is uneven")
     padding = (
-        {"same": size // 2, "valid": 0}[a.padding]
+        {"same": [each // 2 for each in reach], "valid": [0, 0]}[a.padding]
         if isinstance(a.padding, str)
-        else square(a.padding, "padding")
+        else a.padding
     )
-    require(padding < size, "its padding is not less than its kernel")
-    require(
-        a.groups == 1 or outputs == a.groups * group_channels,
-        "it has groups, and changes the number of channels",
-    )
-    width = {"outputs": outputs} if a.groups == 1 else {"group_channels": group_channels}
+    window: dict[str, Any] = {
+        key: sides[0] if len(set(sides)) == 1 else list(sides)
+        for key, sides in (("size", kernel), ("stride", stride), ("padding", padding))
+    }
+    is_square = all(isinstance(each, int) for each in window.values()) and padding[0] < kernel[0]
+    if dilation != [1, 1]:
+        window["dilation"], is_square = dilation, False
+    if a.groups == 1:
+        width = {"outputs": outputs}
+    elif is_square and outputs == a.groups * group_channels:
+        width = {"group_channels": group_channels}
+    else:
+        width = {"outputs": outputs, "groups": a.groups}
     x = m.image(m.view(a.x))
-    return as_image(
-        product(
-            m,
-            "conv",
-            x,
-            image_shape(a),
-            a,
-            size=size,
-            stride=square(a.stride, "stride"),
-            padding=padding,
-            **width,
-        )
-    )
+    return as_image(product(m, "conv", x, image_shape(a), a, **window, **width))
 
 
 @operator("linear")
@@ -127,6 +118,22 @@ def layer_norm(m: Model, a: Arguments) -> View:
     y = normalized(
         m, "layer_norm", x.at(x.places.flatten(-axes)), a.weight, a.bias, epsilon=a.eps, **shape
     )
+    return y.at(y.places.reshape(a.shape))
+
+
+@operator("rms_norm")
+def rms_norm(m: Model, a: Arguments) -> View:
+    x = m.view(a.x)
+    x = x.at(x.places.flatten(-len(a.normalized_shape)))
+    rows = Rows.of(x)
+    layer = m.add(
+        "rms_norm",
+        [m.rows(x, rows)],
+        weight=m.stored(a.weight, torch.ones(a.normalized_shape)),
+        shape=list(a.normalized_shape),
+        epsilon=torch.finfo(torch.float32).eps if a.eps is None else a.eps,
+    )
+    y = in_rows(layer, rows)
     return y.at(y.places.reshape(a.shape))
 
 

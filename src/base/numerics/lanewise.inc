@@ -1,5 +1,5 @@
 // Formulas for an X that is a float, or a vector of them. A compiler ties a template to the
-// instruction set under which it is written, so this is included once for floats, by formulas.h,
+// instruction set under which it is written, so this is included once for floats, by scalars.h,
 // and once for each set's vectors. The includer defines `fused`, `if_below`, `if_above`,
 // `magnitude`, `reciprocal` and `low_bits_as_exponent`.
 

@@ -1,0 +1,114 @@
+#include "ir/primitives/map.h"
+
+#include "backend/cpu/kernels.h"
+#include "base/numerics/rounding.h"
+
+namespace isotrain::cpu {
+
+namespace {
+
+/// Runs a program over pieces of a tile that stay in the first-level cache, a step at a time.
+class MapKernel {
+ public:
+  MapKernel(const Map& op, Signature tiles) : program_(op.program), tiles_(std::move(tiles)) {
+    for (const Shape& input : tiles_.inputs) broadcasts_.emplace_back(input, tiles_.outputs[0]);
+  }
+
+  void operator()(const Addresses& at) const {
+    const int64_t elements = tiles_.outputs[0].elements();
+    for (int64_t first = 0; first < elements; first += kPiece)
+      run(at, first, std::min(kPiece, elements - first));
+  }
+
+ private:
+  static constexpr int64_t kPiece = 512;
+  static constexpr int kValues = kMostMapInputs + kMostMapSteps;
+
+  static void read(DType type, const std::byte* tile, int64_t first, std::span<float> to) {
+    const std::byte* from = tile + first * bytes_of(type);
+    if (type == DType::I32) {
+      std::copy_n(reinterpret_cast<const int32_t*>(from), to.size(), to.begin());
+    } else if (type == DType::U8) {
+      std::copy_n(reinterpret_cast<const uint8_t*>(from), to.size(), to.begin());
+    } else {
+      widen(type, from, to);
+    }
+  }
+
+  /// Returns where the piece lies: in the tile, or in `room`.
+  const float* fetch(int input, const std::byte* tile, int64_t first, std::span<float> room) const {
+    const DType type = tiles_.inputs[input].type;
+    const auto& [is_dense, sample_stride, view] = broadcasts_[input];
+    if (is_dense && type == DType::F32) return reinterpret_cast<const float*>(tile) + first;
+    if (is_dense) read(type, tile, first, room);
+    const int64_t sample = tiles_.outputs[0].sample_elements();
+    const StridedView::Axis& last = view.axes.at(view.count - 1);
+    for (int64_t done = 0; !is_dense && done < std::ssize(room);) {
+      const auto element = static_cast<int>((first + done) % sample);
+      const std::span run = room.subspan(
+          done, std::min<int64_t>(last.size - element % last.size, std::ssize(room) - done));
+      read(type, tile, (first + done) / sample * sample_stride + view.source(element),
+           last.stride == 0 ? run.first(1) : run);
+      if (last.stride == 0) std::ranges::fill(run, float{run[0]});
+      done += std::ssize(run);
+    }
+    return room.data();
+  }
+
+  void compute(const MapStep& step, const std::array<const float*, kValues>& values, int64_t first,
+               std::span<float> to) const {
+    const auto operand = [&](int i) {
+      return i < step.arity() ? values[step.operands[i]] : to.data();
+    };
+    const float* x = operand(0);
+    const float* y = operand(1);
+    const float* z = operand(2);
+    if (step.kind == MapStep::Kind::Constant) std::ranges::fill(to, step.a);
+    for (int64_t i = 0; step.kind == MapStep::Kind::Iota && i < std::ssize(to); ++i)
+      to[i] = static_cast<float>((first + i) % tiles_.outputs[0].sample_elements());
+    if (step.kind == MapStep::Kind::Round) {
+      std::copy_n(x, to.size(), to.begin());
+      round_to(static_cast<DType>(step.function), to);
+    }
+    visit_formula(step, [=, result = to.data(), count = std::ssize(to)](auto formula) {
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) result[i] = formula(x[i], y[i], z[i]);
+    });
+  }
+
+  void run(const Addresses& at, int64_t first, int64_t count) const {
+    alignas(64) std::array<std::array<float, kPiece>, kValues> rooms;
+    std::array<const float*, kValues> values{};
+    for (int i = 0; i < program_.inputs; ++i)
+      values[i] = fetch(i, at.inputs[i], first, std::span(rooms[i]).first(count));
+    for (int value = program_.inputs; const MapStep& step : program_.steps) {
+      const auto output = std::ranges::find(program_.results, value) - program_.results.begin();
+      const bool is_stored =
+          output < std::ssize(program_.results) && tiles_.outputs[output].type == DType::F32;
+      float* to =
+          is_stored ? reinterpret_cast<float*>(at.outputs[output]) + first : rooms[value].data();
+      compute(step, values, first, std::span(to, count));
+      values[value++] = to;
+    }
+    for (size_t i = 0; i < program_.results.size(); ++i) {
+      const DType type = tiles_.outputs[i].type;
+      const float* result = values[program_.results[i]];
+      std::byte* to = at.outputs[i] + first * bytes_of(type);
+      if (to != reinterpret_cast<const std::byte*>(result))
+        narrow(type, std::span(result, count), to);
+    }
+  }
+
+  MapProgram program_;
+  Signature tiles_;
+  std::vector<Broadcast> broadcasts_;
+};
+
+}  // namespace
+
+void add_map(KernelTable& table) {
+  table.add_prepared<Map>(
+      [](const Map& op, const Signature& tiles) { return MapKernel(op, tiles); });
+}
+
+}  // namespace isotrain::cpu

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "ir/operand_bytes.h"
+#include "ir/primitives/symbol.h"
+
+namespace isotrain {
+
+/// The sizes of a gather: each of `tables` has `rows` of `width`, from which `picks` are taken.
+struct GatherSize {
+  GatherSize(const Shape& table, const Shape& indices, const Shape& picked);
+
+  /// Where the row that an index names starts, among all of the table's elements; -1 if it names
+  /// none.
+  constexpr int64_t start(int64_t sample, int64_t table, float index) const {
+    if (!(index >= 0 && index < static_cast<float>(rows))) return -1;
+    return sample * table_stride + (table * rows + static_cast<int64_t>(index)) * width;
+  }
+
+  int64_t samples, tables, rows, picks, width;
+  int64_t table_stride, index_stride;  ///< from sample to sample; 0 for what all share
+};
+
+/// table, fp32 indices -> the rows that they name. An index that names none gives NaNs.
+struct Gather final : ScratchlessOp {
+  std::string describe() const override { return "gather"; }
+  GpuPasses gpu_passes(const OperandBytes& on) const override {
+    return {1, on.in(1) + 2 * on.out(0)};
+  }
+  void differentiate(Backward& backward) const override;
+};
+
+/// dy, indices -> dtable. A row adds its terms in the order of the samples and of the indices.
+struct Scatter final : Op {
+  std::string describe() const override { return "scatter"; }
+  int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
+  GpuPasses gpu_passes(const OperandBytes& on) const override { return on.once(); }
+};
+
+/// Picks rows of a matrix: the result has the axes of `indices`, and then that of a row. If `table`
+/// has several matrices, `indices` has a row for each.
+Symbol gather(Symbol table, Symbol indices);
+
+}  // namespace isotrain

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "models/layers/layer.h"
+
+namespace isotrain {
+
+/// How one layer's output is sharded under tensor parallelism.
+struct TpSplit {
+  /// How a product with so many outputs is cut into `slices`.
+  Outputs outputs(int64_t channels, int slices) const;
+
+  /// Of a column-parallel product: its slices take multiples of this. 0 keeps it whole.
+  int64_t unit = 0;
+  int groups = 1;
+  /// Nonzero if the slices must be equal: the number of units.
+  int64_t even_units = 0;
+  /// Whether the output stays sharded, on its way to a row-parallel product.
+  bool stays_sharded = false;
+};
+
+/// Finds what Megatron-LM would split: column-parallel products whose outputs reach one
+/// row-parallel product with no communication. Settles each open `Layer::split`, and returns each
+/// layer's split.
+///
+/// `values` are the input and each layer's output, whole. Without them it finds only chains of
+/// layers that work by channels, as version 1 of the format has it.
+std::vector<TpSplit> find_tp_splits(std::vector<Layer>& layers, const std::vector<Value>& values);
+
+}  // namespace isotrain
