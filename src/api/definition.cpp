@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "api/calls.h"
+#include "base/text.h"
 #include "config/cli/command_line.h"
 #include "config/cli/option.h"
-#include "config/job_parts.h"
 #include "ir/ops/batch_norm.h"
 #include "workload/parameter_groups.h"
 #include "workload/resolved_job.h"
@@ -18,8 +18,7 @@ namespace {
 Options session_options(Job& job) {
   Options options = job_options(job);
   std::erase_if(options, [&](const Option& option) {
-    return is_among(option.name, kModelFlags, kMixingFlags, kImageFlags, kEpochFlags,
-                    kFlagsInEpochs);
+    return option.has_any(kShapesModel | kMixesSamples | kOfImages | kSizesEpoch | kCountsEpochs);
   });
   return options;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -37,5 +38,10 @@ std::string percent_error(double predicted, double measured);
 /// Aligned columns. `alignment` has an 'l' or an 'r' for each.
 std::string format_table(std::span<const std::vector<std::string>> rows,
                          std::string_view alignment);
+
+template <class... Lists>
+bool is_among(std::string_view word, const Lists&... lists) {
+  return ((std::ranges::count(lists, word) > 0) || ...);
+}
 
 }  // namespace isotrain

@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "comm/agreement.h"
 #include "comm/local_transport.h"
 #include "commands/commands.h"
@@ -6,7 +7,6 @@
 #include "compiler/strategy.h"
 #include "compiler/verify.h"
 #include "config/cli/command_line.h"
-#include "config/job_parts.h"
 #include "models/model.h"
 #include "sim/study/sweep.h"
 #include "train/run.h"

@@ -24,7 +24,8 @@ EngineTable read_engines(const Path& path) {
 
 Option engines_option(std::string& path) {
   return option("engines", path, words("FILE.toml"),
-                "on a GPU, use the engines that iso-calibrate found fastest there");
+                "on a GPU, use the engines that iso-calibrate found fastest there")
+      .with(kOnlyWhenRun);
 }
 
 }  // namespace isotrain

@@ -71,7 +71,8 @@ void settle_defaults(Job& job) {
   job.mixup_prob = job.mixes() ? std::optional(job.mixup_prob.value_or(1)) : std::nullopt;
   job.mixup_switch_prob =
       job.mixup && job.cutmix ? std::optional(job.mixup_switch_prob.value_or(0.5)) : std::nullopt;
-  for (std::optional<bool>* on : {&job.zero_init_last, &job.sched_by_epoch, &job.packed_qkv}) {
+  for (std::optional<bool>* on :
+       {&job.zero_init_last, &job.sched_by_epoch, &job.packed_qkv, &job.sorted_classes}) {
     if (*on == false) on->reset();
   }
   if (job.warmup_lr == 0) job.warmup_lr.reset();

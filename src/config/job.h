@@ -69,7 +69,9 @@ struct Job {
   std::optional<std::int64_t> train_samples;
   std::optional<std::int64_t> eval_samples;
   std::optional<SubsetChoice> subset;
+  /// No flag sets it. A run that is resumed or audited has that of the release that began it.
   int input_rules = kLatestInputRules;
+  std::optional<bool> sorted_classes;
   std::optional<int> num_classes;
   std::optional<int> image_size;
   std::optional<int> eval_image_size;
@@ -145,6 +147,7 @@ struct Job {
   /// It follows from the data, and is 0 without any.
   std::int64_t epoch_steps = 0;
 
+  bool has_data() const { return !data.empty() || !eval_data.empty(); }
   bool has_first_rules() const { return input_rules == kFirstInputRules; }
   bool has_latest_rules() const { return input_rules == kLatestInputRules; }
   bool scales_dynamically() const {
@@ -162,6 +165,9 @@ struct Job {
 
 /// The table of a job's fields. `models` lists the built-in ones, for the help text.
 std::vector<Option> job_options(Job& job, const std::string& models = "a name");
+
+/// Those, and what else a log records of a job.
+std::vector<Option> recorded_options(Job& job);
 
 /// Whether the weights' moving average stands for the model after so many updates: if at most 1% of
 /// it is still the weights after the first.

@@ -35,7 +35,7 @@ std::string field_of(const std::string& json, std::string_view flag) {
 Job recorded_job(const std::string& json) {
   Job job;
   job.input_rules = kFirstInputRules;  // unless it has the field
-  const Options options = job_options(job);
+  const Options options = recorded_options(job);
   for (const auto& [name, value] : fields_of(json)) {
     if (const Option* option = find_option(options, name)) assign(*option, value, name);
   }

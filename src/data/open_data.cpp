@@ -214,7 +214,7 @@ Data open_data(const Job& job, const Shape& synthetic_image, int synthetic_class
       !((is_list(job.data) || is_list(job.eval_data)) && job.has_latest_rules()))
     refuse(
         "--path-column, --label-column, --split-column, --image-root and --label-separator are for "
-        "a .csv or .tsv file under the latest --input-rules; leave them out");
+        "a .csv or .tsv file; leave them out");
   if (to_lower(job.data) == "synthetic") {
     if (job.val_fraction || !job.eval_data.empty())
       refuse("synthetic data has its own test split; size it with --eval-samples");

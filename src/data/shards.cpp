@@ -12,7 +12,6 @@
 #include "base/stopping.h"
 #include "base/text.h"
 #include "base/text_file.h"
-#include "config/job_parts.h"
 #include "data/decode.h"
 #include "data/image_files.h"
 #include "data/lists/cells.h"

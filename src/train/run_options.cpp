@@ -15,7 +15,8 @@ Option trace_option(RunSettings& settings) {
 
 Option timeout_option(double& seconds) {
   return option("timeout", seconds, real({0, 1e9}),
-                "seconds that a rank may wait for one thing before all end; 0 is for ever (1800)");
+                "seconds that a rank may wait for one thing before all end; 0 is for ever (1800)")
+      .with(kOnlyWhenRun);
 }
 
 Options run_options(RunSettings& settings) {
@@ -38,16 +39,20 @@ Options checkpoint_options(RunSettings& settings) {
   constexpr int64_t kMost = int64_t{1} << 40;
   return {
       option("resume", settings.resume, on_off(),
-             "go on from the checkpoint in --out, in any layout; without one, start"),
+             "go on from the checkpoint in --out, in any layout; without one, start")
+          .with(kOnlyWhenRun),
       option("repaired", settings.repaired, on_off(),
-             "let --resume accept data in which damaged images were replaced"),
+             "let --resume accept data in which damaged images were replaced")
+          .with(kOnlyWhenRun),
       option("extend", settings.extend, on_off(),
              "let --resume take more steps even if the earlier ones would have had other learning "
-             "rates"),
+             "rates")
+          .with(kOnlyWhenRun),
       option("checkpoint-every", settings.checkpoint_every, long_integer(1, kMost),
              "steps (every ten minutes); the end of a run always has one"),
       option("stop-after", settings.stop_after, long_integer(0, kMost),
-             "save a checkpoint after this step, and stop"),
+             "save a checkpoint after this step, and stop")
+          .with(kOnlyWhenRun),
       option("no-checkpoint", settings.no_checkpoint, on_off(), "write only the log"),
   };
 }

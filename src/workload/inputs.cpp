@@ -5,21 +5,17 @@
 #include <numeric>
 
 #include "base/errors.h"
-#include "base/spelling.h"
 #include "base/text.h"
-#include "base/text_file.h"
 #include "data/open_data.h"
 #include "data/resize.h"
 #include "data/synthetic.h"
 #include "models/file/model_graph.h"
-#include "workload/class_map.h"
+#include "workload/classes.h"
 #include "workload/starting_weights.h"
 
 namespace isotrain {
 namespace {
 
-constexpr const char* kTheData = "the data";
-constexpr const char* kTheDefault = "the default";
 constexpr const char* kThePublishers = "its publishers' custom";
 constexpr int64_t kImagesLookedAt = 8;
 
@@ -48,12 +44,6 @@ std::optional<Moments> by_channel(const Moments& values, int64_t channels) {
                                static_cast<double>(values.size()));
 }
 
-/// WordNet's numbers, which name ImageNet's folders in the order of its classes.
-bool is_synset(const std::string& name) {
-  return name.size() == 9 && name[0] == 'n' &&
-         name.find_first_not_of("0123456789", 1) == std::string::npos;
-}
-
 class Resolver {
  public:
   explicit Resolver(ResolvedJob& work) : work_(work), job_(work.job), data_(work.data) {
@@ -78,8 +68,9 @@ class Resolver {
     settle_resizing();
     settle_moments();
     settle_augmentation();
-    if (sizes_vary_ || !has_data()) record("exif", shown(orientation.value), orientation.source);
-    settle_classes();
+    if (sizes_vary_ || !job_.has_data())
+      record("exif", shown(orientation.value), orientation.source);
+    settle_classes(work_, descriptions_);
     if (inherits_loss)
       record("loss", "binary cross-entropy, with a sigmoid for each class", first.source);
     if (!work_.model.untrainable.empty() && job_.has_latest_rules() && job_.steps != 0 &&
@@ -95,8 +86,6 @@ class Resolver {
   }
 
  private:
-  bool has_data() const { return !job_.data.empty() || !job_.eval_data.empty(); }
-
   /// Whether the weights may be published ones, and it matters how they were trained.
   bool is_of_publisher() const {
     return work_.weights && work_.model.is_published && job_.has_latest_rules() &&
@@ -141,7 +130,7 @@ class Resolver {
     if (job_.image_size)
       return choose<Sides>("--image-size", Sides::square(*job_.image_size), &ModelSpec::image_size,
                            usual);
-    if (model.architecture->has_fixed_input_size() && model.image_size)
+    if (model.architecture && model.architecture->has_fixed_input_size() && model.image_size)
       return {*model.image_size, job_.model};
     return choose<Sides>("--image-size", std::nullopt, &ModelSpec::image_size, usual);
   }
@@ -149,7 +138,7 @@ class Resolver {
   void open(const Shape& image) {
     const std::optional<int> of_weights = work_.weights ? work_.weights->classes() : std::nullopt;
     const int classes = job_.num_classes.value_or(of_weights.value_or(work_.model.usual_classes));
-    if (has_data()) {
+    if (job_.has_data()) {
       data_ = open_data(job_, image, classes);
       work_.notices.insert(work_.notices.end(), data_.notices.begin(), data_.notices.end());
       return;
@@ -169,14 +158,14 @@ class Resolver {
     if (!channels && work_.weights) channels = work_.weights->channels();
     if (!channels) channels = work_.model.channels;
     if (work_.model.graph && !work_.model.graph->takes_images() &&
-        (job_.data != "synthetic" || !job_.eval_data.empty()) && has_data())
+        (job_.data != "synthetic" || !job_.eval_data.empty()) && job_.has_data())
       refuse("the input of {} is no image; train it in a Session, or time it on --data synthetic",
              job_.model);
     open({1, size.value.height, size.value.width, channels.value_or(3), DType::U8});
 
     const Shape stored = data_.train->shape();
     sizes_vary_ = data_.train->is_image_folder();
-    if (size.source == kTheDefault && has_data() && !sizes_vary_)
+    if (size.source == kTheDefault && job_.has_data() && !sizes_vary_)
       size = {{static_cast<int>(stored.h), static_cast<int>(stored.w)}, kTheData};
     Shape& image = work_.preprocessing.input;
     image = {1, size.value.height, size.value.width, channels.value_or(stored.c), DType::U8};
@@ -215,7 +204,7 @@ class Resolver {
         return spec.resizing ? std::optional(std::invoke(of, *spec.resizing)) : std::nullopt;
       };
     };
-    const bool photos = sizes_vary_ || !has_data();
+    const bool photos = sizes_vary_ || !job_.has_data();
     const auto crop =
         choose<double>("--crop-pct", job_.crop_pct,
                        part([](const Resizing& each) { return each.crop_pct.value_or(0); }),
@@ -252,18 +241,17 @@ class Resolver {
     const auto chosen = choose<Moments>(
         flag, by_channel(of_job, channels),
         [&](const ModelSpec& spec) { return by_channel(spec.*of_model, channels); },
-        is_of_publisher() ? Sourced<Moments>{by_channel(of_publisher, channels).value_or(Moments()),
-                                             kThePublishers}
-                          : Sourced<Moments>{by_channel(of_data, channels).value_or(Moments()),
-                                             has_data() && !sizes_vary_ ? kTheData : kTheDefault});
+        is_of_publisher()
+            ? Sourced<Moments>{by_channel(of_publisher, channels).value_or(Moments()),
+                               kThePublishers}
+            : Sourced<Moments>{by_channel(of_data, channels).value_or(Moments()),
+                               job_.has_data() && !sizes_vary_ ? kTheData : kTheDefault});
     if (chosen.source == kThePublishers && work_.model.usually_halves &&
         work_.weights->naming() != Naming::Torchvision) {
       refuse(
           "nothing says how the weights of {} want their pixels normalized, and those who publish "
-          "this model differ; put "
-          "their {} beside them, or give --mean and --std: 0.5 for Google's ViTs, and "
-          "0.485,0.456,0.406 and "
-          "0.229,0.224,0.225 for DeiT, DINO and MAE",
+          "this model differ; put their {} beside them, or give --mean and --std: 0.5 for Google's "
+          "ViTs, and 0.485,0.456,0.406 and 0.229,0.224,0.225 for DeiT, DINO and MAE",
           job_.init, work_.model.config.empty() ? kConfigFile : kPreprocessorFile);
     }
     of_job = chosen.value;
@@ -297,150 +285,6 @@ class Resolver {
           "the weights of {} depend on the size of its images, so it has no --eval-image-size; "
           "export it, and evaluate that with --steps 0 and --image-size",
           job_.model);
-    }
-  }
-
-  /// The classifier that the run could keep: how many outputs it has, and what they are called.
-  struct Head {
-    int outputs = 0;
-    std::vector<std::string> names;
-    std::string source;
-  };
-
-  Head known_head() const {
-    const Description& first = descriptions_.front();
-    Head head{count_of(first.spec.class_names), first.spec.class_names, first.source};
-    if (work_.weights) head.outputs = work_.weights->classes().value_or(0);
-    if (count_of(head.names) != head.outputs) head = {head.outputs, {}, job_.init};
-    if (job_.num_classes.value_or(head.outputs) != head.outputs) return {};
-    return head;
-  }
-
-  /// Returns where the order of the classes comes from.
-  std::string keep_head(const Head& head, const ClassMap& map) {
-    std::vector<std::string>& names = work_.class_names;
-    names = head.names;
-    for (int i = count_of(names); i < head.outputs; ++i) names.push_back(std::to_string(i));
-    bool moved = false;
-    for (int label = 0; label < count_of(map.outputs); ++label) {
-      moved = moved || map.outputs[label] != label;
-      if (head.names.empty()) names[map.outputs[label]] = data_.class_names[label];
-    }
-    data_.classes = head.outputs;
-    data_.class_names = names;
-    if (moved) {
-      data_.train = relabelled(data_.train, map.outputs);
-      if (data_.eval) data_.eval = relabelled(data_.eval, map.outputs);
-    }
-    if (map.by_name) return head.source + ", matched to the data by name";
-    if (moved) {
-      work_.notices.push_back(
-          fmt::format("the classes' names are numbers, so each is that output of {}; for a "
-                      "classifier that was trained on them sorted as text, add --input-rules 1",
-                      job_.init));
-    }
-    return "the numbers that name them";
-  }
-
-  bool only_evaluates() const {
-    return work_.weights && job_.has_latest_rules() && has_data() &&
-           (job_.steps == 0 || job_.epochs == 0);
-  }
-
-  /// Where some of the data's classes are the classifier's, all must be.
-  void require_no_misspelling(const Head& head) const {
-    const std::vector<std::string> unknown =
-        unmatched_classes(data_.class_names, head.names, head.outputs);
-    const bool some_are_known = unknown.size() < data_.class_names.size();
-    if (unknown.empty() ||
-        !(job_.data.empty() ? some_are_known : 2 * unknown.size() <= data_.class_names.size()))
-      return;
-    refuse(
-        "the classifier of {} has no class {}{}, so nothing could be evaluated; rename or remove "
-        "it",
-        head.source, excerpt(unknown[0]), did_you_mean(unknown[0], head.names));
-  }
-
-  /// Of a classifier that has as many outputs as the data has classes, and does not name them so.
-  void notice_unmatched(const Head& head) {
-    const std::vector<std::string>& names = data_.class_names;
-    if (!work_.weights || std::ranges::all_of(names, is_synset)) return;
-    work_.start_notices.push_back(fmt::format(
-        "the classifier of {} {}, so its outputs are taken for the data's classes in their order "
-        "({})",
-        head.source,
-        head.names.empty() ? "does not name its classes"
-                           : fmt::format("has other classes ({})", some_names(head.names)),
-        some_names(names)));
-  }
-
-  /// Returns where the order of the classes comes from.
-  std::string map_classes(const Head& head) {
-    work_.class_names = data_.class_names;
-    if (head.outputs == 0) return has_data() ? kTheData : kTheDefault;
-    if (data_.class_names.empty()) {
-      if (job_.data.empty()) data_.classes = std::max(data_.classes, head.outputs);
-      if (job_.num_classes.value_or(data_.classes) != head.outputs) return kTheData;
-      work_.class_names = head.names;
-      return head.source;
-    }
-    if (job_.has_first_rules() || count_of(data_.class_names) < data_.classes) return kTheData;
-    const std::optional<ClassMap> map = match_classes(data_.class_names, head.names, head.outputs);
-    const bool wanted = job_.num_classes || data_.classes == head.outputs;
-    if (map && (map->by_name || work_.weights)) {
-      if (wanted || job_.steps == 0 || job_.epochs == 0) return keep_head(head, *map);
-      work_.start_notices.push_back(fmt::format(
-          "the data's classes are among those of {}; --num-classes {} would keep its classifier",
-          head.source, head.outputs));
-    } else if (only_evaluates()) {
-      require_no_misspelling(head);
-      if (wanted) notice_unmatched(head);
-    } else if (wanted) {
-      notice_unmatched(head);
-    }
-    return kTheData;
-  }
-
-  void settle_classes() {
-    std::string source = map_classes(known_head());
-    const int classes = job_.num_classes.value_or(data_.classes);
-    if (classes < data_.classes) {
-      refuse("--num-classes {} is too few for data with labels up to {}; use {} or more", classes,
-             data_.classes - 1, data_.classes);
-    }
-    if (classes > data_.classes || (job_.num_classes && source == kTheDefault))
-      source = "--num-classes";
-    job_.num_classes = classes;
-    std::vector<std::string>& names = work_.class_names;
-    for (int i = count_of(names); i > 0 && i < classes; ++i)
-      names.push_back(fmt::format("LABEL_{}", i));
-    record("classes",
-           std::to_string(classes) + (names.empty() ? ", without names" : ": " + some_names(names)),
-           source);
-
-    const bool keeps_head = work_.weights && work_.weights->classes() == classes;
-    for (const Description& each : descriptions_) {
-      if (each.spec.other_problem == kMultiLabelProblem) continue;
-      if (each.spec.other_problem.empty() || job_.has_first_rules() ||
-          (!keeps_head && each.source != job_.model))
-        continue;
-      refuse(
-          "{} has the problem_type {}, and only single_label_classification and "
-          "multi_label_classification are computed; to use the model for those, remove the key "
-          "from its config.json",
-          each.source, each.spec.other_problem);
-    }
-    if (!keeps_head && only_evaluates() && job_.data.empty()) {
-      refuse(
-          "{} has no classifier for the {} of {}{}, so only a random one could be evaluated; train "
-          "one first",
-          job_.init, counted(classes, "class"), job_.eval_data,
-          names.empty() ? "" : " (" + some_names(names) + ")");
-    }
-    if (work_.weights && !keeps_head) {
-      work_.start_notices.push_back(
-          fmt::format("{} has no classifier for {}, so a new one starts random", job_.init,
-                      counted(classes, "class")));
     }
   }
 

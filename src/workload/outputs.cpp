@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "config/job_parts.h"
+#include "base/text.h"
 #include "data/image_files.h"
 #include "data/shard_names.h"
 #include "io/run_files.h"

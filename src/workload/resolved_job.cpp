@@ -57,7 +57,7 @@ std::string job_json(const ResolvedJob& work) {
   std::string init = work.weights ? format_digest(work.weights->fingerprint()) : "";
   std::string census = format_digest(census_of(data));
 
-  Options options = job_options(fields);
+  Options options = recorded_options(fields);
   std::erase_if(options, [](const Option& option) {
     return option.name == "epochs" || option.name == "warmup-epochs";
   });

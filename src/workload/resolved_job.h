@@ -78,4 +78,8 @@ std::string fingerprint_of(const Network& network);
 
 GraphOptions graph_options(const Job& job);
 
+// Sources of an `InputSetting`.
+inline constexpr const char* kTheData = "the data";
+inline constexpr const char* kTheDefault = "the default";
+
 }  // namespace isotrain

@@ -1,8 +1,11 @@
 #include <cmath>
 
+#include "comm/local_transport.h"
 #include "io/hdf5_file.h"
 #include "tests/harness/interrupted.h"
+#include "tests/harness/local_run.h"
 #include "train/checkpoint.h"
+#include "train/run.h"
 
 namespace isotrain {
 namespace {
@@ -134,8 +137,18 @@ TEST_F(OwnImages, ARunKeepsTheRulesThatItStartedWith) {
   ASSERT_TRUE(
       here("iso-train --model resnet8 --steps 0 --mean 0.1 --crop-pct 0.5 --export model", 0));
   const std::string tune = train_ + "--init model ";
-  ASSERT_TRUE(here(tune + "--input-rules 1 --out a", 0, {"0.485", "starts random"}));
-  ASSERT_TRUE(here(tune + "--input-rules 1 --out b --stop-after 2 && rm b/log.h5", 0));
+  Job first =
+      job_from("--model resnet8 --image-size 12 --batch-size 4 --grain 2 --steps 30 --lr 0.02",
+               {"--data", folder_ / "data", "--init", folder_ / "model"});
+  first.input_rules = kFirstInputRules;
+  RunSettings settings;
+  settings.device = DeviceChoice::Cpu;
+  settings.out = folder_ / "a";
+  run_training(first, {}, settings, *open_local_transport(1));
+  settings.out = folder_ / "b";
+  settings.stop_after = 2;
+  run_training(first, {}, settings, *open_local_transport(1));
+  ASSERT_TRUE(here("rm b/log.h5", 0));
   const Outcome resumed = run(shell(tune + "--out b --resume"));
   EXPECT_TRUE(
       mentions(resumed.output, {"0.485", "from the run that is resumed", "resuming after step 2"}));

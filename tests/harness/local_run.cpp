@@ -93,7 +93,7 @@ Job job_from(const std::string& flags, const std::vector<std::string>& paths) {
   argv.reserve(words.size());
   for (std::string& word : words) argv.push_back(word.data());
   Job job;
-  parse_command_line({"test", "", "", {{kJobGroup, job_options(job)}}}, argv);
+  parse_command_line({"test", "", "", {{kJobGroup, recorded_options(job)}}}, argv);
   return job;
 }
 

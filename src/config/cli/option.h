@@ -18,6 +18,17 @@ namespace isotrain {
 
 using OptionJson = nlohmann::ordered_json;
 
+/// What a flag needs or does, for a program that takes only some flags.
+enum OptionTrait : uint8_t {
+  kShapesModel = 1,   ///< it changes how a model that --model names is built
+  kMixesSamples = 2,  ///< it draws on the device, between the samples and the model
+  kOfImages = 4,      ///< it says which images are read, or what is made of them
+  kSizesEpoch = 8,
+  kCountsEpochs = 16,
+  kCostsNothing = 32,  ///< it changes a job's numbers, and none of its work
+  kOnlyWhenRun = 64,   ///< no prediction reads it
+};
+
 /// One setting, bound to the variable that holds it. The same entry serves the command line, the
 /// TOML file, a --layout string, the help text and the JSON in the log.
 struct Option {
@@ -33,7 +44,13 @@ struct Option {
   std::string rival = {};
   /// Its heading within a long group of the help text.
   std::string topic = {};
+  unsigned traits = 0;
 
+  Option with(unsigned more) && {
+    traits |= more;
+    return std::move(*this);
+  }
+  bool has_any(unsigned of) const { return (traits & of) != 0; }
   std::string json() const;
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "config/job_parts.h"
 
 namespace isotrain::lists {
 

@@ -6,7 +6,6 @@
 #include "base/spelling.h"
 #include "base/text.h"
 #include "base/text_file.h"
-#include "config/job_parts.h"
 #include "data/image_files.h"
 
 namespace isotrain::lists {

@@ -11,7 +11,7 @@ namespace isotrain {
 Data open_image_list(const Path& file, const Job& job,
                      const std::vector<std::string>& known_classes = {});
 
-/// The same under --input-rules 2.
+/// The same as release 0.3 read it, for its runs.
 Data open_list_by_second_rules(const Path& file, const Job& job,
                                const std::vector<std::string>& known_classes);
 
