@@ -100,7 +100,7 @@ Syntax<BlockSet> chosen_blocks() {
 std::string text_of(const Option& field) {
   OptionJson value;
   field.write(value);
-  if (value.is_string()) return from_unicode(value.get<std::string>());
+  if (value.is_string()) return upgrade_text(value.get<std::string>());
   return value.is_array() ? join(list_items(value.dump()), ",") : value.dump();
 }
 

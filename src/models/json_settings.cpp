@@ -171,7 +171,7 @@ std::vector<std::string> JsonSettings::labels(const char* key) const {
   for (size_t i = 0; given.is_structured() && i < given.size(); ++i) {
     const Json name = given.is_array() ? given[i] : given.value(std::to_string(i), Json());
     if (!name.is_string() && !name.is_number_integer()) return {};
-    names.push_back(name.is_string() ? from_unicode(name.get<std::string>()) : name.dump());
+    names.push_back(name.is_string() ? upgrade_text(name.get<std::string>()) : name.dump());
     placeholders = placeholders && names.back() == fmt::format("LABEL_{}", i);
   }
   return placeholders ? std::vector<std::string>() : names;

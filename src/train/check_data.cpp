@@ -59,7 +59,7 @@ int64_t check_all(const Dataset& images, int threads, Transport& transport, Prog
     });
     for (const std::string& part : transport.all_gather(nlohmann::json(faults).dump())) {
       for (const auto& fault : nlohmann::json::parse(part).get<BadSamples>()) {
-        progress.say(from_unicode(fault.second));
+        progress.say(fault.second);
         ++bad;
       }
     }

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/text_file.h"
+#include "config/cli/json_text.h"
 #include "config/difference.h"
 #include "config/recorded_job.h"
 #include "ir/optim/learning_rate.h"
@@ -33,7 +34,8 @@ std::string job_to_resume(const RunSettings& settings) {
   return "";
 }
 
-std::optional<std::string> changed_classes(const Log& stored, const Log& fresh) {
+std::optional<std::string> changed_classes(Log stored, const Log& fresh) {
+  for (std::string& name : stored.class_names) name = to_unicode(upgrade_text(name));
   const auto [was, is] = std::ranges::mismatch(stored.class_names, fresh.class_names);
   if (was != stored.class_names.end() && is != fresh.class_names.end()) {
     const auto gone =

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/text_file.h"
+#include "config/cli/json_text.h"
 #include "data/dataset.h"
 
 namespace isotrain {
@@ -46,7 +47,7 @@ std::pair<ClassMap, ClassMap> look_up_classes(const std::vector<std::string>& cl
   NameIndex loose;
   NameIndex synonyms;
   for (int output = 0; output < count_of(output_names); ++output) {
-    exact.add(output_names[output], output);
+    exact.add(to_unicode(output_names[output]), output);
     loose.add(loosely(output_names[output]), output);
     for (const std::string& synonym : split(output_names[output], ','))
       synonyms.add(loosely(synonym), output);
@@ -54,7 +55,7 @@ std::pair<ClassMap, ClassMap> look_up_classes(const std::vector<std::string>& cl
   ClassMap named;
   ClassMap numbered{{}, false};
   for (const std::string& name : classes) {
-    int output = exact.find(name);
+    int output = exact.find(to_unicode(name));
     if (output == kNone) output = loose.find(loosely(name));
     if (output == kNone) output = synonyms.find(loosely(name));
     named.outputs.push_back(output);

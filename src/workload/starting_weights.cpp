@@ -50,7 +50,7 @@ Description describe_checkpoint(ResolvedJob& work) {
                  .config = work.model.config};
   if (job.has_binary_loss()) spec.other_problem = kMultiLabelProblem;
   if (job.image_size) spec.image_size = Sides::square(*job.image_size);
-  for (const std::string& name : log.class_names) spec.class_names.push_back(from_unicode(name));
+  for (const std::string& name : log.class_names) spec.class_names.push_back(upgrade_text(name));
   return {spec, work.job.init};
 }
 

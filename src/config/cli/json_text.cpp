@@ -80,17 +80,11 @@ bool is_utf8(std::string_view bytes) {
 
 std::string to_unicode(std::string_view bytes) {
   if (is_utf8(bytes)) return std::string(bytes);
-  std::string text;
-  for (const unsigned char byte : bytes) {
-    if (byte < 0x80) text += static_cast<char>(byte);
-    if (byte >= 0x80)
-      text += fmt::format("{}{:c}{:c}", kPrivateStart, static_cast<char>(0xB8 + (byte >> 6)),
-                          static_cast<char>(byte & 0xBF));
-  }
-  return text;
+  const std::string quoted = fmt::format("{:?}", bytes);
+  return quoted.substr(1, quoted.size() - 2);
 }
 
-std::string from_unicode(std::string_view text) {
+std::string upgrade_text(std::string_view text) {
   std::string bytes;
   while (!text.empty()) {
     const bool is_byte = text.size() >= 4 && text.starts_with(kPrivateStart) &&

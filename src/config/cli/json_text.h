@@ -13,10 +13,12 @@ nlohmann::json parse_json(std::string_view text);
 
 bool is_json_object(std::string_view text);
 
-/// JSON and TOML hold only Unicode, and a path may be in another encoding. Where text is not UTF-8,
-/// its bytes from 0x80 on become the private code points from U+10FE80 on, and back.
+/// JSON and TOML hold only Unicode, so a name in another encoding is written with escapes: caf\xe9.
 std::string to_unicode(std::string_view bytes);
-std::string from_unicode(std::string_view text);
+
+/// Releases up to 0.3 stored such a name with its bytes from 0x80 on as the private code points
+/// from U+10FE80 on. This gives the bytes back.
+std::string upgrade_text(std::string_view text);
 
 /// In quotes, and escaped.
 std::string json_string(std::string_view text);

@@ -71,7 +71,7 @@ const char* remedy_for(std::string_view line) {
 }
 
 std::string to_text(const toml::node& node, const std::string& source) {
-  if (const auto* text = node.as_string()) return from_unicode(trim(text->get()));
+  if (const auto* text = node.as_string()) return upgrade_text(trim(text->get()));
   if (const auto* whole = node.as_integer()) return std::to_string(whole->get());
   if (const auto* real = node.as_floating_point()) return fmt::format("{}", real->get());
   if (const auto* truth = node.as_boolean()) return truth->get() ? "true" : "false";
