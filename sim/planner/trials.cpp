@@ -1,9 +1,9 @@
 #include "sim/planner/trials.h"
 
 #include <atomic>
-#include <future>
 
 #include "base/errors.h"
+#include "base/parallel_for.h"
 #include "base/process.h"
 #include "base/stopping.h"
 
@@ -16,30 +16,23 @@ std::pair<int, double> Trial::standing() const {
 }
 
 void Trials::prepare(const std::vector<Layout>& layouts) {
-  std::atomic<size_t> next = all_.size();
+  const auto first = std::ssize(all_);
   for (const Layout& layout : layouts) {
     const Trial*& known = known_[to_string(layout)];
     if (known == nullptr) known = &all_.emplace_back(Trial{layout});
   }
-  const auto judge_some = [&, stop = StopScope::token()] {
-    const StopScope scope(stop);
-    int64_t work = 0;
-    for (size_t i = next++; i < all_.size(); i = next++) {
-      stop_if_asked();
-      try {
-        work += judge(all_[i]);
-      } catch (const InputError& error) {
-        all_[i].refusal = error.what();
-      }
-    }
-    return work;
-  };
-  // Each holds a whole plan.
-  constexpr size_t kMostThreads = 8;
-  std::vector<std::future<int64_t>> threads(
-      std::min({all_.size() - next, static_cast<size_t>(usable_processors()), kMostThreads}));
-  for (std::future<int64_t>& thread : threads) thread = std::async(std::launch::async, judge_some);
-  for (std::future<int64_t>& thread : threads) work_ += thread.get();
+  constexpr int kMostThreads = 8;  // each holds a whole plan
+  std::atomic<int64_t> work = 0;
+  parallel_for(std::ssize(all_) - first, std::min(usable_processors(), kMostThreads),
+               [&](int64_t i) {
+                 stop_if_asked();
+                 try {
+                   work += judge(all_[first + i]);
+                 } catch (const InputError& error) {
+                   all_[first + i].refusal = error.what();
+                 }
+               });
+  work_ += work;
 }
 
 const Trial& Trials::of(const Layout& layout) {

@@ -1,12 +1,11 @@
 #include "isotrain/data_loader.h"
 
-#include <atomic>
-#include <future>
 #include <numeric>
 
 #include "api/calls.h"
 #include "backend/common/formulas.h"
 #include "backend/cpu/borrowed_thread.h"
+#include "base/parallel_for.h"
 #include "base/text.h"
 #include "config/cli/command_line.h"
 #include "train/feed.h"
@@ -20,21 +19,22 @@ constexpr int64_t kMostSteps = int64_t{1} << 40;
 
 ResolvedJob open_images(const std::vector<std::string>& flags, RunSettings& settings) {
   ResolvedJob work;
-  work.job.model = "resnet50";  // for the usual size of photos
   Options options = job_options(work.job);
   for (Option& each : run_options(settings)) options.push_back(std::move(each));
   std::erase_if(options, [](const Option& option) {
     return option.name == "eval-image-size" ||
-           !is_among(option.name, kImageFlags, kEpochFlags,
-                     std::array{"batch-size", "seed", "loader-threads"});
+           !(option.has_any(kOfImages | kSizesEpoch) ||
+             is_among(option.name, std::array{"batch-size", "seed", "loader-threads"}));
   });
   const Words words("DataLoader", flags);
   words.require_among(options, "a data loader");
   parse_command_line({"iso-train", "", "", {{"", options}}}, words.argv());
-  validate(work.job);
+  if (work.job.model.empty() && !work.job.init.empty())
+    refuse("--init needs the model that it is for; add --model");
+  validate_inputs(work.job);
   if (work.job.data.empty())
     refuse("no data is given; add --data fashion-mnist, synthetic or a path");
-  work.model = find_model(work.job.model);
+  if (!work.job.model.empty()) work.model = find_model(work.job.model);
   settle_inputs(work);
   work.job.epoch_steps = work.sampler().steps_per_epoch();
   return work;
@@ -55,23 +55,17 @@ struct DataLoader::Implementation {
   LabelledBatch read(const Feed& feed, int samples) const {
     const Shape& image = work.preprocessing.input;
     LabelledBatch batch{std::vector<float>(samples * image.elements()), std::vector<int>(samples)};
-    std::atomic<int> next = 0;
-    const auto read_some = [&] {
+    parallel_for(samples, loader_threads(settings), [&](int64_t i) {
       const cpu::BorrowedThread thread;
       std::vector<uint8_t> pixels(image.elements());
-      for (int i = next++; i < samples; i = next++) {
-        feed.at(kImagesInput)(i, std::as_writable_bytes(std::span(pixels)));
-        feed.at(kLabelsInput)(i, std::as_writable_bytes(std::span(&batch.labels[i], 1)));
-        float* input = &batch.inputs[i * image.elements()];
-        for (int64_t at = 0; at < image.elements(); at += image.c) {
-          for (int64_t c = 0; c < image.c; ++c)
-            input[at + c] = normalized[256 * c + pixels[at + c]];
-        }
+      feed.at(kImagesInput)(static_cast<int>(i), std::as_writable_bytes(std::span(pixels)));
+      feed.at(kLabelsInput)(static_cast<int>(i),
+                            std::as_writable_bytes(std::span(&batch.labels[i], 1)));
+      float* input = &batch.inputs[i * image.elements()];
+      for (int64_t at = 0; at < image.elements(); at += image.c) {
+        for (int64_t c = 0; c < image.c; ++c) input[at + c] = normalized[256 * c + pixels[at + c]];
       }
-    };
-    std::vector<std::future<void>> readers(std::min(loader_threads(settings), samples));
-    for (std::future<void>& reader : readers) reader = std::async(std::launch::async, read_some);
-    for (std::future<void>& reader : readers) reader.get();
+    });
     return batch;
   }
 

@@ -24,6 +24,13 @@ bool average_is_result(const Job& job, int64_t updates) {
          (updates > 1 && portable::pow(decay, static_cast<double>(updates - 1)) <= kMostOfStart);
 }
 
+void validate_inputs(const Job& job) {
+  if (job.crop_pct > 0 && job.crop_pct < kLeastCrop) {
+    refuse("--crop-pct {} keeps too little; use 0.1 to 1, or 0 to stretch",
+           job.crop_pct.value_or(0));
+  }
+}
+
 void validate(const Job& job) {
   if (job.model.empty()) refuse("no model is given; add one, such as --model resnet20");
   const auto max_tp = static_cast<unsigned>(job.max_tp);
@@ -44,10 +51,7 @@ void validate(const Job& job) {
   if (job.nesterov && job.base_momentum() == 0) {
     refuse("--nesterov needs a momentum; add --momentum 0.9, with --opt sgd, lars, thor or muon");
   }
-  if (job.crop_pct > 0 && job.crop_pct < kLeastCrop) {
-    refuse("--crop-pct {} keeps too little; use 0.1 to 1, or 0 to stretch",
-           job.crop_pct.value_or(0));
-  }
+  validate_inputs(job);
   if (job.bce_target_thresh && !job.bce_loss)
     refuse("--bce-target-thresh is for binary cross-entropy; add --bce-loss");
   if ((job.mixup_prob || job.mixup_switch_prob) && !job.mixup && !job.cutmix)

@@ -178,6 +178,8 @@ Resizing resizing_of(const Job& job);
 
 /// Refuses fields that contradict each other.
 void validate(const Job& job);
+/// The part of that which a data loader needs.
+void validate_inputs(const Job& job);
 
 /// Spells out what is unset, so that a default and its value compare equal in logs.
 void settle_defaults(Job& job);

@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include <atomic>
-#include <future>
 #include <map>
+#include <mutex>
 
+#include "base/parallel_for.h"
 #include "base/stopping.h"
 #include "comm/agreement.h"
 #include "config/cli/json_text.h"
@@ -24,24 +24,18 @@ constexpr double kReportSeconds = 10;
 using BadSamples = std::map<int64_t, std::string>;
 
 BadSamples read_some(const Dataset& images, int64_t begin, int64_t end, int threads) {
-  std::atomic<int64_t> next = begin;
-  const auto read = [&] {
-    BadSamples faults;
-    for (int64_t i = next++; i < end; i = next++) {
-      try {
-        images.read(i);
-      } catch (const InputError& error) {
-        const std::string_view message = error.what();
-        faults[i] = to_unicode(message.substr(0, message.rfind(';')));  // without the remedy
-      }
+  BadSamples faults;
+  std::mutex turn;
+  parallel_for(end - begin, threads, [&](int64_t i) {
+    try {
+      images.read(begin + i);
+    } catch (const InputError& error) {
+      const std::string_view message = error.what();
+      const std::scoped_lock lock(turn);
+      faults[begin + i] = to_unicode(message.substr(0, message.rfind(';')));  // without the remedy
     }
-    return faults;
-  };
-  std::vector<std::future<BadSamples>> readers(threads);
-  for (auto& reader : readers) reader = std::async(std::launch::async, read);
-  BadSamples all;
-  for (auto& reader : readers) all.merge(reader.get());
-  return all;
+  });
+  return faults;
 }
 
 /// Returns how many are bad.
