@@ -1,5 +1,5 @@
 #include "base/errors.h"
-#include "commands/commands.h"
+#include "commands/simulate.h"
 
 int main(int argc, char** argv) {
   const auto run = [](int count, char** words) {

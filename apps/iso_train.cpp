@@ -1,6 +1,6 @@
 #include "comm/agreement.h"
 #include "comm/mpi_transport.h"
-#include "commands/commands.h"
+#include "commands/train.h"
 
 int main(int argc, char** argv) {
   static constexpr const char* kProgram = "iso-train";

@@ -1,12 +1,12 @@
 #include "isotrain/tools.h"
 
-#include <nlohmann/json.hpp>
-
 #include "api/calls.h"
 #include "api/definition.h"
 #include "backend/cpu/borrowed_thread.h"
 #include "base/stopping.h"
-#include "commands/commands.h"
+#include "commands/check.h"
+#include "commands/simulate.h"
+#include "commands/train.h"
 #include "io/run_files.h"
 
 namespace isotrain::tools {
@@ -24,16 +24,27 @@ void run(const char* program, const Flags& flags, const std::stop_token& stop,
   std::fflush(stdout);
 }
 
-Report report_of(Guest& guest) {
-  return {std::move(guest.text), std::move(guest.json), std::move(guest.warnings)};
+Remarks appending_to(std::vector<std::string>& all) {
+  return [&all](const std::string& text) { all.push_back(text); };
 }
 
-Forecast predict(Guest guest, const Flags& flags, const std::stop_token& stop) {
-  run("iso-sim", flags, stop, [&](Arguments arguments) { simulate_command(arguments, &guest); });
-  const nlohmann::json answer = nlohmann::json::parse(guest.json, nullptr, false);
-  if (!answer.is_object()) return {report_of(guest), ""};
-  return {report_of(guest), answer["layout"], answer["step_seconds"], answer["peak_bytes"],
-          answer["fits"]};
+Forecast predict(const NetworkMaker& defined, const Flags& flags, const std::stop_token& stop) {
+  std::vector<std::string> warnings;
+  SimAnswer found;
+  run("iso-sim", flags, stop, [&](Arguments arguments) {
+    SimRequest request = read_sim_request(arguments, defined);
+    if (request.replay) refuse("--replay predicts nothing; train with --virtual in its place");
+    request.warn = appending_to(warnings);
+    request.note = request.warn_of_weights = [](const std::string& /*text*/) {};
+    found = answer(request);
+    if (found.json.empty()) found.print(false);
+  });
+  const bool has_one = found.layout && !found.json.empty();
+  return {{found.text, found.json, warnings},
+          has_one ? to_string(*found.layout) : "",
+          found.step_seconds,
+          found.peak_bytes,
+          found.fits};
 }
 
 RunLog published(const Log& log) {
@@ -61,28 +72,31 @@ Forecast simulate(const Flags& flags, const std::stop_token& stop) {
 }
 
 Forecast simulate(const ModelDefinition& model, const Flags& flags, const std::stop_token& stop) {
-  return predict({network_maker(model)}, flags, stop);
+  return predict(network_maker(model), flags, stop);
 }
 
 RunLog train(const Flags& flags, const World& world, const std::stop_token& stop) {
   Log log;
   run("iso-train", flags, {}, [&](Arguments arguments) {
     const StopScope scope(stop);  // only now, since all ranks must stop together
-    Guest guest;
-    log = train_command(arguments, *WorldAccess::open(world, [] { return 1; }), &guest);
+    log = train_command(arguments, *WorldAccess::open(world, [] { return 1; }), true);
   });
   return published(log);
 }
 
 Verdict check(const Flags& flags, const std::stop_token& stop) {
-  Guest guest;
-  int status = 0;
-  run("iso-check", flags, stop,
-      [&](Arguments arguments) { status = check_command(arguments, &guest); });
-  if (status == kExitFailed) fail("a run has failed:\n{}", guest.text);
-  if (guest.json.empty()) return {};  // it has printed its help
-  const bool identical = nlohmann::json::parse(guest.json).at("identical");
-  return {report_of(guest), identical, status == 0};
+  std::vector<std::string> warnings;
+  CheckAnswer found;
+  run("iso-check", flags, stop, [&](Arguments arguments) {
+    CheckRequest request = read_check_request(arguments);
+    request.warn = appending_to(warnings);
+    fmt::print("{}", request.help);
+    if (request.help.empty()) found = answer(request);
+  });
+  if (found.exit_status == kExitFailed) fail("a run has failed:\n{}", found.text);
+  return {{found.text, found.json, warnings},
+          found.identical,
+          found.exit_status == 0 && !found.json.empty()};
 }
 
 RunLog read_log(const std::string& path) { return published(isotrain::read_log(log_in(path))); }

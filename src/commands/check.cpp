@@ -1,5 +1,5 @@
-#include "commands/commands.h"
-#include "commands/reply.h"
+#include "commands/check.h"
+
 #include "compiler/strategy.h"
 #include "config/cli/command_line.h"
 #include "models/model.h"
@@ -17,18 +17,6 @@ namespace {
 
 constexpr const char* kCheckProgram = "iso-check";
 constexpr const char* kCalibrationFile = "machine.toml";
-
-struct CheckRequest : Reply {
-  std::vector<std::string> layouts;
-  std::vector<std::string> strategies;
-  std::optional<int> ranks;
-  std::string cluster;
-  bool no_predict = false;
-  Launcher launcher;
-  std::optional<double> rtol;
-  bool rerun = false;
-  std::string audit;
-};
 
 Options request_options(CheckRequest& request) {
   return {
@@ -180,8 +168,9 @@ void require_updates(const std::vector<CheckedRun>& runs) {
 }
 
 /// The log has the job. Only what says how much to repeat, and where and how, may be given.
-int run_audit(const Invocation& invocation, Job& job, CheckRequest& request,
-              RunSettings& settings) {
+void require_audit_flags(const Invocation& invocation, CheckRequest& request) {
+  Job& job = request.job;
+  RunSettings& settings = request.settings;
   constexpr std::array<std::string_view, 11> kAllowed{
       "image-root", "audit",  "steps",   "data",           "eval-data", "init",
       "layout",     "device", "kernels", "loader-threads", "json"};
@@ -195,20 +184,22 @@ int run_audit(const Invocation& invocation, Job& job, CheckRequest& request,
   if (!invocation.operands.empty() || request.layouts.size() > 1)
     refuse("--audit repeats one run in one layout; give one folder and at most one --layout");
   if (job.steps == 0) refuse("an audit of no steps shows nothing; raise --steps");
-  AuditRequest asked{request.audit, job.steps, {}, job, settings};
+}
+
+CheckAnswer run_audit(const CheckRequest& request) {
+  AuditRequest asked{request.audit, request.job.steps, {}, request.job, request.settings};
   if (!request.layouts.empty()) asked.layout = parse_layout(request.layouts[0]);
   const Audit result = audit(asked);
-  request.answer(result.text(), result.json());
-  return result.comparison.identical ? 0 : kExitDifferent;
+  const bool identical = result.comparison.identical;
+  return {{result.text(), result.json()}, identical, identical ? 0 : kExitDifferent};
 }
 
 }  // namespace
 
-int check_command(Arguments arguments, Guest* guest) {
-  Job job;
+CheckRequest read_check_request(Arguments arguments) {
   CheckRequest request;
-  request.guest = guest;
-  RunSettings settings;
+  Job& job = request.job;
+  RunSettings& settings = request.settings;
   const Invocation invocation = parse_command_line(
       {kCheckProgram,
        "Runs one job in several layouts, or reads their logs, and compares them bit for bit.\n"
@@ -225,25 +216,18 @@ int check_command(Arguments arguments, Guest* guest) {
         {"Running", run_options(settings)}},
        "logs to compare with the first, in place of a job"},
       arguments);
-  if (!invocation.reply.empty()) {
-    fmt::print("{}", invocation.reply);
-    return 0;
+  request.help = invocation.reply;
+  request.logs = invocation.operands;
+  if (!request.help.empty()) return request;
+  if (!request.audit.empty()) {
+    require_audit_flags(invocation, request);
+    return request;
   }
-
-  if (!request.audit.empty()) return run_audit(invocation, job, request, settings);
-
   settings.inputs = inputs_of(invocation);
   Options passed_on = job_options(job);
   if (!invocation.operands.empty() && !invocation.settings_of(passed_on).empty()) {
     refuse("{} is not a flag, and logs cannot be given together with a job; give one or the other",
            invocation.operands[0]);
-  }
-  const bool shapes_runs = !request.layouts.empty() || !request.strategies.empty() ||
-                           request.ranks || !request.cluster.empty() || request.launcher.traces;
-  if (!invocation.operands.empty() && shapes_runs) {
-    request.warn(
-        "logs are compared as they are; --layout, --strategy, --ranks, --cluster "
-        "and --trace only apply to a job");
   }
   if (request.rerun && settings.out.empty())
     refuse("--rerun needs a folder for the tensors; add --out DIR");
@@ -257,14 +241,34 @@ int check_command(Arguments arguments, Guest* guest) {
   request.launcher.job_flags = invocation.settings_of(passed_on);
   request.launcher.flags = invocation.settings_of(running);
 
-  std::vector<CheckedRun> runs = invocation.operands.empty() ? launch_all(job, request, settings)
-                                                             : read_all(invocation.operands);
+  return request;
+}
+
+CheckAnswer answer(const CheckRequest& request) {
+  if (!request.help.empty()) return {{request.help, request.help}};
+  if (!request.audit.empty()) return run_audit(request);
+  const bool shapes_runs = !request.layouts.empty() || !request.strategies.empty() ||
+                           request.ranks || !request.cluster.empty() || request.launcher.traces;
+  if (!request.logs.empty() && shapes_runs) {
+    request.warn(
+        "logs are compared as they are; --layout, --strategy, --ranks, --cluster "
+        "and --trace only apply to a job");
+  }
+  const RunSettings& settings = request.settings;
+  std::vector<CheckedRun> runs =
+      request.logs.empty() ? launch_all(request.job, request, settings) : read_all(request.logs);
   compare_runs(runs, request.rtol);
   require_updates(runs);
   if (request.rerun)
     name_tensors(runs, request.launcher, Path(settings.out) / "reruns", settings.overwrite);
-  request.answer(verdict_text(runs), verdict_json(runs));
-  return exit_status(runs);
+  return {{verdict_text(runs), verdict_json(runs)}, all_identical(runs), exit_status(runs)};
+}
+
+int check_command(Arguments arguments) {
+  const CheckRequest request = read_check_request(arguments);
+  const CheckAnswer found = answer(request);
+  found.print(request.json);
+  return found.exit_status;
 }
 
 }  // namespace isotrain

@@ -1,8 +1,8 @@
+#include "commands/simulate.h"
+
 #include "base/text.h"
 #include "comm/agreement.h"
 #include "comm/local_transport.h"
-#include "commands/commands.h"
-#include "commands/reply.h"
 #include "compiler/print.h"
 #include "compiler/strategy.h"
 #include "compiler/verify.h"
@@ -29,65 +29,6 @@ constexpr const char* kExamples = R"(Examples:
   # Real arithmetic for 16 ranks, in one process.
   iso-sim --model resnet8 --steps 3 --layout dp=4,tp=2,pp=2 --replay --out runs/replay)";
 
-/// Of iso-train's flags, those that only a replay reads.
-constexpr std::array kReplayFlags{"device", "kernels",  "engines", "transport", "timeout",
-                                  "resume", "repaired", "extend",  "stop-after"};
-
-/// Of the job's, those that change its numbers and none of its work.
-constexpr std::array kValueFlags{"seed",
-                                 "lr",
-                                 "sched",
-                                 "warmup-steps",
-                                 "warmup-epochs",
-                                 "warmup-lr",
-                                 "sched-by-epoch",
-                                 "zero-init-last",
-                                 "min-lr",
-                                 "sched-power",
-                                 "sched-milestones",
-                                 "sched-factor",
-                                 "sched-epochs",
-                                 "sched-halve-at",
-                                 "betas",
-                                 "eps",
-                                 "nesterov",
-                                 "no-decay",
-                                 "no-decay-norm-bias",
-                                 "lars-trust",
-                                 "lars-eps",
-                                 "thor-damping",
-                                 "thor-damping-decay",
-                                 "thor-stop",
-                                 "smoothing",
-                                 "loss-scale",
-                                 "initial-loss-scale",
-                                 "mean",
-                                 "std",
-                                 "no-shuffle",
-                                 "subset",
-                                 "augment",
-                                 "crop-pct",
-                                 "crop-mode",
-                                 "interpolation",
-                                 "exif-orientation",
-                                 "aug-repeats",
-                                 "mixup-prob",
-                                 "mixup-switch-prob",
-                                 "bce-target-thresh"};
-
-struct SimRequest : Reply {
-  std::vector<std::string> sweeps;
-  std::string csv;
-  bool list_clusters = false;
-  bool show_plan = false;
-  bool show_schedule = false;
-  bool show_model = false;
-  bool replay = false;
-  std::set<std::string> given;  ///< the names of all flags that were
-
-  bool prints() const { return show_plan || show_schedule || show_model; }
-};
-
 Options request_options(Question& question, SimRequest& request) {
   Options options = question_options(question);
   options.insert(
@@ -106,36 +47,39 @@ Options request_options(Question& question, SimRequest& request) {
   return options;
 }
 
-/// Those of `names` that were given, as flags.
-std::string given_among(const SimRequest& request, std::span<const char* const> names) {
+/// Those that were given and have one of `traits`, or are among `names`.
+std::string flags_with(const SimRequest& request, unsigned traits,
+                       const std::vector<std::string>& names = {}) {
   std::vector<std::string> flags;
-  for (const char* name : names) {
-    if (request.given.contains(name)) flags.push_back(std::string("--") + name);
+  for (const auto& [name, own] : request.given) {
+    if ((own & traits) != 0 || is_among(name, names)) flags.push_back("--" + name);
   }
   return join(flags, ", ");
 }
 
 void name_idle_flags(const Question& question, const SimRequest& request) {
   if (request.replay) return;
-  const auto tell = [&](auto say, std::span<const char* const> names, const char* why) {
-    if (const std::string flags = given_among(request, names); !flags.empty())
-      (request.*say)(fmt::format("{}: {}", why, flags));
+  const auto tell = [](const Remarks& say, const std::string& flags, const char* why) {
+    if (!flags.empty()) say(fmt::format("{}: {}", why, flags));
   };
-  tell(&Reply::warn, kReplayFlags, "only --replay reads");
-  tell(&Reply::note, kValueFlags, "neither time nor memory depends on");
+  tell(request.warn, flags_with(request, kOnlyWhenRun), "only --replay reads");
+  tell(request.note, flags_with(request, kCostsNothing), "neither time nor memory depends on");
   if (question.framework == Framework::PyTorch) {
-    tell(&Reply::warn, std::array{"grain", "max-tp", "sums"},
+    tell(request.warn, flags_with(request, 0, {"grain", "max-tp", "sums"}),
          "PyTorch takes a rank's batch whole and sums in fp32, whatever is given for");
   }
-  if (question.habits.no_eval) tell(&Reply::warn, std::array{"eval-every"}, "--no-eval overrides");
+  if (question.habits.no_eval)
+    tell(request.warn, flags_with(request, 0, {"eval-every"}), "--no-eval overrides");
   if (question.habits.no_checkpoint)
-    tell(&Reply::warn, std::array{"checkpoint-every"}, "--no-checkpoint overrides");
+    tell(request.warn, flags_with(request, 0, {"checkpoint-every"}), "--no-checkpoint overrides");
 }
 
-void sweep(const Question& question, const SimRequest& request, const RunSettings& settings) {
+SimAnswer sweep(const Question& question, const SimRequest& request, const RunSettings& settings) {
   if (request.replay || request.prints() || !settings.trace_file.empty())
     refuse("--sweep makes many plans; leave --replay, --trace and --print-... out");
-  Sweep sweep(question, request.sweeps, request.given);
+  std::set<std::string> given;
+  for (const auto& flag : request.given) given.insert(flag.first);
+  Sweep sweep(question, request.sweeps, given);
   const Path csv = request.csv.empty() ? Path() : std::filesystem::absolute(request.csv);
   const Path json = settings.out.empty() ? Path() : Path(settings.out) / kSweepFile;
   std::vector outputs{csv, json};
@@ -150,9 +94,9 @@ void sweep(const Question& question, const SimRequest& request, const RunSetting
   sweep.run();
   for (const std::string& key : sweep.idle_keys())
     request.warn(fmt::format("--sweep {} changes nothing in these predictions", key));
-  request.answer(sweep.text(), sweep.json());
   if (!csv.empty()) replace_file(csv, sweep.csv());
   if (!json.empty()) replace_file(json, sweep.json());
+  return {{sweep.text(), sweep.json()}};
 }
 
 void require_new_files(const RunSettings& settings) {
@@ -169,37 +113,40 @@ void require_new_files(const RunSettings& settings) {
     require_new_file(Path(settings.out) / file, settings.overwrite || settings.resume);
 }
 
-void predict(const Study& study, const SimRequest& request, const RunSettings& settings) {
+SimAnswer predict(const Study& study, const SimRequest& request, const RunSettings& settings) {
   const Forecast forecast = study.forecast();
   for (const std::string& setting : study.idle_settings())
     request.warn(fmt::format("--set {} changes nothing in the prediction of this layout", setting));
-  request.answer(forecast_text(forecast), forecast_json(forecast));
   if (!settings.out.empty()) {
     write_forecast(Path(settings.out) / kPredictionFile, forecast, study.work().json);
     replace_file(Path(settings.out) / kStrategyFile, to_strategy(study.plan()));
   }
   if (!settings.trace_file.empty())
     replace_file(std::filesystem::absolute(settings.trace_file), study.trace());
+  const Prediction& prediction = forecast.prediction;
+  return {{forecast_text(forecast), forecast_json(forecast)},
+          study.layout(),
+          prediction.step_seconds,
+          prediction.peak_bytes,
+          prediction.fits()};
 }
 
-/// Returns the layout as it has been settled.
-Layout explain(const Question& question, const SimRequest& request, const RunSettings& settings) {
+SimAnswer explain(const Question& question, const SimRequest& request,
+                  const RunSettings& settings) {
   const bool predicts = !question.cluster.empty();
   if (predicts) require_new_files(settings);
   const Study study(question);
   verify(study.plan());
   for (const std::string& warning : study.warnings()) {
-    // A guest only predicts, and no prediction depends on the starting weights.
-    if (request.guest == nullptr || std::ranges::count(study.work().start_notices, warning) == 0)
-      request.warn(warning);
+    (is_among(warning, study.work().start_notices) ? request.warn_of_weights
+                                                   : request.warn)(warning);
   }
   if (predicts && question.loader_threads && study.cluster().host.sample_us == 0)
     request.warn("--loader-threads limits the step only with --set host.sample_us=MICROSECONDS");
   if (request.show_model) fmt::print("{}", print_model(study.plan()));
   if (request.show_schedule) fmt::print("{}", print_schedule(study.plan()));
   if (request.show_plan) fmt::print("{}", print_plan(study.plan()));
-  if (predicts) predict(study, request, settings);
-  return study.layout();
+  return predicts ? predict(study, request, settings) : SimAnswer{{}, study.layout()};
 }
 
 void require_consistent(const Question& question, const SimRequest& request) {
@@ -217,77 +164,85 @@ void require_consistent(const Question& question, const SimRequest& request) {
   }
 }
 
-void admit(Guest& guest, Question& question, SimRequest& request) {
-  if (request.replay) refuse("--replay predicts nothing; train with --virtual in its place");
-  request.guest = &guest;
-  if (!guest.defined) return;
-  question.defined = guest.defined;
-  question.job.model = "custom";
-  for (const std::string& flag : request.given) {
-    if (is_among(flag, kModelFlags, kMixingFlags, kImageFlags))
-      refuse("--{} does not apply to a model that the program defines; leave it out", flag);
-  }
-}
-
-int simulate_or_replay(const Question& question, const SimRequest& request, RunSettings settings) {
-  require_consistent(question, request);
-  const bool predicts = !question.cluster.empty();
-  if (!request.replay && !predicts && !(settings.out.empty() && settings.trace_file.empty()))
-    request.warn("--out and --trace are written only with --cluster or --replay");
-  Layout layout = question.layout;
-  if (predicts || request.prints() || question.ranks || !question.strategy.empty())
-    layout = explain(question, request, settings);
-  if (!request.replay) return 0;
-  if (predicts) settings.trace_file.clear();
-  const auto transport = open_local_transport(layout.ranks());
-  return run_reporting_once(*transport, kSimProgram,
-                            [&] { run_training(question.job, layout, settings, *transport); });
-}
-
 }  // namespace
 
-int simulate_command(Arguments arguments, Guest* guest) {
-  Question question;
-  question.job.data = "synthetic";
+SimRequest read_sim_request(Arguments arguments, NetworkMaker defined) {
   SimRequest request;
-  RunSettings settings;
+  Question& question = request.question;
+  RunSettings& settings = request.settings;
+  question.job.data = "synthetic";
   Options running = run_options(settings);
   running.push_back(trace_option(settings));
-  const Invocation invocation = parse_command_line(
-      {kSimProgram,
-       "Verifies the plan that iso-train would run, and replays it: against a cluster, for time, "
-       "memory and cost, or with real arithmetic. It needs no MPI and no GPU.",
-       kExamples,
-       {{kJobGroup, job_options(question.job, model_patterns())},
-        {kLayoutGroup, layout_options(question.layout)},
-        {"Simulating", request_options(question, request)},
-        {"Files, and the run", running},
-        {"Checkpoints", checkpoint_options(settings)}}},
-      arguments);
+  const Command command{
+      kSimProgram,
+      "Verifies the plan that iso-train would run, and replays it: against a cluster, for time, "
+      "memory and cost, or with real arithmetic. It needs no MPI and no GPU.",
+      kExamples,
+      {{kJobGroup, job_options(question.job, model_patterns())},
+       {kLayoutGroup, layout_options(question.layout)},
+       {"Simulating", request_options(question, request)},
+       {"Files, and the run", running},
+       {"Checkpoints", checkpoint_options(settings)}}};
+  const Invocation invocation = parse_command_line(command, arguments);
 
-  if (!invocation.reply.empty()) {
-    fmt::print("{}", invocation.reply);
-    return 0;
-  }
-  if (request.list_clusters) {
-    for (const std::string& name : cluster_presets()) {
-      const Cluster cluster = load_cluster(name);
-      fmt::print("{:<13}{} x {}\n", name, cluster.node.devices, cluster.device.name);
-    }
-    return 0;
-  }
+  request.help = invocation.reply;
   settings.inputs = inputs_of(invocation);
   question.named = named_fields(invocation.settings);
   question.loader_threads = settings.loader_threads;
   question.habits = {settings.eval_every, settings.checkpoint_every, settings.no_eval,
                      settings.no_checkpoint};
-  for (const std::string& setting : invocation.settings)
-    request.given.insert(setting.substr(2, setting.find('=') - 2));
-  if (guest != nullptr) admit(*guest, question, request);
+  for (const std::string& setting : invocation.settings) {
+    const std::string name = setting.substr(2, setting.find('=') - 2);
+    unsigned& traits = request.given[name];
+    for (const OptionGroup& group : command.groups) {
+      if (const Option* found = find_option(group.options, name)) traits = found->traits;
+    }
+  }
+  if (!defined) return request;
+  if (const std::string flags = flags_with(request, kShapesModel | kMixesSamples | kOfImages);
+      !flags.empty())
+    refuse("{} does not apply to a model that the program defines; leave it out",
+           flags.substr(0, flags.find(',')));
+  question.defined = std::move(defined);
+  question.job.model = "custom";
+  return request;
+}
+
+SimAnswer answer(const SimRequest& request) {
+  SimAnswer listing{{request.help}};
+  for (const std::string& name : request.list_clusters&& request.help.empty()
+                                     ? cluster_presets()
+                                     : std::vector<std::string>()) {
+    const Cluster cluster = load_cluster(name);
+    listing.text += fmt::format("{:<13}{} x {}\n", name, cluster.node.devices, cluster.device.name);
+  }
+  if (!listing.text.empty()) return listing;
+
+  const Question& question = request.question;
+  const RunSettings& settings = request.settings;
   name_idle_flags(question, request);
-  if (request.sweeps.empty()) return simulate_or_replay(question, request, settings);
-  sweep(question, request, settings);
-  return 0;
+  if (!request.sweeps.empty()) return sweep(question, request, settings);
+  require_consistent(question, request);
+  const bool predicts = !question.cluster.empty();
+  if (!request.replay && !predicts && !(settings.out.empty() && settings.trace_file.empty()))
+    request.warn("--out and --trace are written only with --cluster or --replay");
+  if (predicts || request.prints() || question.ranks || !question.strategy.empty())
+    return explain(question, request, settings);
+  return {{}, question.layout};
+}
+
+int simulate_command(Arguments arguments) {
+  SimRequest request = read_sim_request(arguments);
+  const SimAnswer found = answer(request);
+  found.print(request.json && !found.json.empty());
+  if (!request.replay || !found.layout) return 0;
+
+  if (!request.question.cluster.empty())
+    request.settings.trace_file.clear();  // it has the prediction's
+  const auto transport = open_local_transport(found.layout->ranks());
+  return run_reporting_once(*transport, kSimProgram, [&] {
+    run_training(request.question.job, *found.layout, request.settings, *transport);
+  });
 }
 
 }  // namespace isotrain

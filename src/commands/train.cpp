@@ -1,9 +1,10 @@
+#include "commands/train.h"
+
 #include <nlohmann/json.hpp>
 
 #include "comm/agreement.h"
 #include "comm/launcher.h"
 #include "comm/local_transport.h"
-#include "commands/commands.h"
 #include "commands/own_ranks.h"
 #include "commands/parse_together.h"
 #include "compiler/strategy.h"
@@ -72,7 +73,7 @@ struct Planning {
 
 }  // namespace
 
-Log train_command(Arguments arguments, Transport& transport, Guest* guest) {
+Log train_command(Arguments arguments, Transport& transport, bool in_library) {
   Job job;
   Layout layout;
   RunSettings settings;
@@ -109,8 +110,8 @@ Log train_command(Arguments arguments, Transport& transport, Guest* guest) {
        {"Checkpoints", checkpoint_options(settings)}}};
 
   OwnRanks own_ranks;
-  settings.is_guest = guest != nullptr;
-  if (settings.is_guest) command.groups.push_back({"Starting the ranks", own_ranks.options()});
+  settings.in_library = in_library;
+  if (settings.in_library) command.groups.push_back({"Starting the ranks", own_ranks.options()});
 
   const auto invocation = parse_together(transport, command, arguments);
   if (!invocation) return {};
@@ -122,7 +123,7 @@ Log train_command(Arguments arguments, Transport& transport, Guest* guest) {
   });
   require_same(transport, "settings", nlohmann::json{{"check_data", checks_data}}.dump());
   std::unique_ptr<Transport> in_turns;
-  if (settings.is_guest && !launched_by_mpi() && transport.ranks() == 1) {
+  if (settings.in_library && !launched_by_mpi() && transport.ranks() == 1) {
     const int count = own_ranks.count(layout);
     if (own_ranks.are_processes(count)) {
       if (!checks_data) choose_temporary_out(job, settings);

@@ -214,7 +214,7 @@ Log run_training(Job job, const Layout& layout, RunSettings settings, Transport&
   choose_temporary_out(job, settings);
   std::optional<StopSignals> signals;
   if (!settings.out.empty() && !settings.no_checkpoint && !settings.dry_run)
-    signals.emplace(settings.is_guest);
+    signals.emplace(settings.in_library);
 
   const bool inherits = inherit_input_rules(job, settings, transport);
   together(transport, [&] { require_purpose(job, settings); });

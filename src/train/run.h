@@ -47,7 +47,7 @@ struct RunSettings {
   bool dry_run = false;
   bool profile = false;
   bool is_out_temporary = false;  ///< `out` was not asked for, and lasts only until the run is done
-  bool is_guest = false;          ///< in another's program, whose signals it leaves as they were
+  bool in_library = false;        ///< in another's program, whose signals it leaves as they were
 
   /// Settles the layout once the job and the device are known. All processes must choose alike.
   std::function<Layout(const ResolvedJob&, Layout, DeviceKind)> choose_layout;

@@ -9,10 +9,6 @@
 namespace isotrain {
 namespace {
 
-bool all_identical(const std::vector<CheckedRun>& runs) {
-  return std::ranges::all_of(runs, [](const CheckedRun& run) { return run.comparison.identical; });
-}
-
 std::string predictions_text(const std::vector<CheckedRun>& runs) {
   std::vector<std::vector<std::string>> rows{
       {"run", "median step", "predicted", "error", "peak memory", "predicted", "error"}};
@@ -133,6 +129,10 @@ std::string verdict_json(const std::vector<CheckedRun>& runs) {
     verdict["runs"].push_back(entry);
   }
   return verdict.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+bool all_identical(const std::vector<CheckedRun>& runs) {
+  return std::ranges::all_of(runs, [](const CheckedRun& run) { return run.comparison.identical; });
 }
 
 }  // namespace isotrain

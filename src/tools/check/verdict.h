@@ -30,4 +30,6 @@ int exit_status(const std::vector<CheckedRun>& runs);
 std::string verdict_text(const std::vector<CheckedRun>& runs);
 std::string verdict_json(const std::vector<CheckedRun>& runs);
 
+bool all_identical(const std::vector<CheckedRun>& runs);
+
 }  // namespace isotrain
