@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "config/cli/command_line.h"
 #include "config/cli/option.h"
+#include "config/engines_file.h"
 #include "ir/ops/batch_norm.h"
 #include "workload/parameter_groups.h"
 #include "workload/resolved_job.h"
@@ -23,8 +24,10 @@ Options session_options(Job& job) {
   return options;
 }
 
-void read_flags(const Settings& settings, Job& job, Layout& layout) {
+void read_flags(const Settings& settings, Job& job, Layout& layout, RunSettings& running) {
   Options options = session_options(job);
+  options.insert(options.end(),
+                 {engines_option(running.engines_file), timeout_option(running.timeout_seconds)});
   for (Option& each : layout_options(layout)) options.push_back(std::move(each));
   std::vector<std::string> given = split(settings.job, ' ');
   std::erase(given, "");
@@ -34,10 +37,7 @@ void read_flags(const Settings& settings, Job& job, Layout& layout) {
   parse_command_line({"iso-train", "", "", {{kJobGroup, options}}}, words.argv());
 }
 
-Job parse_job(const Settings& settings, Loss loss) {
-  Job job;
-  Layout unused;
-  read_flags(settings, job, unused);
+void settle_session_job(Job& job, Loss loss) {
   job.bce_loss = loss == Loss::BinaryCrossEntropy;
   job.model = "custom";
   validate(job);
@@ -46,7 +46,6 @@ Job parse_job(const Settings& settings, Loss loss) {
   if (job.sched == RateSchedule::Thor)
     refuse("--sched thor counts epochs, and a session has none; use poly");
   settle_defaults(job);
-  return job;
 }
 
 }  // namespace
@@ -88,18 +87,21 @@ std::vector<float> starting_value(const decltype(ModelDefinition::start)& start,
 
 Layout layout_of(const Settings& settings) {
   Layout layout = settings.layout.empty() ? Layout() : parse_layout(settings.layout);
-  Job unused;
-  read_flags(settings, unused, layout);
+  Job job;
+  RunSettings running;
+  read_flags(settings, job, layout, running);
   return layout;
 }
 
 Definition::Definition(const ModelDefinition& model, const Settings& settings,
                        bool divides_as_format_1)
-    : job(parse_job(settings, model.loss)),
-      layout(layout_of(settings)),
-      batch_sizes{job.batch_size} {
-  assign(device_option(device), settings.device, "Settings::device");
-  assign(kernels_option(kernels), settings.kernels, "Settings::kernels");
+    : layout(layout_of(settings)) {
+  Layout again;
+  read_flags(settings, job, again, running);
+  settle_session_job(job, model.loss);
+  batch_sizes = {job.batch_size};
+  assign(device_option(running.device), settings.device, "Settings::device");
+  assign(kernels_option(running.kernels), settings.kernels, "Settings::kernels");
   network = std::make_shared<Network>(build_with_groups(job, [&](GraphOptions options) {
     options.divides_as_format_1 = divides_as_format_1;
     return network_maker(model)(options);

@@ -9,6 +9,7 @@
 #include "config/layout.h"
 #include "ir/graph.h"
 #include "isotrain/session.h"
+#include "train/run.h"
 #include "workload/resolved_job.h"
 
 namespace isotrain {
@@ -32,8 +33,7 @@ struct Definition {
 
   Job job;
   Layout layout;
-  DeviceChoice device = DeviceChoice::Auto;
-  KernelChoice kernels = KernelChoice::Auto;
+  RunSettings running;
   std::vector<int> batch_sizes;
   std::shared_ptr<const Network> network;
   std::string job_json;  ///< with a fingerprint of the model

@@ -4,7 +4,10 @@
 #include <set>
 
 #include "base/errors.h"
+#include "comm/agreement.h"
+#include "comm/timeout.h"
 #include "compiler/state.h"
+#include "config/engines_file.h"
 
 namespace isotrain {
 
@@ -39,6 +42,19 @@ Layout layout_for(const Target& target, Layout layout, int ranks) {
   // The two keep different values for the backward pass.
   layout.shard_activations = layout.shard_activations && layout.tp == 1;
   return fit_to_ranks(layout, ranks);
+}
+
+RankDevice open_device(const char* program, const RunSettings& settings, Precision precision,
+                       Transport& transport) {
+  enforce_timeout(transport, program, settings.timeout_seconds);
+  OpenedBackend device;
+  together(transport, [&] {
+    device = open_backend(settings.device, settings.kernels, precision);
+    if (!settings.engines_file.empty())
+      device.backend->use_engines(read_engines(settings.engines_file));
+  });
+  const Target target = target_of(*device.backend, transport);
+  return {std::move(device), target};
 }
 
 }  // namespace isotrain

@@ -9,7 +9,6 @@
 #include "compiler/strategy.h"
 #include "compiler/verify.h"
 #include "config/difference.h"
-#include "config/engines_file.h"
 #include "data/resize.h"
 #include "train/export.h"
 #include "train/memory_check.h"
@@ -210,7 +209,7 @@ std::string shared_settings(const ResolvedJob& work, const Plan& plan, RunSettin
 }  // namespace
 
 Log run_training(Job job, const Layout& layout, RunSettings settings, Transport& transport) {
-  enforce_timeout(transport, "iso-train", settings.timeout_seconds);
+  const RankDevice device = open_device("iso-train", settings, job.precision, transport);
   choose_temporary_out(job, settings);
   std::optional<StopSignals> signals;
   if (!settings.out.empty() && !settings.no_checkpoint && !settings.dry_run)
@@ -221,20 +220,13 @@ Log run_training(Job job, const Layout& layout, RunSettings settings, Transport&
 
   ResolvedJob work;
   Plan plan;
-  OpenedBackend device;
   together(transport, [&] {
     if (!settings.choose_layout)
       fit_to_ranks(layout, transport.ranks());  // before the data is read
-    device = open_backend(settings.device, settings.kernels, job.precision);
-    if (!settings.engines_file.empty())
-      device.backend->use_engines(read_engines(settings.engines_file));
-  });
-  const Target target = target_of(*device.backend, transport);
-  together(transport, [&] {
     work = resolve_job(job);
     if (!settings.predict_path.empty()) open_images_to_classify(work, settings.predict_path);
     if (!settings.dry_run) check_memory_for_model(work, *device.backend, transport);
-    plan = plan_run(work, layout, settings, target, transport.ranks());
+    plan = plan_run(work, layout, settings, device.target, transport.ranks());
   });
   require_same(transport, "job", work.json);
   require_same(transport, "settings", shared_settings(work, plan, settings));
