@@ -13,6 +13,9 @@ namespace isotrain::cuda {
 void add_accumulate(KernelTable& table);
 void add_attention(KernelTable& table, Libraries& libraries);
 void add_batch_norm(KernelTable& table);
+void add_normalize(KernelTable& table);
+void add_channels(KernelTable& table);
+void add_sum_rows(KernelTable& table);
 void add_conv(KernelTable& table, Libraries& libraries);
 void add_dropout(KernelTable& table);
 void add_elementwise(KernelTable& table);
@@ -47,9 +50,10 @@ inline KernelTable kernel_table(Libraries& libraries) {
   add_orthogonalize(table, libraries);
   add_thor(table, libraries);
   for (const auto add :
-       {add_accumulate, add_batch_norm, add_dropout, add_elementwise, add_gelu, add_grouped_conv,
-        add_layer_norm, add_loss, add_mix, add_gather, add_map, add_reduce, add_uniform, add_pool,
-        add_rearrange, add_step_ops, add_tokens})
+       {add_accumulate, add_batch_norm,  add_sum_rows,  add_channels,     add_normalize,
+        add_dropout,    add_elementwise, add_gelu,      add_grouped_conv, add_layer_norm,
+        add_loss,       add_mix,         add_gather,    add_map,          add_reduce,
+        add_uniform,    add_pool,        add_rearrange, add_step_ops,     add_tokens})
     add(table);
   return table;
 }
