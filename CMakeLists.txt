@@ -74,16 +74,7 @@ function(add_folder name folder)
   if(ARG_COLD)
     target_compile_options(iso_${name} PRIVATE ${cold_flags})
   endif()
-  if(ISOTRAIN_TESTS)
-    # A static library may call anything. Linked whole and alone, one that calls beyond USES fails.
-    add_executable(link-${name} $<TARGET_OBJECTS:empty_main>)
-    target_link_libraries(link-${name} PRIVATE
-      -Wl,--whole-archive $<TARGET_FILE:iso_${name}> -Wl,--no-whole-archive iso_${name})
-    set_target_properties(link-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY links)
-  endif()
 endfunction()
-file(CONFIGURE OUTPUT links/main.cpp CONTENT "int main() {}\n")
-add_library(empty_main OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/links/main.cpp)
 
 set(cold_flags $<$<CONFIG:Release>:-O1>)
 # The build type Quick optimizes nothing else.

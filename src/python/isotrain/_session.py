@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from isotrain import _core
+from isotrain._arrays import Floats, as_array
 from isotrain._core import InputError
 from isotrain._flags import Path, command_line, in_pythons_words
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
     from isotrain._from_torch.export import Exported
 
-Floats: TypeAlias = NDArray[np.float32]
 LossName: TypeAlias = Literal[
     "cross_entropy", "soft_cross_entropy", "binary_cross_entropy", "squared_error", "sum"
 ]
@@ -37,13 +36,6 @@ class StepReport(NamedTuple):
     """A gradient overflowed in fp16, and nothing was changed."""
     digest: int
     """Of all weights and statistics after the step."""
-
-
-def as_array(values: Any) -> NDArray[Any]:
-    if hasattr(values, "detach"):  # a tensor, on any device and of any type
-        values = values.detach().cpu()
-        values = (values.float() if values.is_floating_point() else values).numpy()
-    return np.asarray(values)
 
 
 def _as_floats(values: Any, shape: Sequence[int], what: str) -> Floats:

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 
+from isotrain._arrays import Floats, as_array
 from isotrain._core import InputError, ModelFile
 from isotrain._from_torch.graph import COUNTER, translate
 from isotrain._from_torch.operands import Model, Weight
 from isotrain._from_torch.probe import Probe, all_tensors, untouched
 from isotrain._from_torch.tracing import first_names, in_eval_mode, trace
 from isotrain._from_torch.views import SAMPLES
-from isotrain._session import Floats, as_array
 
 WEIGHT_KEYS = ("weight", "bias", "running_mean", "running_var")
 
