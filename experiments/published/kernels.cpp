@@ -18,7 +18,7 @@ using Table = std::vector<std::vector<std::string>>;
 using Microseconds = double (*)(const Cluster&, const Row&);
 
 double gemm_us(const Cluster& cluster, const Row& row) {
-  const Product product{row.number("m"), row.number("n"), row.number("k")};
+  const GemmWork product{row.number("m"), row.number("n"), row.number("k")};
   const double elements = product.m * product.k + product.n * product.k + product.m * product.n;
   return 1e6 * GpuModel(cluster).product_seconds(product, 2 * elements);
 }

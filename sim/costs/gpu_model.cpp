@@ -38,13 +38,13 @@ Peak peak_for(DType operands, bool tf32) {
   return {&Device::fp32_tflops, "device.fp32_tflops"};
 }
 
-Product product_of(const Conv& conv, const Signature& tiles) {
+GemmWork product_of(const Conv& conv, const Signature& tiles) {
   const auto [x, weight, y] = conv.shapes(tiles);
   const bool slides = conv.window.size > conv.window.stride;
   // Tensor cores take the channels of a window's pixel eight at a time.
   const int64_t channels = slides && (conv.tf32 || is_16_bit(x.type)) ? round_up(x.c, 8) : x.c;
   const double depth = real(channels * conv.window.size * conv.window.size);
-  Product product{real(y.rows()), real(y.c), depth, x.type, conv.tf32, 1, slides};
+  GemmWork product{real(y.rows()), real(y.c), depth, x.type, conv.tf32, 1, slides};
   if (conv.pass == Conv::Pass::WeightGradient) std::swap(product.m, product.k);
   if (conv.pass == Conv::Pass::InputGradient) {
     product.m = real(x.rows());
@@ -54,7 +54,7 @@ Product product_of(const Conv& conv, const Signature& tiles) {
   return product;
 }
 
-Product product_of(const MatMul& matmul, const Signature& tiles) {
+GemmWork product_of(const MatMul& matmul, const Signature& tiles) {
   const GemmSize size = matmul.size(tiles);
   return {static_cast<double>(size.rows),
           static_cast<double>(size.columns),
@@ -111,7 +111,7 @@ double GpuModel::side_by_side(const Grid& grid, double launch_us, double bytes, 
 }
 
 /// The library chooses a tile and a split of the depth as if it had the device to itself.
-double GpuModel::product_seconds(const Product& product, double bytes, int calls) const {
+double GpuModel::product_seconds(const GemmWork& product, double bytes, int calls) const {
   const double peak = flops_per_multiprocessor(product.type, product.tf32);
   const double rate =
       peak * (product.slides ? device_.convolution_efficiency.value_or(device_.flop_efficiency)

@@ -12,7 +12,7 @@ using Peak = std::pair<double Cluster::Device::*, const char*>;
 Peak peak_for(DType operands, bool tf32);
 
 /// `count` products of an m x k and a k x n matrix.
-struct Product {
+struct GemmWork {
   double m, n, k;
   DType type = DType::BF16;
   bool tf32 = false;
@@ -21,9 +21,9 @@ struct Product {
 };
 
 /// A convolution as cuDNN's implicit GEMM.
-Product product_of(const Conv& conv, const Signature& tiles);
+GemmWork product_of(const Conv& conv, const Signature& tiles);
 
-Product product_of(const MatMul& matmul, const Signature& tiles);
+GemmWork product_of(const MatMul& matmul, const Signature& tiles);
 
 struct AttentionSize {
   double heads;  ///< of all samples
@@ -46,7 +46,7 @@ class GpuModel {
 
   /// Of kernels that only pass over memory, at `share` of a plain copy's speed.
   double pass_seconds(double bytes, double launches = 1, double share = 1) const;
-  double product_seconds(const Product& product, double bytes, int calls = 1) const;
+  double product_seconds(const GemmWork& product, double bytes, int calls = 1) const;
   double attention_seconds(const AttentionSize& size, double bytes, int calls = 1) const;
 
  private:

@@ -122,8 +122,8 @@ double KernelCosts::gpu_seconds(const Kernel& kernel) const {
   if (const auto* attention = dynamic_cast<const Attention*>(tile.op.get())) {
     const AttentionSize size = attention_size(*attention, tile.tiles);
     if (!cudnn_fuses(*attention, tile.tiles)) {
-      const Product scores{size.tokens, size.tokens, size.head_width,
-                           size.type,   size.tf32,   size.heads * (size.backward ? 5 : 2)};
+      const GemmWork scores{size.tokens, size.tokens, size.head_width,
+                            size.type,   size.tf32,   size.heads * (size.backward ? 5 : 2)};
       return model.product_seconds(scores, 0, calls) + around(0);
     }
     return model.attention_seconds(size, bytes, calls) *

@@ -96,7 +96,7 @@ class EagerCosts::Launches {
   void pass(int64_t bytes, double share = 1) {
     launch(bytes, model_.pass_seconds(static_cast<double>(bytes), 1, share));
   }
-  void multiply(const Product& product, int64_t bytes) {
+  void multiply(const GemmWork& product, int64_t bytes) {
     launch(bytes, model_.product_seconds(product, static_cast<double>(bytes)));
   }
   void cast(const Shape& shape) {
@@ -105,7 +105,7 @@ class EagerCosts::Launches {
 
   void add(const FusedConv& fused) { add(fused.conv, fused.of_slice(tile_.tiles)); }
   void add(const GroupedConv& grouped) {
-    Product product = product_of(grouped.conv, grouped.of_bundle(tile_.tiles));
+    GemmWork product = product_of(grouped.conv, grouped.of_bundle(tile_.tiles));
     product.count = static_cast<double>(grouped.bundles(tile_.tiles));
     multiply(product, tile_.tiles.bytes());
   }
@@ -115,9 +115,9 @@ class EagerCosts::Launches {
     const auto longer = static_cast<double>(std::max(whole.rows, whole.columns));
     const DType type = autocast_ ? costs_.plan_.network->type : DType::F32;
     for (size_t step = 0; step < kNewtonSchulzSteps.size(); ++step) {
-      for (const Product& product : {Product{side, side, longer, type},
-                                     {side, side, side, type},
-                                     {side, longer, side, type}})
+      for (const GemmWork& product : {GemmWork{side, side, longer, type},
+                                      {side, side, side, type},
+                                      {side, longer, side, type}})
         multiply(product, in_[0].bytes());
     }
   }
@@ -182,7 +182,7 @@ class EagerCosts::Launches {
     const Shape scores = flat(static_cast<int64_t>(size.heads) * qkv.w * qkv.w, qkv.type);
     for (int i = 0; i < (forward ? 4 : 1); ++i) pass(2 * part);
     for (int i = 0; i < (forward ? 2 : 4); ++i) {
-      Product product{size.tokens, size.tokens, size.head_width, qkv.type, size.tf32, size.heads};
+      GemmWork product{size.tokens, size.tokens, size.head_width, qkv.type, size.tf32, size.heads};
       if (i > 0) std::swap(product.n, product.k);
       multiply(product, 2 * part + scores.bytes());
     }
@@ -231,8 +231,9 @@ class EagerCosts::Launches {
 
 bool has_wide_stream(const Network& network) {
   const std::vector<Node>& stem = network.evaluation.blocks[0].forward;
-  return is_16_bit(network.type) &&
-         std::ranges::any_of(stem, [](const Node& node) { return node.op_as<Embed>() != nullptr; });
+  return is_16_bit(network.type) && std::ranges::any_of(stem, [](const Node& node) {
+           return node.op_as<AddClassAndPosition>() != nullptr;
+         });
 }
 
 EagerCosts::EagerCosts(const Plan& plan, const Cluster& cluster, const Eager& eager)

@@ -8,7 +8,7 @@
 
 namespace isotrain {
 
-Words::Words(const char* program, const std::vector<std::string>& flags) : words_(flags) {
+Argv::Argv(const char* program, const std::vector<std::string>& flags) : words_(flags) {
   words_.insert(words_.begin(), program);
   for (std::string& word : words_) {
     if (word.find('\0') != std::string::npos)
@@ -17,7 +17,7 @@ Words::Words(const char* program, const std::vector<std::string>& flags) : words
   }
 }
 
-void Words::require_among(const Options& options, std::string_view owner) const {
+void Argv::require_among(const Options& options, std::string_view owner) const {
   for (const std::string& word : words_) {
     if (!word.starts_with("--")) continue;
     const std::string name = word.substr(2, word.find('=') - 2);
@@ -54,7 +54,7 @@ void require_same_call(Transport& transport, const std::string& call,
       name_in(calls[0]), odd - calls.begin(), name_in(*odd));
 }
 
-void publicly(const std::function<void()>& work) {
+void translate_errors(const std::function<void()>& work) {
   try {
     work();
   } catch (const SharedFailure& failure) {

@@ -12,11 +12,11 @@
 namespace isotrain {
 
 /// A program's flags as a command line.
-class Words {
+class Argv {
  public:
-  Words(const char* program, const std::vector<std::string>& flags);
-  Words(const Words&) = delete;
-  Words& operator=(const Words&) = delete;
+  Argv(const char* program, const std::vector<std::string>& flags);
+  Argv(const Argv&) = delete;
+  Argv& operator=(const Argv&) = delete;
 
   std::span<char* const> argv() const { return pointers_; }
   /// Refuses a flag that is not among `options`, and lists those.
@@ -33,7 +33,7 @@ struct WorldAccess {
 };
 
 /// Turns any failure into one of the public errors.
-void publicly(const std::function<void()>& work);
+void translate_errors(const std::function<void()>& work);
 
 /// Collective. A process that made another call would otherwise wait for ever, and one with other
 /// arguments would spoil the result of all.

@@ -26,7 +26,7 @@ ResolvedJob open_images(const std::vector<std::string>& flags, RunSettings& sett
            !(option.has_any(kOfImages | kSizesEpoch) ||
              is_among(option.name, std::array{"batch-size", "seed", "loader-threads"}));
   });
-  const Words words("DataLoader", flags);
+  const Argv words("DataLoader", flags);
   words.require_among(options, "a data loader");
   parse_command_line({"iso-train", "", "", {{"", options}}}, words.argv());
   if (work.job.model.empty() && !work.job.init.empty())
@@ -77,7 +77,7 @@ struct DataLoader::Implementation {
 
 DataLoader::DataLoader(const std::vector<std::string>& flags) {
   const cpu::BorrowedThread thread;
-  publicly([&] { implementation_ = std::make_unique<Implementation>(flags); });
+  translate_errors([&] { implementation_ = std::make_unique<Implementation>(flags); });
 }
 
 DataLoader::DataLoader(DataLoader&&) noexcept = default;

@@ -32,7 +32,7 @@ void read_flags(const Settings& settings, Job& job, Layout& layout, RunSettings&
   std::vector<std::string> given = split(settings.job, ' ');
   std::erase(given, "");
   given.insert(given.end(), settings.flags.begin(), settings.flags.end());
-  const Words words("Settings::job", given);
+  const Argv words("Settings::job", given);
   words.require_among(options, "a session");
   parse_command_line({"iso-train", "", "", {{kJobGroup, options}}}, words.argv());
 }

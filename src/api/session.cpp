@@ -127,7 +127,7 @@ StepReport Session::Implementation::step(std::span<const float> inputs, Loss los
   engine->executor().stage(batch, feed_of(std::as_bytes(inputs), labels));
   Progress silent(nullptr, 0, 0);
   has_gradient = false;
-  publicly([&] { engine->learn(silent, stopwatch); });
+  translate_errors([&] { engine->learn(silent, stopwatch); });
   const Log::Train& train = engine->log().train;
   has_gradient = train.skipped.back() == 0;
   return {train.loss.back(),       train.correct.back(),      train.grad_norm.back(),
@@ -136,7 +136,7 @@ StepReport Session::Implementation::step(std::span<const float> inputs, Loss los
 
 Session::Session(const ModelDefinition& model, const Settings& settings, World world) {
   const cpu::BorrowedThread thread;
-  publicly([&] {
+  translate_errors([&] {
     implementation_ = std::make_unique<Implementation>(model, settings, std::move(world));
   });
 }

@@ -17,7 +17,7 @@ void Session::save_checkpoint(const std::string& path) {
     together(*self.transport, self.transport->is_root() ? work : [] {});
   };
   self.engine->record_memory();
-  publicly([&] {
+  translate_errors([&] {
     on_root([&] {
       require_new_file(file, true);
       if (is_stream(file)) refuse("{} is a pipe or a device; a checkpoint needs a file", path);
@@ -34,7 +34,7 @@ void Session::save_checkpoint(const std::string& path) {
 void Session::load_checkpoint(const std::string& path) {
   const auto thread = implementation_->enter("load_checkpoint");
   std::unique_ptr<Implementation> remade;
-  publicly([&] {
+  translate_errors([&] {
     const Implementation& now = *implementation_;
     std::optional<bool> divides_as_format_1;
     together(*now.transport, [&] {
@@ -73,7 +73,7 @@ void Session::write_log(const std::string& path) {
   Log log = self.engine->log();
   log.planned_steps = log.steps();
   log.finished = 1;
-  publicly([&] {
+  translate_errors([&] {
     together(*self.transport, [&] {
       if (!self.transport->is_root()) return;
       require_new_file(std::filesystem::absolute(path), true);

@@ -16,8 +16,8 @@ void run(const char* program, const Flags& flags, const std::stop_token& stop,
          const std::function<void(Arguments)>& command) {
   const cpu::BorrowedThread thread;
   const StopScope scope(stop);
-  const Words words(program, flags);
-  publicly([&] {
+  const Argv words(program, flags);
+  translate_errors([&] {
     stop_if_asked();
     command(words.argv());
   });

@@ -62,7 +62,7 @@ struct Placement {
 };
 
 /// Whether each TP rank keeps only a share of a block's whole activations for the backward pass.
-inline bool keeps_shares(const Layout& layout, TpMode mode) {
+inline bool shards_activations(const Layout& layout, TpMode mode) {
   return layout.shard_activations && layout.tp > 1 && mode == TpMode::Slices;
 }
 

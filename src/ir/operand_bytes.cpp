@@ -9,8 +9,8 @@ OperandBytes::OperandBytes(const Kernel& kernel)
 
 int64_t OperandBytes::in(int i) const {
   if (i >= inputs()) return 0;
-  const View view = batched_ != nullptr ? batched_->inputs[i] : View{};
-  return tiles_.inputs[i].bytes() * ((view.kind == View::Pieces::Terms ? view.pieces : 1) +
+  const FusedOperand view = batched_ != nullptr ? batched_->inputs[i] : FusedOperand{};
+  return tiles_.inputs[i].bytes() * ((view.kind == FusedOperand::Pieces::Terms ? view.pieces : 1) +
                                      (view.addend < 0 ? 0 : 1) + (view.kept < 0 ? 0 : 1));
 }
 

@@ -23,7 +23,7 @@ ModelSpec read_config(const Path& path) {
   ModelSpec spec = of_timm ? read_timm_config(config) : read_transformers_config(config);
   if (const std::string problem = config.word(kProblemKey);
       problem != "single_label_classification")
-    spec.other_problem = problem;
+    spec.problem_type = problem;
   if (!config.find(kOrientationKey).is_null()) {
     const bool applies = config.choice(kOrientationKey, {"apply", "ignore"}) == "apply";
     spec.orientation = applies ? Orientation::Apply : Orientation::Ignore;

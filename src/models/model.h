@@ -40,7 +40,7 @@ struct ModelSpec {
   std::optional<Orientation> orientation = {};
   std::vector<std::string> class_names = {};
   /// Its problem_type, if that asks for another loss than the softmax's.
-  std::string other_problem = {};
+  std::string problem_type = {};
   double dropout = 0;  ///< what --dropout defaults to
   /// A setting that changes only training, and that is not computed, with its remedy.
   std::string untrainable = {};
@@ -49,9 +49,9 @@ struct ModelSpec {
   int usual_image_size = 224;
   int usual_classes = 1000;
   /// Whether such models are mostly trained with a mean and a deviation of 0.5, and not ImageNet's.
-  bool usually_halves = false;
-  /// Whether others publish weights for it. If it is not `usually_halves`, they all normalize as
-  /// for ImageNet.
+  bool has_usual_mean_of_half = false;
+  /// Whether others publish weights for it. If it is not `has_usual_mean_of_half`, they all
+  /// normalize as for ImageNet.
   bool is_published = false;
   /// Whether its library takes the image processor's size, and resamples the positions for it.
   bool resamples_positions = false;

@@ -27,7 +27,7 @@ std::optional<ModelSpec> named_vit(const std::string& name) {
   }
   return ModelSpec{.architecture = make_vit(vit),
                    .image_size = Sides::square(image_size),
-                   .usually_halves = name.starts_with("vit") && !name.ends_with("dino"),
+                   .has_usual_mean_of_half = name.starts_with("vit") && !name.ends_with("dino"),
                    .is_published = true};
 }
 
@@ -63,7 +63,7 @@ ModelSpec read_transformers_vit(JsonSettings& config) {
   return {.architecture = make_vit(vit),
           .image_size = Sides::square(config.side("image_size").value_or(224)),
           .dropout = dropout.get<double>(),
-          .usually_halves = true,
+          .has_usual_mean_of_half = true,
           .is_published = true};
 }
 

@@ -41,15 +41,15 @@ class ClassResolver {
 
     const bool keeps_head = work_.weights && work_.weights->classes() == classes;
     for (const Description& each : descriptions_) {
-      if (each.spec.other_problem == kMultiLabelProblem) continue;
-      if (each.spec.other_problem.empty() || job_.has_first_rules() ||
+      if (each.spec.problem_type == kMultiLabelProblem) continue;
+      if (each.spec.problem_type.empty() || job_.has_first_rules() ||
           (!keeps_head && each.source != job_.model))
         continue;
       refuse(
           "{} has the problem_type {}, and only single_label_classification and "
           "multi_label_classification are computed; to use the model for those, remove the key "
           "from its config.json",
-          each.source, each.spec.other_problem);
+          each.source, each.spec.problem_type);
     }
     if (!keeps_head && only_evaluates() && job_.data.empty()) {
       refuse(

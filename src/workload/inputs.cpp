@@ -62,7 +62,7 @@ class Resolver {
     job_.exif_orientation = orientation.value;
     const Description& first = descriptions_.front();
     const bool inherits_loss =
-        !job_.bce_loss && job_.has_latest_rules() && first.spec.other_problem == kMultiLabelProblem;
+        !job_.bce_loss && job_.has_latest_rules() && first.spec.problem_type == kMultiLabelProblem;
     if (inherits_loss) job_.bce_loss = true;
     settle_shape();
     settle_resizing();
@@ -143,7 +143,7 @@ class Resolver {
       work_.notices.insert(work_.notices.end(), data_.notices.begin(), data_.notices.end());
       return;
     }
-    const bool halves = work_.model.usually_halves;
+    const bool halves = work_.model.has_usual_mean_of_half;
     data_ = {.train = synthetic_data(job_, image, classes).train,
              .eval = {},
              .classes = classes,
@@ -246,7 +246,7 @@ class Resolver {
                                kThePublishers}
             : Sourced<Moments>{by_channel(of_data, channels).value_or(Moments()),
                                job_.has_data() && !sizes_vary_ ? kTheData : kTheDefault});
-    if (chosen.source == kThePublishers && work_.model.usually_halves &&
+    if (chosen.source == kThePublishers && work_.model.has_usual_mean_of_half &&
         work_.weights->naming() != Naming::Torchvision) {
       refuse(
           "nothing says how the weights of {} want their pixels normalized, and those who publish "

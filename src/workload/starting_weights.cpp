@@ -48,7 +48,7 @@ Description describe_checkpoint(ResolvedJob& work) {
                  .resizing = resizing_of(job),
                  .orientation = job.exif_orientation.value_or(Orientation::Ignore),
                  .config = work.model.config};
-  if (job.has_binary_loss()) spec.other_problem = kMultiLabelProblem;
+  if (job.has_binary_loss()) spec.problem_type = kMultiLabelProblem;
   if (job.image_size) spec.image_size = Sides::square(*job.image_size);
   for (const std::string& name : log.class_names) spec.class_names.push_back(upgrade_text(name));
   return {spec, work.job.init};

@@ -243,7 +243,7 @@ std::vector<OpCase> cases_of_width(int64_t width) {
        {{3, 3, 5, width}},
        [](Builder& b, const Ids& in) { return mean_pool(b, in[0]); },
        [](const Tensors& in) { return reference::mean_pool(in[0]); }},
-      {"Embed",
+      {"AddClassAndPosition",
        {{3, 2, 3, width}},
        [](Builder& b, const Ids& in) { return embed(b, in[0], {}); },
        [](const Tensors& in) { return reference::embed(in[0], in[1], in[2]); }},

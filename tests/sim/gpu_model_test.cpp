@@ -40,7 +40,7 @@ TEST(GpuModel, SplitsADeepProductOfFewTiles) {
 TEST(GpuModel, LetsSideBySideCallsShareTheDevice) {
   const Cluster cluster = hundred();
   const GpuModel model(cluster);
-  const Product small{320, 32, 1000};
+  const GemmWork small{320, 32, 1000};
   const double alone = model.product_seconds(small, 0);
   EXPECT_DOUBLE_EQ(model.product_seconds(small, 0, 8), alone);
   EXPECT_DOUBLE_EQ(model.product_seconds(small, 0, 9), 2 * alone);
@@ -65,7 +65,7 @@ TEST(GpuModel, GivesEachPassOfAConvolutionItsWork) {
                                     {Conv::Pass::InputGradient, {{y, weight}, {x}}},
                                     {Conv::Pass::WeightGradient, {{y, x}, {weight}}}}) {
     const Conv conv({3, 2, 1}, pass, false);
-    const Product product = product_of(conv, tiles);
+    const GemmWork product = product_of(conv, tiles);
     EXPECT_DOUBLE_EQ(2 * product.m * product.n * product.k, conv.flops(tiles));
     EXPECT_DOUBLE_EQ(product.m * product.n, static_cast<double>(tiles.outputs[0].elements()));
   }

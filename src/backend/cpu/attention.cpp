@@ -30,13 +30,13 @@ class Heads {
     float* keys = take_rows();
     float* values = take_rows();
     float* y = take_rows();
-    float* turned = workspace_.take<float>(scratch_.width * scratch_.stride);
+    float* transposed = workspace_.take<float>(scratch_.width * scratch_.stride);
     float* weights = take_scores();
     for (int64_t head = 0; head < heads(call); ++head) {
       gather_qkv(call.in(0), head, queries, keys, values);
       for (int64_t first = 0; first < tokens_; first += scratch_.queries) {
         const int64_t count = block_at(first);
-        score(keys, queries, first, turned, weights);
+        score(keys, queries, first, transposed, weights);
         for (int64_t i = 0; i < count; i += kLanes)
           softmax(weights + i, call.out(1) + head * tokens_ + first + i, count - i);
         mix_keys(weights, values, first, y);
@@ -53,7 +53,7 @@ class Heads {
     float* dqueries = take_rows();
     float* dkeys = take_rows();
     float* dvalues = take_rows();
-    float* turned = workspace_.take<float>(scratch_.width * scratch_.stride);
+    float* transposed = workspace_.take<float>(scratch_.width * scratch_.stride);
     float* weights = take_scores();
     float* dscores = take_scores();
     for (int64_t head = 0; head < heads(call); ++head) {
@@ -61,8 +61,8 @@ class Heads {
       gather(call.in(0) + start(head, 1), channels_, dy);
       for (int64_t first = 0; first < tokens_; first += scratch_.queries) {
         const int64_t count = block_at(first);
-        score(keys, queries, first, turned, weights);
-        score(values, dy, first, turned, dscores);
+        score(keys, queries, first, transposed, weights);
+        score(values, dy, first, transposed, dscores);
         for (int64_t i = 0; i < count; i += kLanes) {
           score_gradients(weights + i, dscores + i,
                           load(call.in(3) + head * tokens_ + first + i, count - i));
@@ -117,11 +117,11 @@ class Heads {
   }
 
   /// The products of all rows `by_key` with a block of the rows `by_query`.
-  void score(const float* by_key, const float* by_query, int64_t first, float* turned,
+  void score(const float* by_key, const float* by_query, int64_t first, float* transposed,
              float* scores) const {
     transpose([&](int64_t i) { return by_query + (first + i) * scratch_.width; }, block_at(first),
-              scratch_.width, turned, scratch_.stride);
-    multiply({tokens_, lanes_at(first), head_width_, by_key, scratch_.width, 1, turned,
+              scratch_.width, transposed, scratch_.stride);
+    multiply({tokens_, lanes_at(first), head_width_, by_key, scratch_.width, 1, transposed,
               scratch_.stride, scores, scratch_.stride});
   }
 

@@ -78,14 +78,14 @@ class DirectConv {
       return multiply(weight_gradient({conv_.first(), y_.c}, {conv_.second(), x_.c}, y_.rows()),
                       room);
     const int64_t width = pass_ == Pass::Forward ? y_.c : x_.c;
-    const auto product_of = [&](int slice) -> Product {
+    const auto product_of = [&](int slice) -> Gemm {
       const int64_t depth = x_.c + y_.c - width;
       return {{y_.rows(), width, depth},
               {conv_.first(slice), depth},
               {conv_.second(slice), x_.c, nullptr, pass_ == Pass::Forward},
               {conv_.result(), width}};
     };
-    Product last = product_of(conv_.slices() - 1);
+    Gemm last = product_of(conv_.slices() - 1);
     last.epilogue.touched[0] = {touched_by(conv_), width};
     if (conv_.slices() == 2) {
       multiply(product_of(0), room);
@@ -178,9 +178,9 @@ class DirectConv {
 
  private:
   /// Of the tap whose weights start at `column`.
-  Product weight_gradient(const Matrix& dy, const Matrix& x, int64_t pixels,
-                          int64_t column = 0) const {
-    Product product{{y_.c, x_.c, pixels}, dy.transpose(), x};
+  Gemm weight_gradient(const Matrix& dy, const Matrix& x, int64_t pixels,
+                       int64_t column = 0) const {
+    Gemm product{{y_.c, x_.c, pixels}, dy.transpose(), x};
     if (!conv_.deposits()) {
       product.c = {conv_.result() + column, depth_};
       return product;
@@ -194,7 +194,7 @@ class DirectConv {
   }
 
   /// Adds the whole of each dot product to c, and not its runs one by one.
-  static void add_whole(Product product, std::byte* room) {
+  static void add_whole(Gemm product, std::byte* room) {
     if (product.size.depth > kRun) {
       const Rows<float> c = std::exchange(product.c, {});
       product.accumulate = false;

@@ -18,10 +18,10 @@ void multiply_each(const MatMul& op, const Call& call) {
   };
   const GemmSize size = op.size(call.tiles);
   for (int64_t i = 0; i < MatMul::batch(call.tiles); ++i) {
-    multiply(Product{size,
-                     matrix(0, i, MatMul::Transposed::Left),
-                     matrix(1, i, MatMul::Transposed::Right),
-                     {call.out(0) + i * size.rows * size.columns, size.columns}},
+    multiply(Gemm{size,
+                  matrix(0, i, MatMul::Transposed::Left),
+                  matrix(1, i, MatMul::Transposed::Right),
+                  {call.out(0) + i * size.rows * size.columns, size.columns}},
              call.at.workspace);
   }
 }

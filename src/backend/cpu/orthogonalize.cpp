@@ -19,7 +19,7 @@ void orthogonalize(const Orthogonalize& op, const Call& call) {
   const int64_t side = whole.side();
   Workspace workspace(op, call);
   auto* x = workspace.take<float>(rows * columns);
-  auto* turned = workspace.take<float>(rows * columns);
+  auto* transposed = workspace.take<float>(rows * columns);
   auto* gram = workspace.take<float>(side * side);
   auto* square = workspace.take<float>(side * side);
   auto* norms = workspace.take<double>(rows + 1);
@@ -46,10 +46,12 @@ void orthogonalize(const Orthogonalize& op, const Call& call) {
              room);
     multiply({{side, side, side}, of_gram, of_gram, {square, side}}, room);
     for (int64_t i = 0; i < side * side; ++i) gram[i] = b * gram[i] + c * square[i];
-    multiply(
-        {{rows, columns, side}, wide ? of_gram : of_x, wide ? of_x : of_gram, {turned, columns}},
-        room);
-    for (int64_t i = 0; i < rows * columns; ++i) x[i] = a * x[i] + turned[i];
+    multiply({{rows, columns, side},
+              wide ? of_gram : of_x,
+              wide ? of_x : of_gram,
+              {transposed, columns}},
+             room);
+    for (int64_t i = 0; i < rows * columns; ++i) x[i] = a * x[i] + transposed[i];
   }
 
   const float gain = whole.gain();

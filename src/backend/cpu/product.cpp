@@ -118,7 +118,7 @@ int64_t even_part(int64_t length, int64_t most, int64_t unit) {
 }
 
 /// With the terms that are left out.
-int64_t full_depth(const Product& product) {
+int64_t full_depth(const Gemm& product) {
   const bool leaves_out = product.a.transposed && product.a.picked != nullptr;
   return leaves_out && product.size.depth > 0 ? product.a.picked[product.size.depth - 1] + 1
                                               : product.size.depth;
@@ -128,7 +128,7 @@ int64_t full_depth(const Product& product) {
 /// right factor into panels, and passes the strips of the left factor over them.
 class BlockedProduct {
  public:
-  BlockedProduct(const Product& product, std::byte* room)
+  BlockedProduct(const Gemm& product, std::byte* room)
       : p_(product),
         size_(product.size),
         scratch_({size_.rows, size_.columns, full_depth(product)}),
@@ -138,7 +138,7 @@ class BlockedProduct {
         sums_(left_ + scratch_.left),
         block_rows_(one_run_ ? size_.rows
                              : even_part(size_.rows, ProductScratch::kMostRows,
-                                         ProductScratch::kRowsTurned)),
+                                         ProductScratch::kRowsTransposed)),
         block_columns_(even_part(size_.columns, kBlockColumns, kPanelVectors * kLanes)) {}
 
   void run() {
@@ -209,7 +209,7 @@ class BlockedProduct {
   }
 
   void sweep(const Block& block, const Block& next) {
-    constexpr int64_t kTurned = ProductScratch::kRowsTurned;
+    constexpr int64_t kTurned = ProductScratch::kRowsTransposed;
     const int64_t panel = block.panel();
     const int64_t right_share =
         ceil_div(p_.b.transposed ? next.columns : next.depth, ceil_div(block.rows, kStripRows));
@@ -217,7 +217,7 @@ class BlockedProduct {
       if (p_.a.transposed && first % kTurned == 0) {
         transpose([&](int64_t k) { return p_.a.row(block.term + k) + block.row + first; },
                   block.depth, std::min(kTurned, block.rows - first), left_,
-                  ProductScratch::kTurnedStride);
+                  ProductScratch::kTransposedStride);
       }
       if (block.depth * block.columns >= kLeastWorkToLookAhead) {
         ahead_.clear();
@@ -249,12 +249,12 @@ class BlockedProduct {
                 std::min<int64_t>(kStripRows, block.rows - first),
                 block.depth,
                 p_.accumulate || block.term > 0};
-    const float* turned =
-        left_ + first % ProductScratch::kRowsTurned * ProductScratch::kTurnedStride;
+    const float* transposed =
+        left_ + first % ProductScratch::kRowsTransposed * ProductScratch::kTransposedStride;
     ISOTRAIN_UNROLL
     for (int i = 0; i < kStripRows; ++i) {
       const int64_t row = std::min(first + i, block.rows - 1);
-      strip.a[i] = p_.a.transposed ? turned + (row - first) * ProductScratch::kTurnedStride
+      strip.a[i] = p_.a.transposed ? transposed + (row - first) * ProductScratch::kTransposedStride
                                    : p_.a.row(block.row + row) + block.term;
       strip.c[i] = sums_of(block, row);
     }
@@ -278,9 +278,9 @@ class BlockedProduct {
     }
   }
 
-  /// A strip's share of what is turned next.
+  /// A strip's share of what is transposed next.
   void ask_for_turning(const Block& block, const Block& next, int64_t first) {
-    constexpr int64_t kTurned = ProductScratch::kRowsTurned;
+    constexpr int64_t kTurned = ProductScratch::kRowsTransposed;
     constexpr int64_t kShare = kRun * kStripRows / kTurned;
     const int64_t row = round_up(first + 1, kTurned);
     const Block& of = row < block.rows ? block : next;
@@ -290,16 +290,16 @@ class BlockedProduct {
   }
 
   void ask_for_right(const Block& block, int64_t first, int64_t count) {
-    const bool turned = p_.b.transposed;
-    const int64_t end = std::min(first + count, turned ? block.columns : block.depth);
+    const bool transposed = p_.b.transposed;
+    const int64_t end = std::min(first + count, transposed ? block.columns : block.depth);
     for (int64_t i = first; block.rows > 0 && i < end; ++i) {
-      ahead_.add(turned ? p_.b.row(block.column + i) + block.term
-                        : p_.b.row(block.term + i) + block.column,
-                 (turned ? block.depth : block.columns) * 4);
+      ahead_.add(transposed ? p_.b.row(block.column + i) + block.term
+                            : p_.b.row(block.term + i) + block.column,
+                 (transposed ? block.depth : block.columns) * 4);
     }
   }
 
-  const Product& p_;
+  const Gemm& p_;
   GemmSize size_;
   ProductScratch scratch_;
   bool one_run_;
@@ -310,7 +310,7 @@ class BlockedProduct {
 
 }  // namespace
 
-void multiply(const Product& product, std::byte* room) {
+void multiply(const Gemm& product, std::byte* room) {
   if (product.size.rows > 0) BlockedProduct(product, room).run();
 }
 

@@ -39,7 +39,7 @@ struct Epilogue {
 
 /// c = a x b, in the order of base/numerics/order.h. Only one factor may be transposed. If `a` is,
 /// and its rows are picked, those that it leaves out count as zeros in their runs.
-struct Product {
+struct Gemm {
   GemmSize size;
   Matrix a, b;
   Rows<float> c = {};       ///< none if only the epilogue needs it

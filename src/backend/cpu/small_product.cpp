@@ -11,7 +11,7 @@ namespace {
 
 class Multiplier {
  public:
-  explicit Multiplier(const SmallProduct& product)
+  explicit Multiplier(const SmallGemm& product)
       : p_(product),
         vectors_(static_cast<int>(p_.columns) / kLanes),
         strips_((vectors_ + kMostVectors - 1) / kMostVectors),
@@ -119,7 +119,7 @@ class Multiplier {
     }
   }
 
-  const SmallProduct& p_;
+  const SmallGemm& p_;
   int vectors_, strips_, strip_vectors_;
   // Of the current run.
   const float *a_ = nullptr, *b_ = nullptr;
@@ -132,7 +132,7 @@ class Multiplier {
 
 }  // namespace
 
-void multiply(const SmallProduct& product) { Multiplier(product).run(); }
+void multiply(const SmallGemm& product) { Multiplier(product).run(); }
 
 }  // namespace isotrain::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

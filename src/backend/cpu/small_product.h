@@ -20,7 +20,7 @@ struct Series {
 
 /// c = a x b, or c += a x b, for matrices that lie in cache. Packing them first would take as long
 /// as multiplying. The columns are a multiple of 8.
-struct SmallProduct {
+struct SmallGemm {
   int64_t rows, columns, depth;
   const float* a;
   int64_t a_row_stride, a_depth_stride;

@@ -132,13 +132,14 @@ class Winograd {
         of_y_(take(workspace, tiling_.at_once * tiling_.y_width)),
         zeros_(workspace.take<float>(x_.c + y_.c)),
         unused_(workspace.take<float>(x_.c + y_.c)),
-        turned_(workspace.take<float>(9 * x_.c * WinogradTiling::kOutputsTurned)) {
+        turned_(workspace.take<float>(9 * x_.c * WinogradTiling::kOutputsTransposed)) {
     std::fill_n(zeros_, x_.c + y_.c, 0.0F);
   }
 
   void forward() const {
-    // The products want the outputs along their vectors, so the weight is turned, some at a time.
-    constexpr int64_t kTurned = WinogradTiling::kOutputsTurned;
+    // The products want the outputs along their vectors, so the weight is transposed, some at a
+    // time.
+    constexpr int64_t kTurned = WinogradTiling::kOutputsTransposed;
     for (int slice = 0; slice < conv_.slices(); ++slice) {
       for (int64_t first = 0; first < y_.c; first += kTurned) {
         const int64_t outputs = std::min(kTurned, y_.c - first);

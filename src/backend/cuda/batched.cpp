@@ -14,7 +14,7 @@ TileGrid::Run TileGrid::run(bool is_output, int number) const {
   return {(is_output ? at.outputs : at.inputs)[number], shape.n > 1 ? shape.bytes() / shape.n : 0};
 }
 
-int64_t TileGrid::piece_bytes(bool is_output, const View& view) const {
+int64_t TileGrid::piece_bytes(bool is_output, const FusedOperand& view) const {
   if (view.pieces == 1) return 0;
   const std::span pieces = (is_output ? at.outputs : at.inputs).subspan(view.first, view.pieces);
   const int64_t distance = pieces[1] - pieces[0];
@@ -24,7 +24,7 @@ int64_t TileGrid::piece_bytes(bool is_output, const View& view) const {
   return distance;
 }
 
-void TileGrid::require_plain(const View& view) const {
+void TileGrid::require_plain(const FusedOperand& view) const {
   if (!view.is_plain()) fail("the kernel of {} takes no such view", op.describe());
 }
 
@@ -40,7 +40,7 @@ namespace {
 
 std::vector<std::byte*> addresses_of(const TileGrid& grid, bool of_outputs, int grain, int slice) {
   std::vector<std::byte*> addresses;
-  for (const View& view : of_outputs ? grid.op.outputs : grid.op.inputs) {
+  for (const FusedOperand& view : of_outputs ? grid.op.outputs : grid.op.inputs) {
     const TileGrid::Run run = grid.run(of_outputs, view.first + (view.pieces > 1 ? slice : 0));
     addresses.push_back(run.first + grain * run.grain_bytes);
   }

@@ -16,8 +16,8 @@ struct TileGrid {
   /// The number -1 gives none.
   Run run(bool is_output, int number) const;
   /// From each of a view's pieces to the next.
-  int64_t piece_bytes(bool is_output, const View& view) const;
-  void require_plain(const View& view) const;
+  int64_t piece_bytes(bool is_output, const FusedOperand& view) const;
+  void require_plain(const FusedOperand& view) const;
   /// Of each tile, or branch.
   int64_t workspace_bytes() const;
 

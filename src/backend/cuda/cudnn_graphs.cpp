@@ -30,13 +30,13 @@ fe::DataType_t type_of(DType type) {
 }
 
 /// cuDNN's four axes, and the distances along them in elements.
-struct View {
+struct FusedOperand {
   std::vector<int64_t> dims, strides;
   DType type;
 };
 
 /// A weight's axes are those of an image, with its outputs for the samples.
-View channels_last(const Shape& shape) {
+FusedOperand channels_last(const Shape& shape) {
   return {{shape.n, shape.c, shape.h, shape.w},
           {shape.h * shape.w * shape.c, 1, shape.w * shape.c, shape.c},
           shape.type};
@@ -59,13 +59,14 @@ class Operation {
 
   EngineGraph& graph() const { return *graph_; }
 
-  Tensor input(const View& view, int operand, int64_t offset_bytes = 0) {
+  Tensor input(const FusedOperand& view, int operand, int64_t offset_bytes = 0) {
     fe::graph::Tensor_attributes tensor;
     bind(tensor, view, {false, operand, offset_bytes});
     return graph_->tensor(tensor);
   }
 
-  void output(const Tensor& tensor, const View& view, int operand, int64_t offset_bytes = 0) {
+  void output(const Tensor& tensor, const FusedOperand& view, int operand,
+              int64_t offset_bytes = 0) {
     bind(tensor->set_output(true), view, {true, operand, offset_bytes});
   }
 
@@ -114,7 +115,7 @@ class Operation {
   };
 
   /// A tensor's id is its place in `places_`, from 1.
-  void bind(fe::graph::Tensor_attributes& tensor, const View& view, Place place) {
+  void bind(fe::graph::Tensor_attributes& tensor, const FusedOperand& view, Place place) {
     place.sample_bytes = view.strides[0] * bytes_of(view.type);
     places_.push_back(place);
     tensor.set_name(fmt::format("t{}", places_.size()))
@@ -168,11 +169,11 @@ Operation fused_attention(const Owned<cudnnHandle_t>& handle, const Attention& o
   const int64_t heads = channels / op.head_width;
   const int64_t part_bytes = channels * bytes_of(qkv.type);
   const auto by_head = [&](int64_t token_stride) {
-    return View{{samples, heads, qkv.w, op.head_width},
-                {qkv.w * token_stride, op.head_width, token_stride, 1},
-                qkv.type};
+    return FusedOperand{{samples, heads, qkv.w, op.head_width},
+                        {qkv.w * token_stride, op.head_width, token_stride, 1},
+                        qkv.type};
   };
-  const View saved{{samples, heads, qkv.w, 1}, {heads * qkv.w, qkv.w, 1, 1}, DType::F32};
+  const FusedOperand saved{{samples, heads, qkv.w, 1}, {heads * qkv.w, qkv.w, 1, 1}, DType::F32};
   const float scale = 1 / std::sqrt(static_cast<float>(op.head_width));
 
   Operation operation(handle, op, tiles,

@@ -52,7 +52,7 @@ Launch orthogonalize(const Orthogonalize& op, const Signature& tiles, Libraries&
   return [=](const Addresses& at) {
     Workspace workspace(op, {tiles, at}, DeviceKind::Cuda);
     auto* x = workspace.take<float>(rows * columns);
-    auto* turned = workspace.take<float>(rows * columns);
+    auto* transposed = workspace.take<float>(rows * columns);
     auto* gram = workspace.take<float>(side * side);
     auto* square = workspace.take<float>(side * side);
     auto* norms = workspace.take<double>(rows + 1);
@@ -69,8 +69,8 @@ Launch orthogonalize(const Orthogonalize& op, const Signature& tiles, Libraries&
       make_gram(x, x, gram, room, at.stream);
       make_square(gram, gram, square, room, at.stream);
       combine(at.stream, side * side, step.b, gram, step.c, square);
-      turn(wide ? gram : x, wide ? x : gram, turned, room, at.stream);
-      combine(at.stream, rows * columns, step.a, x, 1, turned);
+      turn(wide ? gram : x, wide ? x : gram, transposed, room, at.stream);
+      combine(at.stream, rows * columns, step.a, x, 1, transposed);
     }
     scale(at.stream, rows * columns, x, whole.gain());
     for (size_t slice = 0; slice < tiles.outputs.size(); ++slice) {

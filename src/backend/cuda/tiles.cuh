@@ -49,9 +49,9 @@ class Tiles : public Where {
   Source<T> source(int index) const {
     if (index >= inputs()) return {};
     if (is_plain(index)) return Source<T>::plain(in<T>(index), input(index).c);
-    const View from = view(false, index);
+    const FusedOperand from = view(false, index);
     Source<T> source = Source<T>::plain(run<const T>(false, from.first), input(index).c);
-    for (int i = 1; from.kind == View::Pieces::Terms && i < from.pieces; ++i)
+    for (int i = 1; from.kind == FusedOperand::Pieces::Terms && i < from.pieces; ++i)
       source.terms.at(i) = run<const T>(false, from.first + i);
     source.parts = parts<T>(false, from, input(index).c);
     source.bias = run<const T>(false, from.bias);
@@ -63,7 +63,7 @@ class Tiles : public Where {
   template <class T>
   Sink<T> sink(int index) const {
     if (index >= outputs()) return {};
-    const View to = view(true, index);
+    const FusedOperand to = view(true, index);
     if (to.is_plain()) return {out<T>(index), {Divisor(output(index).c)}, {}};
     return {run<T>(true, to.first), parts<T>(true, to, output(index).c),
             run<const T>(false, to.addend)};
@@ -78,8 +78,9 @@ class Tiles : public Where {
   Workspace workspace(const Op& op) const { return {op, call_, DeviceKind::Cuda}; }
 
  private:
-  View view(bool is_output, int index) const {
-    return grid_ == nullptr ? View{} : (is_output ? grid_->op.outputs : grid_->op.inputs)[index];
+  FusedOperand view(bool is_output, int index) const {
+    return grid_ == nullptr ? FusedOperand{}
+                            : (is_output ? grid_->op.outputs : grid_->op.inputs)[index];
   }
 
   template <class T>
@@ -89,13 +90,13 @@ class Tiles : public Where {
   }
 
   template <class T>
-  int64_t piece_stride(bool is_output, const View& of) const {
+  int64_t piece_stride(bool is_output, const FusedOperand& of) const {
     return grid_->piece_bytes(is_output, of) / static_cast<int64_t>(sizeof(T));
   }
 
   template <class T>
-  Parts parts(bool is_output, const View& of, int64_t channels) const {
-    if (of.kind != View::Pieces::Parts) return {Divisor(channels)};
+  Parts parts(bool is_output, const FusedOperand& of, int64_t channels) const {
+    if (of.kind != FusedOperand::Pieces::Parts) return {Divisor(channels)};
     return {Divisor(channels / of.pieces), piece_stride<T>(is_output, of)};
   }
 
@@ -103,7 +104,7 @@ class Tiles : public Where {
   Tiled<T> plain(bool is_output, int index) const {
     if (grid_ == nullptr)
       return reinterpret_cast<T*>((is_output ? call_.at.outputs : call_.at.inputs)[index]);
-    const View of = view(is_output, index);
+    const FusedOperand of = view(is_output, index);
     grid_->require_plain(of);
     Tiled<T> tiles = run<T>(is_output, of.first);
     tiles.slice_stride = piece_stride<T>(is_output, of);

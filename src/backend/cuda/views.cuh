@@ -41,8 +41,8 @@ struct Parts {
   int64_t stride = 0;
 };
 
-/// An input that is read through its `View`. A kernel with several inputs starts them all before it
-/// completes any.
+/// An input that is read through its `FusedOperand`. A kernel with several inputs starts them all
+/// before it completes any.
 template <class T>
 struct Source {
   explicit constexpr operator bool() const { return static_cast<bool>(terms[0]); }
@@ -122,7 +122,7 @@ struct Source {
   Tiled<T> kept;
 };
 
-/// An output that is written through its `View`.
+/// An output that is written through its `FusedOperand`.
 template <class T>
 struct Sink {
   explicit constexpr operator bool() const { return static_cast<bool>(tile); }

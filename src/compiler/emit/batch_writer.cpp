@@ -81,8 +81,8 @@ class BatchWriter final : public NodeWriter {
     } else {
       const Value& source = value(view.sources[0]);
       if (source.sharding != Sharding::Replicated)
-        operand.kind =
-            source.sharding == Sharding::Partial ? View::Pieces::Terms : View::Pieces::Parts;
+        operand.kind = source.sharding == Sharding::Partial ? FusedOperand::Pieces::Terms
+                                                            : FusedOperand::Pieces::Parts;
       for (int slice = 0; slice < count_of(source.tiles); ++slice) {
         for (const ValueId id : view.sources)
           operand.pieces.push_back(runs_of(id, {slice, slice + 1}, grains)[0]);

@@ -10,8 +10,8 @@ int append(std::vector<TensorView>& operands, const std::optional<TensorView>& o
   return count_of(operands) - 1;
 }
 
-View append_pieces(std::vector<TensorView>& operands, const BatchedOperand& operand) {
-  const View view{operand.kind, count_of(operands), count_of(operand.pieces)};
+FusedOperand append_pieces(std::vector<TensorView>& operands, const BatchedOperand& operand) {
+  const FusedOperand view{operand.kind, count_of(operands), count_of(operand.pieces)};
   operands.insert(operands.end(), operand.pieces.begin(), operand.pieces.end());
   return view;
 }
@@ -37,7 +37,7 @@ Instruction& emit_batched(Emitter& emit, OpPtr op, int grains, int slices,
   }
   for (const BatchedOperand& input : inputs) {
     batched.tile.tiles.inputs.push_back(input.tile);
-    View& view = batched.inputs.emplace_back(append_pieces(read, input));
+    FusedOperand& view = batched.inputs.emplace_back(append_pieces(read, input));
     view.bias = append(read, input.bias);
     view.addend = append(read, input.addend);
     view.kept = append(written, input.kept);

@@ -11,11 +11,11 @@ namespace isotrain {
 /// one, it is an operand that all grains share.
 TensorView run_of(const TensorView& first, int grains = 1);
 
-/// One operand of an op, for all tiles. It is made of `run_of`s, as in a `View`.
+/// One operand of an op, for all tiles. It is made of `run_of`s, as in a `FusedOperand`.
 struct BatchedOperand {
   Shape tile;
   std::vector<TensorView> pieces;
-  View::Pieces kind = View::Pieces::Slices;
+  FusedOperand::Pieces kind = FusedOperand::Pieces::Slices;
   std::optional<TensorView> bias = {}, addend = {}, kept = {};
 };
 

@@ -15,8 +15,12 @@ using Epilogue = FusedConv::Epilogue;
 
 class Fuser {
  public:
-  Fuser(const Network& network, const Graph& graph, const Block& block, const FusionTerms& terms)
-      : network_(network), graph_(graph), terms_(terms), readers_(graph.count_reads({&block, 1})) {}
+  Fuser(const Network& network, const Graph& graph, const Block& block,
+        const EpilogueOptions& options)
+      : network_(network),
+        graph_(graph),
+        options_(options),
+        readers_(graph.count_reads({&block, 1})) {}
 
   /// A fused node stands where the last of its parts stood, since only there are all inputs ready.
   void fuse(std::vector<Node>& nodes) {
@@ -48,9 +52,9 @@ class Fuser {
   /// If all tiles have the same.
   std::optional<ConvMethod> method_of(const Conv& conv, const Node& node) const {
     const ConvMethod method =
-        conv_method(conv, graph_.kernel(node, 0, terms_.grains.front()).tiles);
+        conv_method(conv, graph_.kernel(node, 0, options_.grains.front()).tiles);
     for (int slice = 0; slice < graph_.slices(node); ++slice) {
-      for (const int samples : terms_.grains) {
+      for (const int samples : options_.grains) {
         if (conv_method(conv, graph_.kernel(node, slice, samples).tiles) != method) return {};
       }
     }
@@ -66,7 +70,7 @@ class Fuser {
 
   /// Two slices share a transform, or add their terms in cache.
   void join_slices(ConvMethod method, FusedConv& op, Node& node, std::span<Node>& rest) {
-    if (!terms_.takes_slices_together || graph_.slices(node) != 2 || method == ConvMethod::Taps)
+    if (!options_.takes_slices_together || graph_.slices(node) != 2 || method == ConvMethod::Taps)
       return;
     const bool of_weight = op.conv.pass == Conv::Pass::WeightGradient;
     const Value& weight = value(of_weight ? node.outputs[0] : node.inputs[1]);
@@ -89,7 +93,7 @@ class Fuser {
 
   void add_deposit(FusedConv& op, const Node& node) const {
     const Value& gradient = value(node.outputs[0]);
-    if (!terms_.has_exact_sums || gradient.role != Role::Gradient) return;
+    if (!options_.has_exact_sums || gradient.role != Role::Gradient) return;
     op.epilogue = Epilogue::Deposit;
     op.uses = network_.parameters[gradient.parameter].uses;
   }
@@ -132,15 +136,15 @@ class Fuser {
 
   const Network& network_;
   const Graph& graph_;
-  const FusionTerms& terms_;
+  const EpilogueOptions& options_;
   std::vector<int> readers_;
 };
 
 }  // namespace
 
 Block with_epilogues(const Network& network, const Graph& graph, Block block,
-                     const FusionTerms& terms) {
-  Fuser fuser(network, graph, block, terms);
+                     const EpilogueOptions& options) {
+  Fuser fuser(network, graph, block, options);
   fuser.fuse(block.forward);
   fuser.fuse(block.backward);
   return block;

@@ -7,7 +7,7 @@
 namespace isotrain {
 
 /// What a rank's share of a block allows.
-struct FusionTerms {
+struct EpilogueOptions {
   std::span<const int> grains;  ///< their sizes
   bool takes_slices_together;
   bool has_exact_sums;
@@ -16,6 +16,6 @@ struct FusionTerms {
 /// A block for a CPU rank in fp32, with `FusedConv`s in place of convolutions and of what follows
 /// them. It gives the same bits, and names no value that the graph lacks.
 Block with_epilogues(const Network& network, const Graph& graph, Block block,
-                     const FusionTerms& terms);
+                     const EpilogueOptions& options);
 
 }  // namespace isotrain

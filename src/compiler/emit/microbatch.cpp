@@ -97,7 +97,7 @@ void Microbatch::fuse_for_gpu() {
 /// in blocks that keep shares.
 void Microbatch::choose_shared() {
   const Layout& layout = emitter_.plan().layout;
-  if (!keeps_shares(layout, TpMode::Slices)) return;
+  if (!shards_activations(layout, TpMode::Slices)) return;
   std::unordered_set<ValueId> suited;
   for (const Block& block : blocks_) {
     for (const auto* ids : {&block.inputs, &block.outputs}) suited.insert(ids->begin(), ids->end());
@@ -108,7 +108,7 @@ void Microbatch::choose_shared() {
   std::unordered_set<ValueId> wanted_whole;
   int index = placement().blocks(chunk_).begin;
   for (const Block& block : blocks_) {
-    auto& read = keeps_shares(layout, placement().modes[index++]) ? shared_ : wanted_whole;
+    auto& read = shards_activations(layout, placement().modes[index++]) ? shared_ : wanted_whole;
     for (const Node& node : block.backward) read.insert(node.inputs.begin(), node.inputs.end());
   }
   std::erase_if(shared_, [&](ValueId id) {

@@ -80,8 +80,8 @@ void write_back(const Item& item) {
 
 class Rewriter {
  public:
-  Rewriter(const Graph& graph, std::span<Block> blocks, const ViewTerms& terms)
-      : graph_(graph), terms_(terms) {
+  Rewriter(const Graph& graph, std::span<Block> blocks, const ViewOptions& options)
+      : graph_(graph), options_(options) {
     for (int i = 0; i < count_of(blocks); ++i) take(blocks[i].forward, i, false);
     for (int i = count_of(blocks) - 1; i >= 0; --i) take(blocks[i].backward, i, true);
     for (const auto& ids :
@@ -125,8 +125,8 @@ class Rewriter {
   }
 
   bool holds_slices(const Item& item) const {
-    return terms_.joins_slices &&
-           (terms_.holds_all_slices || terms_.modes[item.block] != TpMode::Slices);
+    return options_.joins_slices &&
+           (options_.holds_all_slices || options_.modes[item.block] != TpMode::Slices);
   }
 
   bool has_equal_parts(ValueId id) const {
@@ -228,8 +228,8 @@ class Rewriter {
     if (reader == kElsewhere) return false;
     const int block = items_[reader].block;
     return block == item.block ||
-           (terms_.modes[block] == terms_.modes[item.block] &&
-            (item.viewed.inputs[0].bias == kNoValue || !terms_.streams_weights));
+           (options_.modes[block] == options_.modes[item.block] &&
+            (item.viewed.inputs[0].bias == kNoValue || !options_.streams_weights));
   }
 
   void fold_into_readers(Item& item) {
@@ -274,7 +274,7 @@ class Rewriter {
   }
 
   const Graph& graph_;
-  const ViewTerms& terms_;
+  const ViewOptions& options_;
   std::vector<Item> items_;  ///< in the order in which they run
   std::unordered_map<ValueId, std::vector<int>> readers_;
   std::unordered_map<ValueId, int> makers_;
@@ -291,8 +291,8 @@ ViewedOp ViewedOp::of(const Node& node) {
   return plain;
 }
 
-void use_views(const Graph& graph, std::span<Block> blocks, const ViewTerms& terms) {
-  Rewriter(graph, blocks, terms).run();
+void use_views(const Graph& graph, std::span<Block> blocks, const ViewOptions& options) {
+  Rewriter(graph, blocks, options).run();
   for (Block& block : blocks) {
     for (auto* nodes : {&block.forward, &block.backward})
       std::erase_if(*nodes, [](const Node& node) { return node.outputs.empty(); });

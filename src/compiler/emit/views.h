@@ -7,8 +7,8 @@
 
 namespace isotrain {
 
-/// How a kernel gets or leaves a value without that having a buffer: a `View`, in the graph's
-/// terms.
+/// How a kernel gets or leaves a value without that having a buffer: a `FusedOperand`, in the
+/// graph's terms.
 struct ValueView {
   ValueId value = kNoValue;
   /// Partial values, whose terms are added slice by slice and then along the tree; or one that is
@@ -31,7 +31,7 @@ struct ViewedOp final : ScratchlessOp {
 };
 
 /// What a rank's share of a chunk allows.
-struct ViewTerms {
+struct ViewOptions {
   std::span<const TpMode> modes;  ///< of the blocks
   bool holds_all_slices;          ///< also where the mode is to split them
   bool joins_slices;
@@ -41,6 +41,6 @@ struct ViewTerms {
 /// Rewrites a chunk's blocks for a GPU. Joining and taking slices, the slice tree, biases and adds
 /// move into the kernels beside them, also from one block into the next. None of that changes a
 /// bit. A linear layer on tensor cores also adds its bias, which it then does in every layout.
-void use_views(const Graph& graph, std::span<Block> blocks, const ViewTerms& terms);
+void use_views(const Graph& graph, std::span<Block> blocks, const ViewOptions& options);
 
 }  // namespace isotrain

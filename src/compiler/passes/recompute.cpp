@@ -51,14 +51,14 @@ void recompute_block(Graph& graph, Block& block, bool only_layer_norms) {
 std::shared_ptr<const Network> with_recomputation(std::shared_ptr<const Network> network,
                                                   const Layout& layout) {
   const BlockSet& recompute = layout.recompute;
-  if (!recompute.any() && !keeps_shares(layout, TpMode::Slices)) return network;
+  if (!recompute.any() && !shards_activations(layout, TpMode::Slices)) return network;
   auto changed = std::make_shared<Network>(*network);
   Graph& graph = changed->training;
   const int blocks = count_of(graph.blocks);
   recompute.require_within(blocks, "--recompute");
   const std::vector<TpMode> modes = tp_modes(layout, blocks);
   for (int i = 0; i < blocks; ++i) {
-    if (recompute.contains(i) || keeps_shares(layout, modes[i]))
+    if (recompute.contains(i) || shards_activations(layout, modes[i]))
       recompute_block(graph, graph.blocks[i], !recompute.contains(i));
   }
   return changed;

@@ -10,12 +10,12 @@ std::string Batched::describe_tile() const {
   std::string text = tile.describe();
   for (const auto* views : {&inputs, &outputs}) {
     for (size_t i = 0; i < views->size(); ++i) {
-      const View& view = (*views)[i];
+      const FusedOperand& view = (*views)[i];
       if (view.is_plain()) continue;
       text += fmt::format(", {} {}", views == &inputs ? "input" : "output", i);
-      if (view.kind != View::Pieces::Slices)
+      if (view.kind != FusedOperand::Pieces::Slices)
         text += fmt::format(" in {} {}", view.pieces,
-                            view.kind == View::Pieces::Terms ? "terms" : "parts");
+                            view.kind == FusedOperand::Pieces::Terms ? "terms" : "parts");
       text += fmt::format("{}{}{}", view.bias < 0 ? "" : " +bias", view.addend < 0 ? "" : " +add",
                           view.kept < 0 ? "" : " kept");
     }
@@ -25,7 +25,7 @@ std::string Batched::describe_tile() const {
 
 std::string Batched::describe() const {
   std::string text = fmt::format("{}, for {}x{} tiles from", describe_tile(), grains, slices);
-  for (const View& view : inputs) text += fmt::format(" {}", view.pieces);
+  for (const FusedOperand& view : inputs) text += fmt::format(" {}", view.pieces);
   return text + ' ';
 }
 

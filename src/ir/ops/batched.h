@@ -18,7 +18,7 @@ constexpr int64_t pack_elements(const Shape& rows) {
 
 /// Where a `Batched` kernel finds one operand of its op. The numbers are those of its own operands,
 /// or -1 for none. Each sum is rounded as the op that it stands for would round it.
-struct View {
+struct FusedOperand {
   enum class Pieces : uint8_t {
     Slices,  ///< a tile for each slice, or one for all
     Terms,   ///< of the slice tree
@@ -59,7 +59,7 @@ struct Batched final : Op {
 
   Kernel tile;
   int grains, slices;
-  std::vector<View> inputs, outputs;  ///< for each of `tile`'s
+  std::vector<FusedOperand> inputs, outputs;  ///< for each of `tile`'s
 };
 
 /// Null for any other kernel.

@@ -6,8 +6,8 @@
 
 namespace isotrain {
 
-void Embed::differentiate(Backward& backward) const {
-  backward.emit(make_op<EmbedGradient>(), {backward.output_gradient()},
+void AddClassAndPosition::differentiate(Backward& backward) const {
+  backward.emit(make_op<AddClassAndPositionGradient>(), {backward.output_gradient()},
                 backward.inputs() == 3 ? std::vector{0, 1, 2} : std::vector{0, 1, 2, 3});
 }
 
@@ -22,7 +22,7 @@ ValueId embed(Builder& b, ValueId patches, const Initializer& initializer, bool 
                      rows("pos_embed", grid.h * grid.w + (class_has_position ? 1 : 0))};
   if (registers > 0) inputs.push_back(rows("reg_token", registers));
   return b.apply(
-      make_op<Embed>(), inputs,
+      make_op<AddClassAndPosition>(), inputs,
       {Value{.tiles = {{.w = 1 + registers + grid.h * grid.w, .c = grid.c, .type = grid.type}}}});
 }
 

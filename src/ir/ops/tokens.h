@@ -7,21 +7,21 @@ namespace isotrain {
 
 /// patches, class token, positions [, registers] -> the class token, the registers and the patches.
 /// Each patch gets a position added, and so does the class token if there is one more of those.
-struct Embed final : ScratchlessOp {
+struct AddClassAndPosition final : ScratchlessOp {
   std::string describe() const override { return "embed"; }
   GpuPasses gpu_passes(const OperandBytes& on) const override { return {1, on.in(0) + on.out(0)}; }
   void differentiate(Backward& backward) const override;
 };
 
 /// dy -> dpatches, dclass, dpositions [, dregisters].
-struct EmbedGradient final : ScratchlessOp {
+struct AddClassAndPositionGradient final : ScratchlessOp {
   std::string describe() const override { return "embed_grad"; }
   GpuPasses gpu_passes(const OperandBytes& on) const override { return on.once(); }
 };
 
-/// How the tokens of an `Embed` lie.
-struct TokenPlaces {
-  TokenPlaces(const Shape& patch_grid, const Shape& positions, const Shape& tokens)
+/// How the tokens of an `AddClassAndPosition` lie.
+struct TokenIndices {
+  TokenIndices(const Shape& patch_grid, const Shape& positions, const Shape& tokens)
       : patches(static_cast<int>(patch_grid.h * patch_grid.w)),
         prefix(static_cast<int>(tokens.w) - patches),
         class_positions(static_cast<int>(positions.n) - patches) {}

@@ -15,13 +15,13 @@ struct ProductScratch {
   static constexpr int64_t kMostRows = 816;
   static constexpr int64_t kMostColumns = 384;
   /// Of a left factor that lies transposed, this many rows are turned at a time, this far apart.
-  static constexpr int64_t kRowsTurned = 48;
-  static constexpr int64_t kTurnedStride = kRun + 16;
+  static constexpr int64_t kRowsTransposed = 48;
+  static constexpr int64_t kTransposedStride = kRun + 16;
 
   explicit constexpr ProductScratch(const GemmSize& size)
       : width(std::min(round_up(size.columns, 64), kMostColumns)),
         right(std::min(size.depth, kRun) * width),
-        left(std::min(round_up(size.rows, 16), kRowsTurned) * kTurnedStride),
+        left(std::min(round_up(size.rows, 16), kRowsTransposed) * kTransposedStride),
         sums_stride(width + 16),
         sums(std::min(size.rows, size.depth > kRun ? kMostRows : 8) * sums_stride) {}
 

@@ -31,7 +31,7 @@ WinogradTiling::WinogradTiling(const Shape& x, const Shape& y, CutAxis cut)
                               x_channels * y_channels > 4 * kChannelPairsInCache ? 128 : 32)),
       workspace_bytes(flat(kPoints * (stride(x_channels * y_channels) + stride(at_once * x_width) +
                                       stride(at_once * y_width)) +
-                           2 * round_up(x.c + y.c, 16) + 9 * x.c * kOutputsTurned)
+                           2 * round_up(x.c + y.c, 16) + 9 * x.c * kOutputsTransposed)
                           .bytes()) {}
 
 GpuWinogradTiling::GpuWinogradTiling(const Shape& x, const Shape& y)

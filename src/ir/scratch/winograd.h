@@ -26,7 +26,7 @@ struct Squares {
 
 /// On the CPU, for one slice, or for two if the weight has a `cut`.
 struct WinogradTiling {
-  static constexpr int64_t kOutputsTurned = 32;
+  static constexpr int64_t kOutputsTransposed = 32;
 
   /// From one point's matrix to the next. The odd line keeps the 36 in different cache sets.
   static int64_t stride(int64_t floats) { return round_up(floats, 32) + 16; }

@@ -282,7 +282,7 @@ ModelSpec read_model_file(JsonSettings& file) {
   if (const Json names = file.find("class_names", Json::array());
       !names.empty() && count_of(names) != graph->outputs())
     file.reject("class_names", fmt::format("a list of {}", counted(graph->outputs(), "name")));
-  if (file.flag("multi_label", false)) spec.other_problem = kMultiLabelProblem;
+  if (file.flag("multi_label", false)) spec.problem_type = kMultiLabelProblem;
   if (!file.find("exif_orientation").is_null())
     spec.orientation = file.choice("exif_orientation", {"ignore", "apply"}) == "apply"
                            ? Orientation::Apply

@@ -29,8 +29,8 @@ void add_step_ops(KernelTable& table);
 void add_thor(KernelTable& table);
 
 /// `room` holds the product's `ProductScratch`.
-void multiply(const Product& product, std::byte* room);
-void multiply(const SmallProduct& product);
+void multiply(const Gemm& product, std::byte* room);
+void multiply(const SmallGemm& product);
 
 void winograd(const ConvCall& conv, Workspace& workspace);
 

@@ -96,7 +96,7 @@ def are_open_scores(x: Any) -> bool:
 
 
 def is_scalar(x: Any) -> bool:
-    return is_constant(x) and x.places.ndim == 0 and x.tensor.numel() == 1 and not x.tensor.is_meta
+    return is_constant(x) and x.indices.ndim == 0 and x.tensor.numel() == 1 and not x.tensor.is_meta
 
 
 def last_if_simpler(x: Any, y: Any) -> tuple[Any, Any]:
@@ -149,12 +149,12 @@ def summed_biases(m: Model, x: View | Weight, y: View | Weight) -> View | Weight
 def combined(m: Model, op: str, x: View, other: Any) -> View:
     """Element by element, with broadcasting."""
     y = other if isinstance(other, Weight) else m.view(other)
-    first, second = torch.broadcast_tensors(x.places, y.places)
+    first, second = torch.broadcast_tensors(x.indices, y.indices)
     x = x.at(first)
     if isinstance(y, Weight):
         x = m.whole(x)
         channels = x.source.shape[2]
-        is_by_channel = y.tensor.numel() == channels and torch.equal(second, x.places % channels)
+        is_by_channel = y.tensor.numel() == channels and torch.equal(second, x.indices % channels)
         if is_by_channel and op in ("add", "multiply"):
             by_channel = "shift" if op == "add" else "scale"
             return m.each(by_channel, x, weight=m.name_of(y), shape=list(y.tensor.shape) or [1])
@@ -164,7 +164,7 @@ def combined(m: Model, op: str, x: View, other: Any) -> View:
     # The later one is likelier to lie as the next layer wants it.
     leader = m.whole(max(x, y, key=lambda view: (view.is_whole, view.source.number)))
     inputs = [m.beside(leader, each) for each in (x, y)]
-    return View(m.add(op, inputs), leader.places)
+    return View(m.add(op, inputs), leader.indices)
 
 
 @operator("cat", "concat", "concatenate", "stack")
@@ -172,7 +172,7 @@ def concatenate(m: Model, a: Arguments) -> View:
     axis = a.dim % len(a.shape)
     parts = [each if isinstance(each, Weight) else m.view(each) for each in a.x]
     parts = [
-        each.at(each.places.unsqueeze(axis)) if each.places.ndim < len(a.shape) else each
+        each.at(each.indices.unsqueeze(axis)) if each.indices.ndim < len(a.shape) else each
         for each in parts
     ]
     first = m.view(next((each for each in parts if isinstance(each, View)), None))
@@ -181,16 +181,16 @@ def concatenate(m: Model, a: Arguments) -> View:
     # Along any other axis than the channels, those after it become part of a row.
     by_channels = axis == first.fastest_axis() or (axis == 1 and len(a.shape) == 4)
     views = [
-        x.at(x.places.movedim(axis, -1) if by_channels else x.places.flatten(axis)) for x in views
+        x.at(x.indices.movedim(axis, -1) if by_channels else x.indices.flatten(axis)) for x in views
     ]
     rows = Rows.of(views[parts.index(first)])
     inputs = [m.rows(x, rows) for x in views]
     height, width, _ = inputs[parts.index(first)].shape
-    inputs = [m.dense(each, each.places().view(SAMPLES, height, width, -1)) for each in inputs]
+    inputs = [m.dense(each, each.indices().view(SAMPLES, height, width, -1)) for each in inputs]
     y = in_rows(
         m.add("concatenate", inputs, (height, width, sum(each.shape[2] for each in inputs))), rows
     )
-    return y.at(y.places.movedim(-1, axis) if by_channels else y.places.reshape(a.shape))
+    return y.at(y.indices.movedim(-1, axis) if by_channels else y.indices.reshape(a.shape))
 
 
 def drops(m: Model, rate: float) -> bool:
@@ -224,7 +224,7 @@ def bernoulli(m: Model, a: Arguments) -> Mask:
 
 
 def drop_path(m: Model, x: View, mask: Mask) -> View:
-    by_sample = mask.shape == (SAMPLES, *[1] * (x.places.ndim - 1)) and not x.samples()[0].any()
+    by_sample = mask.shape == (SAMPLES, *[1] * (x.indices.ndim - 1)) and not x.samples()[0].any()
     if mask.keeps is None or not by_sample or not math.isclose(mask.keeps * mask.factor, 1):
         raise Inexpressible(
             "its mask is not drop-path's: one draw for each sample, scaled to keep the mean"

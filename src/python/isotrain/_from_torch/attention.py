@@ -29,14 +29,14 @@ def matmul(m: Model, a: Arguments) -> View | Scores:
     other = a.other if hasattr(a, "other") else a.mat2
     if isinstance(other, Weight):
         matrix = Weight(other.name, other.tensor)
-        is_transposed = matrix.tensor.ndim == 2 and torch.equal(other.places, matrix.places.T)
+        is_transposed = matrix.tensor.ndim == 2 and torch.equal(other.indices, matrix.indices.T)
         require(is_transposed, "its weight is not outputs x inputs; use nn.Linear, or x @ weight.T")
         return linear(m, Arguments(x=a.x, weight=matrix, bias=None, shape=a.shape))
     if isinstance(a.x, Scores) and a.x.are_probabilities:
         return attend(m, a.x, m.view(other))
     (queries, first), (keys, second) = unscaled(m, a.x), unscaled(m, other)
-    require(min(queries.places.ndim, keys.places.ndim) > 2, "it mixes the samples of a batch")
-    return Scores(queries, keys.at(keys.places.mT), first * second)
+    require(min(queries.indices.ndim, keys.indices.ndim) > 2, "it mixes the samples of a batch")
+    return Scores(queries, keys.at(keys.indices.mT), first * second)
 
 
 @operator("softmax")
@@ -46,10 +46,10 @@ def softmax(m: Model, a: Arguments) -> View | Scores:
         probabilities: Scores = replace(a.x, are_probabilities=True)
         return probabilities
     x = m.view(a.x)
-    x = x.at(x.places.movedim(axis, -1))
+    x = x.at(x.indices.movedim(axis, -1))
     rows = Rows.of(x)
     y = in_rows(m.add("softmax", [m.rows(x, rows)]), rows)
-    return y.at(y.places.movedim(-1, axis))
+    return y.at(y.indices.movedim(-1, axis))
 
 
 def masked(scores: Scores, shown: torch.Tensor) -> Scores:
@@ -71,7 +71,7 @@ def masked_fill(m: Model, a: Arguments) -> Scores:
 @operator("scaled_dot_product_attention")
 def attention(m: Model, a: Arguments) -> View:
     (queries, first), (keys, second) = unscaled(m, a.x), unscaled(m, a.key)
-    scale = queries.places.shape[-1] ** -0.5 if a.scale is None else a.scale
+    scale = queries.indices.shape[-1] ** -0.5 if a.scale is None else a.scale
     scores: Any = Scores(
         queries, keys, first * second * scale, is_causal=a.is_causal, dropout=a.dropout_p
     )
@@ -84,17 +84,17 @@ def attention(m: Model, a: Arguments) -> View:
 
 def by_head(m: Model, extra: View | Weight, scores: Scores, heads: Rows) -> Layer:
     """A bias or a mask, with a matrix for each head or one for all."""
-    shape = (*scores.queries.places.shape[:-1], scores.keys.places.shape[-2])
+    shape = (*scores.queries.indices.shape[:-1], scores.keys.indices.shape[-2])
     if isinstance(extra, Weight) and not is_constant(extra):
         extra = m.repeated(extra, scores.queries.samples()[..., :1])
-    places = heads.gather(extra.places.expand(shape))
-    if torch.equal(places, places[:, :1].expand_as(places)):
-        places = places[:, :1]
+    indices = heads.gather(extra.indices.expand(shape))
+    if torch.equal(indices, indices[:, :1].expand_as(indices)):
+        indices = indices[:, :1]
     if isinstance(extra, View):
-        return m.dense(extra.source, places)
-    require(torch.equal(places[0], places[1]), "its mask is for a batch of one size")
-    table = extra.tensor.flatten()[places[0]]
-    _, count, rows, columns = places.shape
+        return m.dense(extra.source, indices)
+    require(torch.equal(indices[0], indices[1]), "its mask is for a batch of one size")
+    table = extra.tensor.flatten()[indices[0]]
+    _, count, rows, columns = indices.shape
     return m.add(
         "constant",
         [],
@@ -118,34 +118,34 @@ def without_infinities(scores: Scores) -> Scores:
 def attend(m: Model, scores: Scores, values: View) -> View:
     scores = without_infinities(scores)
     parts = [scores.queries, scores.keys, values]
-    leading = scores.queries.places.shape[:-2]
-    tokens, head_width = scores.queries.places.shape[-2:]
+    leading = scores.queries.indices.shape[:-2]
+    tokens, head_width = scores.queries.indices.shape[-2:]
     if not math.isclose(rest := scores.factor * head_width**0.5, 1, rel_tol=1e-7):
         parts[0] = m.each("affine", parts[0], factor=rest)
 
     orders = [Rows.of(values, axes=2)] * 3
-    if any(each.places.shape[:-2] != leading for each in parts):  # heads share their keys
+    if any(each.indices.shape[:-2] != leading for each in parts):  # heads share their keys
         require(
-            len(leading) == 2 and scores.keys.places.shape[:-1] == values.places.shape[:-1],
+            len(leading) == 2 and scores.keys.indices.shape[:-1] == values.indices.shape[:-1],
             "its queries, keys and values differ in their leading axes",
         )
         orders = [
-            Rows(torch.arange(each.places.shape[:2].numel()), each.places.shape[:2])
+            Rows(torch.arange(each.indices.shape[:2].numel()), each.indices.shape[:2])
             for each in parts
         ]
-    places = [
-        order.gather(each.places).transpose(1, 2).flatten(2)[:, None]
+    indices = [
+        order.gather(each.indices).transpose(1, 2).flatten(2)[:, None]
         for order, each in zip(orders, parts, strict=True)
     ]
     source = values.source
     if (
-        len({each.shape for each in places}) == 1
+        len({each.shape for each in indices}) == 1
         and all(each.source is source for each in parts)
-        and torch.equal((packed := torch.cat(places, -1)).flatten(), source.places().flatten())
+        and torch.equal((packed := torch.cat(indices, -1)).flatten(), source.indices().flatten())
     ):
         inputs = [m.dense(source, packed)]
     else:
-        inputs = [m.dense(each.source, at) for each, at in zip(parts, places, strict=True)]
+        inputs = [m.dense(each.source, at) for each, at in zip(parts, indices, strict=True)]
 
     settings: dict[str, Any] = {"head_width": head_width}
     for key, extra in (("has_bias", scores.bias), ("has_mask", scores.shown)):
@@ -156,8 +156,9 @@ def attend(m: Model, scores: Scores, values: View) -> View:
         settings["causal"] = True
     if scores.dropout and drops(m, scores.dropout):
         settings["dropout"] = scores.dropout
-    heads, width = places[0].shape[-1] // head_width, values.places.shape[-1]
+    heads, width = indices[0].shape[-1] // head_width, values.indices.shape[-1]
     layer = m.add("attention", inputs, (1, tokens, heads * width), **settings)
     return View(
-        layer, orders[0].scatter(layer.places().view(SAMPLES, tokens, heads, width).transpose(1, 2))
+        layer,
+        orders[0].scatter(layer.indices().view(SAMPLES, tokens, heads, width).transpose(1, 2)),
     )

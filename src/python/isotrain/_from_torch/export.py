@@ -134,7 +134,7 @@ class Exported:
     def read(
         self, program: ExportedProgram, tensors: Mapping[str, Weight], **mode: Any
     ) -> tuple[dict[str, Any], Model]:
-        with torch.device("cpu"):  # for the places, whatever the default is
+        with torch.device("cpu"):  # for the indices, whatever the default is
             return translate(program, tensors, self.leaves, self.sample, Model(**mode))
 
     def model_file(self, interface: Mapping[str, Any]) -> ModelFile:

@@ -36,7 +36,7 @@ RESHAPES = {
     "view",
     "view_as",
 }
-# These only move elements, and so can be run on their places.
+# These only move elements, and so can be run on their indices.
 MOVES = {
     "channel_shuffle",
     "chunk",
@@ -153,17 +153,17 @@ def translate_node(model: Model, node: Node, values: Mapping[Node, Any]) -> Any:
         return x
     if isinstance(x, View | Scaled | Weight) and name in RESHAPES | MOVES:
         if name in RESHAPES:
-            moved = x.places.reshape(node.meta["val"].shape)
+            moved = x.indices.reshape(node.meta["val"].shape)
         elif name == "expand_as":
-            moved = x.places.expand(node.meta["val"].shape)
+            moved = x.indices.expand(node.meta["val"].shape)
         else:
-            moved = node.target(x.places, *args[1:], **kwargs)
+            moved = node.target(x.indices, *args[1:], **kwargs)
         if isinstance(moved, list | tuple):
             return [x.at(part) for part in moved]
         if (
             model.copies
             and isinstance(x, View)
-            and moved.untyped_storage().data_ptr() != x.places.untyped_storage().data_ptr()
+            and moved.untyped_storage().data_ptr() != x.indices.untyped_storage().data_ptr()
         ):
             return model.copied(x.at(moved))
         return x.at(moved)
@@ -195,7 +195,7 @@ def input_view(sample: torch.Size) -> View:
     layer = Layer(
         "input", [], (1, sample[0] if len(sample) == 2 else 1, sample[-1]), {}, "input", 0
     )
-    return View(layer, layer.places().view(SAMPLES, *sample))
+    return View(layer, layer.indices().view(SAMPLES, *sample))
 
 
 class GraphReader:
@@ -228,7 +228,7 @@ class GraphReader:
             for used in node.all_input_nodes:
                 unread[used] -= 1
                 if not unread[used]:
-                    del values[used]  # places are as large as activations
+                    del values[used]  # indices are as large as activations
         return torch.fx.node.map_arg(output.args[0], values.__getitem__)
 
     def read_region(
@@ -268,8 +268,8 @@ def translate(
         )
         reader.node = output.args[0][0]
         result = model.view(value)
-        require(result.places.ndim > 0, "it mixes the samples of a batch")
-        last = model.dense(result.source, result.places.reshape(len(result.places), 1, 1, -1))
+        require(result.indices.ndim > 0, "it mixes the samples of a batch")
+        last = model.dense(result.source, result.indices.reshape(len(result.indices), 1, 1, -1))
     except Inexpressible as reason:
         if isinstance(reason, NotStrided) and not model.copies:
             again = Model(training=model.training, drops=model.drops, held=model.held, copies=True)
@@ -277,6 +277,6 @@ def translate(
         raise refusal(reader.node or output, reason) from None
     return {
         "input": list(sample),
-        "output": list(result.places.shape[1:]) or [1],
+        "output": list(result.indices.shape[1:]) or [1],
         "layers": entries(last),
     }, model

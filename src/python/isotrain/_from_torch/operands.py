@@ -19,16 +19,16 @@ class Weight:
     name: str | None
     tensor: torch.Tensor
     view: torch.Tensor | None = None
-    """The places of its elements, unless it is the tensor itself."""
+    """The indices of its elements, unless it is the tensor itself."""
 
     @property
-    def places(self) -> torch.Tensor:
+    def indices(self) -> torch.Tensor:
         if self.view is None:
             return torch.arange(self.tensor.numel()).view(self.tensor.shape)
         return self.view
 
-    def at(self, places: torch.Tensor) -> Weight:
-        return Weight(self.name, self.tensor, places)
+    def at(self, indices: torch.Tensor) -> Weight:
+        return Weight(self.name, self.tensor, indices)
 
     def value(self) -> torch.Tensor:
         return self.tensor if self.view is None else self.tensor.flatten()[self.view]
@@ -43,11 +43,11 @@ class Scaled:
     computed: View | None = None
 
     @property
-    def places(self) -> torch.Tensor:
-        return self.view.places
+    def indices(self) -> torch.Tensor:
+        return self.view.indices
 
-    def at(self, places: torch.Tensor) -> Scaled:
-        return Scaled(self.view.at(places), self.factor)
+    def at(self, indices: torch.Tensor) -> Scaled:
+        return Scaled(self.view.at(indices), self.factor)
 
 
 @dataclass(frozen=True)
@@ -128,4 +128,4 @@ class Model(Layers):
             weight=self.name_of(weight),
             shape=shape,
         )
-        return View(layer, weight.places + samples * layer.elements, is_whole=False)
+        return View(layer, weight.indices + samples * layer.elements, is_whole=False)

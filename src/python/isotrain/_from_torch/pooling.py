@@ -40,7 +40,7 @@ def max_pool(m: Model, a: Arguments) -> View:
 
 @operator("adaptive_max_pool2d")
 def adaptive_max_pool(m: Model, a: Arguments) -> tuple[View, None]:
-    sides = list(zip(m.view(a.x).places.shape[-2:], a.output_size, strict=True))
+    sides = list(zip(m.view(a.x).indices.shape[-2:], a.output_size, strict=True))
     require(all(side % windows == 0 for side, windows in sides), "its windows differ in size")
     window = {
         "kernel_size": [side // windows for side, windows in sides],
@@ -61,22 +61,22 @@ def average_pool(m: Model, a: Arguments) -> View:
 @operator("adaptive_avg_pool2d")
 def adaptive_pool(m: Model, a: Arguments) -> View:
     x = m.view(a.x)
-    if x.places.shape == a.shape:
+    if x.indices.shape == a.shape:
         return x
     return as_image(m.add("adaptive_pool", [m.image(x)], image_shape(a), size=list(a.shape[2:])))
 
 
 def averaged(m: Model, x: View, axes: list[int], shape: torch.Size) -> View:
-    moved = x.at(x.places.movedim(axes, list(range(-len(axes), 0))).flatten(-len(axes)))
+    moved = x.at(x.indices.movedim(axes, list(range(-len(axes), 0))).flatten(-len(axes)))
     rows = Rows.of(moved)
-    source = m.dense(x.source, rows.gather(moved.places).transpose(1, 2)[:, None], any_rows=True)
+    source = m.dense(x.source, rows.gather(moved.indices).transpose(1, 2)[:, None], any_rows=True)
     means = m.add("adaptive_pool", [source], (1, 1, source.shape[2]))
-    return View(means, rows.scatter(means.places().flatten(1)).view(shape))
+    return View(means, rows.scatter(means.indices().flatten(1)).view(shape))
 
 
 def reduced_axes(a: Arguments) -> list[int]:
     require(getattr(a, "dim", None), "it mixes the samples of a batch")
-    return sorted(axis % a.x.places.ndim for axis in a.dim)
+    return sorted(axis % a.x.indices.ndim for axis in a.dim)
 
 
 @operator("mean")
@@ -86,7 +86,7 @@ def mean(m: Model, a: Arguments) -> View:
 
 @operator("sum")
 def total(m: Model, a: Arguments) -> Scaled:
-    return Scaled(mean(m, a), a.x.places.numel() / math.prod(a.shape))
+    return Scaled(mean(m, a), a.x.indices.numel() / math.prod(a.shape))
 
 
 @operator("adaptive_avg_pool1d")

@@ -1,7 +1,7 @@
 """Follows PyTorch's tensors through a list of layers that keep theirs channels last.
 
 A tensor that depends on the input is known by where each of its elements lies in one layer's
-output. PyTorch's reshapes, transpositions and slices are applied to those places, and cost nothing
+output. PyTorch's reshapes, transpositions and slices are applied to those indices, and cost nothing
 until a layer needs the elements in another order than they have.
 """
 
@@ -39,7 +39,7 @@ class Layer:
     def elements(self) -> int:
         return math.prod(self.shape)
 
-    def places(self) -> torch.Tensor:
+    def indices(self) -> torch.Tensor:
         """Samples x height x width x channels."""
         return torch.arange(SAMPLES * self.elements).view(SAMPLES, *self.shape)
 
@@ -47,30 +47,30 @@ class Layer:
 @dataclass(eq=False)
 class View:
     source: Layer
-    places: torch.Tensor
+    indices: torch.Tensor
     is_whole: bool = True
     """Whether it has each element of the source once."""
 
-    def at(self, places: torch.Tensor) -> View:
-        return View(self.source, places, self.is_whole and places.numel() == self.places.numel())
+    def at(self, indices: torch.Tensor) -> View:
+        return View(self.source, indices, self.is_whole and indices.numel() == self.indices.numel())
 
     def samples(self) -> torch.Tensor:
-        return self.places // self.source.elements
+        return self.indices // self.source.elements
 
     def fastest_axis(self) -> int:
         """The one along which neighbours are neighbours in the source, or else the last."""
-        for axis, length in enumerate(self.places.shape):
-            corner = [0] * self.places.ndim
+        for axis, length in enumerate(self.indices.shape):
+            corner = [0] * self.indices.ndim
             corner[axis] = min(length - 1, 1)
-            if self.places[tuple(corner)] - self.places[(0,) * len(corner)] == 1:
+            if self.indices[tuple(corner)] - self.indices[(0,) * len(corner)] == 1:
                 return axis
-        return self.places.ndim - 1
+        return self.indices.ndim - 1
 
 
-def strided(places: torch.Tensor) -> dict[str, Any]:
-    """The offset, lengths and strides that visit a row of places."""
-    offset = int(places[0])
-    rest = places - offset
+def strided(indices: torch.Tensor) -> dict[str, Any]:
+    """The offset, lengths and strides that visit a row of indices."""
+    offset = int(indices[0])
+    rest = indices - offset
     lengths: list[int] = []
     strides: list[int] = []
     while len(rest) > 1:
@@ -95,19 +95,19 @@ class Rows:
 
     @classmethod
     def of(cls, x: View, axes: int = 1) -> Rows:
-        firsts = x.places.flatten(-axes)[..., 0]
+        firsts = x.indices.flatten(-axes)[..., 0]
         if firsts.numel() % SAMPLES:
             raise Inexpressible("it mixes the samples of a batch")
         return cls(firsts.flatten().argsort(stable=True), firsts.shape)
 
-    def gather(self, places: torch.Tensor) -> torch.Tensor:
+    def gather(self, indices: torch.Tensor) -> torch.Tensor:
         """Samples x rows x the last axes."""
-        last = places.shape[len(self.leading) :]
-        return places.reshape(-1, *last)[self.order].view(SAMPLES, -1, *last)
+        last = indices.shape[len(self.leading) :]
+        return indices.reshape(-1, *last)[self.order].view(SAMPLES, -1, *last)
 
-    def scatter(self, places: torch.Tensor) -> torch.Tensor:
+    def scatter(self, indices: torch.Tensor) -> torch.Tensor:
         """The inverse, for a result with the same rows."""
-        return places.flatten(0, 1)[self.order.argsort()].view((*self.leading, *places.shape[2:]))
+        return indices.flatten(0, 1)[self.order.argsort()].view((*self.leading, *indices.shape[2:]))
 
 
 class Layers:
@@ -132,14 +132,16 @@ class Layers:
         self.count += 1
         return Layer(op, inputs, shape or inputs[0].shape, settings, name, self.count)
 
-    def dense(self, source: Layer, places: torch.Tensor, any_rows: bool = False) -> Layer:
-        """A layer whose output is those places, which are samples x height x width x channels.
+    def dense(self, source: Layer, indices: torch.Tensor, any_rows: bool = False) -> Layer:
+        """A layer whose output is those indices, which are samples x height x width x channels.
         With `any_rows`, the height and the width may be others."""
-        first = places[0].flatten()
-        apart = len(places) == SAMPLES and torch.equal(places[1].flatten(), first + source.elements)
+        first = indices[0].flatten()
+        apart = len(indices) == SAMPLES and torch.equal(
+            indices[1].flatten(), first + source.elements
+        )
         if not apart:
             raise Inexpressible("it mixes the samples of a batch")
-        _, height, width, channels = places.shape
+        _, height, width, channels = indices.shape
         shape = (height, width, channels)
         view = strided(first)
         if view == {"lengths": [source.elements], "strides": [1], "offset": 0}:
@@ -154,48 +156,48 @@ class Layers:
         return source.rearranged[key]
 
     def image(self, x: View) -> Layer:
-        if x.places.ndim != 4:
+        if x.indices.ndim != 4:
             raise Inexpressible("its input is no batch of images")
-        return self.dense(x.source, x.places.permute(0, 2, 3, 1))
+        return self.dense(x.source, x.indices.permute(0, 2, 3, 1))
 
     def rows(self, x: View, rows: Rows) -> Layer:
         """With the last axis for channels. Tokens come in one row, as attention needs them."""
-        return self.dense(x.source, rows.gather(x.places)[:, None], any_rows=x.places.ndim > 3)
+        return self.dense(x.source, rows.gather(x.indices)[:, None], any_rows=x.indices.ndim > 3)
 
     def whole(self, x: View) -> View:
         if x.is_whole:
             return x
         axis = x.fastest_axis()
-        moved = x.at(x.places.movedim(axis, -1))
+        moved = x.at(x.indices.movedim(axis, -1))
         rows = Rows.of(moved)
         result = in_rows(self.rows(moved, rows), rows)
-        return result.at(result.places.movedim(-1, axis))
+        return result.at(result.indices.movedim(-1, axis))
 
     def copied(self, x: View) -> View:
         """In PyTorch's order, if its first axis is the batch."""
-        if len(x.places) != SAMPLES or x.samples()[0].any():
+        if len(x.indices) != SAMPLES or x.samples()[0].any():
             return x
-        layer = self.dense(x.source, x.places.reshape(SAMPLES, 1, 1, -1))
-        return View(layer, layer.places().view(x.places.shape))
+        layer = self.dense(x.source, x.indices.reshape(SAMPLES, 1, 1, -1))
+        return View(layer, layer.indices().view(x.indices.shape))
 
     def beside(self, leader: View, x: View) -> Layer:
         """`x` in the order in which a whole view of the same shape lies."""
-        places = torch.empty(SAMPLES * leader.source.elements, dtype=torch.int64)
-        places[leader.places.flatten()] = x.places.flatten()
-        return self.dense(x.source, places.view(SAMPLES, *leader.source.shape))
+        indices = torch.empty(SAMPLES * leader.source.elements, dtype=torch.int64)
+        indices[leader.indices.flatten()] = x.indices.flatten()
+        return self.dense(x.source, indices.view(SAMPLES, *leader.source.shape))
 
     def each(self, op: str, x: View, **settings: Any) -> View:
         """A layer that treats all elements alike."""
         x = self.whole(x)
-        return View(self.add(op, [x.source], **settings), x.places)
+        return View(self.add(op, [x.source], **settings), x.indices)
 
 
 def as_image(layer: Layer) -> View:
-    return View(layer, layer.places().permute(0, 3, 1, 2))
+    return View(layer, layer.indices().permute(0, 3, 1, 2))
 
 
 def in_rows(layer: Layer, rows: Rows) -> View:
-    return View(layer, rows.scatter(layer.places().flatten(1, 2)))
+    return View(layer, rows.scatter(layer.indices().flatten(1, 2)))
 
 
 def entries(output: Layer) -> list[dict[str, Any]]:

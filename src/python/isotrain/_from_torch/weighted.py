@@ -69,7 +69,7 @@ def linear(m: Model, a: Arguments) -> View:
 def normalized(m: Model, op: str, x: View, weight: Any, bias: Any, /, **settings: Any) -> View:
     """Along the last axis."""
     rows = Rows.of(x)
-    shape = settings.get("shape", x.places.shape[-1:])
+    shape = settings.get("shape", x.indices.shape[-1:])
     names = {
         "weight": m.stored(weight, torch.ones(shape)),
         "bias": m.stored(bias, torch.zeros(shape)),
@@ -95,13 +95,13 @@ def batch_norm(m: Model, a: Arguments) -> View:
             m.held.add(settings["running_mean"])
         settings["fixed"] = True
     x = m.view(a.x)
-    x = x.at(x.places.movedim(1, -1))
+    x = x.at(x.indices.movedim(1, -1))
     if settings["running_mean"] in m.held:
         y = normalized(m, "batch_norm", x, None, None, epsilon=a.eps, **settings)
         y = scaled_and_shifted(m, y, a)
     else:
         y = normalized(m, "batch_norm", x, a.weight, a.bias, epsilon=a.eps, **settings)
-    return y.at(y.places.movedim(-1, 1))
+    return y.at(y.indices.movedim(-1, 1))
 
 
 def scaled_and_shifted(m: Model, y: View, a: Arguments) -> View:
@@ -116,15 +116,15 @@ def layer_norm(m: Model, a: Arguments) -> View:
     axes = len(a.normalized_shape)
     shape = {"shape": list(a.normalized_shape)} if axes > 1 else {}
     y = normalized(
-        m, "layer_norm", x.at(x.places.flatten(-axes)), a.weight, a.bias, epsilon=a.eps, **shape
+        m, "layer_norm", x.at(x.indices.flatten(-axes)), a.weight, a.bias, epsilon=a.eps, **shape
     )
-    return y.at(y.places.reshape(a.shape))
+    return y.at(y.indices.reshape(a.shape))
 
 
 @operator("rms_norm")
 def rms_norm(m: Model, a: Arguments) -> View:
     x = m.view(a.x)
-    x = x.at(x.places.flatten(-len(a.normalized_shape)))
+    x = x.at(x.indices.flatten(-len(a.normalized_shape)))
     rows = Rows.of(x)
     layer = m.add(
         "rms_norm",
@@ -134,18 +134,18 @@ def rms_norm(m: Model, a: Arguments) -> View:
         epsilon=torch.finfo(torch.float32).eps if a.eps is None else a.eps,
     )
     y = in_rows(layer, rows)
-    return y.at(y.places.reshape(a.shape))
+    return y.at(y.indices.reshape(a.shape))
 
 
 @operator("group_norm")
 def group_norm(m: Model, a: Arguments) -> View:
     """LayerNorm over each group, and then a scale and a shift for each channel."""
     x = m.view(a.x)
-    groups = x.places.reshape(a.shape[0], a.num_groups, a.shape[1] // a.num_groups, -1).transpose(
+    groups = x.indices.reshape(a.shape[0], a.num_groups, a.shape[1] // a.num_groups, -1).transpose(
         2, 3
     )
     y = normalized(m, "layer_norm", x.at(groups.flatten(2)), None, None, epsilon=a.eps)
-    y = y.at(y.places.view(groups.shape).transpose(2, 3).reshape(a.shape).movedim(1, -1))
+    y = y.at(y.indices.view(groups.shape).transpose(2, 3).reshape(a.shape).movedim(1, -1))
     rows = Rows.of(y)
     y = scaled_and_shifted(m, in_rows(m.rows(y, rows), rows), a)
-    return y.at(y.places.movedim(-1, 1))
+    return y.at(y.indices.movedim(-1, 1))
