@@ -37,7 +37,7 @@ Options request_options(CheckRequest& request) {
           "rtol", request.rtol, real(kBelowOne),
           "accept losses and gradient norms within this relative difference, as between devices"),
       option("rerun", request.rerun, on_off(),
-             "repeat runs that differ up to the step at which they part, and name the tensor"),
+             "repeat runs that differ up to the step at which they diverge, and name the tensor"),
       option(
           "audit", request.audit, words("DIR"),
           "repeat --steps of this run here, from its older checkpoint, and compare with its log"),

@@ -11,13 +11,14 @@ Option device_option(DeviceChoice& device) {
 
 Option kernels_option(KernelChoice& kernels) {
   return option("kernels", kernels, one_of<KernelChoice>({"auto", "portable", "vendor"}),
-                "on a GPU: ours, with the CPU's bits, or cuDNN and cuBLASLt (portable in fp32)")
+                "on a GPU: isotrain's own, with the CPU's bits, or cuDNN and cuBLASLt (portable in "
+                "fp32)")
       .with(kOnlyWhenRun);
 }
 
 Option transport_option(TransportChoice& transport) {
   return option("transport", transport, one_of<TransportChoice>({"auto", "nccl", "mpi", "staged"}),
-                "between GPUs; staged is MPI through pinned memory (auto)")
+                "what carries messages between GPUs; staged is MPI through pinned memory (auto)")
       .with(kOnlyWhenRun);
 }
 

@@ -86,7 +86,8 @@ Options model_options(Job& job, const std::string& models) {
              "use only N test samples; the size of synthetic data (1 batch)")
           .with(kSizesEpoch),
       option("subset", job.subset, one_of<SubsetChoice>({"first", "spread"}),
-             "which samples those two take: the first, or evenly from all classes (first, unless "
+             "which samples --train-samples and --eval-samples take: the first, or evenly from all "
+             "classes (first, unless "
              "the data is sorted by class)")
           .with(kOfImages | kCostsNothing),
       option("sorted-classes", job.sorted_classes, on_off(),
@@ -116,16 +117,16 @@ Options list_options(ListFormat& list) {
              "the column with the images' paths, counted from 1 (the one that names files)")
           .with(kOfImages),
       option("label-column", list.label_column, words("NAME|N"),
-             "the one with their labels (by its name, or the only other)")
+             "the column with the labels (by its name, or the only other)")
           .with(kOfImages),
       option("split-column", list.split_column, words("NAME|N|none"),
-             "the one that says train, val or test (by its name or its cells)")
+             "the column that says train, val or test (by its name or its cells)")
           .with(kOfImages),
       option("image-root", list.image_root, words("DIR"),
              "where the paths start (the list's folder, or the folder beside it with the images)")
           .with(kOfImages),
       option("label-separator", list.label_separator, label_separator(),
-             "what stands between several labels (by the cells)")
+             "the separator between several labels (by the cells)")
           .with(kOfImages),
   };
 }
@@ -136,7 +137,8 @@ Options image_options(Job& job) {
              "the side to which images are resized (from the model, else from the data)")
           .with(kOfImages),
       option("eval-image-size", job.eval_image_size, integer(1, kLargestImageSize),
-             "the same in evaluations and exports, of a model without positions (--image-size)")
+             "the image size in evaluations and exports, for a model without position embeddings "
+             "(--image-size)")
           .with(kOfImages),
       option("in-chans", job.in_chans, integer(1, kMostChannels),
              "channels of an image (from the model, else from the data)")
@@ -144,20 +146,22 @@ Options image_options(Job& job) {
       option("mean", job.mean, list_of(real({})),
              "subtracted from pixels in [0, 1] (from the model's folder, else the data's own)")
           .with(kOfImages | kCostsNothing),
-      option("std", job.stddev, list_of(real(kPositive)), "then divides them (likewise)")
+      option("std", job.stddev, list_of(real(kPositive)),
+             "divides the pixels after --mean is subtracted (same default sources)")
           .with(kOfImages | kCostsNothing),
       option("crop-pct", job.crop_pct, real({0, 1}),
              "share of the shorter side that the centre crop keeps; 0 stretches (the model's own, "
              "else 0.875 for an image folder and 0 for other data)")
           .with(kOfImages | kCostsNothing),
       option("interpolation", job.interpolation, one_of<Interpolation>({"bilinear", "bicubic"}),
-             "for resizing (the model's own, else bilinear)")
+             "the filter for resizing (the model's own, else bilinear)")
           .with(kOfImages | kCostsNothing),
       option("crop-mode", job.crop_mode, one_of<CropMode>({"center", "squash"}),
              "squash stretches to a square before the crop (the model's own, else center)")
           .with(kOfImages | kCostsNothing),
       option("exif-orientation", job.exif_orientation, one_of<Orientation>({"ignore", "apply"}),
-             "of photos (apply under a transformers model, else ignore)")
+             "whether to rotate photos as their EXIF data says (apply under a transformers model, "
+             "else ignore)")
           .with(kOfImages | kCostsNothing),
   };
 }
@@ -168,21 +172,24 @@ Options augmentation_options(Job& job) {
       option("augment", job.augment, one_of<Augmentation>({"none", "crop-flip", "imagenet"}),
              "random crops and flips of training images (none)")
           .with(kOfImages | kCostsNothing),
-      option("aa", job.aa, policy(), "RandAugment after those: rand-m9-mstd0.5-inc1 (none)")
+      option("aa", job.aa, policy(),
+             "a RandAugment policy, applied after --augment: rand-m9-mstd0.5-inc1 (none)")
           .with(kOfImages),
       option("color-jitter", job.color_jitter, real({0, 10}),
-             "of brightness, contrast and saturation, unless there is --aa (0)")
+             "the strength of random changes to brightness, contrast and saturation; --aa replaces "
+             "them (0)")
           .with(kOfImages),
       option("reprob", job.reprob, real(kProbability), "the probability of random erasing (0)")
           .with(kMixesSamples),
       option("mixup", job.mixup, real({0, 1e3}),
              "the alpha of mixup, which mixes each grain with its own reverse (0)")
           .with(kMixesSamples),
-      option("cutmix", job.cutmix, real({0, 1e3}), "the same for CutMix (0)").with(kMixesSamples),
-      option("mixup-prob", job.mixup_prob, real(kProbability), "that a grain is mixed (1)")
+      option("cutmix", job.cutmix, real({0, 1e3}), "the alpha of CutMix (0)").with(kMixesSamples),
+      option("mixup-prob", job.mixup_prob, real(kProbability),
+             "the probability that a grain is mixed (1)")
           .with(kMixesSamples | kCostsNothing),
       option("mixup-switch-prob", job.mixup_switch_prob, real(kProbability),
-             "that it is by CutMix, if both are on (0.5)")
+             "the probability of CutMix in place of mixup, if both are on (0.5)")
           .with(kMixesSamples | kCostsNothing),
       option("aug-repeats", job.aug_repeats, integer(0, 1 << 10),
              "repeated augmentation: an epoch takes fewer samples, each so many times (1)")
@@ -205,11 +212,13 @@ Options batch_options(Job& job) {
       with_rival(option("epochs", job.epochs, long_integer(0, 1 << 20), "passes over the data (1)")
                      .with(kCountsEpochs),
                  "steps"),
-      with_rival(option("steps", job.steps, long_integer(0, kMostSteps),
-                        "in place of --epochs; 0 only evaluates or exports"),
-                 "epochs"),
+      with_rival(
+          option(
+              "steps", job.steps, long_integer(0, kMostSteps),
+              "the length of the run in steps, in place of --epochs; 0 only evaluates or exports"),
+          "epochs"),
       option("seed", job.seed, long_integer(0, std::numeric_limits<int64_t>::max()),
-             "of the weights, the order, augmentation and dropout (0)")
+             "the seed of the starting weights, the shuffle, augmentation and dropout (0)")
           .with(kCostsNothing),
   };
 }
@@ -218,7 +227,7 @@ Options arithmetic_options(Job& job) {
   return {
       option("precision", job.precision,
              one_of<Precision>({kPrecisionNames.begin(), kPrecisionNames.end()}),
-             "of activations and GEMMs; master weights stay fp32 (fp32)"),
+             "the type of activations and GEMMs; master weights stay fp32 (fp32)"),
       option("loss-scale", job.loss_scale, fixed_or_dynamic(),
              "loss scaling (dynamic in fp16, else 1)")
           .with(kCostsNothing),
@@ -240,22 +249,23 @@ Options optimizer_options(Job& job) {
              "the learning rate (0.1; 1e-3 for adam, adamw and lamb; 0.02 for muon)")
           .with(kCostsNothing),
       option("momentum", job.momentum, real(kBelowOne),
-             "for sgd and lars (0), thor (0.9) and muon (0.95)"),
+             "the momentum of sgd and lars (0), thor (0.9) and muon (0.95)"),
       option("nesterov", job.nesterov, on_off(), "use Nesterov's momentum").with(kCostsNothing),
       option("weight-decay", job.weight_decay, real(kNotNegative),
              "added to the gradient; adamw, lamb and muon take it off the weights (0)"),
       option("no-decay-norm-bias", job.no_decay_norm_bias, on_off(),
-             "spare the normalizations' weights and the biases from decay")
+             "exempt the norms' weights and the biases from weight decay")
           .with(kCostsNothing),
       option("betas", job.betas, list_of(real(kBelowOne)),
-             "for adam, adamw and lamb (0.9,0.999), and muon's vectors (0.9,0.95)")
+             "the betas of adam, adamw and lamb (0.9,0.999), and muon's vectors (0.9,0.95)")
           .with(kCostsNothing),
       option("eps", job.eps, real({.low = 1e-30}),
-             "for adam and adamw (1e-8), lamb (1e-6) and muon (1e-7)")
+             "the epsilon of adam and adamw (1e-8), lamb (1e-6) and muon (1e-7)")
           .with(kCostsNothing),
       option("lars-trust", job.lars_trust, real(kPositive), "the coefficient of LARS (0.001)")
           .with(kCostsNothing),
-      option("lars-eps", job.lars_eps, real(kNotNegative), "added to its divisor (1e-8)")
+      option("lars-eps", job.lars_eps, real(kNotNegative),
+             "the epsilon in the divisor of LARS (1e-8)")
           .with(kCostsNothing),
       option("packed-qkv", job.packed_qkv, on_off(),
              "let lars, lamb and muon treat the query, key and value of a transformers ViT as one "
@@ -264,7 +274,7 @@ Options optimizer_options(Job& job) {
       option("thor-damping", job.thor_damping, real({.low = 1e-12}), "at the start (0.03)")
           .with(kCostsNothing),
       option("thor-damping-decay", job.thor_damping_decay, real({0, 1, true}),
-             "its factor in ten epochs (0.87)")
+             "the factor by which that damping decays in ten epochs (0.87)")
           .with(kCountsEpochs | kCostsNothing),
       option("thor-frequency", job.thor_frequency, long_integer(1, kMostSteps),
              "updates between refreshes of the inverses (a sixth of an epoch)"),
@@ -293,10 +303,11 @@ Options rate_options(Job& job) {
              "the learning rate schedule (constant)")
           .with(kCostsNothing),
       with_rival(option("warmup-steps", job.warmup_steps, long_integer(0, kMostSteps),
-                        "the learning rate rises linearly over these (0)")
+                        "steps over which the learning rate rises linearly (0)")
                      .with(kCostsNothing),
                  "warmup-epochs"),
-      with_rival(option("warmup-epochs", job.warmup_epochs, real({0, 1 << 20}), "or over these")
+      with_rival(option("warmup-epochs", job.warmup_epochs, real({0, 1 << 20}),
+                        "the same, counted in epochs")
                      .with(kCountsEpochs | kCostsNothing),
                  "warmup-steps"),
       option("warmup-lr", job.warmup_lr, real(kNotNegative),
@@ -307,10 +318,11 @@ Options rate_options(Job& job) {
           .with(kCountsEpochs | kCostsNothing),
       option("min-lr", job.min_lr, real(kNotNegative), "the least learning rate of a schedule (0)")
           .with(kCostsNothing),
-      option("sched-power", job.sched_power, real(kPositive), "for poly (2) and thor (6)")
+      option("sched-power", job.sched_power, real(kPositive),
+             "the exponent of poly (2) and thor (6)")
           .with(kCostsNothing),
       option("sched-milestones", job.sched_milestones, list_of(real({0, 1})),
-             "for step, as shares of the run after the warm-up (0.3,0.6,0.8)")
+             "where the step schedule drops, as shares of the run after the warm-up (0.3,0.6,0.8)")
           .with(kCostsNothing),
       option("sched-factor", job.sched_factor, real(kPositive), "for step (0.1)")
           .with(kCostsNothing),
@@ -318,7 +330,7 @@ Options rate_options(Job& job) {
              "for thor: the epoch at which the learning rate would reach 0 (70)")
           .with(kCountsEpochs | kCostsNothing),
       option("sched-halve-at", job.sched_halve_at, list_of(real(kNotNegative)),
-             "for thor: epochs (39,40)")
+             "for thor: the epochs at which the learning rate is halved (39,40)")
           .with(kCountsEpochs | kCostsNothing),
   };
 }

@@ -182,10 +182,11 @@ Options layout_fields(Layout& layout) {
       option("dp", layout.dp, integer(1, kMostRanks),
              "data-parallel replicas (the ranks left over)"),
       option("tp", layout.tp, tensor_ranks(),
-             "tensor-parallel ranks, which share a layer's slices (1)"),
+             "tensor-parallel ranks, among which a layer's slices are divided (1)"),
       option("pp", layout.pp, integer(1, kMostRanks), "pipeline stages (1)"),
-      option("microbatches", layout.microbatches, integer(1, 1 << 24),
-             "for each replica (on the CPU one for each grain; on a GPU as few as fit)"),
+      option(
+          "microbatches", layout.microbatches, integer(1, 1 << 24),
+          "microbatches of each replica (on the CPU one for each grain; on a GPU as few as fit)"),
       option("schedule", layout.schedule, schedule_name_or_file(),
              "gpipe, 1f1b, interleaved, zero-bubble, zbv, dualpipev, or a file in PyTorch's "
              "notation (1f1b)"),
@@ -203,19 +204,18 @@ Options layout_fields(Layout& layout) {
       option("recompute", layout.recompute, chosen_blocks(),
              "activation checkpointing: blocks whose activations are recomputed (none)"),
       option("split-grains", layout.split_grains, chosen_blocks(),
-             "blocks in which the ranks of --tp share out the grains, and not the slices (none)"),
+             "blocks in which the ranks of --tp divide the grains, and not the slices (none)"),
       option("replicate", layout.replicate, chosen_blocks(),
              "blocks that each rank of --tp computes whole (none)"),
       option("shard-activations", layout.shard_activations, on_off(),
-             "each rank of --tp keeps only its share of the residual stream and of the norms' "
-             "inputs, and gathers them again in the backward pass (true)"),
+             "shard saved activations across the ranks of --tp, and all-gather them in the "
+             "backward pass (true)"),
       option("bucket-mb", layout.bucket_mb, real({0, kLargestBucketMib, true}),
              "MiB of gradient sums in a message (4 on the CPU; on a GPU 2 for each replica, from "
              "32 to 512)"),
       option("bucket-splits", layout.bucket_splits, list_of(integer(1, 1 << 24)),
              "the weights, counted from 0, at which a bucket starts"),
-      option("threads", layout.threads, integer(1, 256),
-             "that compute on each CPU rank, each on tiles of its own (1)"),
+      option("threads", layout.threads, integer(1, 256), "compute threads of each CPU rank (1)"),
       option("overlap-p2p", layout.overlap_p2p, on_off(),
              "post a GPU's pipeline receives one pipeline action early, as the CPU's always are"),
       option("mem-cap", layout.mem_cap, byte_size(),

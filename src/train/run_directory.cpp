@@ -223,7 +223,7 @@ std::optional<Failure> RunDirectory::try_to_load(const Path& path, TrainEngine& 
   continue_log(engine.log(), fresh, progress);
   if (const auto fields = environment_difference(stored.environment, engine.log().environment)) {
     progress.warn("the environment has changed in " + *fields +
-                  ", so the bits may part from those of an unbroken run");
+                  ", so the results may differ from those of an unbroken run");
   }
   progress.say(fmt::format("{} after step {}, from {}",
                            engine.log().finished != 0 ? "the run has finished" : "resuming",

@@ -15,7 +15,8 @@ Option trace_option(RunSettings& settings) {
 
 Option timeout_option(double& seconds) {
   return option("timeout", seconds, real({0, 1e9}),
-                "seconds that a rank may wait for one thing before all end; 0 is for ever (1800)")
+                "seconds that a single wait of a rank may last before the run ends; 0 means no "
+                "limit (1800)")
       .with(kOnlyWhenRun);
 }
 
@@ -27,10 +28,11 @@ Options run_options(RunSettings& settings) {
       kernels_option(settings.kernels),
       engines_option(settings.engines_file),
       transport_option(settings.transport),
-      option("eval-every", settings.eval_every, integer(1, 1 << 20), "epochs (only at the end)"),
+      option("eval-every", settings.eval_every, integer(1, 1 << 20),
+             "evaluate every N epochs (only at the end)"),
       option("no-eval", settings.no_eval, on_off(), "do not evaluate"),
       option("loader-threads", settings.loader_threads, integer(1, 256),
-             "that read and decode a rank's samples (its processors, up to 8)"),
+             "threads that read and decode a rank's samples (its processors, up to 8)"),
       timeout_option(settings.timeout_seconds),
   };
 }
@@ -48,8 +50,9 @@ Options checkpoint_options(RunSettings& settings) {
              "let --resume take more steps even if the earlier ones would have had other learning "
              "rates")
           .with(kOnlyWhenRun),
-      option("checkpoint-every", settings.checkpoint_every, long_integer(1, kMost),
-             "steps (every ten minutes); the end of a run always has one"),
+      option(
+          "checkpoint-every", settings.checkpoint_every, long_integer(1, kMost),
+          "save a checkpoint every N steps (every ten minutes); the end of a run always has one"),
       option("stop-after", settings.stop_after, long_integer(0, kMost),
              "save a checkpoint after this step, and stop")
           .with(kOnlyWhenRun),

@@ -30,17 +30,17 @@ TEST_F(Explaining, NamesWhatPartedFirst) {
   };
   // Each change is a cause of the ones before it.
   other_.eval.loss[0] += 1;
-  parts_in(Phase::Evaluation, "The evaluation parted first");
+  parts_in(Phase::Evaluation, "The evaluation diverged first");
   ++other_.train.digest[1];
-  parts_in(Phase::Weights, "The weights parted first");
+  parts_in(Phase::Weights, "The weights diverged first");
   ++other_.train.grad_digest[1];
-  parts_in(Phase::Gradients, "The gradients parted first");
+  parts_in(Phase::Gradients, "The gradients diverged first");
   other_.train.loss[1] += 1;
-  parts_in(Phase::Forward, "The forward pass parted first");
+  parts_in(Phase::Forward, "The forward pass diverged first");
   other_.train.lr[1] += 1;
-  parts_in(Phase::Rate, "The learning rate or the loss scale parted first");
+  parts_in(Phase::Rate, "The learning rate or the loss scale diverged first");
   ++other_.train.input_digest[1];
-  parts_in(Phase::Inputs, "The inputs parted first");
+  parts_in(Phase::Inputs, "The inputs diverged first");
 }
 
 TEST_F(Explaining, AToleranceBoundsEachRealNumber) {
@@ -114,7 +114,7 @@ TEST(LoggedRun, GivesBackTheJobAndTheLayout) {
 TEST_F(Binaries, ARerunUnderMpiNamesTheGradient) {
   EXPECT_TRUE(
       gives("iso-check" + kJob + "--no-predict --sums float --layout dp=2 --rerun" + out("c"),
-            kExitDifferent, {"The gradients parted first", "the first from the output is fc."}));
+            kExitDifferent, {"The gradients diverged first", "the first from the output is fc."}));
   EXPECT_EQ(read_text(folder_ / "output").find("leaves its own log"), std::string::npos);
   EXPECT_EQ(
       Hdf5File::open(folder_ / "c/reruns/run2-step1.h5").describe("/gradients/fc.weight").dims,
@@ -141,7 +141,7 @@ TEST_F(Binaries, ARerunTellsAFaultThatDoesNotRepeat) {
   EXPECT_TRUE(gives(
       "iso-check --rerun --virtual " + folder_ / "a " + folder_ / "flipped.h5" + out("r"),
       kExitDifferent,
-      {"The weights parted first", "this run leaves its own log at step 2", "equal gradients"}));
+      {"The weights diverged first", "this run leaves its own log at step 2", "equal gradients"}));
 
   const std::string dump = "iso-dump " + folder_ / "flipped.h5";
   EXPECT_TRUE(gives(dump + " --step 4" + out("d.h5"), kExitBadInput, {"3 steps"}));

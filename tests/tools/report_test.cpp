@@ -107,7 +107,8 @@ TEST_F(Report, NeverCallsOtherRunsIdentical) {
     return verdict;
   };
   const auto nudge = [](Log& other) { other.train.grad_norm[1] *= 1 + 1e-6; };
-  EXPECT_TRUE(mentions(verdict_with(nudge), {"1 of 2 runs differs", "step 2", "gradients parted"}));
+  EXPECT_TRUE(
+      mentions(verdict_with(nudge), {"1 of 2 runs differs", "step 2", "gradients diverged"}));
   EXPECT_TRUE(mentions(read_text(folder_ / "page.html"), {"Difference in gradient norm"}));
   EXPECT_TRUE(mentions(verdict_with(nudge, "--rtol 1e-5"), {"agree within --rtol"}));
   EXPECT_TRUE(mentions(verdict_with([](Log& other) {

@@ -7,8 +7,8 @@
 
 namespace isotrain {
 
-/// How a kernel gets or leaves a value without that having a buffer: a `FusedOperand`, in the
-/// graph's terms.
+/// An operand that is fused into a kernel's loads or stores, and never materialized: a
+/// `FusedOperand`, in the graph's terms.
 struct ValueView {
   ValueId value = kNoValue;
   /// Partial values, whose terms are added slice by slice and then along the tree; or one that is

@@ -29,7 +29,8 @@ struct SoftCrossEntropy final : ScratchlessOp {
 };
 
 /// The same with a sigmoid for each class, for the mean over classes too. Targets are smoothed, and
-/// then cut at a threshold if there is one. The best of the likeliest counts as the label.
+/// then cut at a threshold if there is one. For accuracy, the label is the highest-scoring class
+/// among those with the largest target.
 struct BinaryCrossEntropy final : ScratchlessOp {
   BinaryCrossEntropy(double label_smoothing, std::optional<double> target_threshold)
       : smoothing(label_smoothing), threshold(target_threshold.value_or(-1)) {}

@@ -19,12 +19,12 @@ struct PhaseWords {
 };
 
 constexpr std::array<PhaseWords, 6> kPhases{{
-    {"inputs", "The inputs parted first"},
-    {"rate", "The learning rate or the loss scale parted first, on equal inputs"},
-    {"forward", "The forward pass parted first, on equal inputs"},
-    {"gradients", "The gradients parted first, after equal inputs and losses"},
-    {"weights", "The weights parted first, after equal gradients"},
-    {"evaluation", "The evaluation parted first, after equal training"},
+    {"inputs", "The inputs diverged first"},
+    {"rate", "The learning rate or the loss scale diverged first, on equal inputs"},
+    {"forward", "The forward pass diverged first, on equal inputs"},
+    {"gradients", "The gradients diverged first, after equal inputs and losses"},
+    {"weights", "The weights diverged first, after equal gradients"},
+    {"evaluation", "The evaluation diverged first, after equal training"},
 }};
 
 Phase phase_of(std::string_view column) {
@@ -114,8 +114,8 @@ class LogComparer {
     const std::string finding = rtol_ && parting.phase != Phase::Inputs
                                     ? fmt::format("That is beyond --rtol {}", *rtol_)
                                     : kPhases.at(static_cast<size_t>(parting.phase)).finding;
-    std::string account = fmt::format("the runs part {} step {}: {} is {}. {}", where, parting.step,
-                                      parting.column, values, finding);
+    std::string account = fmt::format("the runs diverge {} step {}: {} is {}. {}", where,
+                                      parting.step, parting.column, values, finding);
     return {false, std::move(account), false, std::move(parting)};
   }
 
@@ -159,7 +159,7 @@ Comparison compare_logs(const Log& reference, const Log& other, std::optional<do
     return {false, "the jobs differ in " + *fields};
   }
   Comparison comparison = LogComparer(reference, other, rtol).compare();
-  // If portable runs part, whatever sets them apart is a clue.
+  // If portable runs diverge, whatever sets them apart is a clue.
   const auto difference = comparison.identical ? environment_difference : platform_difference;
   if (const auto fields = difference(reference.environment, other.environment)) {
     comparison.account += "; the environments differ in " + *fields;

@@ -31,7 +31,7 @@ struct Parting {
 
 struct Comparison {
   bool identical = false;
-  /// What was compared, or the field or the first step in which the runs part.
+  /// What was compared, or the field or the first step in which the runs diverge.
   std::string account;
   bool close = false;  ///< not identical, but within the tolerance
   std::optional<Parting> parting = {};
