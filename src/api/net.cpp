@@ -8,15 +8,9 @@
 #include "ir/ops/add.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/average_pool.h"
-#include "ir/ops/batch_norm.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/conv.h"
 #include "ir/ops/convert.h"
-#include "ir/ops/dropout.h"
-#include "ir/ops/gelu.h"
-#include "ir/ops/grouped_conv.h"
-#include "ir/ops/layer_norm.h"
-#include "ir/ops/pool.h"
 #include "ir/ops/tokens.h"
 #include "ir/primitives/map.h"
 #include "ir/primitives/views.h"
@@ -26,34 +20,18 @@ namespace isotrain {
 
 namespace {
 
-Outputs outputs_of(const std::string& name, int channels, const LayerOptions& options) {
-  if (channels < 1) refuse("{} would have {} outputs; give it at least one", name, channels);
-  return options.split ? Outputs::sharded(channels) : Outputs::replicated(channels);
+using Json = nlohmann::json;
+
+Json window_keys(const ConvWindow& window, Json more = Json::object()) {
+  more.update({{"size", window.size}, {"stride", window.stride}, {"padding", window.padding}});
+  return more;
 }
 
-ValueId finish_layer(Builder& b, const std::string& name, ValueId y, const LayerOptions& options) {
-  if (options.bias) y = bias(b, name, y);
-  return options.gelu ? gelu(b, y) : y;
-}
-
-double checked_epsilon(const std::string& name, double epsilon) {
-  if (!(epsilon > 0)) refuse("{} has an epsilon of {}; make it positive", name, epsilon);
-  return epsilon;
-}
-
-double checked_rate(double rate) {
-  if (rate >= 0 && rate < 1) return rate;
-  refuse("{} is no probability of dropping; use one from 0 to below 1", rate);
-}
-
-ConvParams checked_window(const std::string& name, const ConvWindow& window) {
-  if (window.size < 1 || window.stride < 1 || window.padding < 0 || window.padding >= window.size) {
-    refuse(
-        "{} has a window of size {}, stride {} and padding {}; make the first two positive, and "
-        "the padding less than the size",
-        name, window.size, window.stride, window.padding);
-  }
-  return {window.size, window.stride, window.padding};
+Json product_keys(const std::string& name, int outputs, const LayerOptions& options) {
+  Json keys{{"outputs", outputs}};
+  if (options.bias) keys["bias"] = name + ".bias";
+  if (options.split) keys["split"] = true;
+  return keys;
 }
 
 void require_tokens(const Builder& b, ValueId x, const std::string& user) {
@@ -104,8 +82,12 @@ Activation Net::layer(const std::string& name, const std::string& op,
                       const std::vector<Activation>& inputs, const std::string& keys) {
   std::vector<ValueId> ids(inputs.size());
   std::ranges::transform(inputs, ids.begin(), &Activation::id_);
-  nlohmann::json object = nlohmann::json::parse(keys, nullptr, false);
+  Json object = Json::parse(keys, nullptr, false);
   if (!object.is_object()) refuse("the keys of the layer {} are no JSON object; repair them", name);
+  for (const auto& [key, value] : object.items()) {
+    if (value.is_null())
+      refuse("{} of the layer {} is null or not finite; give it a value", key, name);
+  }
   object.update({{"name", name}, {"op", op}});
   JsonSettings entry("the layer " + name, std::move(object));
   const Layer read = read_layer(entry, ids.size(), {});
@@ -116,38 +98,31 @@ Activation Net::layer(const std::string& name, const std::string& op,
 
 Activation Net::linear(const std::string& name, Activation x, int outputs,
                        const LayerOptions& options) {
-  const ValueId y = isotrain::linear(builder_, name, x.id_, outputs_of(name, outputs, options),
-                                     Initializer::by_fan_in(builder_.value(x.id_).channels()));
-  return Activation(finish_layer(builder_, name, y, options));
+  x = layer(name, "linear", {x}, product_keys(name, outputs, options).dump());
+  return options.gelu ? gelu(x) : x;
 }
 
 Activation Net::conv(const std::string& name, Activation x, int outputs, const ConvWindow& window,
                      const LayerOptions& options) {
-  const ConvParams over = checked_window(name, window);
-  const ValueId y = isotrain::conv(
-      builder_, name, x.id_, outputs_of(name, outputs, options), over,
-      Initializer::by_fan_in(builder_.value(x.id_).channels() * window.size * window.size));
-  return Activation(finish_layer(builder_, name, y, options));
+  x = layer(name, "conv", {x}, window_keys(window, product_keys(name, outputs, options)).dump());
+  return options.gelu ? gelu(x) : x;
 }
 
 Activation Net::grouped_conv(const std::string& name, Activation x, int groups,
                              const ConvWindow& window) {
-  const ConvParams over = checked_window(name, window);
   const int64_t channels = builder_.value(x.id_).channels();
   if (groups < 1 || channels % groups != 0)
     refuse("{} cannot cut {} channels into {} groups; use a divisor", name, channels, groups);
-  return Activation(
-      isotrain::grouped_conv(builder_, name, x.id_, channels / groups, over,
-                             Initializer::by_fan_in(channels / groups * over.size * over.size)));
+  return layer(name, "conv", {x},
+               window_keys(window, {{"group_channels", channels / groups}}).dump());
 }
 
 Activation Net::batch_norm(const std::string& name, Activation x, const NormOptions& options) {
-  return Activation(
-      isotrain::batch_norm(builder_, name, x.id_, checked_epsilon(name, options.epsilon)));
+  return layer(name, "batch_norm", {x}, Json{{"epsilon", options.epsilon}}.dump());
 }
 
 Activation Net::layer_norm(const std::string& name, Activation x, double epsilon) {
-  return Activation(isotrain::layer_norm(builder_, name, x.id_, checked_epsilon(name, epsilon)));
+  return layer(name, "layer_norm", {x}, Json{{"epsilon", epsilon}}.dump());
 }
 
 Activation Net::self_attention(const std::string& name, Activation tokens, int heads) {
@@ -170,12 +145,12 @@ Activation Net::first_token(Activation tokens) {
   return Activation(isotrain::first_token(builder_, tokens.id_));
 }
 
-Activation Net::relu(Activation x) { return Activation(isotrain::relu(builder_, x.id_)); }
+Activation Net::relu(Activation x) { return layer("relu", "relu", {x}); }
+Activation Net::gelu(Activation x) { return layer("gelu", "gelu", {x}); }
+
 Activation Net::add(Activation x, Activation y) {
   return Activation(isotrain::add(builder_, x.id_, y.id_));
 }
-
-Activation Net::gelu(Activation x) { return Activation(isotrain::gelu(builder_, x.id_)); }
 
 Activation Net::multiply(Activation x, Activation y) {
   const std::array factors{Symbol(builder_, x.id_).gathered(), Symbol(builder_, y.id_).gathered()};
@@ -194,26 +169,22 @@ Activation Net::concatenate(const std::vector<Activation>& parts) {
   return Activation(isotrain::concatenate(whole, -1));
 }
 
-// Replicated in evaluation too, so that the next layer is cut alike in both graphs.
 Activation Net::dropout(Activation x, double rate) {
-  return Activation(
-      isotrain::dropout(builder_, builder_.replicated(x.id_), {.element = checked_rate(rate)}));
+  return layer("dropout", "dropout", {x}, Json{{"rate", rate}}.dump());
 }
+
 Activation Net::drop_path(Activation x, double rate) {
-  return Activation(
-      isotrain::dropout(builder_, builder_.replicated(x.id_), {.path = checked_rate(rate)}));
+  return layer("drop_path", "drop_path", {x}, Json{{"rate", rate}}.dump());
 }
 
 Activation Net::max_pool(Activation x, const ConvWindow& window) {
-  return Activation(
-      isotrain::max_pool(builder_, x.id_, {window.size, window.stride, window.padding}));
+  return layer("max_pool", "max_pool", {x}, window_keys(window).dump());
 }
 
-Activation Net::mean_pool(Activation x) { return Activation(isotrain::mean_pool(builder_, x.id_)); }
+Activation Net::mean_pool(Activation x) { return layer("mean_pool", "adaptive_pool", {x}); }
 
 Activation Net::average_pool(Activation x, const ConvWindow& window) {
-  return Activation(
-      isotrain::average_pool(builder_, x.id_, {window.size, window.stride, window.padding}));
+  return layer("average_pool", "average_pool", {x}, window_keys(window).dump());
 }
 
 Activation Net::adaptive_pool(Activation x, int height, int width) {
