@@ -35,6 +35,7 @@ def test_it_trains_as_in_pytorch_and_alike_on_eight_ranks(name, run):
         and found["loss"] < 1e-3
         and found["weights"] < (1e-3 if name == "vit" else 0.05)
     ), found
+    assert found["statistics"] < 1e-3, found
 
     isotrain.export_model(module, data[0][0], "model", mean=0.5, std=0.25)
     job = ["--model=model", "--data=synthetic", "--batch-size=8", "--grain=4", "--steps=2"]

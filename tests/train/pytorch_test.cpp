@@ -52,6 +52,7 @@ class PyTorch : public testing::TestWithParam<std::tuple<const char*, int>> {
   /// gradient.
   /// No bound follows from the format then. So a ResNet's gradient as a whole, and what follows
   /// from it, may err twice as much as PyTorch's own does with as many bits of mantissa.
+  /// mixed_precision_test.cpp has the tight check of its gradients and updates.
   bool switches() const { return setting_.roundoff > 0 && model_ != "vit" && model_ != "tied"; }
   double trained_bound(const std::string& error = "_error") const {
     return switches()
