@@ -108,7 +108,7 @@ struct Cluster {
 
   std::optional<double> per_device_hour;
 
-  /// By how much a time may be longer, or shorter, as a share.
+  /// The relative error that each kind of time may have.
   struct Uncertainty {
     double kernels = 0.3;
     double links = 0.3;

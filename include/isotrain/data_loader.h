@@ -33,7 +33,7 @@ class DataLoader {
   std::vector<std::string> warnings() const;
 
   std::int64_t steps_per_epoch() const;
-  /// Of the full batches, and perhaps of an epoch's last.
+  /// The size of a full batch, and that of an epoch's short last batch if there is one.
   std::vector<int> batch_sizes() const;
   /// Steps count on through the epochs.
   LabelledBatch training_batch(std::int64_t step);

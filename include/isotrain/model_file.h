@@ -14,13 +14,13 @@ class ModelFile {
  public:
   using Weights = decltype(ModelDefinition::start);
 
-  /// From the file's JSON. Where that has no blocks or splits, they are found.
+  /// Reads the file's JSON, and finds the blocks and the splits that it lacks.
   explicit ModelFile(const std::string& text, Weights weights = {});
 
   /// A folder with the file and perhaps its weights, or the file alone.
   static ModelFile open(const std::string& path);
 
-  /// With the blocks and the splits.
+  /// The file's JSON, with its blocks and splits.
   std::string text() const;
 
   ModelDefinition definition(Loss loss = Loss::CrossEntropy) const;

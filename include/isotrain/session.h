@@ -107,7 +107,7 @@ class Session {
   /// The outputs for any number of samples, without dropout and with the running statistics.
   std::vector<float> predict(std::span<const float> inputs, Weights which = Weights::Trained);
 
-  /// Of the weights and the running statistics, in the model's order.
+  /// The names of the weights and the running statistics, in the model's order.
   std::vector<std::string> names() const;
   std::vector<std::int64_t> shape(const std::string& name) const;
 
@@ -115,7 +115,7 @@ class Session {
   void set_weight(const std::string& name, std::span<const float> values,
                   Weights which = Weights::Trained);
 
-  /// Of the last step, unscaled and before clipping.
+  /// A weight's gradient in the last step, without the loss scale and before clipping.
   std::vector<float> gradient(const std::string& name) const;
 
   /// These hold the whole model in each process. A state loads into any layout and precision.

@@ -23,7 +23,8 @@ struct Report {
 };
 
 struct Forecast : Report {
-  /// As `Settings::layout` takes it; under --search, the best. These are empty or 0 for a --sweep.
+  /// The layout as `Settings::layout` takes it, and under --search the best one. This field and the
+  /// next are empty or 0 for a --sweep.
   std::string layout;
   double step_seconds = 0;
   std::int64_t peak_bytes = 0;

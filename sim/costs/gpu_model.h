@@ -44,7 +44,7 @@ class GpuModel {
  public:
   explicit GpuModel(const Cluster& cluster) : cluster_(cluster), device_(cluster.device) {}
 
-  /// Of kernels that only pass over memory, at `share` of a plain copy's speed.
+  /// The time of memory-bound kernels that reach `share` of a plain copy's speed.
   double pass_seconds(double bytes, double launches = 1, double share = 1) const;
   double product_seconds(const GemmWork& product, double bytes, int calls = 1) const;
   double attention_seconds(const AttentionSize& size, double bytes, int calls = 1) const;

@@ -31,7 +31,8 @@ struct MessageCost {
   }
 };
 
-/// With the algorithm and protocol that are fastest at this size. `bytes` is the longer operand.
+/// A message's cost under the algorithm and protocol that are fastest at its size. `bytes` is the
+/// size of the longer operand.
 MessageCost message_cost(const Cluster& cluster, Action action, double bytes, const Reach& reach);
 
 /// A message's place in `kMessageKinds`.

@@ -29,7 +29,7 @@ struct Forecast {
   double loader_cores() const;
   /// The largest message of gradients.
   int64_t bucket_bytes() const;
-  /// Of the kernels' time, in the order of `kSourceNames`.
+  /// Each source's share of the kernels' time, in the order of `kSourceNames`.
   std::array<double, kSourceNames.size()> source_shares() const;
 };
 

@@ -31,7 +31,8 @@ struct Trial {
 
   bool fits() const { return refusal.empty() && std::ranges::max(excess_bytes) <= 0; }
 
-  /// Those that fit by their time, then the others by how far they are from it, then the refused.
+  /// A sort key. Layouts that fit come first, by their time; then those that do not, by their
+  /// excess; then the refused ones.
   std::pair<int, double> standing() const;
 };
 

@@ -58,7 +58,8 @@ class EagerCosts {
 /// Whether autocast leaves the residual stream in fp32, as it does once positions are added to it.
 bool has_wide_stream(const Network& network);
 
-/// Of the fullest rank. Its workspace is what the allocator holds beyond the live tensors.
+/// The memory of the fullest rank. Its workspace is what the allocator holds beyond the live
+/// tensors.
 MemoryUse eager_memory(const Plan& plan, const Eager& eager);
 
 }  // namespace isotrain

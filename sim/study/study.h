@@ -31,7 +31,8 @@ struct Question {
   RunHabits habits;
 };
 
-/// Those of its fields that are neither the job's, nor the layout's, nor iso-train's.
+/// The options for the fields of a question that belong to neither the job, the layout nor
+/// iso-train.
 Options question_options(Question& question);
 
 /// Settles a question's layout, and answers it.

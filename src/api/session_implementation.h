@@ -84,7 +84,7 @@ struct Session::Implementation {
     return static_cast<int>(std::ssize(inputs) / each);
   }
 
-  /// From the root to all processes.
+  /// Broadcasts the root's values to all processes.
   std::vector<float> everywhere(const std::vector<float>& on_root) const {
     const std::string bytes = transport->all_gather(
         {reinterpret_cast<const char*>(on_root.data()), on_root.size() * sizeof(float)})[0];

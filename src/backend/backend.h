@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "ir/device_kind.h"
 #include "config/engines_file.h"
+#include "ir/device_kind.h"
 #include "ir/op.h"
 
 namespace isotrain {
@@ -141,18 +141,18 @@ class Backend {
   /// Chooses the algorithm from the kernel alone, never by timing, unless `use_engines` names it.
   /// To try that out, it may hold as much device memory as a call takes, until it returns.
   virtual Launch compile(const Kernel& kernel) = 0;
-  /// Nothing, unless this kernel has been compiled and a heuristic had a say in it.
+  /// The engines of a compiled kernel, if a library's heuristic chose them.
   virtual std::optional<EngineChoice> engine_choice(const Kernel& /*kernel*/) const { return {}; }
 
   /// The engines that could run a tile's kernel with repeatable bits, from the heuristic's choice
   /// on.
   virtual std::vector<std::string> engines_for(const Kernel& /*tile*/) { return {}; }
-  /// For what is compiled from now on, in place of any earlier table.
+  /// Makes later compilations use these engines, in place of any earlier table.
   virtual void use_engines(const EngineTable& /*table*/) {}
 
   virtual std::unique_ptr<Stream> open_stream() = 0;
 
-  /// For use between steps: it blocks, and takes any host memory.
+  /// A blocking copy for use between steps. The host memory need not be pinned.
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
 
   /// Called when nothing can go on until some stream has drained.

@@ -37,7 +37,7 @@ struct Failure {
 };
 
 Failure to_failure(const std::exception& error);
-/// As the public error of its status.
+/// Throws the public exception that matches the failure's exit status.
 [[noreturn]] void throw_failure(const Failure& failure);
 
 /// Prints "PROGRAM: error: MESSAGE" to standard error and returns the exit status.

@@ -52,7 +52,7 @@ void replace_file(const Path& path, std::string_view content);
 void replace_files(const Path& folder, const std::vector<std::string>& names,
                    const std::function<void(const Path&)>& write);
 
-/// Of a file, or of a folder's entries.
+/// Flushes a file, or a folder's entries, to the disk.
 void sync_to_disk(const Path& path);
 
 /// An advisory lock, which ends with its process. Where a file system has none, it counts as held.

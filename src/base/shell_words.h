@@ -10,7 +10,7 @@ namespace isotrain {
 /// Throws an InputError with the reason alone.
 std::vector<std::string> shell_words(std::string_view command);
 
-/// As one word for a shell.
+/// Quotes text so that a shell reads it as one word.
 std::string shell_quoted(const std::string& word);
 
 }  // namespace isotrain

@@ -10,7 +10,7 @@ inline constexpr double kUsualTimeoutSeconds = 1800;
 /// moment to do the same, and ends them all with `kExitFailed`. 0 waits for ever.
 void enforce_timeout(Transport& transport, const char* program, double seconds);
 
-/// For as long as the process reads or writes a file.
+/// Hold the result for as long as the process reads or writes a file.
 [[nodiscard]] Watchdog::Wait wait_for_disk(Transport& transport, const std::string& file);
 
 }  // namespace isotrain

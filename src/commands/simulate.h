@@ -31,7 +31,7 @@ struct SimRequest {
 };
 
 struct SimAnswer : Answer {
-  /// As it has been settled. A sweep has none.
+  /// The layout with all its fields settled. A sweep has none.
   std::optional<Layout> layout = {};
   // Of a prediction.
   double step_seconds = 0;

@@ -17,10 +17,11 @@ struct GpuWork {
   int64_t bytes = 0;
 };
 
-/// As the CUDA backend runs a kernel.
+/// The launches and bytes with which the CUDA backend runs a kernel.
 GpuWork gpu_work(const Kernel& kernel);
 
-/// Of one rank's step. For a CPU it counts the kernels, and each of their operands once.
+/// The launches and bytes of one rank's step. For a CPU it counts the kernels, and each of their
+/// operands once.
 GpuWork step_work(const Plan& plan, const RankProgram& rank_program,
                   const std::function<GpuWork(const Kernel&)>& on_gpu = gpu_work);
 

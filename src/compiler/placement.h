@@ -48,8 +48,8 @@ struct Placement {
                                                      : even_share(all_slices, mesh.tp, tp_rank);
   }
 
-  /// Of a microbatch's grains. The shares start at equal distances, so that they can be gathered in
-  /// place.
+  /// The grains of a microbatch that one TP rank computes. The ranges start at equal distances, so
+  /// that they can be all-gathered in place.
   Range tp_grains(TpMode mode, int tp_rank, int all_grains) const {
     if (mode != TpMode::Grains) return {0, all_grains};
     const auto share = static_cast<int>(ceil_div(all_grains, mesh.tp));
@@ -61,12 +61,12 @@ struct Placement {
   }
 };
 
-/// Whether each TP rank keeps only a share of a block's whole activations for the backward pass.
+/// Whether a block's saved activations are sharded across the TP ranks.
 inline bool shards_activations(const Layout& layout, TpMode mode) {
   return layout.shard_activations && layout.tp > 1 && mode == TpMode::Slices;
 }
 
-/// What a layout asks of each of `blocks`.
+/// The mode that a layout asks for in each of `blocks`.
 std::vector<TpMode> tp_modes(const Layout& layout, int blocks);
 
 /// The blocks that use each parameter.

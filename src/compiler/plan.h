@@ -121,7 +121,7 @@ struct Plan {
 
   /// The most that any program needs.
   MemoryUse memory(const Coordinates& at) const;
-  /// That of the rank of a stage that needs the most on its device.
+  /// The memory of the rank of a stage that needs the most on its device.
   MemoryUse largest_memory(int stage) const;
   /// The stage where that is most, and that.
   std::pair<int, MemoryUse> fullest_stage() const;

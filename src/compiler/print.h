@@ -10,7 +10,7 @@ std::string to_string(const Coordinates& at);
 
 std::string to_string(StreamId stream);
 
-/// Its op, or what it sends and to whom.
+/// An instruction's op, or what it sends and to whom.
 std::string name_of(const Plan& plan, const Instruction& instruction);
 
 /// An instruction and its place in its rank program, for messages.

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/numerics/pages.h"
-#include "ir/device_kind.h"
 #include "compiler/instruction.h"
+#include "ir/device_kind.h"
 
 namespace isotrain {
 
@@ -83,15 +83,17 @@ struct ParamStore {
   std::vector<Bucket> buckets;
   int64_t owned_pages = 0;
 
-  /// As the model's kernels read them. Unless they are whole, each pass fetches what it needs.
+  /// The weights as the kernels read them. If they are sharded or offloaded, each pass fetches what
+  /// it needs.
   PageArray values;
-  /// In fp32. They are the values themselves unless the type or the place differs.
+  /// The fp32 master weights. They are `values` itself unless the type or the place differs.
   PageArray masters;
-  /// Of this step's gradients or batch statistics. Unless they are whole, each pass reduces its own
-  /// and adds its share here.
+  /// The sums of this step's gradients or batch statistics. If they are sharded, each pass reduces
+  /// its own and adds its shard here.
   PageArray sums;
   std::vector<OptimizerState> optimizer_state;
-  /// Beside the masters, if the job keeps one. It takes their place during an evaluation step.
+  /// The moving average, laid out like the masters, if the job keeps one. It takes their place
+  /// during an evaluation step.
   PageArray average;
   PageArray tags;  ///< PageTags, on the device and on the host, where a kernel needs them
   PageArray host_tags;

@@ -5,7 +5,8 @@
 namespace isotrain {
 
 Option device_option(DeviceChoice& device) {
-  return option("device", device, one_of<DeviceChoice>({"auto", "cpu", "cuda"}), "(auto)")
+  return option("device", device, one_of<DeviceChoice>({"auto", "cpu", "cuda"}),
+                "the backend; auto takes a GPU if there is one (auto)")
       .with(kOnlyWhenRun);
 }
 

@@ -16,7 +16,8 @@ using EngineTable = std::map<std::string, std::string>;
 /// How their keys begin in a cluster file.
 inline constexpr std::string_view kEngineKeys = "engines.";
 
-/// From a cluster file that iso-calibrate has written on a GPU. Refuses one without any.
+/// Reads the engines from a cluster file that iso-calibrate has written on a GPU. Refuses a file
+/// without any.
 EngineTable read_engines(const Path& path);
 
 Option engines_option(std::string& path);

@@ -271,7 +271,8 @@ Options optimizer_options(Job& job) {
              "let lars, lamb and muon treat the query, key and value of a transformers ViT as one "
              "matrix, as timm's has them")
           .with(kShapesModel),
-      option("thor-damping", job.thor_damping, real({.low = 1e-12}), "at the start (0.03)")
+      option("thor-damping", job.thor_damping, real({.low = 1e-12}),
+             "THOR's damping at the start (0.03)")
           .with(kCostsNothing),
       option("thor-damping-decay", job.thor_damping_decay, real({0, 1, true}),
              "the factor by which that damping decays in ten epochs (0.87)")
@@ -324,7 +325,8 @@ Options rate_options(Job& job) {
       option("sched-milestones", job.sched_milestones, list_of(real({0, 1})),
              "where the step schedule drops, as shares of the run after the warm-up (0.3,0.6,0.8)")
           .with(kCostsNothing),
-      option("sched-factor", job.sched_factor, real(kPositive), "for step (0.1)")
+      option("sched-factor", job.sched_factor, real(kPositive),
+             "the factor of each drop of the step schedule (0.1)")
           .with(kCostsNothing),
       option("sched-epochs", job.sched_epochs, real(kPositive),
              "for thor: the epoch at which the learning rate would reach 0 (70)")

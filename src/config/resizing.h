@@ -6,7 +6,7 @@
 
 namespace isotrain {
 
-/// Of its pixels in [0, 1], as torchvision has them.
+/// The statistics of ImageNet's pixels in [0, 1], as torchvision has them.
 inline constexpr std::array kImageNetMean{0.485, 0.456, 0.406};
 inline constexpr std::array kImageNetDeviation{0.229, 0.224, 0.225};
 
@@ -15,7 +15,7 @@ enum class Interpolation : std::uint8_t { Bilinear, Bicubic };
 /// Whether an image keeps its proportions before the centre is cropped.
 enum class CropMode : std::uint8_t { Center, Squash };
 
-/// Of an image, in pixels.
+/// The size of an image, in pixels.
 struct Sides {
   int height = 0, width = 0;
 

@@ -30,11 +30,11 @@ class Dataset {
   virtual ~Dataset() = default;
 
   virtual int64_t size() const = 0;
-  /// That of every image. Its height and width are 0 if they vary.
+  /// The shape of every image. Its height and width are 0 if they vary.
   virtual Shape shape() const = 0;
   virtual Image read(int64_t index) const = 0;
   virtual Image read_part(int64_t index, const WantedPart& /*wanted*/) const { return read(index); }
-  /// Of a sample with several labels, the lowest; of one with none, 0.
+  /// A sample's class. If it has several this is the lowest, and if it has none, 0.
   virtual int label(int64_t index) const = 0;
   virtual std::vector<int> labels(int64_t index) const { return {label(index)}; }
 
@@ -78,7 +78,7 @@ struct Data {
   DatasetPtr eval;   ///< null if there is no test split
   int classes = 0;
   std::vector<std::string> class_names = {};
-  /// Of the pixels in [0, 1], by channel. Those of an image folder are ImageNet's.
+  /// The statistics of the pixels in [0, 1], by channel. An image folder is given ImageNet's.
   std::vector<double> mean = {};
   std::vector<double> stddev = {};
   std::vector<std::string> notices = {};

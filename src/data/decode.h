@@ -13,7 +13,7 @@ inline constexpr int64_t kMostPixels = 100'000'000;
 /// In the order of how surely a file's first bytes tell them.
 enum class ImageFormat : uint8_t { Jpeg, Png, WebP, Gif, Bmp, Unknown };
 
-/// By its first bytes.
+/// Detects a file's format from its first bytes.
 ImageFormat format_of_file(const Path& path);
 
 /// Reads an image of any of those formats, whatever its name, as the RGB that Pillow makes of it:

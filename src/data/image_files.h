@@ -51,7 +51,7 @@ class ImageFiles final : public Dataset {
   std::string first_left_out_;
 };
 
-/// In any format, also one that is not read.
+/// Whether a name has the ending of any image format, even one that cannot be read.
 bool is_named_as_image(const std::string& name);
 
 struct Listing {

@@ -19,7 +19,7 @@ class Pickle {
   bool has(std::string_view key) const;
   std::vector<int> integers(std::string_view key) const;
   std::vector<std::string> strings(std::string_view key) const;
-  /// Of a matrix with rows of `columns`, row by row.
+  /// The bytes of a matrix with `columns` columns, row by row.
   std::string matrix(std::string_view key, std::int64_t columns) const;
 
  private:

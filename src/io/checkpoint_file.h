@@ -19,7 +19,7 @@ class NewerFormat : public InputError {
   using InputError::InputError;
 };
 
-/// By what a readable file holds.
+/// Whether a file can be read and holds a checkpoint.
 bool is_checkpoint(const Path& path);
 bool is_log(const Path& path);
 

@@ -11,7 +11,7 @@ namespace isotrain {
 
 inline constexpr int64_t kChecksumBytes = 512;
 
-/// For a closed file that was created with a user block of `kChecksumBytes`.
+/// Writes the checksum into a closed file that was created with a user block of `kChecksumBytes`.
 void write_checksum(const Path& path);
 
 /// False for an HDF5 file without a user block, which never had a checksum.

@@ -25,7 +25,8 @@ class Hdf5File {
   /// One that is too large for that. It is whole only once `close` has returned. HDF5 leaves the
   /// first `user_block_bytes` alone: none, or a power of two from 512.
   static Hdf5File create(const Path& path, int64_t user_block_bytes = 0);
-  /// For reading. Every later failure is an InputError that names the file and ends with `remedy`.
+  /// Opens a file for reading. Every later failure is an InputError that names the file and ends
+  /// with `remedy`.
   static Hdf5File open(const Path& path, std::string remedy = "repeat the run");
 
   static bool recognizes(const Path& path);
@@ -55,7 +56,7 @@ class Hdf5File {
     std::vector<int64_t> dims;
     bool unsigned_integers = false;
     int64_t element_bytes = 0;
-    /// Of an array whose chunks are compressed: the entries of the first axis in each.
+    /// In a compressed array, the number of entries of the first axis in each chunk.
     int64_t rows_packed_together = 1;
   };
 
@@ -65,7 +66,7 @@ class Hdf5File {
   /// Throws a MissingFilter for an array that this HDF5 cannot decompress.
   Description describe(const std::string& name) const;
 
-  /// Of an array of bytes: `count` entries along its first axis.
+  /// Reads `count` entries along the first axis of an array of bytes.
   void read_rows(const std::string& name, int64_t first, int64_t count,
                  std::span<uint8_t> bytes) const;
 

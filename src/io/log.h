@@ -88,7 +88,7 @@ void for_each_column(AnyLog& log, Visit visit) {
 
 class Hdf5File;
 
-/// As a JSON list, in the attribute class_names. Files of 0.2 have none.
+/// Writes the names as a JSON list, in the attribute class_names. Files of release 0.2 have none.
 void write_class_names(Hdf5File& file, const std::vector<std::string>& names);
 
 /// Its attributes go to the root, and its columns into `group`.

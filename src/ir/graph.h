@@ -72,7 +72,8 @@ struct Node {
   std::vector<ValueId> outputs;
   /// It runs once for a grain, with every tile of each value as an operand.
   bool takes_all_slices = false;
-  /// For the second half of a backward pass, if it computes nothing but weight gradients.
+  /// Whether it may be put off to the second half of a split backward pass, if it computes only
+  /// weight gradients.
   bool may_wait = true;
 
   Op::Norm norm() const { return op ? op->norm() : Op::Norm::None; }

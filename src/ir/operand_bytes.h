@@ -20,7 +20,7 @@ class OperandBytes {
   int64_t out(int i) const;
   /// A second pass over an input.
   int64_t again(int i) const;
-  /// Of the first `count`.
+  /// The bytes of the first `count` inputs.
   int64_t all_in(int count) const { return count == 0 ? 0 : in(count - 1) + all_in(count - 1); }
   int64_t all_out(int count) const { return count == 0 ? 0 : out(count - 1) + all_out(count - 1); }
 

@@ -32,7 +32,7 @@ struct Shape {
 
   /// One sample. Refuses too many axes or elements.
   static Shape of(const Dims& dims, DType type = DType::F32);
-  /// Without leading axes of length 1, but with at least one.
+  /// A sample's axes, without leading ones of length 1, but at least one.
   Dims dims() const;
   int64_t dim(int axis) const;
   /// The elements from one index of an axis to the next.

@@ -9,7 +9,7 @@
 
 namespace isotrain {
 
-/// From filters of three channels, each of `taps` values: their sum for one channel, and for more,
+/// Adapts filters of three channels, each of `taps` values. One channel gets their sum. More get
 /// the three repeated, and scaled to keep their sum.
 std::vector<float> adapt_stem(const std::vector<float>& filters, int64_t taps, int64_t channels);
 

@@ -42,7 +42,7 @@ class Architecture {
   /// Every setting. What follows " init=" changes only the starting weights.
   virtual std::string describe() const = 0;
 
-  /// From normalized images, in a block that has begun, to logits.
+  /// Builds the model from normalized images to logits, in a block that has begun.
   virtual ValueId build(Builder& b, ValueId x, int classes) const = 0;
 
   /// The layer that reads the pixels, and the one that makes the logits. A model file's stem is
@@ -50,7 +50,7 @@ class Architecture {
   virtual std::string stem() const = 0;
   virtual std::string head() const = 0;
 
-  /// Of a model without a head.
+  /// The number of outputs, if the model has no head that can be replaced.
   virtual std::optional<int> fixed_classes() const { return std::nullopt; }
 
   /// Whether the shapes of its weights depend on the size of the image.
@@ -62,7 +62,7 @@ class Architecture {
   /// The depth by which --layer-decay groups a parameter that `block` is the first to use.
   virtual int layer_of(const std::string& /*parameter*/, int block) const { return block; }
 
-  /// For a stored tensor whose second axis has another length than the parameter's.
+  /// How to adapt a stored tensor whose second axis has another length than the parameter's.
   virtual std::optional<Adaptation> adaptation(const Parameter& /*parameter*/,
                                                int64_t /*stored_length*/,
                                                const Shape& /*image*/) const {

@@ -18,7 +18,7 @@ class JsonSettings {
   using Json = nlohmann::json;
 
   explicit JsonSettings(const Path& path);
-  /// Of an object from elsewhere, which messages call `source`.
+  /// Reads an object that is in memory, which messages call `source`.
   JsonSettings(std::string source, Json object);
 
   /// The whole file. The words and counts that were read are spelled as transformers needs them.
@@ -30,7 +30,7 @@ class JsonSettings {
   /// An object within this one.
   JsonSettings part(const char* key) const;
 
-  /// In lower case, without spaces around it. Empty if the value is not text.
+  /// A text value in lower case, without spaces around it. Empty if the value is not text.
   std::string word(const char* key, const std::string& usual = "");
   /// The same, for one of `choices`, of which the first is the default.
   std::string choice(const char* key, const std::vector<std::string>& choices);
@@ -66,7 +66,7 @@ class JsonSettings {
   double crop_share() const;
 
   void require(const char* key, const Json& only) const;
-  /// For a file of our own, in which every key has a meaning.
+  /// Refuses any other key, as isotrain's own formats do.
   void require_known(const std::vector<std::string>& keys) const;
   [[noreturn]] void reject(const char* key, std::string_view expected) const;
 

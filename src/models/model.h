@@ -56,7 +56,7 @@ struct ModelSpec {
   /// Whether its library takes the image processor's size, and resamples the positions for it.
   bool resamples_positions = false;
 
-  /// Of a transformers model: its configuration. Empty for any other.
+  /// The configuration of a transformers model. Empty for any other.
   std::string config = {};
   /// Those in its folder, if there are any.
   Path weights = {};
@@ -68,7 +68,7 @@ struct ModelSpec {
   Naming naming() const { return config.empty() ? Naming::Timm : Naming::Transformers; }
 };
 
-/// By timm's name.
+/// The built-in model that has this name in timm.
 std::optional<ModelSpec> named_model(const std::string& name);
 
 /// The built-in names, as a shell would expand them.

@@ -24,7 +24,7 @@ struct VitConfig {
   std::string dinov2_type = {};
 };
 
-/// By the word in their names.
+/// The sizes of ViT by the word in their names, such as "base".
 std::map<std::string, VitConfig> vit_sizes();
 
 ArchitecturePtr make_vit(const VitConfig& config);

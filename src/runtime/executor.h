@@ -77,7 +77,7 @@ class Executor {
   /// Collective: runs the last step again on the same samples, after it has changed nothing.
   StepResult repeat(const StepSettings& settings);
 
-  /// By which the sums of the last step are less than its gradient.
+  /// The factor by which the sums of the last step are less than its gradient.
   float sum_scale() const { return sum_scale_; }
 
   /// Whether steps note when each instruction runs. A GPU then runs training steps from graphs

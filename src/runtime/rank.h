@@ -57,7 +57,7 @@ class Rank final : public InstructionCursor::Reader {
   void drain() { stream_set_.drain(); }
   bool waits_for_device() const { return communicator_->waits_for_device(); }
 
-  /// Of the last step, if that was traced.
+  /// The spans of the last step, if that was traced.
   std::vector<Span> spans() const { return tracer_ ? tracer_->spans() : std::vector<Span>(); }
 
   void start(const IssuedInstruction& issued) override;

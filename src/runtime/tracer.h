@@ -24,7 +24,7 @@ class Tracer {
   /// In place of both, for a kernel that runs on some thread of the host.
   void time_itself(const IssuedInstruction& issued, KernelCall& call);
 
-  /// Once all streams have drained.
+  /// Call it once all streams have drained.
   std::vector<Span> spans() const;
 
  private:

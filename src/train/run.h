@@ -64,7 +64,7 @@ Option timeout_option(double& seconds);
 /// The settings that every binary which trains accepts.
 Options run_options(RunSettings& settings);
 
-/// Those of a run that can be taken up again.
+/// The options for checkpoints and resuming.
 Options checkpoint_options(RunSettings& settings);
 
 /// Collective: a whole run, from checking its input to writing its log and its export. What goes

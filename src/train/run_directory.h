@@ -48,7 +48,7 @@ class RunDirectory {
 
   /// Collective. Returns why it failed, if it did; the older checkpoints are then as they were.
   [[nodiscard]] std::optional<Failure> save_checkpoint(TrainEngine& engine);
-  /// By the root's clock, where no --checkpoint-every is given.
+  /// Whether a checkpoint is due by the root's clock, where no --checkpoint-every is given.
   bool checkpoint_due() const;
 
  private:

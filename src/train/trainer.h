@@ -22,7 +22,8 @@ class Trainer : public TrainEngine {
   /// says so in any process, all break off, log nothing and return false.
   bool evaluate(const std::function<bool()>& wants_stop = {}, bool keep_logits = false);
 
-  /// For the whole test split, on the root: those that the last evaluation kept, or new ones.
+  /// Gives the root the logits of the whole test split: those that the last evaluation kept, or new
+  /// ones.
   std::vector<float> test_logits();
 
   /// Gives the root's `take` the logits of each batch of these images in turn.
@@ -35,7 +36,7 @@ class Trainer : public TrainEngine {
   void stage_training(int64_t step);
   /// Returns where the next batch starts.
   int64_t stage_evaluation(const Dataset& images, int64_t first);
-  /// Nothing after a stop.
+  /// Returns nothing if it was stopped.
   std::optional<StepTotals> infer(const Dataset& images, bool averaged,
                                   const std::function<bool()>& wants_stop, const LogitSink& take);
 

@@ -21,7 +21,7 @@ std::optional<ClassMap> match_classes(const std::vector<std::string>& classes,
 /// The first few, for a message: "cat, dog, ...".
 std::string some_names(const std::vector<std::string>& names);
 
-/// Those that are no output, by name or by number.
+/// The classes that match no output, by name or by number.
 std::vector<std::string> unmatched_classes(const std::vector<std::string>& classes,
                                            const std::vector<std::string>& output_names,
                                            int outputs);

@@ -57,7 +57,7 @@ struct ResolvedJob {
 
   std::vector<std::string> all_notices() const;
 
-  /// As files hold them.
+  /// The names of the classes, with escapes where they are not UTF-8.
   std::vector<std::string> unicode_class_names() const;
 
   /// The notices, and where a plan cannot make use of what its layout asks for.
@@ -67,7 +67,7 @@ struct ResolvedJob {
 /// A job of no steps needs no training data.
 ResolvedJob resolve_job(const Job& job);
 
-/// For a prediction: on synthetic samples, of which only the number matters.
+/// Resolves a job for a prediction, on synthetic samples of which only the number matters.
 ResolvedJob resolve_job(const Job& job, NetworkMaker defined);
 
 /// The network of the same model and data in a job with another `grain` or `max_tp`.

@@ -39,7 +39,7 @@ class Averaging {
           counted_padding(op.counts_padding ? padding : 0),
           is_gradient(op.is_gradient) {}
 
-    /// With up to `margin` pixels of padding at each end.
+    /// The pixels of one window, with up to `margin` pixels of padding at each end.
     constexpr Range window(int index, int margin) const {
       const int pixels = is_gradient ? results : sources;
       const int windows = is_gradient ? sources : results;

@@ -17,7 +17,8 @@ class DropoutMask {
         path_bar_(bar(op.rates.path)),
         kept_(static_cast<float>(1 / ((1 - op.rates.element) * (1 - op.rates.path)))) {}
 
-  /// Of the elements from 4 x `group` on, in the sample at `position` of the batch.
+  /// The mask's factors for the elements from 4 x `group` on, in the sample at `position` of the
+  /// batch.
   ISOTRAIN_HOST_DEVICE std::array<float, kGroup> factors(const StepControl& control, int position,
                                                          int64_t group) const {
     RandomField field{control.seed, Purpose::DropPath, control.step,

@@ -65,7 +65,7 @@ class KernelTable {
     };
   }
 
-  /// For an op that has something to prepare once.
+  /// Registers a kernel that prepares something once, when it is compiled.
   template <class T, class Prepare>
   void add_prepared(const Prepare& prepare) {
     compilers_[typeid(T)] = [prepare](const Kernel& kernel, DType /*stored*/) -> Launch {

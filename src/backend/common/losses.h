@@ -36,7 +36,7 @@ struct LossOperands {
   T* gradients;
 };
 
-/// With a label, or with a probability for each class.
+/// One sample's loss, against a label or against a probability for each class.
 template <class T, class Team>
 ISOTRAIN_HOST_DEVICE void cross_entropy(const LossOperands<T>& on, float smoothing, int64_t sample,
                                         Team team) {

@@ -15,10 +15,10 @@ struct TileGrid {
 
   /// The number -1 gives none.
   Run run(bool is_output, int number) const;
-  /// From each of a view's pieces to the next.
+  /// The distance between consecutive pieces of a fused operand.
   int64_t piece_bytes(bool is_output, const FusedOperand& view) const;
   void require_plain(const FusedOperand& view) const;
-  /// Of each tile, or branch.
+  /// The workspace of each tile, or of each parallel branch.
   int64_t workspace_bytes() const;
 
   const Batched& op;

@@ -64,7 +64,7 @@ class EngineGraph final : public fe::graph::Graph {
   /// The last reason to do without an engine.
   const std::string& objection() const { return objection_; }
 
-  /// Its number and its knobs.
+  /// The engine's number and its knobs.
   std::string engine_name() const {
     std::string name;
     if (fe::error_t status = get_plan_name_at_index(chosen_, name); status.is_bad())

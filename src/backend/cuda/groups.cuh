@@ -26,7 +26,7 @@ struct Group {
 
   __device__ int row_of(int i) const { return row + i * kRowStep; }
   __device__ int column_of(int i) const { return column + i * kColumnStep; }
-  /// In elements, where a row has `width` of them.
+  /// The index of the first element, in a matrix whose rows have `width` elements.
   __device__ int first(int width) const { return row * width + column; }
   __device__ static int step(int width) { return kRowStep * width + kColumnStep; }
 

@@ -81,7 +81,7 @@ struct Source {
     return sum;
   }
 
-  /// For the one pass that visits each pack once, and comes first.
+  /// A load for the first pass, which visits each pack once.
   template <int N, class At>
   __device__ void keep(const At& at, const HeldGroup<T, N, At>& sum) const {
     if (!kept) return;
@@ -89,7 +89,7 @@ struct Source {
     at.for_each([&](int i) { put_pack(first + i * At::step(channels), sum[i].pack()); });
   }
 
-  /// For the passes after that.
+  /// The source that later passes read.
   Source again() const { return kept ? plain(kept.read_only(), channels) : *this; }
 
   static Source plain(Tiled<const T> tile, int64_t width) {
@@ -144,7 +144,7 @@ struct Sink {
     });
   }
 
-  /// Of one without an addend.
+  /// Reads what has been stored, for a destination without an addend.
   Source<T> read_back(int64_t channels) const {
     Source<T> source = Source<T>::plain(tile.read_only(), channels);
     source.parts = parts;

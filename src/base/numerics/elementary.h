@@ -17,7 +17,7 @@ namespace detail {
 inline constexpr double kLn2High = 0x1.62e42fee00000p-1;
 inline constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
 
-/// For magnitudes below 2^51.
+/// Rounds to the nearest integer, for magnitudes below 2^51.
 constexpr double nearest_integer(double x) { return (x + 0x1.8p52) - 0x1.8p52; }
 
 constexpr double power_of_two(int exponent) {

@@ -80,7 +80,7 @@ class WideSum {
   static constexpr uint64_t mantissa_of(double term) {
     return (std::bit_cast<uint64_t>(term) & ((uint64_t{1} << 52U) - 1)) | (uint64_t{1} << 52U);
   }
-  /// Of the mantissa's lowest bit, among those of the limbs.
+  /// The position of the mantissa's lowest bit among the bits of the limbs.
   static constexpr int position_of(double term) {
     return static_cast<int>((std::bit_cast<uint64_t>(term) >> 52U) & 0x7FFU) - 1075 -
            kLowestExponent;

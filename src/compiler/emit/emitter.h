@@ -31,7 +31,7 @@ class Emitter {
   /// A buffer at the end of a segment that is `used_bytes` long so far.
   Operand append(Buffer buffer, int64_t& used_bytes);
 
-  /// Whose instructions follow; -1 for no block's.
+  /// Attributes the instructions that follow to a block, or with -1 to none.
   void enter_block(int block) { block_ = block; }
 
   /// The kernels that follow work on this one of several independent tiles, which the threads take

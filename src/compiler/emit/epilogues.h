@@ -6,7 +6,7 @@
 
 namespace isotrain {
 
-/// What a rank's share of a block allows.
+/// The properties of a rank's block that decide which epilogues may be fused.
 struct EpilogueOptions {
   std::span<const int> grains;  ///< their sizes
   bool takes_slices_together;

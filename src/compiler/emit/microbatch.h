@@ -19,7 +19,7 @@ std::vector<NodeRun> nodes_of(const Graph& graph, std::span<const Block> blocks,
 /// carries a whole microbatch.
 class Microbatch {
  public:
-  /// `halved` says that its backward pass runs in two halves.
+  /// `halved` says that the backward pass is split into input and weight gradients.
   Microbatch(Emitter& emitter, const Graph& graph, int chunk, std::vector<int> grains, bool halved);
 
   Emitter& emit() const { return emitter_; }
@@ -33,7 +33,7 @@ class Microbatch {
   int grains() const { return count_of(grains_); }
   int samples(int grain) const { return grains_[grain]; }
 
-  /// That of the block which makes a value.
+  /// The tensor-parallel mode of the block that computes a value.
   TpMode mode(ValueId id) const;
   /// The slices of a value that this rank holds, and the grains of it that it computes.
   Range slices(ValueId id) const;
@@ -44,20 +44,22 @@ class Microbatch {
   /// all.
   bool is_handed_over(ValueId id) const { return handed_over_.contains(id); }
 
-  /// What kernels take at once of those grains: on a GPU each run of one size, else each by itself.
+  /// The runs of grains that one kernel takes: on a GPU all consecutive grains of one size, and
+  /// otherwise single grains.
   std::vector<Range> grain_runs(ValueId id) const;
 
-  /// Of an activation. Its operand reaches to where the next grain's begins.
+  /// One tile of an activation. Its operand extends to the start of the next grain's.
   TensorView tile(ValueId id, int slice, int grain);
   /// All that this rank holds of a value.
   Operand all(ValueId id);
-  /// What of that a block of another chunk needs on this TP rank.
+  /// The part of a value that a block of another chunk needs on this TP rank.
   Operand for_block(ValueId id, int block);
-  /// All of it with room after it, if it is handed over, so that every TP rank has an equal share.
+  /// A value's whole buffer. If it is handed over, it is padded so that every TP rank has an equal
+  /// shard.
   Operand padded(ValueId id) { return storage(id).buffer; }
 
-  /// The TP ranks each keep a share of some whole values. These say that one's has yet to be
-  /// written, and that this pass has yet to gather it.
+  /// Some replicated values are saved as a shard on each TP rank. These say that a value's shard
+  /// has yet to be written, and that this pass has yet to all-gather it.
   bool awaits_sharing(ValueId id) const { return shared_.contains(id) && !shares_.contains(id); }
   bool awaits_regathering(ValueId id) const {
     return shared_.contains(id) && !regathered_.contains(id);

@@ -32,7 +32,7 @@ class NodeWriter {
   /// What a tile of an accumulated value is added to, in the tile's shape or as one row.
   TensorView sums_of(const TileId& tile, bool keep_shape = false) const;
   TensorView faults(Range parameters, bool commute) const;
-  /// Nothing on a TP rank whose scores another counts.
+  /// The totals to which scores are added, or nothing if another TP rank counts them.
   std::optional<TensorView> totals_for(ValueId scores) const;
 
  private:
@@ -40,10 +40,12 @@ class NodeWriter {
   const ShardPrefetcher& prefetcher_;
 };
 
-/// A CPU's has a kernel for each tile, and adds a tile to its sum while it is in cache.
+/// The writer for a CPU. It emits a kernel for each tile, and adds a tile to its sum while it is in
+/// cache.
 std::unique_ptr<NodeWriter> tile_writer(Microbatch& microbatch, const ShardPrefetcher& prefetcher);
 
-/// A GPU's has one for all equal tiles, and one that adds all of a block's tiles to their sums.
+/// The writer for a GPU. It emits one kernel for all equal tiles, and one that adds all of a
+/// block's tiles to their sums.
 std::unique_ptr<NodeWriter> batch_writer(Microbatch& microbatch, const ShardPrefetcher& prefetcher);
 
 }  // namespace isotrain

@@ -7,8 +7,8 @@
 
 namespace isotrain {
 
-/// An operand that is fused into a kernel's loads or stores, and never materialized: a
-/// `FusedOperand`, in the graph's terms.
+/// An operand that is fused into a kernel's loads or stores, and never materialized. This is a
+/// `FusedOperand` by the graph's values.
 struct ValueView {
   ValueId value = kNoValue;
   /// Partial values, whose terms are added slice by slice and then along the tree; or one that is
@@ -21,7 +21,7 @@ struct ValueView {
 
 /// The op of a node with such operands. The node itself names the values that have buffers.
 struct ViewedOp final : ScratchlessOp {
-  /// With plain operands, unless the node has one of these already.
+  /// A node's own `ViewedOp`, or else a new one without fused operands.
   static ViewedOp of(const Node& node);
   std::string describe() const override { return op->describe(); }
   GpuPasses gpu_passes(const OperandBytes& on) const override { return op->gpu_passes(on); }
@@ -30,7 +30,7 @@ struct ViewedOp final : ScratchlessOp {
   std::vector<ValueView> inputs, outputs;
 };
 
-/// What a rank's share of a chunk allows.
+/// The properties of a rank's chunk that decide which operands may be fused.
 struct ViewOptions {
   std::span<const TpMode> modes;  ///< of the blocks
   bool holds_all_slices;          ///< also where the mode is to split them

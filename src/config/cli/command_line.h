@@ -34,7 +34,7 @@ struct Invocation {
   std::vector<std::string> settings;
   std::string config_file = {};
 
-  /// Those of `settings` that belong to `options`.
+  /// The settings that belong to `options`.
   std::vector<std::string> settings_of(const Options& options) const;
 };
 

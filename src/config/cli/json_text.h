@@ -20,7 +20,7 @@ std::string to_unicode(std::string_view bytes);
 /// from U+10FE80 on. This gives the bytes back.
 std::string upgrade_text(std::string_view text);
 
-/// In quotes, and escaped.
+/// Text as a JSON string, with its quotes and escapes.
 std::string json_string(std::string_view text);
 
 bool is_utf8(std::string_view bytes);

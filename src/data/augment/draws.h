@@ -13,7 +13,7 @@ class Draws {
   int64_t up_to(int64_t most) { return static_cast<int64_t>(uint64_t{next()} * (most + 1) >> 32U); }
   bool chance(double probability) { return between(0, 1) < probability; }
   double normal();
-  /// From the symmetric beta distribution.
+  /// A draw from the symmetric beta distribution.
   double beta(double alpha);
 
  private:

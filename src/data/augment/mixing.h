@@ -14,10 +14,10 @@ struct GrainMixing {
 /// CutMix's box about a centre, and the share that it really leaves.
 GrainMixing cut_around(const Shape& image, double own_share, int row, int column);
 
-/// Of the grain that starts at `first_position` of a step's batch.
+/// Draws the mixup or CutMix of the grain that starts at `first_position` of a step's batch.
 GrainMixing draw_mixing(const Job& job, const Shape& image, int64_t step, int first_position);
 
-/// With the sample's own erased box.
+/// A grain's mixing, with the box that is erased from one sample.
 Mixing mixing_of(const GrainMixing& grain, const Job& job, const Shape& image, int64_t step,
                  int position);
 

@@ -17,7 +17,7 @@ std::optional<Split> split_named(const std::string& cell);
 /// 1, 1.0, True or yes, and their opposites.
 std::optional<bool> truth_of(const std::string& cell);
 
-/// Nothing, or what pandas and R write for that.
+/// Whether a cell is empty, or has what pandas or R write for a missing value.
 bool is_blank(const std::string& cell);
 
 /// A whole number without its point and its zeros, and anything else as it is.
@@ -30,7 +30,7 @@ std::optional<std::vector<std::string>> bracketed_items(const std::string& cell)
 /// The pieces between any of the separators that are not empty.
 std::vector<std::string> pieces_of(std::string cell, std::string_view separators);
 
-/// In lower case, and with only its letters and digits.
+/// A column's title in lower case, with only its letters and digits.
 std::string bare_name(const std::string& title);
 
 }  // namespace isotrain::lists

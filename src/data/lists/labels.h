@@ -18,7 +18,7 @@ class LabelSyntax {
 
   std::vector<std::string> labels_in(const std::string& cell) const;
 
-  /// Of cells that have a 0 or a 1 for each class: how many those are. Otherwise 0.
+  /// The number of classes, if each cell has a 0 or a 1 for every class. Otherwise 0.
   int marked_classes() const { return marked_classes_; }
 
  private:

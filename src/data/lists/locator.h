@@ -25,7 +25,8 @@ class Locator {
 
  private:
   std::vector<std::string> files_for(const std::string& folder, const std::string& cell) const;
-  /// Those of the first kind that has the file: the root, the list's own folder, the usual ones.
+  /// The folders that have a file. It looks in the root, then in the list's own folder, and then in
+  /// the usual ones, and stops at the first of those that has it.
   std::vector<std::string> folders_with(const std::string& cell, Split split) const;
 
   const Table& table_;

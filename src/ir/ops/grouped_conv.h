@@ -20,7 +20,7 @@ struct GroupedConv final : Op {
   std::string describe() const override { return "grouped " + conv.describe(); }
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override;
-  /// With the zeros.
+  /// This counts the zeros between the groups too.
   double flops(const Signature& tiles) const override;
   bool multiplies_in_tf32() const override { return conv.tf32; }
   void differentiate(Backward& backward) const override;

@@ -38,7 +38,7 @@ struct TokenIndices {
 /// Creates "cls_token", "pos_embed", and "reg_token" if there are registers.
 ValueId embed(Builder& b, ValueId patches, const Initializer& initializer,
               bool class_has_position = true, int64_t registers = 0);
-/// Of each sample's tokens, from `first` on.
+/// The mean of each sample's tokens, from `first` on.
 ValueId mean_of_tokens(Builder& b, ValueId tokens, int64_t first);
 ValueId first_token(Builder& b, ValueId tokens);
 

@@ -31,7 +31,7 @@ struct Orthogonalize final : Op {
     int64_t rows = 0, columns = 0;
     std::vector<int64_t> starts = {};
 
-    /// Of the smaller of x x' and x' x.
+    /// The side of the smaller of x x' and x' x.
     int64_t side() const { return std::min(rows, columns); }
     float gain() const;
   };

@@ -14,7 +14,7 @@ struct SumRange {
   std::int64_t exponent = 0;
   std::int64_t calm_steps = 0;  ///< in a row, whose gradients looked fit for a lower exponent
 
-  /// For another try at a step. Returns false if it can go no further.
+  /// Coarsens the unit, for another try at a step. Returns false if it can go no further.
   bool widen(double loss_scale);
 
   void after_step(double gradient_norm);

@@ -31,7 +31,7 @@ struct FactorLayout {
 
   constexpr Shape shape() const { return {.n = of_inputs + of_outputs, .c = kFactorElements}; }
 
-  /// Of the block that starts at `first`, along an axis of `length`.
+  /// The width of the block that starts at `first`, along an axis of `length`.
   static constexpr int64_t width(int64_t first, int64_t length) {
     return length - first < kFactorWidth ? length - first : kFactorWidth;
   }

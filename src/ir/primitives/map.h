@@ -17,7 +17,7 @@ struct Map final : ScratchlessOp {
   GpuPasses gpu_passes(const OperandBytes& on) const override;
   bool converts() const override { return true; }
   const MapProgram* as_map(int /*inputs*/) const override { return &program; }
-  /// Of a program that ends with its one function, as those of a model's own graph do.
+  /// It needs a program with one function, as each has before maps are fused.
   void differentiate(Backward& backward) const override;
 
   MapProgram program;
@@ -66,7 +66,7 @@ inline Symbol operator/(Symbol x, double y) { return binary(BinaryOp::Divide, x,
 
 /// `x` itself if it has that type.
 Symbol cast(Symbol x, DType type);
-/// In the type of the job's activations.
+/// Casts to the type of the job's activations.
 inline Symbol narrowed(Symbol x) { return cast(x, x.builder().options().type); }
 
 // These are in fp32, and the same for all samples.

@@ -50,7 +50,7 @@ struct MapStep {
   constexpr int arity() const {
     return kind <= Kind::Iota ? 0 : kind <= Kind::Unary ? 1 : kind <= Kind::Binary ? 2 : 3;
   }
-  /// Without the operands.
+  /// The function and its constants, without the operands.
   std::string describe() const;
 
   Kind kind = Kind::Constant;

@@ -39,7 +39,7 @@ Symbol sum(Symbol x, int axis);
 Symbol mean(Symbol x, int axis);
 Symbol amax(Symbol x, int axis);
 
-/// In fp32. A row whose elements are all minus infinity gives zeros.
+/// The result is in fp32. A row whose elements are all minus infinity gives zeros.
 Symbol softmax(Symbol x, int axis);
 
 /// Emits the gradient of an input that a `Map` has broadcast: the sums of what `gradient` gives

@@ -15,7 +15,7 @@ class Symbol {
   Builder& builder() const { return *builder_; }
   Value value() const { return builder_->value(id_); }
 
-  /// Of one sample.
+  /// The shape of one sample.
   Shape shape() const { return value().whole(); }
   Dims dims() const { return shape().dims(); }
   int64_t dim(int axis) const { return shape().dim(axis); }

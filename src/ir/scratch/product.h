@@ -14,7 +14,7 @@ struct ProductScratch {
   /// A block of the result has at most this many rows and columns.
   static constexpr int64_t kMostRows = 816;
   static constexpr int64_t kMostColumns = 384;
-  /// Of a left factor that lies transposed, this many rows are turned at a time, this far apart.
+  /// A transposed left operand is repacked this many rows at a time, with this stride.
   static constexpr int64_t kRowsTransposed = 48;
   static constexpr int64_t kTransposedStride = kRun + 16;
 

@@ -24,7 +24,7 @@ struct Squares {
   int64_t count;         ///< of all
 };
 
-/// On the CPU, for one slice, or for two if the weight has a `cut`.
+/// How the CPU tiles a Winograd convolution of one slice, or of two if the weight has a `cut`.
 struct WinogradTiling {
   static constexpr int64_t kOutputsTransposed = 32;
 
@@ -35,7 +35,7 @@ struct WinogradTiling {
 
   Squares squares;
   int64_t x_channels, y_channels;  ///< of all slices
-  /// Of the transforms, which keep two slices' terms of one channel apart.
+  /// The channels of the transforms, which keep two slices' partial sums apart.
   int64_t x_width, y_width;
   bool in_cache;  ///< whether the weight and `at_once` squares fit the second level
   int64_t at_once;

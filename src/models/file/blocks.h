@@ -9,7 +9,7 @@ class LiveValues {
  public:
   explicit LiveValues(const std::vector<Layer>& layers);
 
-  /// Those that are made before the next layer, and that it or a later one reads.
+  /// The values that are made before the next layer, and that it or a later one reads.
   const std::set<int>& values() const { return alive_; }
   void pass_layer();
 

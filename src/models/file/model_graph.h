@@ -60,7 +60,7 @@ class ModelGraph final : public Architecture {
   std::string description_;
 };
 
-/// With `ModelSpec::graph` set.
+/// The result has `ModelSpec::graph` set.
 ModelSpec read_model_file(JsonSettings& file);
 
 }  // namespace isotrain

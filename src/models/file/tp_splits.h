@@ -9,7 +9,7 @@ struct TpSplit {
   /// How a product with so many outputs is cut into `slices`.
   Outputs outputs(int64_t channels, int slices) const;
 
-  /// Of a column-parallel product: its slices take multiples of this. 0 keeps it whole.
+  /// A column-parallel layer's slices take multiples of this many channels. 0 keeps it whole.
   int64_t unit = 0;
   int groups = 1;
   /// Nonzero if the slices must be equal: the number of units.

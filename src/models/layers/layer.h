@@ -37,7 +37,7 @@ struct Layer {
   Kind kind = Kind::Other;
   int64_t outputs = 0;  ///< of a product
   int64_t unit = 1;     ///< the channels that must stay in one slice: a group's, or a head's
-  /// By the names that `build` gives them.
+  /// Its weights, by the names that `build` gives them.
   std::vector<std::pair<std::string, StoredWeight>> weights = {};
   std::function<ValueId(Builder&, const Operands&)> build = {};
 

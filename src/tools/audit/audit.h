@@ -8,7 +8,7 @@ namespace isotrain {
 struct AuditRequest {
   Path folder;
   std::optional<int64_t> steps;  ///< otherwise all that the log has after the start
-  /// Of this machine, whose ranks run in one process. Otherwise it is one rank.
+  /// The layout of the audit, whose ranks run in one process. The default is one rank.
   std::optional<Layout> layout;
   Job moved;  ///< where the data and the starting weights lie now, if not where the log says
   RunSettings settings;

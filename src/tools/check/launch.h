@@ -21,7 +21,7 @@ struct Launcher {
 
   /// The words that start one of the binaries on real ranks.
   std::vector<std::string> start_of(const char* program, int ranks) const;
-  /// Those of the shared flags that start with one of `prefixes`.
+  /// The shared flags that start with one of `prefixes`.
   std::vector<std::string> flags_like(std::initializer_list<std::string_view> prefixes) const;
   std::vector<std::string> command_line(const Layout& layout, const Path& folder) const;
 

@@ -19,7 +19,7 @@ class Html {
   Html(const std::string& text) : Html(std::string_view(text)) {}
   Html(const char* text) : Html(std::string_view(text)) {}
 
-  /// For what the program itself has written.
+  /// Takes markup as it is. Use it only for what the program itself has written.
   static Html trusted(std::string source);
 
   const std::string& source() const { return source_; }
@@ -56,13 +56,13 @@ Html markup(fmt::format_string<Escaped<Args>...> pattern, const Args&... args) {
 /// that takes the spare width.
 Html table(const std::vector<std::vector<Html>>& rows, std::string_view alignment);
 
-/// Nothing if the body is empty.
+/// A section of the page, or nothing if its body is empty.
 Html section(const char* id, const char* title, const Html& lead, const Html& body);
 
 /// A coloured square. Each colour is a class of the style sheet.
 Html swatch(std::string_view colour);
 
-/// Of a colour and a label each.
+/// A legend, whose entries are a colour and a label.
 Html legend(const std::vector<std::pair<std::string, std::string>>& entries);
 
 struct BarPart {

@@ -20,7 +20,7 @@ struct SweepPoint {
   std::optional<double> cost = {};
 };
 
-/// Nothing if the file is JSON of another kind.
+/// Returns no points if the file is JSON of another kind.
 std::vector<SweepPoint> read_sweep(const Path& path);
 
 }  // namespace isotrain

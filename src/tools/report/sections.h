@@ -23,7 +23,7 @@ Html memory_section(const std::vector<Entry>& entries);
 Html sweep_section(const std::vector<Entry>& entries);
 Html search_section(const std::vector<Entry>& entries);
 
-/// Its colour and its name.
+/// A run's colour and name.
 Html label_of(const Entry& entry);
 
 /// A step by its parts, where the full width stands for `seconds`.

@@ -34,7 +34,7 @@ HWY_INLINE Vector<> join_vectors(Vector<>* vectors) {
   }
 }
 
-/// Of `term(first, count)` over the vectors of a row.
+/// Sums `term(first, count)` over the vectors of a row.
 template <class Term>
 HWY_INLINE HWY_FLATTEN float row_sum(int64_t length, Term term) {
   constexpr int kVectors = kRowLanes / kLanes;

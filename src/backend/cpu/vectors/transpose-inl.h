@@ -44,8 +44,8 @@ HWY_INLINE void transpose_rows(const float* const* rows, int64_t length, float* 
   }
 }
 
-/// Of `rows` x `columns`, whose rows start at `row(i)`. The rows of the result are `stride` apart,
-/// and are filled up to whole vectors with copies of their last element.
+/// Transposes a `rows` x `columns` matrix whose rows start at `row(i)`. The rows of the result are
+/// `stride` apart, and are padded to whole vectors with copies of their last element.
 template <class Row>
 HWY_INLINE void transpose(Row row, int64_t rows, int64_t columns, float* to, int64_t stride) {
   for (int64_t first = 0; first < rows; first += kLanes) {

@@ -21,7 +21,7 @@ bool try_product(const GemmShape& shape, bool has_bias, const BiasedGemm& produc
 bool try_convolution(const Conv& op, const Signature& tiles, int64_t workspace_bytes,
                      const Launch& launch);
 
-/// Of the first `samples`, in 16 bits, with heads at least 8 wide.
+/// Tries fused attention on the first `samples`. It needs 16 bits, and heads at least 8 wide.
 bool try_attention(const Attention& op, const Signature& tiles, int64_t samples,
                    int64_t workspace_bytes, const Launch& launch);
 
