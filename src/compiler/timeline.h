@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "compiler/schedule.h"
@@ -19,8 +20,10 @@ struct ScheduleEntry {
 /// The schedule is played through once, and both ends of a message are placed at the moment when it
 /// is ready. All stages then follow one order of events, which cannot deadlock, whatever the real
 /// times are. Where it is safe, an arrival is posted an action sooner, so that it overlaps with
-/// compute: always that of images, and a receive if `receives_early`.
+/// compute: always that of images, and a receive at the start of each of the `early_cuts`, which
+/// are chunks. Only a cut that one message crosses may be among them, since a second receive would
+/// wait for the first.
 std::vector<std::vector<ScheduleEntry>> order_transfers(const Schedule& schedule,
-                                                        bool receives_early = true);
+                                                        const std::set<int>& early_cuts = {});
 
 }  // namespace isotrain

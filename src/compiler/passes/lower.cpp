@@ -63,8 +63,17 @@ Schedule choose_schedule(const Plan& plan, const Batch& batch, const std::option
                         : evaluation_schedule(stages, microbatches);
 }
 
+std::set<int> early_cuts(const Plan& plan, const Batch& batch) {
+  std::set<int> cuts;
+  for (int chunk = 1; plan.receives_early() && chunk < plan.placement.chunks(); ++chunk) {
+    if (plan.placement.blocks_of(plan.graph(batch), chunk).front().inputs.size() <= 1)
+      cuts.insert(chunk);
+  }
+  return cuts;
+}
+
 Program fold_replicas(const Plan& plan, const Batch& batch, const Schedule& schedule) {
-  Program program{batch,       schedule, order_transfers(schedule, plan.receives_early()), {}, {},
+  Program program{batch,       schedule, order_transfers(schedule, early_cuts(plan, batch)), {}, {},
                   plan.mesh(), {}};
   for (int dp_rank = 0; dp_rank < plan.mesh().dp; ++dp_rank) {
     if (dp_rank == 0 ||

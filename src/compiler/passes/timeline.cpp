@@ -92,14 +92,15 @@ struct Event {
 };
 
 std::vector<Event> events_of(const Schedule& schedule, const Playthrough& times, int stage,
-                             bool receives_early) {
+                             const std::set<int>& early_cuts) {
   const int stages = count_of(schedule.orders);
   std::vector<Event> events;
   for (const PipelineAction& action : schedule.orders[stage]) {
     if (const std::optional<PipelineAction> source = times.source(action)) {
       const int sender = schedule.stage_of_chunk[source->chunk];
       const int queue = action.pass == Pass::Forward ? 1 : 2;
-      const bool may_be_early = sender != stage && receives_early;
+      const bool may_be_early =
+          sender != stage && early_cuts.contains(std::max(action.chunk, source->chunk));
       events.push_back({times.end(*source),
                         sender,
                         {ScheduleEntry::Kind::Arrive, action},
@@ -141,12 +142,12 @@ std::vector<ScheduleEntry> post_early(const std::vector<Event>& events) {
 }  // namespace
 
 std::vector<std::vector<ScheduleEntry>> order_transfers(const Schedule& schedule,
-                                                        bool receives_early) {
+                                                        const std::set<int>& early_cuts) {
   const Playthrough times(schedule);
   std::vector<std::vector<ScheduleEntry>> entries;
   entries.reserve(schedule.orders.size());
   for (int stage = 0; stage < count_of(schedule.orders); ++stage) {
-    entries.push_back(post_early(events_of(schedule, times, stage, receives_early)));
+    entries.push_back(post_early(events_of(schedule, times, stage, early_cuts)));
   }
   return entries;
 }
