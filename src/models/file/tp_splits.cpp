@@ -168,6 +168,10 @@ class SplitFinder {
     const std::optional<Region> region = values_.empty() ? std::nullopt : region_around(first);
     if (!region || region->ends.empty()) return false;
     const int end = *region->ends.begin();
+    const auto is_product = [](const Layer& layer) { return layer.kind == Kind::Product; };
+    if (std::none_of(layers_.begin(), layers_.begin() + first, is_product) &&
+        std::none_of(layers_.begin() + end + 1, layers_.end(), is_product))
+      return false;  // a region is not cut, so this one would leave a pipeline no place for that
     const auto starts_block = [](const Layer& layer) { return !layer.block.empty(); };
     if (shares_weights(end) || *region->starts.rbegin() >= end ||
         (!region->within.empty() && *region->within.rbegin() > end) ||
