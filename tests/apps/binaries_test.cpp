@@ -100,7 +100,7 @@ TEST_F(Binaries, APrintedScheduleCanBeRun) {
 
 TEST_F(Binaries, CheckFailsWithFloatSums) {
   EXPECT_TRUE(gives("iso-check" + kJob + "--sums float --layout dp=2" + out("c"), kExitDifferent,
-                    {"DIFFERENT", "part at step 1"}));
+                    {"DIFFERENT", "diverge at step 1"}));
 }
 
 TEST_F(Binaries, CheckSweepsWithoutMpi) {

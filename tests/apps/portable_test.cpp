@@ -101,7 +101,7 @@ TEST_F(Audit, CatchesOneFlippedBitOfALoggedResult) {
   log.train.grad_digest[5] ^= 1U;
   write_log(folder_ / "run/log.h5", log);
   EXPECT_TRUE(gives(audit_ + "--steps 1", 0, {"identical"}));
-  EXPECT_TRUE(gives(audit_, kExitDifferent, {"DIFFERENT", "part at step 6: grad_digest"}));
+  EXPECT_TRUE(gives(audit_, kExitDifferent, {"DIFFERENT", "diverge at step 6: grad_digest"}));
 }
 
 TEST_F(Audit, FindsDataThatHasMovedAndRefusesAnotherJob) {

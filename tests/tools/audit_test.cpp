@@ -35,7 +35,7 @@ TEST(AuditOfARun, NamesTheStepInWhichOneBitOfOneWeightFlipped) {
   const Audit found = audit(request);
   EXPECT_EQ(found.first_step, 3);
   EXPECT_EQ(found.last_step, 4);
-  EXPECT_TRUE(mentions(found.text(), {"DIFFERENT", "part at step 4"}));
+  EXPECT_TRUE(mentions(found.text(), {"DIFFERENT", "diverge at step 4"}));
 }
 
 }  // namespace

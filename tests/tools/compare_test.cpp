@@ -55,7 +55,7 @@ TEST_F(Logs, DifferByOneBitInAnyColumn) {
     other_ = log_;
     flip((other_.train.*member)[2]);
     flip(other_.train.loss[3]);
-    EXPECT_TRUE(differ({"part at step 3: " + name + " is"}));
+    EXPECT_TRUE(differ({"diverge at step 3: " + name + " is"}));
   });
   Log::Eval::for_each_result([&](const std::string& name, auto member) {
     other_ = log_;

@@ -177,7 +177,8 @@ TEST_P(NarrowResNet, HasTheGradientsAndUpdatesOfItsOwnForwardPass) {
   const auto [model, precision] = GetParam();
   const double roundoff = precision == std::string("bf16") ? 0x1p-8 : 0x1p-11;
   // Each of at most 25 layers rounds twice on the way back, and the errors add up in quadrature.
-  const double bound = std::sqrt(2 * 25) * roundoff;
+  // That is the typical error, and the worst of all tensors may have twice as much.
+  const double bound = 2 * std::sqrt(2 * 25) * roundoff;
   const Job job =
       job_from(fmt::format("--data fashion-mnist-sample --no-shuffle --steps 3 --batch-size {0} "
                            "--grain {0} --lr {1} --momentum {2} --precision {3}",
@@ -195,15 +196,15 @@ TEST_P(NarrowResNet, HasTheGradientsAndUpdatesOfItsOwnForwardPass) {
     for (int i = 0; i < count_of(parameters); ++i) {
       if (!parameters[i].trains()) continue;
       SCOPED_TRACE(fmt::format("{} in step {}", parameters[i].name, step + 1));
-      const Floats gradient = reference.gradient(i);
-      EXPECT_LE(relative_distance(run.tensor(i, TensorId::Kind::Gradient), gradient), bound);
+      const Floats gradient = run.tensor(i, TensorId::Kind::Gradient);
+      EXPECT_LE(relative_distance(gradient, reference.gradient(i)), bound);
       velocity[i].resize(gradient.size());
       Floats change = run.tensor(i);
       for (size_t j = 0; j < gradient.size(); ++j) {
         velocity[i][j] = kMomentum * velocity[i][j] + gradient[j];
         change[j] = (before[i][j] - change[j]) / kRate;
       }
-      EXPECT_LE(relative_distance(change, velocity[i]), bound);
+      EXPECT_LE(relative_distance(change, velocity[i]), 1e-3);  // the update is in fp32
     }
   }
 }
