@@ -23,6 +23,7 @@ class ModelFile {
   /// The file's JSON, with its blocks and splits.
   std::string text() const;
 
+  /// `Loss::Custom` takes the loss that the file has.
   ModelDefinition definition(Loss loss = Loss::CrossEntropy) const;
 
   /// Writes a folder that the binaries take as --model.

@@ -135,6 +135,13 @@ struct ModelDefinition {
   /// Under `Loss::Custom`, with the shape of each sample's target.
   Net::LossFunction custom_loss = {};
   SampleShape target = {};
+
+  // Under `Loss::CrossEntropy`, as in PyTorch. The mean is over the labels of the whole batch.
+  int ignore_index = -100;
+  std::vector<float> class_weights = {};
+  /// Whether a model file's output has its classes on its first axis, and a label for each place
+  /// along the others.
+  bool labels_each_place = false;
 };
 
 }  // namespace isotrain

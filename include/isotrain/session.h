@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -99,10 +100,14 @@ class Session {
   ~Session();
 
   /// One update from a global batch, with what the model's loss needs: a class for each sample, a
-  /// target for each output, or nothing.
+  /// target for each output, or nothing. Where a model file has several inputs or targets, a sample
+  /// has them one after the other.
   StepReport step(std::span<const float> inputs, std::span<const int> labels);
   StepReport step(std::span<const float> inputs, std::span<const float> targets);
   StepReport step(std::span<const float> inputs);
+
+  /// Gives the next steps this learning rate, or with none the job's again.
+  void set_learning_rate(std::optional<double> rate);
 
   /// The outputs for any number of samples, without dropout and with the running statistics.
   std::vector<float> predict(std::span<const float> inputs, Weights which = Weights::Trained);

@@ -63,10 +63,19 @@ NetworkMaker network_maker(const ModelDefinition& model) {
   if (std::min({target.height, target.width, target.channels}) < 1)
     refuse("the model's target is {}x{}x{}; make all three positive", target.height, target.width,
            target.channels);
+  if (!model.class_weights.empty() && model.loss != Loss::CrossEntropy)
+    refuse("class weights are for cross-entropy; leave them out");
+  if (!std::ranges::all_of(model.class_weights,
+                           [](float each) { return each >= 0 && std::isfinite(each); }))
+    refuse("a class weight is negative or not finite; give others");
   return [model](const GraphOptions& options) {
     Network built = NetAccess::build(model, options);
     if (built.parameters.empty())
       refuse("the model has no weights to train; give it a layer that has");
+    const int64_t classes = built.training.values[built.training.logits].channels();
+    if (!model.class_weights.empty() && std::ssize(model.class_weights) != classes)
+      refuse("there are {} class weights for {} classes; give one for each",
+             model.class_weights.size(), classes);
     return built;
   };
 }

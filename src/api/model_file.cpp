@@ -40,10 +40,15 @@ std::string ModelFile::text() const { return graph_->text(); }
 
 ModelDefinition ModelFile::definition(Loss loss) const {
   const Shape& input = graph_->input();
+  // The file's layers give its own loss, so this is never called.
+  const Net::LossFunction own = [](Net& /*net*/, Activation output, Activation /*target*/) {
+    return output;
+  };
   return {{static_cast<int>(input.h), static_cast<int>(input.w), static_cast<int>(input.c)},
           loss,
           [graph = graph_](Net& net, Activation x) { return net.layers(*graph, x); },
-          weights_};
+          weights_,
+          loss == Loss::Custom && graph_->has_loss() ? own : nullptr};
 }
 
 void ModelFile::save(const std::string& folder, bool overwrite) const {

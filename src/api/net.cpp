@@ -55,8 +55,11 @@ Network NetAccess::build(const ModelDefinition& model, const GraphOptions& optio
     return model.custom_loss(net, Activation(cast({b, output}, DType::F32)), Activation(target))
         .id_;
   };
+  GraphOptions own = options;
+  own.labels_each_place = model.loss == Loss::CrossEntropy && model.labels_each_place;
+  own.weighs_classes = !model.class_weights.empty();
   return build_network(forward, {1, model.input.height, model.input.width, model.input.channels},
-                       options, objective);
+                       own, objective);
 }
 
 Activation Net::block(const std::string& name, Activation x) {

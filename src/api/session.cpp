@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "api/calls.h"
@@ -24,25 +25,16 @@ World::World() = default;
 
 bool World::is_root() const { return !processes_ || processes_->is_root(); }
 
-namespace {
-
-/// Writes the samples of a dense array from `first` on, and zeros beyond its end.
-InputWriter samples_of(std::span<const std::byte> all, int64_t first) {
-  return [=](int position, std::span<std::byte> memory) {
-    const size_t start = (first + position) * memory.size();
-    std::ranges::fill(memory, std::byte{0});
-    if (start < all.size()) std::ranges::copy(all.subspan(start, memory.size()), memory.begin());
-  };
+Feed Session::Implementation::feed_of(std::span<const float> inputs,
+                                      std::span<const std::byte> labels, int64_t first) const {
+  Feed feed{{kClassWeightsInput, [this](int /*position*/, std::span<std::byte> memory) {
+               std::ranges::copy(std::as_bytes(std::span(asked_model.class_weights)),
+                                 memory.begin());
+             }}};
+  SampleLayout(graph(), numbered_input).add_to(feed, std::as_bytes(inputs), first);
+  answers().add_to(feed, labels);
+  return feed;
 }
-
-Feed feed_of(std::span<const std::byte> inputs, std::span<const std::byte> labels,
-             int64_t first = 0) {
-  return {{kImagesInput, samples_of(inputs, first)},
-          {kLabelsInput, samples_of(labels, first)},
-          {kTargetsInput, samples_of(labels, first)}};
-}
-
-}  // namespace
 
 Session::Implementation::Implementation(const ModelDefinition& model, const Settings& settings,
                                         World processes, bool divides_as_format_1)
@@ -94,10 +86,8 @@ StepReport Session::Implementation::step(std::span<const float> inputs, Loss los
                                          std::span<const std::byte> labels) {
   const Stopwatch stopwatch;
   const auto thread = enter("step", {std::as_bytes(inputs), labels});
-  if (loss == Loss::CrossEntropy)
-    require_classes({reinterpret_cast<const int*>(labels.data()), labels.size() / 4});
   const bool has_end = job.sched != RateSchedule::Constant && job.sched != RateSchedule::Step;
-  if (has_end && engine->steps() >= job.steps)
+  if (has_end && !rate && engine->steps() >= job.steps)
     refuse(
         "the learning rate's schedule has ended with step {}; make the session with more --steps",
         engine->steps());
@@ -116,18 +106,23 @@ StepReport Session::Implementation::step(std::span<const float> inputs, Loss los
         "Settings::other_batch_sizes",
         samples);
   }
-  const int64_t wanted =
-      loss == Loss::Sum
-          ? 0
-          : samples * (loss == Loss::CrossEntropy ? 1 : elements_of(graph().input(kTargetsInput)));
+  const int64_t wanted = samples * answers().elements();
   if (std::ssize(labels) != 4 * wanted)
     refuse("{} need {} labels or targets, and {} were given", counted(samples, "sample"), wanted,
            labels.size() / 4);
 
-  engine->executor().stage(batch, feed_of(std::as_bytes(inputs), labels));
+  StepChoices choices{rate};
+  std::optional<ClassLabels> classes;
+  if (loss == Loss::CrossEntropy) {
+    classes.emplace(std::span(reinterpret_cast<const int*>(labels.data()), wanted),
+                    graph().values[graph().logits].channels(), asked_model);
+    labels = std::as_bytes(std::span(classes->labels));
+    choices.normalizer = classes->weight;
+  }
+  engine->executor().stage(batch, feed_of(inputs, labels));
   Progress silent(nullptr, 0, 0);
   has_gradient = false;
-  translate_errors([&] { engine->learn(silent, stopwatch); });
+  translate_errors([&] { engine->learn(silent, stopwatch, {}, {}, choices); });
   const Log::Train& train = engine->log().train;
   has_gradient = train.skipped.back() == 0;
   return {train.loss.back(),       train.correct.back(),      train.grad_norm.back(),
@@ -162,7 +157,15 @@ StepReport Session::step(std::span<const float> inputs, std::span<const float> t
 }
 
 StepReport Session::step(std::span<const float> inputs) {
-  return implementation_->step(inputs, Loss::Sum, {});
+  const bool is_custom = implementation_->plan.network->loss == Loss::Custom;
+  return implementation_->step(inputs, is_custom ? Loss::Custom : Loss::Sum, {});
+}
+
+void Session::set_learning_rate(std::optional<double> rate) {
+  const auto thread = implementation_->enter("set_learning_rate", {bytes_in(rate.value_or(-1))});
+  if (rate && !(*rate >= 0 && std::isfinite(*rate)))
+    refuse("the learning rate is {}; give a finite one from 0 on", *rate);
+  implementation_->rate = rate;
 }
 
 std::vector<float> Session::predict(std::span<const float> inputs, Weights which) {
@@ -173,13 +176,21 @@ std::vector<float> Session::predict(std::span<const float> inputs, Weights which
   Executor& executor = self.engine->executor();
   std::vector<float> outputs;
   for (int first = 0; first < samples; first += self.job.batch_size) {
-    executor.stage(self.prediction_batch(), feed_of(std::as_bytes(inputs), {}, first));
+    executor.stage(self.prediction_batch(), self.feed_of(inputs, {}, first));
     executor.run({.averaged = which == Weights::Average});
     const std::vector<float> batch = self.everywhere(executor.logits());
     outputs.insert(outputs.end(), batch.begin(), batch.end());
   }
   outputs.resize(samples * self.outputs());
-  return outputs;
+  if (self.plan.network->loss != Loss::CrossEntropy) return outputs;
+  const int64_t classes = self.graph().values[self.graph().logits].channels();
+  const int64_t places = self.outputs() / classes;
+  std::vector<float> classes_first(outputs.size());
+  for (int64_t i = 0; i < std::ssize(outputs); ++i) {
+    const int64_t within = i % self.outputs();
+    classes_first[i - within + within % classes * places + within / classes] = outputs[i];
+  }
+  return classes_first;
 }
 
 std::vector<std::string> Session::names() const {

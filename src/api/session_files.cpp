@@ -14,7 +14,8 @@ void Session::save_checkpoint(const std::string& path) {
   const Path file = resolved(path);
   const Path partial = file.string() + ".partial";
   const auto on_root = [&](const std::function<void()>& work) {
-    together(*self.transport, self.transport->is_root() ? work : [] {});
+    together(
+        *self.transport, self.transport->is_root() ? work : [] {});
   };
   self.engine->record_memory();
   translate_errors([&] {
@@ -62,7 +63,10 @@ void Session::load_checkpoint(const std::string& path) {
     engine.log().layout = fresh.layout;
     engine.log().environment = fresh.environment;
   });
-  if (remade) implementation_ = std::move(remade);
+  if (remade) {
+    remade->rate = implementation_->rate;
+    implementation_ = std::move(remade);
+  }
   implementation_->has_gradient = false;
 }
 

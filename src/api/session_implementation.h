@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "api/calls.h"
+#include "api/samples.h"
 #include "backend/cpu/borrowed_thread.h"
 #include "isotrain/session.h"
 #include "runtime/tensors.h"
@@ -74,11 +75,23 @@ struct Session::Implementation {
   Batch prediction_batch() const { return Batch::for_evaluation(job.batch_size, job.grain); }
 
   const Graph& graph() const { return plan.network->training; }
-  int64_t elements_of(ValueId id) const { return graph().values[id].tile(0, 1).elements(); }
-  int64_t outputs() const { return elements_of(graph().logits); }
+  int64_t outputs() const {
+    const Graph& evaluation = plan.network->evaluation;
+    return evaluation.values[evaluation.logits].whole().elements();
+  }
+
+  /// What the loss takes: labels or targets.
+  SampleLayout answers() const {
+    return {graph(), plan.network->loss != Loss::CrossEntropy ? numbered_target : [](int number) {
+              return std::string(number == 0 ? kLabelsInput : "");
+            }};
+  }
+
+  Feed feed_of(std::span<const float> inputs, std::span<const std::byte> labels,
+               int64_t first = 0) const;
 
   int samples_in(std::span<const float> inputs) const {
-    const int64_t each = elements_of(graph().input(kImagesInput));
+    const int64_t each = SampleLayout(graph(), numbered_input).elements();
     if (std::ssize(inputs) % each != 0)
       refuse("a sample has {} inputs, and {} are no whole number of samples", each, inputs.size());
     return static_cast<int>(std::ssize(inputs) / each);
@@ -97,13 +110,6 @@ struct Session::Implementation {
     return everywhere(read_tensor(engine->executor(), id));
   }
 
-  void require_classes(std::span<const int> labels) const {
-    for (const int label : labels) {
-      if (label < 0 || label >= outputs())
-        refuse("the label {} is not among the model's classes, 0 to {}", label, outputs() - 1);
-    }
-  }
-
   /// Labels and targets both have four bytes.
   StepReport step(std::span<const float> inputs, Loss loss, std::span<const std::byte> labels);
 
@@ -117,6 +123,7 @@ struct Session::Implementation {
   Plan plan;
   std::unique_ptr<DeviceContext> context;
   std::unique_ptr<TrainEngine> engine;
+  std::optional<double> rate;
   bool has_gradient = false;
   pid_t process = ::getpid();
 };

@@ -127,6 +127,8 @@ struct Port {
   int grain;
   Operand operand;
   int64_t sample_bytes;
+  bool is_first_use = true;  ///< no earlier chunk has a port for this input
+  int slice = 0;             ///< of logits that are split by classes
 };
 
 /// A reusable run of instructions, such as one stage's forward pass over one shape of microbatch.

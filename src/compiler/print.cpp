@@ -94,6 +94,26 @@ std::string describe(const Plan& plan, const IssuedInstruction& issued) {
                      issued.call_index, issued.function->name, issued.index);
 }
 
+namespace {
+
+/// Of the FLOPs of the forward pass, those that are done by slices.
+double divided_share(const Graph& graph) {
+  double all = 0;
+  double divided = 0;
+  for (const Block& block : graph.blocks) {
+    for (const Node& node : block.forward) {
+      for (int slice = 0; node.op && slice < graph.slices(node); ++slice) {
+        const double flops = node.op->flops(graph.kernel(node, slice, 1).tiles);
+        all += flops;
+        if (graph.slices(node) > 1) divided += flops;
+      }
+    }
+  }
+  return divided / std::max(all, 1.0);
+}
+
+}  // namespace
+
 std::string print_model(const Plan& plan) {
   const Graph& graph = plan.network->training;
   const std::vector<double> costs =
@@ -129,7 +149,9 @@ std::string print_model(const Plan& plan) {
                       percent(costs[i] / total), join(shapes, ", ")});
     }
   }
-  return format_table(rows, "rlrrrrl");
+  return format_table(rows, "rlrrrrl") +
+         fmt::format("--tp divides {} of the forward pass's FLOPs.\n",
+                     percent(divided_share(graph)));
 }
 
 std::string print_strategy(const Plan& plan) {

@@ -59,17 +59,41 @@ void Builder::require_in_block(ValueId x) const {
       block.name);
 }
 
+bool Builder::splits_classes(int64_t classes) const {
+  constexpr int64_t kFewestSplitClasses = 4096;
+  return classes >= kFewestSplitClasses && options_.max_tp > 1 && !options_.divides_as_format_1 &&
+         (options_.loss == Loss::Custom ||
+          (options_.loss == Loss::CrossEntropy && !options_.mixes));
+}
+
+ValueId Builder::as_stored(ValueId computed, const Parameter& parameter) {
+  Shape tile = parameter.shape;
+  tile.type = options_.type;
+  Symbol weight = narrowed({*this, replicated(computed)});
+  if (weight.value().per_sample || weight.shape().elements() != tile.elements())
+    refuse("its weight is {}; compute one of {} from weights alone", to_string(weight.dims()),
+           to_string(parameter.dims));
+  if (parameter.is_reordered())
+    weight = permute(reshape(weight, {tile.n, tile.c, tile.h * tile.w}), {-1, -2});
+  return apply(make_op<Convert>(), {weight}, {Value{.tiles = {tile}, .per_sample = false}});
+}
+
 ValueId Builder::parameter(Parameter parameter) {
   const auto found = stored_.find(parameter.name);
   const StoredWeight stored = found == stored_.end() ? StoredWeight{parameter.name} : found->second;
+  if (stored.computed != kNoValue) return as_stored(stored.computed, parameter);
   parameter.name = stored.name;
+  parameter.momentum = stored.momentum;
+  parameter.transposed = stored.transposed;
+  if (stored.transposed) std::ranges::reverse(parameter.dims);
   if (!stored.dims.empty()) parameter.dims = stored.dims;
   if (!parameter.statistic)
     parameter.group.frozen = stored.frozen || options_.frozen.contains(parameter.name);
   const auto [entry, is_new] = parameter_numbers_.emplace(parameter.name, count_of(parameters_));
   if (!is_new) {
     Parameter& first = parameters_[entry->second];
-    if (first.dims != parameter.dims || first.cut != parameter.cut) {
+    if (first.dims != parameter.dims || first.cut != parameter.cut ||
+        first.is_reordered() != parameter.is_reordered()) {
       refuse(
           "{} is used twice, in different shapes or slices; give the uses alike inputs, or "
           "different names",
@@ -175,14 +199,23 @@ Network build_network(const Model& model, const Shape& image, const GraphOptions
   network.max_tp = options.max_tp;
   network.type = options.type;
   network.loss = objective.kind;
+  GraphOptions with_loss = options;
+  with_loss.loss = objective.kind;
   for (const Mode mode : {Mode::Training, Mode::Evaluation}) {
-    Builder builder(mode, options);
+    Builder builder(mode, with_loss);
     Graph& graph = builder.graph();
 
     const bool trains = mode == Mode::Training;
     const Shape input = trains ? image : options.evaluation_image.value_or(image);
-    graph.logits = builder.end_block(
-        for_each_sample({builder, model(builder, builder.input(kImagesInput, input))}));
+    const Symbol result =
+        for_each_sample({builder, model(builder, builder.input(kImagesInput, input))});
+    if (builder.scored() == kNoValue && objective.kind == Loss::CrossEntropy &&
+        result.is_sharded() && builder.splits_classes(result.dim(-1)))
+      builder.score(result);
+    // Logits that are split by classes stay so, and the host puts together those of a prediction.
+    const bool stays_split = builder.scored() != kNoValue && result.is_sharded() &&
+                             result.value().axis == -1 && result.value().groups == 1;
+    graph.logits = stays_split ? ValueId{result} : builder.end_block(result);
     const bool is_mixed = trains && options.mixes && objective.kind == Loss::CrossEntropy;
     add_loss(builder, is_mixed ? Loss::SoftCrossEntropy : objective);
     fuse(graph);

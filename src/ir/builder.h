@@ -29,8 +29,13 @@ struct GraphOptions {
   /// Queries, keys and values have a matrix each, for an optimizer that treats a matrix as a whole.
   bool parts_qkv = false;
   bool zeroes_branches = false;  ///< the last BatchNorm of each starts with a scale of 0
-  /// A model file is divided as version 1 of its format was, for a checkpoint that was made so.
+  /// For a checkpoint that was made so: a model file is divided as version 1 of its format was, and
+  /// no classifier is split by classes.
   bool divides_as_format_1 = false;
+  Loss loss = Loss::CrossEntropy;  ///< `build_network` sets it
+  /// Under cross-entropy, a model file's output has a label for each place along its further axes.
+  bool labels_each_place = false;
+  bool weighs_classes = false;
 };
 
 /// What a model of the user's own says about a weight, in place of what its layer would.
@@ -38,6 +43,10 @@ struct StoredWeight {
   std::string name;
   std::vector<int64_t> dims = {};  ///< empty keeps the layer's
   bool frozen = false;
+  bool transposed = false;
+  double momentum = kBatchNormMomentum;
+  /// If set, it is no parameter, but this value, which is computed from weights alone.
+  ValueId computed = kNoValue;
 };
 
 /// Records a model as a graph. Models call the layer functions in ir/ops, which call this.
@@ -77,6 +86,14 @@ class Builder {
   /// Makes an output of the last block whole, and copies it if it is one of that block's inputs.
   ValueId end_block(ValueId x);
 
+  /// Whether a classifier so wide is split by classes, together with its loss.
+  bool splits_classes(int64_t classes) const;
+
+  /// Gives the loss this value in place of the model's result: logits with the classes last, or
+  /// under `Loss::Custom` each sample's loss.
+  void score(ValueId x) { scored_ = x; }
+  ValueId scored() const { return scored_; }
+
   /// A name that is taken gives another use of the same weight.
   ValueId parameter(Parameter parameter);
 
@@ -107,10 +124,12 @@ class Builder {
 
  private:
   void require_in_block(ValueId x) const;
+  ValueId as_stored(ValueId computed, const Parameter& parameter);
 
   Mode mode_;
   GraphOptions options_;
   int random_layers_ = 0;
+  ValueId scored_ = kNoValue;
   ValueId first_in_block_ = 0;
   std::unordered_map<std::string, int> parameter_numbers_;
   std::unordered_map<std::string, StoredWeight> stored_;

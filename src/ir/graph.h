@@ -106,6 +106,14 @@ struct Input {
 inline constexpr const char* kImagesInput = "images";
 inline constexpr const char* kLabelsInput = "labels";    ///< an i32 class
 inline constexpr const char* kTargetsInput = "targets";  ///< an fp32 for each output
+inline constexpr const char* kClassWeightsInput = "class weights";
+/// A model file's further inputs, and the targets of its loss, by their numbers from 0.
+inline std::string numbered_input(int number) {
+  return number == 0 ? kImagesInput : "input " + std::to_string(number);
+}
+inline std::string numbered_target(int number) {
+  return number == 0 ? kTargetsInput : "target " + std::to_string(number);
+}
 /// An i32 place in the global batch, which keys random masks. The runtime supplies it.
 inline constexpr const char* kPositionsInput = "positions";
 

@@ -33,7 +33,9 @@ void for_each_element(const Parameter& parameter, int slice, Visit visit) {
   int64_t stored = 0;
   for (const int64_t row : held_along(parameter.cut, CutAxis::Rows, shape.n, slice)) {
     for (int64_t tap = 0; tap < taps; ++tap) {
-      for (const int64_t column : columns) visit(stored++, (row * shape.c + column) * taps + tap);
+      for (const int64_t column : columns)
+        visit(stored++, parameter.transposed ? column * shape.n + row
+                                             : (row * shape.c + column) * taps + tap);
     }
   }
 }

@@ -9,6 +9,9 @@
 
 namespace isotrain {
 
+/// PyTorch's default.
+inline constexpr double kBatchNormMomentum = 0.1;
+
 /// The axis along which a parameter is cut into slices: `Shape::n` or `Shape::c`.
 enum class CutAxis : uint8_t { None, Rows, Columns };
 
@@ -56,7 +59,11 @@ struct Parameter {
   int64_t positions = 0;  ///< of a matrix: the pixels or tokens of a sample at which it is applied
 
   ParameterGroup group = {};
+  bool transposed = false;               ///< a matrix whose logical form is inputs x outputs
+  double momentum = kBatchNormMomentum;  ///< of a running statistic
 
+  /// Whether its stored order is another than its logical one.
+  bool is_reordered() const { return transposed || (shape.h * shape.w > 1 && shape.c > 1); }
   bool trains() const { return !statistic && !group.frozen; }
   int slices() const { return cut.axis == CutAxis::None ? 1 : count_of(cut.widths); }
   Shape tile(int slice) const;

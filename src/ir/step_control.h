@@ -10,7 +10,7 @@ struct StepControl {
   double rate = 0;
   std::int32_t samples = 0;  ///< in the global batch
   float sum_scale = 1;       ///< the power of two by which the sums are less than the gradients
-  float sample_weight = 0;   ///< 1 / samples
+  float sample_weight = 0;   ///< 1 / samples, or 1 / the weight of all labels that count
   float gradient_limit = 0;  ///< a tile's gradient, times its weight's uses, must stay below this
   float loss_scale = 1;      ///< a power of two
   std::uint32_t step = 0;    ///< with the seed, it keys the dropout masks

@@ -243,7 +243,7 @@ ValueId ResNet::build(Builder& b, ValueId x, int classes) const {
   }
 
   x = dropout(b, mean_pool(b, b.begin_block("head", x)), {b.options().dropout});
-  x = linear(b, "fc", x, Outputs::replicated(classes),
+  x = linear(b, "fc", x, Outputs::of_classifier(b, classes),
              Initializer::uniform(1 / std::sqrt(widths.back())));
   return bias(b, "fc", x);
 }

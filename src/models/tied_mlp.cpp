@@ -52,7 +52,7 @@ ValueId TiedMlp::build(Builder& b, ValueId x, int classes) const {
     y = bias(b, layer + ".fc2", y);
     x = add(b, dropout(b, y, {b.options().dropout, b.drop_path_at(i, kApplications)}), x);
   }
-  x = linear(b, "head", b.begin_block("head", x), Outputs::replicated(classes),
+  x = linear(b, "head", b.begin_block("head", x), Outputs::of_classifier(b, classes),
              Initializer::by_fan_in(kWidth));
   return bias(b, "head", x);
 }

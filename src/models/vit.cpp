@@ -149,7 +149,7 @@ ValueId Vit::build(Builder& b, ValueId x, int classes) const {
     const ValueId first = first_token(b, x);
     x = concatenate({{b, first}, {b, mean_of_tokens(b, x, 1 + registers)}}, -1);
   }
-  return bias(b, "head", linear(b, "head", x, Outputs::replicated(classes), initial));
+  return bias(b, "head", linear(b, "head", x, Outputs::of_classifier(b, classes), initial));
 }
 
 std::optional<Adaptation> Vit::adaptation(const Parameter& parameter, int64_t stored_length,

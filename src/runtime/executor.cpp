@@ -59,7 +59,7 @@ class Loading {
   std::atomic<size_t> next_ = 0;
 };
 
-/// Calls `visit(Port::input, a sample's position in the batch, its host memory)`.
+/// Calls `visit(Port, a sample's position in the batch, its host memory)`.
 template <class Visit>
 void for_each_sample(const Plan& plan, const Program& program, const Rank& rank, int side,
                      Visit visit) {
@@ -72,8 +72,7 @@ void for_each_sample(const Plan& plan, const Program& program, const Rank& rank,
       const int grain = own.begin + call.first_grain + port.grain;
       const std::span memory = rank.bytes(port.operand, call, side);
       for (int i = 0; i < sizes[grain]; ++i)
-        visit(port.input, starts[grain] + i,
-              memory.subspan(i * port.sample_bytes, port.sample_bytes));
+        visit(port, starts[grain] + i, memory.subspan(i * port.sample_bytes, port.sample_bytes));
     }
   }
 }
@@ -95,13 +94,14 @@ void Executor::stage(const Batch& batch, const Feed& feed, int threads) {
   const auto loading = std::make_shared<Loading>(feed);
   for (const Rank& rank : ranks_) {
     for_each_sample(plan_, *next_.program, rank, next_.side,
-                    [&](int input, int position, std::span<std::byte> memory) {
-                      if (input == Port::kLogits) return;
-                      const std::string& name = plan_.graph(batch).inputs[input].name;
+                    [&](const Port& port, int position, std::span<std::byte> memory) {
+                      if (port.input == Port::kLogits) return;
+                      const std::string& name = plan_.graph(batch).inputs[port.input].name;
                       if (name == kPositionsInput) {
                         std::memcpy(memory.data(), &position, sizeof(position));
                       } else {
-                        loading->add(name, rank.at().tp_rank == 0, position, memory);
+                        loading->add(name, rank.at().tp_rank == 0 && port.is_first_use, position,
+                                     memory);
                       }
                     });
   }
@@ -158,7 +158,7 @@ StepResult Executor::repeat(const StepSettings& settings) {
   const StepControl control{settings.rate,
                             batch.samples(),
                             sum_scale_,
-                            1 / static_cast<float>(batch.samples()),
+                            1 / static_cast<float>(settings.normalizer.value_or(batch.samples())),
                             gradient_limit(count_of(batch.grains)),
                             static_cast<float>(settings.loss_scale),
                             static_cast<uint32_t>(settings.step),
@@ -198,15 +198,22 @@ std::string Executor::trace() const {
 
 std::vector<float> Executor::logits() {
   const Graph& graph = plan_.network->evaluation;
-  const Shape shape = graph.values[graph.logits].tile(0, 1);
-  std::vector<float> values(shape.elements());
+  const Value& logits = graph.values[graph.logits];
+  const Shape shape = logits.whole();
+  std::vector<int64_t> first_classes{0};
+  for (const Shape& tile : logits.tiles) first_classes.push_back(first_classes.back() + tile.c);
   GatherBuffer pieces;
   for (const Rank& rank : ranks_) {
     for_each_sample(plan_, *last_.program, rank, last_.side,
-                    [&](int input, int position, std::span<std::byte> memory) {
-                      if (input != Port::kLogits) return;
-                      widen(shape.type, memory.data(), values);
-                      pieces.add(position * shape.elements(), values);
+                    [&](const Port& port, int position, std::span<std::byte> memory) {
+                      if (port.input != Port::kLogits) return;
+                      const Shape& tile = logits.tiles[port.slice];
+                      std::vector<float> values(tile.elements());
+                      widen(tile.type, memory.data(), values);
+                      for (int64_t row = 0; row < tile.rows(); ++row)
+                        pieces.add(
+                            (position * shape.rows() + row) * shape.c + first_classes[port.slice],
+                            std::span(values).subspan(row * tile.c, tile.c));
                     });
   }
   return pieces.gather(transport(), last_.program->batch.samples() * shape.elements());

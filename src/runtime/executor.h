@@ -4,6 +4,7 @@
 #include <functional>
 #include <future>
 #include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -38,6 +39,8 @@ struct StepSettings {
   Requests requests = {};
   int sum_exponent = 0;   ///< of the `SumRange`
   bool averaged = false;  ///< an evaluation takes the weights' average, which the job must keep
+  std::optional<double> normalizer =
+      {};  ///< what divides the sum of the losses, if not the samples
 };
 
 /// What every rank knows after a step.

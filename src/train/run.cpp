@@ -10,6 +10,7 @@
 #include "compiler/verify.h"
 #include "config/difference.h"
 #include "data/resize.h"
+#include "models/file/model_graph.h"
 #include "train/export.h"
 #include "train/memory_check.h"
 #include "train/planning.h"
@@ -224,6 +225,8 @@ Log run_training(Job job, const Layout& layout, RunSettings settings, Transport&
     if (!settings.choose_layout)
       fit_to_ranks(layout, transport.ranks());  // before the data is read
     work = resolve_job(job);
+    if (const auto& graph = work.model.graph; graph && (graph->has_loss() || graph->inputs() > 1))
+      refuse("{} has several inputs or a loss of its own; train it in a Session", job.model);
     if (!settings.predict_path.empty()) open_images_to_classify(work, settings.predict_path);
     if (!settings.dry_run) check_memory_for_model(work, *device.backend, transport);
     plan = plan_run(work, layout, settings, device.target, transport.ranks());

@@ -13,6 +13,7 @@
 #include "data/decode.h"
 #include "ir/optim/learning_rate.h"
 #include "ir/optim/update_rule.h"
+#include "ir/primitives/gather.h"
 #include "runtime/engines.h"
 #include "runtime/tensors.h"
 
@@ -34,6 +35,13 @@ std::string layout_json(const Plan& plan) {
 }
 
 bool is_not_finite(const Faults& faults) { return faults.not_finite != 0; }
+
+bool takes_indices(const Graph& graph) {
+  return std::ranges::any_of(graph.blocks, [](const Block& block) {
+    return std::ranges::any_of(block.forward,
+                               [](const Node& node) { return node.op_as<Gather>() != nullptr; });
+  });
+}
 
 /// Whether all faults are of finite gradients.
 bool needs_wider_sums(const Network& network, const std::vector<Faults>& faults) {
@@ -82,8 +90,8 @@ void TrainEngine::restore(const TrainEngineState& state) {
 }
 
 void TrainEngine::learn(Progress& progress, const Stopwatch& since_start, const Requests& requests,
-                        const std::function<void()>& stage_next) {
-  const double rate = learning_rate(job_, steps_);
+                        const std::function<void()>& stage_next, const StepChoices& choices) {
+  const double rate = choices.rate ? *choices.rate : learning_rate(job_, steps_);
   // By updates, so that a refresh which is skipped is tried again.
   const UpdateRule rule = UpdateRule::of(job_);
   const bool refresh = rule.preconditions() && updates_ % rule.refresh_period == 0;
@@ -96,7 +104,9 @@ void TrainEngine::learn(Progress& progress, const Stopwatch& since_start, const 
                         damping(job_, steps_),
                         refresh,
                         requests,
-                        static_cast<int>(range.exponent)};
+                        static_cast<int>(range.exponent),
+                        false,
+                        choices.normalizer};
   };
   StepResult result = executor_.run(settings(), stage_next);
   while (needs_wider_sums(*plan_.network, result.faults) && range.widen(loss_scale_.value))
@@ -116,7 +126,7 @@ void TrainEngine::learn(Progress& progress, const Stopwatch& since_start, const 
   Log::Train& train = log_.train;
   train.loss.push_back(totals.loss.value() / (plan_.network->loss == Loss::Sum
                                                   ? 1
-                                                  : static_cast<double>(totals.samples)));
+                                                  : choices.normalizer.value_or(totals.samples)));
   train.correct.push_back(totals.correct);
   train.samples.push_back(totals.samples);
   train.lr.push_back(rate);
@@ -146,7 +156,10 @@ void TrainEngine::report_faults(const std::vector<Faults>& faults, bool scale_fe
 
   if (job_.precision != Precision::Fp16) {
     throw SharedFailure(
-        {kExitFailed, fmt::format("step {}: {}; lower --lr", log_.steps(), reason)});
+        {kExitFailed, fmt::format("step {}: {}; lower --lr{}", log_.steps(), reason,
+                                  takes_indices(plan_.network->training)
+                                      ? ", or look for an index that is out of range"
+                                      : "")});
   }
   if (skipped_in_a_row_ >= kMostSkipsInARow) {
     const bool blame_scale = !loss_scale_.dynamic && loss_scale_.value > 1;

@@ -18,6 +18,12 @@ struct TrainEngineState {
   SumRange sum_range = {};
 };
 
+/// What the caller of a step may decide in place of the job.
+struct StepChoices {
+  std::optional<double> rate = {};
+  std::optional<double> normalizer = {};  ///< as in `StepSettings`
+};
+
 /// Takes training steps on whatever is staged, and keeps their log and the loss scale. It knows
 /// nothing of data sets. `learn` and `record_memory` are collective, and every process ends up
 /// with the same results.
@@ -47,7 +53,7 @@ class TrainEngine {
   /// is too large for the sums. In fp16, one that is not finite skips it, with a warning. Otherwise
   /// that, or too many skipped steps in a row, throw a SharedFailure.
   void learn(Progress& progress, const Stopwatch& since_start, const Requests& requests = {},
-             const std::function<void()>& stage_next = {});
+             const std::function<void()>& stage_next = {}, const StepChoices& choices = {});
 
   /// What any process asked for in the last step.
   const Requests& requested() const { return requested_; }

@@ -6,6 +6,7 @@
 #include "data/synthetic.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/optim/update_rule.h"
+#include "models/file/model_graph.h"
 #include "workload/inputs.h"
 #include "workload/parameter_groups.h"
 
@@ -23,11 +24,14 @@ std::shared_ptr<const Network> network_of(const ResolvedJob& work, const Job& jo
                         !job.packed_qkv.value_or(false) &&
                         (rule.norms != NormPhase::None || rule.orthogonalizes);
     options.zeroes_branches = job.zero_init_last.value_or(false);
+    options.divides_as_format_1 = !job.has_latest_rules();
     options.erases = job.reprob > 0;
     options.evaluation_image = work.preprocessing.evaluation_input();
+    Loss loss = job.has_binary_loss() ? Loss::BinaryCrossEntropy : Loss::CrossEntropy;
+    if (work.model.graph && work.model.graph->has_loss()) loss = Loss::Custom;
     return build_classifier(*work.model.architecture, work.preprocessing.input,
                             Normalize(job.mean, job.stddev), job.num_classes.value_or(1), options,
-                            job.has_binary_loss() ? Loss::BinaryCrossEntropy : Loss::CrossEntropy);
+                            loss);
   };
   return std::make_shared<Network>(build_with_groups(job, build, &work.model));
 }
@@ -97,7 +101,11 @@ void settle_length(ResolvedJob& work) {
 
 std::string fingerprint_of(const Network& network) {
   uint64_t hash = 0;
-  for (const Parameter& parameter : network.parameters) hash = hash_of(parameter.name, hash);
+  for (const Parameter& parameter : network.parameters) {
+    hash = hash_of(parameter.name, hash);
+    if (parameter.momentum != kBatchNormMomentum)
+      hash = hash_of(fmt::format("{}", parameter.momentum), hash);
+  }
   for (const Block& block : network.training.blocks) {
     for (const Node& node : block.forward) {
       hash = hash_of(node.inputs, hash);

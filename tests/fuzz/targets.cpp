@@ -185,8 +185,9 @@ void model(std::string_view bytes) {
     const auto sliced = [&](Builder& b, ValueId x) {
       return graph->apply(b, b.begin_block("", x));
     };
-    expect(build_network(sliced, graph->input(), {.max_tp = 4}).weights() ==
-               graph->network().weights(),
+    expect(build_network(sliced, graph->input(), {.max_tp = 4},
+                         graph->has_loss() ? Loss::Custom : Loss::CrossEntropy)
+                   .weights() == graph->network().weights(),
            "slices have all weights");
   } catch (const InputError& error) {
     fail("a model that was taken is refused: {}", error.what());

@@ -206,7 +206,7 @@ RandomCase random_case(int seed, int layouts, int most_ranks, const TempFolder& 
   add("--grain", grain);
   add("--train-samples", samples);
   add("--eval-samples", dice.between(1, 40));
-  add("--num-classes", dice.between(2, 13));
+  add("--num-classes", dice.between(2, 13) + (seed % 10 == 3 ? 4096 : 0));  // or split by classes
   const int channels = std::max(dice.between(1, 3), has_model_file(seed) ? 3 : 1);
   add("--in-chans", channels);
   drawn.flags += dice.pick({" --lr 0.02", " --lr 0.02 --momentum 0.9 --weight-decay 0.01",

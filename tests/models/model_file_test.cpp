@@ -131,7 +131,8 @@ TEST(ModelFiles, ComputeTheSameInAnyNumberOfSlices) {
     session.step(images, std::vector{0, 1, 2});
     std::map<std::string, std::vector<float>> all;
     for (const std::string& name : session.names()) {
-      if (name != "zeros.weight") all[name] = session.gradient(name);
+      if (!std::set<std::string>{"zeros.weight", "stem.mean", "stem.variance"}.contains(name))
+        all[name] = session.gradient(name);
     }
     return all;
   };

@@ -46,8 +46,8 @@ struct ChannelGradients {
   float dscale, dshift, offset, slope;
 };
 
-constexpr float moved_statistic(float running, double observed) {
-  return static_cast<float>(running + kBatchNormMomentum * (observed - running));
+constexpr float moved_statistic(float running, double observed, double momentum) {
+  return static_cast<float>(running + momentum * (observed - running));
 }
 
 /// One element's share of its sample's loss, and the derivative of that.

@@ -48,6 +48,15 @@ ISOTRAIN_HOST_DEVICE void cross_entropy(const LossOperands<T>& on, float smoothi
     if (on.labels == nullptr) return on.targets[sample * classes + c];
     return c == on.labels[sample] ? 1.0F : 0.0F;
   };
+  if (on.labels != nullptr && on.labels[sample] < 0) {
+    if (team.leads()) {
+      on.scores[2 * sample] = 0;
+      on.scores[2 * sample + 1] = -1;
+    }
+    if (on.gradients != nullptr)
+      team.for_each(classes, [&](int64_t c) { on.gradients[sample * classes + c] = T(0.0F); });
+    return;
+  }
   const auto target = [&](int64_t c) {
     return smoothed_target(probability(c), smoothing, classes);
   };
@@ -115,7 +124,7 @@ ISOTRAIN_HOST_DEVICE void binary_cross_entropy(const LossOperands<T>& on, float 
 template <class T, class Team>
 ISOTRAIN_HOST_DEVICE void output_loss(const LossOperands<T>& on, bool averages, int64_t sample,
                                       Team team) {
-  const bool has_targets = on.targets != nullptr;
+  const bool has_targets = on.targets != nullptr && !averages;
   const float share =
       (has_targets || averages ? on.control->sample_weight : 1) * on.control->loss_scale;
   const double loss = team.total(on.length, [&](int64_t i) -> double {
@@ -129,7 +138,7 @@ ISOTRAIN_HOST_DEVICE void output_loss(const LossOperands<T>& on, bool averages, 
   });
   if (!team.leads()) return;
   on.scores[2 * sample] = static_cast<float>(loss);
-  on.scores[2 * sample + 1] = -1;
+  on.scores[2 * sample + 1] = averages && on.targets != nullptr ? on.targets[sample] : -1;
 }
 
 }  // namespace isotrain

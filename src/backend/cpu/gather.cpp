@@ -18,10 +18,10 @@ void for_each_pick(const GatherSize& size, const float* indices, Visit visit) {
   }
 }
 
-void gather_rows(const Gather& /*op*/, const Call& call) {
+void gather_rows(const Gather& op, const Call& call) {
   const GatherSize size(call.tiles.inputs[0], call.tiles.inputs[1], call.tiles.outputs[0]);
   for_each_pick(size, call.in(1), [&](int64_t to, int64_t from) {
-    from < 0 ? std::fill_n(call.out(0) + to, size.width, std::numeric_limits<float>::quiet_NaN())
+    from < 0 ? std::fill_n(call.out(0) + to, size.width, op.missing())
              : std::copy_n(call.in(0) + from, size.width, call.out(0) + to);
   });
 }

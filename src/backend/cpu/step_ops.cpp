@@ -167,12 +167,12 @@ HWY_FLATTEN void update(const Update& op, const Call& call) {
   dispatch_optimizer<UpdateKernel>(op.rule, op, call);
 }
 
-void move_statistics(const MoveStatistics& /*op*/, const Call& call) {
+void move_statistics(const MoveStatistics& op, const Call& call) {
   if (call.in<OptimizerClock>(2)->skip != 0) return;
   const auto samples = static_cast<double>(call.in<StepControl>(1)->samples);
   float* running = call.out(0);
   for (int64_t i = 0; i < call.tiles.outputs[0].elements(); ++i) {
-    running[i] = moved_statistic(running[i], call.in<WideSum>(0)[i].value() / samples);
+    running[i] = moved_statistic(running[i], call.in<WideSum>(0)[i].value() / samples, op.momentum);
   }
 }
 

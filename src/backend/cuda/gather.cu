@@ -7,7 +7,7 @@ namespace isotrain::cuda {
 
 namespace {
 
-void run_gather(const Gather& /*op*/, const Call& call) {
+void run_gather(const Gather& op, const Call& call) {
   const Tiles tiles(call);
   const GatherSize size(tiles.input(0), tiles.input(1), tiles.output(0));
   const Divisor in_sample(size.tables * size.picks);
@@ -15,12 +15,12 @@ void run_gather(const Gather& /*op*/, const Call& call) {
   const AnyInput table(tiles, 0);
   const auto indices = tiles.in(1);
   const AnyOutput y(tiles, 0);
+  const float missing = op.missing();
   for_each_pack<1>(tiles, tiles.output(0), [=] __device__(int pick, int column) {
     const auto [sample, own] = in_sample.divide(pick);
     const int64_t start =
         size.start(sample, picks.divide(own).quotient, indices[sample * size.index_stride + own]);
-    y.write(pick * size.width + column,
-            Floats<1>{start < 0 ? std::numeric_limits<float>::quiet_NaN() : table[start + column]});
+    y.write(pick * size.width + column, Floats<1>{start < 0 ? missing : table[start + column]});
   });
 }
 

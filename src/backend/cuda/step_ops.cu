@@ -263,15 +263,16 @@ void check_step(const CheckOverflowAndClip& op, const Call& call) {
   });
 }
 
-void move_statistics(const MoveStatistics& /*op*/, const Call& call) {
+void move_statistics(const MoveStatistics& op, const Call& call) {
   const auto* sums = call.in<WideSum>(0);
   const auto* control = call.in<StepControl>(1);
   const auto* clock = call.in<OptimizerClock>(2);
   float* running = call.out(0);
+  const double momentum = op.momentum;
   for_each(call.at.stream, call.tiles.outputs[0].elements(), [=] __device__(int64_t i) {
     if (clock->skip == 0)
-      running[i] =
-          moved_statistic(running[i], sums[i].value() / static_cast<double>(control->samples));
+      running[i] = moved_statistic(
+          running[i], sums[i].value() / static_cast<double>(control->samples), momentum);
   });
 }
 

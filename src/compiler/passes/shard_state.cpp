@@ -57,6 +57,7 @@ class StateBuilder {
     OpenUnit frozen_weights{{at_.stage}};
     OpenUnit frozen_statistics{{at_.stage}};
     int weights = 0;
+    double momentum = kBatchNormMomentum;  // of all statistics in a unit
     const bool by_block =
         streams_sums(layout_, plan_.mesh()) || rule_.preconditions() || rule_.orthogonalizes;
     for (int index = 0; index < count_of(parameters); ++index) {
@@ -68,6 +69,9 @@ class StateBuilder {
       if (!parameter.statistic && std::ranges::count(layout_.bucket_splits, weights++) > 0)
         close(std::exchange(unit, {}), state_.weights);
       if (!parameter.trains()) {
+        if (!parameter.group.frozen &&
+            std::exchange(momentum, parameter.momentum) != parameter.momentum)
+          close(std::exchange(statistics, {{at_.stage}}), state_.statistics);
         OpenUnit elsewhere;
         OpenUnit& frozen = parameter.statistic ? frozen_statistics : frozen_weights;
         OpenUnit& own = parameter.group.frozen ? frozen : statistics;

@@ -6,14 +6,17 @@ namespace isotrain {
 
 namespace {
 
-/// A host buffer laid out like a value's, with a port for each grain.
-Operand stage_on_host(Microbatch& microbatch, ValueId id, int input, const std::string& name) {
+/// A host buffer laid out like a value's, with a port for each tile.
+Operand stage_on_host(Microbatch& microbatch, ValueId id, int input, const std::string& name,
+                      bool is_first_use = true) {
   const Operand staged = microbatch.in_frame(name, Segment::HostFrame, microbatch.all(id).bytes);
   const Range grains = microbatch.own_grains(id);
-  for (int grain = grains.begin; grain < grains.end; ++grain) {
-    const TensorView tile = microbatch.tile(id, 0, grain);
-    microbatch.emit().port({input, grain, staged.part(tile.operand.offset, tile.operand.bytes),
-                            tile.shape.bytes() / tile.shape.n});
+  for (int slice = microbatch.slices(id).begin; slice < microbatch.slices(id).end; ++slice) {
+    for (int grain = grains.begin; grain < grains.end; ++grain) {
+      const TensorView tile = microbatch.tile(id, slice, grain);
+      microbatch.emit().port({input, grain, staged.part(tile.operand.offset, tile.operand.bytes),
+                              tile.shape.bytes() / tile.shape.n, is_first_use, slice});
+    }
   }
   return staged;
 }
@@ -22,11 +25,13 @@ void upload_if_used(Microbatch& microbatch, int number) {
   const Input& input = microbatch.graph().inputs[number];
   const ValueId id = input.value;
   const auto uses = [id](const Node& node) { return std::ranges::count(node.inputs, id) > 0; };
-  if (std::ranges::none_of(microbatch.blocks(), [&](const Block& block) {
-        return std::ranges::any_of(block.forward, uses);
-      }))
-    return;
-  microbatch.emit().copy(stage_on_host(microbatch, id, number, input.name), microbatch.all(id));
+  const auto reads = [&](const Block& block) { return std::ranges::any_of(block.forward, uses); };
+  if (std::ranges::none_of(microbatch.blocks(), reads)) return;
+  const std::span earlier = std::span(microbatch.graph().blocks)
+                                .first(microbatch.placement().blocks(microbatch.chunk()).begin);
+  microbatch.emit().copy(
+      stage_on_host(microbatch, id, number, input.name, std::ranges::none_of(earlier, reads)),
+      microbatch.all(id));
 }
 
 /// From this stage to that of the chunk `step` further on.
@@ -70,9 +75,11 @@ void emit_departure(Microbatch& microbatch, bool forward) {
 void emit_logit_download(Microbatch& microbatch) {
   if (!microbatch.blocks().back().outputs.empty()) return;
   const ValueId logits = microbatch.graph().logits;
+  const bool is_split = microbatch.mode(logits) == TpMode::Slices &&
+                        microbatch.graph().values[logits].sharding == Sharding::Sharded;
   const bool has_its_own = microbatch.mode(logits) == TpMode::Grains
                                ? microbatch.own_grains(logits).size() > 0
-                               : microbatch.at().tp_rank == 0;
+                               : is_split || microbatch.at().tp_rank == 0;
   if (!has_its_own) return;
   microbatch.emit().copy(microbatch.all(logits),
                          stage_on_host(microbatch, logits, Port::kLogits, "logits"));

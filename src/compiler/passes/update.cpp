@@ -261,7 +261,8 @@ void move_statistics(Emitter& emit, const UpdateRule& rule) {
   for (int index = 0; index < count_of(store.buckets); ++index) {
     const Bucket& bucket = store.buckets[index];
     const TensorView values = store.own(store.values, bucket);
-    emit.kernel(make_op<MoveStatistics>(),
+    const int first = std::ranges::find(store.slots, bucket.unit, &Slot::unit)->parameter;
+    emit.kernel(make_op<MoveStatistics>(emit.plan().network->parameters[first].momentum),
                 {store.own(store.sums, bucket),
                  {state.control, records<StepControl>()},
                  {state.clock, records<OptimizerClock>()}},

@@ -5,9 +5,8 @@
 
 namespace isotrain {
 
-/// PyTorch's defaults.
+/// PyTorch's default.
 inline constexpr double kBatchNormEpsilon = 1e-5;
-inline constexpr double kBatchNormMomentum = 0.1;
 
 /// BatchNorm over one grain, fused with an optional residual and an optional ReLU after that.
 ///

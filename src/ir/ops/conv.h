@@ -49,6 +49,9 @@ struct Outputs {
 
   static Outputs replicated(int64_t channels) { return {channels}; }
   static Outputs sharded(int64_t channels) { return {channels, 8}; }
+  static Outputs of_classifier(const Builder& b, int64_t classes) {
+    return b.splits_classes(classes) ? sharded(classes) : replicated(classes);
+  }
 };
 
 /// Creates "NAME.weight". If `x` is split, each slice multiplies its own input channels and the

@@ -10,7 +10,7 @@ namespace isotrain {
 // scale.
 
 /// logits, StepControl, labels -> scores [, dlogits], for the mean over the batch. Of equal
-/// logits, the first ranks highest.
+/// logits, the first ranks highest. The label -1 is ignored.
 struct CrossEntropy final : ScratchlessOp {
   explicit CrossEntropy(double label_smoothing = 0) : smoothing(label_smoothing) {}
   std::string describe() const override;
@@ -43,7 +43,7 @@ struct BinaryCrossEntropy final : ScratchlessOp {
 
 /// outputs, StepControl [, fp32 targets] -> scores [, doutputs]. With targets, the loss is the mean
 /// squared error over all elements of the batch. Without, it is the sum of those elements, or its
-/// mean over the samples.
+/// mean over the samples; the third input of a mean is each label's rank.
 struct OutputLoss final : ScratchlessOp {
   explicit OutputLoss(bool over_samples = false) : averages(over_samples) {}
 

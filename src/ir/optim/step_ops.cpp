@@ -20,6 +20,11 @@ std::string AccumulateStats::describe() const {
                      parameters.size() > 1 ? " #" + join_numbers(parameters, " #") : "");
 }
 
+std::string MoveStatistics::describe() const {
+  return momentum == kBatchNormMomentum ? "move_statistics"
+                                        : fmt::format("move_statistics m{}", momentum);
+}
+
 std::string MoveAverage::describe() const { return fmt::format("move_average {}", decay); }
 
 std::string RuleOp::describe_as(const char* name) const {

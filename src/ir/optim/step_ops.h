@@ -3,6 +3,7 @@
 #include "ir/op.h"
 #include "ir/operand_bytes.h"
 #include "ir/optim/update_rule.h"
+#include "ir/parameter.h"
 #include "ir/step_control.h"
 
 // The ops around the model: they collect its tiles into sums and apply those. Gradient sums are i64
@@ -120,8 +121,11 @@ struct Update final : RuleOp {
 
 /// WideSums, StepControl, OptimizerClock -> +running statistics.
 struct MoveStatistics final : ScratchlessOp {
-  std::string describe() const override { return "move_statistics"; }
+  explicit MoveStatistics(double gain = kBatchNormMomentum) : momentum(gain) {}
+  std::string describe() const override;
   GpuPasses gpu_passes(const OperandBytes& /*on*/) const override { return {1, 0}; }
+
+  double momentum;
 };
 
 /// values, OptimizerClock -> +their moving average. As in timm, it starts at the first update.

@@ -46,7 +46,8 @@ Graph with_factors(const Network& network) {
       const auto* conv = dynamic_cast<const Conv*>(node.op.get());
       if (conv == nullptr || conv->pass != Conv::Pass::WeightGradient) continue;
       Value factors = graph.values[node.outputs[0]];
-      if (!is_preconditioned(network.parameters[factors.parameter])) continue;
+      if (factors.parameter < 0 || !is_preconditioned(network.parameters[factors.parameter]))
+        continue;
       factors.role = Role::Factor;
       for (Shape& tile : factors.tiles) tile = FactorLayout(tile).shape();
       nodes.push_back({NodeKind::Compute,

@@ -3,6 +3,8 @@
 #include "base/errors.h"
 #include "ir/autodiff.h"
 #include "ir/primitives/map.h"
+#include "ir/primitives/reduce.h"
+#include "ir/primitives/views.h"
 
 namespace isotrain {
 
@@ -41,6 +43,39 @@ Symbol gather(Symbol table, Symbol indices) {
   const ValueId picked = b.apply(make_op<Gather>(), {table, indices}, {y});
   b.graph().values[picked].differentiable = table.value().differentiable;
   return {b, picked};
+}
+
+Symbol embedding(const std::string& name, Symbol indices, int64_t rows, int64_t width,
+                 int64_t unit) {
+  Builder& b = indices.builder();
+  Cut cut{CutAxis::None, unit > 0 ? b.slice_widths(rows, unit) : std::vector<int64_t>()};
+  if (!cut.widths.empty()) cut.axis = CutAxis::Rows;
+  const ValueId table = b.parameter(
+      {name + ".weight", {rows, width}, {.n = rows, .c = width}, cut, Initializer::normal(1)});
+  for (Shape& tile : b.graph().values[table].tiles) std::swap(tile.n, tile.w);
+  if (cut.widths.empty()) return gather({b, table}, indices);
+
+  if (is_16_bit(indices.type())) refuse("its indices are in 16 bits; keep them in fp32");
+  Value classes{.tiles = {}, .sharding = Sharding::Sharded, .per_sample = false};
+  for (const int64_t each : cut.widths) classes.tiles.push_back(flat(each));
+  const Symbol numbers(b, b.sharded_like(iota(b, rows), b.graph().add(classes)));
+  Dims dims = indices.dims();
+  dims.push_back(1);
+  const Symbol column = reshape(indices.gathered(), dims);
+  const Symbol own = column + slice_maxima(numbers * -1.0);
+  dims.back() = width;
+  const Value terms{.tiles = std::vector(cut.widths.size(), Shape::of(dims, b.options().type)),
+                    .sharding = Sharding::Partial,
+                    .per_sample = own.value().per_sample};
+  const ValueId picked = b.apply(make_op<Gather>(true), {table, own}, {terms});
+  b.graph().values[picked].differentiable = b.value(table).differentiable;
+  return narrowed(Symbol(b, b.replicated(picked)) * one_if_below(column, rows));
+}
+
+Symbol one_if_below(Symbol indices, int64_t count) {
+  const Symbol nearest = unary({UnaryOp::Clamp, 0, static_cast<float>(count - 1)}, indices);
+  const Symbol is_within = binary(BinaryOp::Equal, nearest, indices);
+  return binary(BinaryOp::Divide, is_within, is_within);
 }
 
 }  // namespace isotrain

@@ -20,13 +20,20 @@ struct GatherSize {
   int64_t table_stride, index_stride;  ///< from sample to sample; 0 for what all share
 };
 
-/// table, fp32 indices -> the rows that they name. An index that names none gives NaNs.
+/// table, fp32 indices -> the rows that they name. An index that names none gives NaNs, or
+/// zeros in a slice of a table, where it names another slice's row.
 struct Gather final : ScratchlessOp {
-  std::string describe() const override { return "gather"; }
+  explicit Gather(bool from_slice = false) : of_slice(from_slice) {}
+
+  float missing() const { return of_slice ? 0 : std::numeric_limits<float>::quiet_NaN(); }
+
+  std::string describe() const override { return of_slice ? "gather of slice" : "gather"; }
   GpuPasses gpu_passes(const OperandBytes& on) const override {
     return {1, on.in(1) + 2 * on.out(0)};
   }
   void differentiate(Backward& backward) const override;
+
+  bool of_slice;
 };
 
 /// dy, indices -> dtable. A row adds its terms in the order of the samples and of the indices.
@@ -39,5 +46,13 @@ struct Scatter final : Op {
 /// Picks rows of a matrix: the result has the axes of `indices`, and then that of a row. If `table`
 /// has several matrices, `indices` has a row for each.
 Symbol gather(Symbol table, Symbol indices);
+
+/// Picks rows of the table "NAME.weight". If that is cut into slices of `unit` rows or a multiple,
+/// as the classifier that shares it is, each slice picks its own, and their sum is the result.
+Symbol embedding(const std::string& name, Symbol indices, int64_t rows, int64_t width,
+                 int64_t unit);
+
+/// 1 for an index from 0 to below `count`, and else NaN, which as a factor fails the step.
+Symbol one_if_below(Symbol indices, int64_t count);
 
 }  // namespace isotrain

@@ -76,13 +76,29 @@ Symbol mean(Symbol x, int axis) {
 }
 Symbol amax(Symbol x, int axis) { return reduce_axis(Reduce::Kind::Max, x, axis); }
 
-Symbol softmax(Symbol x, int axis) {
+Symbol slice_maxima(Symbol x) {
+  Builder& b = x.builder();
+  Value y = b.like(x, [&](Shape& tile) { tile = tile.with_dim(x.value().axis, 1); });
+  y.groups = 1;
+  const ValueId maxima = b.apply(make_op<Reduce>(Reduce::Kind::Max), {x}, {y});
+  b.graph().values[maxima].differentiable = false;
+  return {b, maxima};
+}
+
+Symbol below_maxima(Symbol x, int axis) {
   constexpr float kLargest = std::numeric_limits<float>::max();
   x = cast(x, DType::F32);
-  const Symbol largest = unary({UnaryOp::Clamp, -kLargest, kLargest}, amax(x, axis));
-  x.builder().graph().values[largest].differentiable = false;  // the result does not depend on it
-  const Symbol weights = unary({UnaryOp::Exp}, x - largest);
-  return weights / unary({UnaryOp::Clamp, 0.5F, kLargest}, sum(weights, axis));
+  const bool crosses_slices = x.is_sharded() && x.value().axis == axis;
+  const Symbol largest = unary({UnaryOp::Clamp, -kLargest, kLargest},
+                               amax(crosses_slices ? slice_maxima(x) : x, axis));
+  x.builder().graph().values[largest].differentiable = false;
+  return x - largest;
+}
+
+Symbol softmax(Symbol x, int axis) {
+  const Symbol weights = unary({UnaryOp::Exp}, below_maxima(x, axis));
+  return weights /
+         unary({UnaryOp::Clamp, 0.5F, std::numeric_limits<float>::max()}, sum(weights, axis));
 }
 
 void emit_unbroadcast(Backward& backward, int input, const MapProgram& gradient,

@@ -39,6 +39,11 @@ Symbol sum(Symbol x, int axis);
 Symbol mean(Symbol x, int axis);
 Symbol amax(Symbol x, int axis);
 
+/// Each slice's own maxima along the axis that cuts `x`, side by side. They have no gradient.
+Symbol slice_maxima(Symbol x);
+/// `x` in fp32 less its maxima, which have no gradient: for what such a shift does not change.
+Symbol below_maxima(Symbol x, int axis);
+
 /// The result is in fp32. A row whose elements are all minus infinity gives zeros.
 Symbol softmax(Symbol x, int axis);
 

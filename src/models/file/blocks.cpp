@@ -15,17 +15,43 @@ constexpr size_t kMostProductsInBlock = 12;
 /// The place just before a layer.
 struct BlockCut {
   bool is_possible = false;
-  bool has_only_the_last = false;
+  bool has_only_the_last = false;  ///< beside values that pass by
   int64_t elements = 0;
 };
+
+/// The values that pass by the blocks on their way, rather than through them: what no product has
+/// touched, such as a mask, and what lives longer than any block.
+std::vector<bool> passing_values(const std::vector<Layer>& layers,
+                                 const std::vector<Value>& values) {
+  std::vector<bool> passes(layers.size() + 1);
+  if (values.empty()) return passes;
+  std::vector<bool> is_raw{true};
+  std::vector<size_t> products_before{0};
+  for (const Layer& layer : layers) {
+    const bool is_product = layer.kind == Layer::Kind::Product;
+    is_raw.push_back(!is_product && std::ranges::all_of(layer.inputs, [&](int value) -> bool {
+      return is_raw[value];
+    }));
+    for (const int value : layer.inputs)
+      passes[value] =
+          (is_raw[value] && values[value].per_sample && !values[value].differentiable) ||
+          products_before.back() - products_before[value] > kMostProductsInBlock;
+    products_before.push_back(products_before.back() + (is_product ? 1 : 0));
+  }
+  return passes;
+}
 
 std::vector<BlockCut> cuts_of(const std::vector<Layer>& layers, const std::vector<TpSplit>& splits,
                               const std::vector<Value>& values) {
   std::vector<BlockCut> cuts(layers.size());
+  const std::vector<bool> passes = passing_values(layers, values);
   LiveValues live(layers);
   for (int i = 0; i < count_of(layers); ++i, live.pass_layer()) {
     if (live.values().size() > kMostCrossing) continue;
-    cuts[i] = {true, live.values() == std::set{i}};
+    cuts[i] = {true, (values.empty() || values[i].per_sample) &&
+                         std::ranges::all_of(live.values(), [&](int value) {
+                           return value == i || passes[value];
+                         })};
     for (const int value : live.values()) {
       if (value > 0 && splits[value - 1].stays_sharded) cuts[i].is_possible = false;
       if (!values.empty()) cuts[i].elements += values[value].tiles[0].elements();
@@ -76,8 +102,9 @@ void LiveValues::pass_layer() {
 }
 
 void find_blocks(std::vector<Layer>& layers, const std::vector<TpSplit>& splits,
-                 const std::vector<Value>& values) {
-  const std::vector<BlockCut> cuts = cuts_of(layers, splits, values);
+                 const std::vector<Value>& values, int model_layers) {
+  std::vector<BlockCut> cuts = cuts_of(layers, splits, values);
+  std::fill(cuts.begin() + model_layers, cuts.end(), BlockCut());
   bool given = false;
   for (size_t i = 0; i < layers.size(); ++i) {
     if (layers[i].block.empty()) continue;
@@ -105,7 +132,7 @@ void find_blocks(std::vector<Layer>& layers, const std::vector<TpSplit>& splits,
     std::string first_product, module;
   };
   std::vector<Found> blocks;
-  for (int i = 0, cut = 0; i < count_of(layers); ++i) {
+  for (int i = 0, cut = 0; i < model_layers; ++i) {
     if (possible[i]) cut = i;
     if (layers[i].kind != Layer::Kind::Product) continue;
     if (blocks.empty() || cut > 0)

@@ -22,9 +22,10 @@ class LiveValues {
 
 /// Starts a block before each product where only one value is alive, as late as that is so, and
 /// where that is not sharded. Given `values`, as `find_tp_splits` has them, it also halves each
-/// long block where the fewest elements are alive. Blocks that the layers have already are only
-/// checked.
+/// long block where the fewest elements are alive, and lets masks and long skips pass. The loss,
+/// which follows the `model_layers`, stays in the last block. Blocks that the layers have already
+/// are only checked.
 void find_blocks(std::vector<Layer>& layers, const std::vector<TpSplit>& splits,
-                 const std::vector<Value>& values);
+                 const std::vector<Value>& values, int model_layers);
 
 }  // namespace isotrain

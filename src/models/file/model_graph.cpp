@@ -6,6 +6,7 @@
 #include "base/numerics/hash.h"
 #include "base/text.h"
 #include "ir/ops/convert.h"
+#include "ir/primitives/map.h"
 #include "ir/primitives/views.h"
 #include "models/file/blocks.h"
 
@@ -44,53 +45,80 @@ ModelGraph::ModelGraph(JsonSettings& file)
     refuse("{} has model format {}, and this isotrain reads up to format {}; upgrade isotrain",
            source_, version, kModelFormatVersion);
   }
-  file.require_known({"format", "format_version", kInput, "output", "layers", "frozen", "mean",
-                      "std", "crop_pct", "crop_mode", "interpolation", "exif_orientation",
-                      "class_names", "multi_label"});
-  const std::vector<int> dims = file.integers(kInput, kMostElementsInSample);
-  if (dims.size() > kMostAxes || product_of(dims) > kMostElementsInSample)
-    file.reject(kInput,
-                "a shape such as [channels, height, width] or [tokens, channels], of up to 8 axes "
-                "and 2^30 elements");
-  input_ = dims.size() == 3 ? Shape{1, dims[1], dims[2], dims[0]}
-                            : Shape::of({dims.begin(), dims.end()});
-  takes_images_ = dims.size() == 3 && input_.c <= kMostChannels &&
-                  std::max(input_.h, input_.w) <= kLargestImageSize;
-
+  file.require_known({"format", "format_version", kInput, "inputs", "output", "outputs", "targets",
+                      "layers", "loss", "frozen", "mean", "std", "crop_pct", "crop_mode",
+                      "interpolation", "exif_orientation", "class_names", "multi_label"});
+  read_inputs(file);
   read_layers(file);
   divide();
   const auto whole = [&](Builder& b, ValueId x) {
     return apply(b, convert(b, b.begin_block("", x)));
   };
-  network_ = build_network(whole, input_, {}, Loss::Sum);
-  outputs_ = static_cast<int>(network_.training.values[network_.training.logits].channels());
-  if (product_of(file.integers("output", {outputs_}, kMostElementsInSample)) != outputs_)
-    file.reject("output", fmt::format("a shape of the last layer's {} elements", outputs_));
-  file_[kInput] = dims;
-  file_["output"] = file.integers("output", {outputs_}, kMostElementsInSample);
+  network_ = build_network(whole, input(), {}, has_loss() ? Loss::Custom : Loss::Sum);
+  read_outputs(file);
   if (network_.trained_weights() == 0)
     refuse("{} has no weights to train; give it a layer that has", source_);
   find_head();
 
-  Json& entries = file_["layers"];
-  for (size_t i = 0; i < layers_.size(); ++i) {
-    if (!layers_[i].block.empty()) entries[i]["block"] = layers_[i].block;
-    if (const std::optional<bool> split = layers_[i].split) entries[i]["split"] = *split;
+  for (int i = 0; i < count_of(layers_); ++i) {
+    Json& entry = i < model_layers_ ? file_["layers"][i] : file_["loss"][i - model_layers_];
+    if (!layers_[i].block.empty()) entry["block"] = layers_[i].block;
+    if (const std::optional<bool> split = layers_[i].split) entry["split"] = *split;
   }
-  Json arithmetic{entries, file_[kInput], file.find("frozen", Json::array())};
+  Json arithmetic{file_["layers"], file_[kInput], file.find("frozen", Json::array())};
+  for (const char* key : {"inputs", "targets", "loss"}) {
+    if (file_.contains(key)) arithmetic.push_back(file_[key]);
+  }
   if (!head_.empty()) arithmetic[0].back().erase("outputs");
   description_ = fmt::format("model file of {}, {}", counted(count_of(layers_), "layer"),
                              format_digest(hash_of(arithmetic.dump())));
 }
 
+void ModelGraph::read_inputs(JsonSettings& file) {
+  for (const char* key : {"inputs", "outputs", "targets", "loss"}) {
+    if (file_["format_version"] == 1 && file_.contains(key))
+      file.reject(key, "left out, unless format_version is 2");
+  }
+  const ListedTensor first(file, kInput);
+  if (file_.contains("inputs")) inputs_ = read_tensor_list(file, "inputs");
+  if (inputs_.empty()) inputs_ = {first};
+  if (inputs_[0].dims != first.dims) file.reject(kInput, "the shape of the first of the inputs");
+  file_[kInput] = first.dims;
+  targets_ = read_tensor_list(file, "targets");
+  takes_images_ = first.dims.size() == 3 && inputs_[0].is_float && input().c <= kMostChannels &&
+                  std::max(input().h, input().w) <= kLargestImageSize;
+}
+
+void ModelGraph::read_outputs(JsonSettings& file) {
+  const Graph& graph = network_.evaluation;
+  outputs_ = static_cast<int>(graph.values[graph.logits].whole().elements());
+  const std::vector<int> dims = file.integers("output", {outputs_}, kMostElementsInSample);
+  if (product_of(dims) != outputs_)
+    file.reject("output", fmt::format("a shape of the last layer's {} elements", outputs_));
+  file_["output"] = dims;
+  if (!file_.contains("outputs")) return;
+  int64_t listed = 0;
+  for (const ListedTensor& part : read_tensor_list(file, "outputs"))
+    listed += part.sample.elements();
+  if (listed != outputs_)
+    file.reject("outputs", fmt::format("shapes of the last layer's {} elements in all", outputs_));
+}
+
 void ModelGraph::read_layers(const JsonSettings& file) {
-  const Json entries = file.find("layers");
+  Json entries = file.find("layers");
   if (!entries.is_array() || entries.empty() || entries.size() > kMostFileLayers)
     file.reject("layers", fmt::format("a list of 1 to {} objects", kMostFileLayers));
+  model_layers_ = count_of(entries);
+  const Json loss = file.find("loss", Json::array());
+  if (!loss.is_array() || loss.size() > kMostFileLayers)
+    file.reject("loss", fmt::format("a list of up to {} objects", kMostFileLayers));
+  entries.insert(entries.end(), loss.begin(), loss.end());
   const std::vector<std::string> listed = file.names("frozen", {});
   const std::set<std::string> frozen(listed.begin(), listed.end());
   std::map<std::string, int> values{{kInput, 0}};
   std::vector<bool> is_read(entries.size());
+  is_read[0] = inputs() > 1;
+  if (!loss.empty()) is_read[model_layers_] = true;
   std::string last = kInput;
   for (const Json& object : entries) {
     const std::string name =
@@ -105,6 +133,8 @@ void ModelGraph::read_layers(const JsonSettings& file) {
     }
     if (!values.emplace(name, count_of(layers_)).second)
       entry.reject("name", "one that nothing else has");
+    if (object["op"] == "target" && count_of(layers_) <= model_layers_)
+      refuse("{}: {} reads a target, which only the loss may; move it there", source_, name);
     last = name;
   }
   if (const auto unread = std::find(is_read.begin(), is_read.end(), false) - is_read.begin();
@@ -116,15 +146,18 @@ void ModelGraph::read_layers(const JsonSettings& file) {
 
 void ModelGraph::divide() {
   splits_.resize(layers_.size());
-  std::vector<Value> values;
   if (file_["format_version"] != 1) {
-    Builder b(Mode::Training, {});
-    const ValueId x = b.begin_block("", b.input(kImagesInput, input_));
-    for (const ValueId id : apply_layers(b, x, std::nullopt, false)) values.push_back(b.value(id));
+    Builder b(Mode::Training, {.loss = has_loss() ? Loss::Custom : Loss::Sum});
+    const ValueId x = b.begin_block("", b.input(kImagesInput, input()));
+    for (const ValueId id : apply_layers(b, x, std::nullopt, {}))
+      whole_values_.push_back(b.value(id));
+    classifier_ = classifier_layers(std::span(layers_).first(model_layers_));
+    if (!classifier_.empty() && has_loss() && classifier_layers(layers_) != classifier_)
+      classifier_.clear();
   }
-  splits_ = find_tp_splits(layers_, values);
+  splits_ = find_tp_splits(layers_, whole_values_);
   try {
-    find_blocks(layers_, splits_, values);
+    find_blocks(layers_, splits_, whole_values_, model_layers_);
   } catch (const InputError& error) {
     refuse("{}: {}", source_, error.what());
   }
@@ -153,7 +186,9 @@ void ModelGraph::check_weights(const std::set<std::string>& frozen) const {
 /// A last linear layer whose weights alone bear its name.
 void ModelGraph::find_head() {
   const Layer& last = layers_.back();
-  if (last.kind != Layer::Kind::Product || last.outputs != outputs_) return;
+  if (has_loss() || last.kind != Layer::Kind::Product || last.outputs != outputs_ ||
+      last.inputs.size() > 1 || last.weights[0].second.transposed)
+    return;
   const std::string& weight = last.weights[0].second.name;
   if (!weight.ends_with(".weight")) return;
   const std::string prefix = weight.substr(0, weight.rfind('.') + 1);
@@ -165,14 +200,44 @@ void ModelGraph::find_head() {
   head_ = prefix.substr(0, prefix.size() - 1);
 }
 
-Shape ModelGraph::image() const { return takes_images_ ? input_ : Shape{.w = input_.elements()}; }
+Shape ModelGraph::image() const { return takes_images_ ? input() : Shape{.w = input().elements()}; }
 
 std::optional<int> ModelGraph::fixed_classes() const {
-  return head_.empty() ? std::optional(outputs_) : std::nullopt;
+  return head_.empty() && !has_loss() ? std::optional(outputs_) : std::nullopt;
+}
+
+std::optional<int> ModelGraph::source_of_output(bool classes_last) const {
+  const Json& last = file_["layers"].back();
+  if (last["op"] != "rearrange" || whole_values_.empty()) return std::nullopt;
+  const int source = layers_[model_layers_ - 1].inputs[0];
+  if (!classes_last) return last.contains("lengths") ? std::nullopt : std::optional(source);
+  const int classes = file_["output"][0];
+  const Shape& shape = whole_values_[source].tiles[0];
+  const bool is_transposed = last.value("lengths", Json()) == Json{classes, outputs_ / classes} &&
+                             last.value("strides", Json()) == Json{1, classes};
+  return is_transposed && shape.c == classes && shape.elements() == outputs_ ? std::optional(source)
+                                                                             : std::nullopt;
+}
+
+std::vector<bool> ModelGraph::layers_for(const std::vector<int>& wanted) const {
+  std::vector<bool> needed(layers_.size() + 1);
+  for (const int value : wanted) needed[value] = true;
+  // Both graphs must have the same weights and the same blocks.
+  bool is_before_weights = false;
+  for (int i = count_of(layers_) - 1; i >= 0; --i) {
+    if (i < model_layers_ && (!layers_[i].weights.empty() || !layers_[i].block.empty()))
+      is_before_weights = true;
+    if (is_before_weights) needed[i + 1] = true;
+    for (const int value : layers_[i].inputs) needed[value] = needed[value] || needed[i + 1];
+  }
+  return {needed.begin() + 1, needed.end()};
 }
 
 std::vector<ValueId> ModelGraph::apply_layers(Builder& b, ValueId x, std::optional<int> classes,
-                                              bool in_blocks) const {
+                                              const std::vector<bool>& chosen) const {
+  for (int i = 1; i < inputs(); ++i) b.input(numbered_input(i), inputs_[i].sample);
+  for (int i = 0; b.options().loss == Loss::Custom && i < count_of(targets_); ++i)
+    b.input(numbered_target(i), targets_[i].sample);
   std::vector values{x};
   LiveValues live(layers_);
   const auto ids_of = [&](const auto& numbers) {
@@ -180,19 +245,30 @@ std::vector<ValueId> ModelGraph::apply_layers(Builder& b, ValueId x, std::option
     std::ranges::transform(numbers, ids.begin(), [&](int number) { return values[number]; });
     return ids;
   };
-  for (size_t i = 0; i < layers_.size(); ++i, live.pass_layer()) {
+  bool follows_split_classes = false;
+  for (int i = 0; i < count_of(layers_); ++i, live.pass_layer()) {
     const Layer& layer = layers_[i];
+    if (!chosen.empty() && !chosen[i]) {
+      values.push_back(kNoValue);
+      continue;
+    }
     try {
-      if (in_blocks && i > 0 && !layer.block.empty()) {
+      if (!chosen.empty() && i > 0 && !layer.block.empty()) {
         auto number = live.values().begin();
         for (const ValueId id : b.begin_block(layer.block, ids_of(live.values())))
           values[*number++] = id;
       }
-      const int64_t outputs =
-          i + 1 == layers_.size() ? classes.value_or(layer.outputs) : layer.outputs;
-      const ValueId y =
-          layer.apply(b, ids_of(layer.inputs), splits_[i].outputs(outputs, b.options().max_tp));
-      values.push_back(splits_[i].stays_sharded ? y : b.replicated(y));
+      const int64_t width =
+          i + 1 == model_layers_ ? classes.value_or(layer.outputs) : layer.outputs;
+      std::vector<ValueId> operands = ids_of(layer.inputs);
+      Outputs outputs = splits_[i].outputs(width, b.options().max_tp);
+      if (classifier_.contains(i) && b.splits_classes(width)) {
+        operands[0] = b.replicated(operands[0]);
+        outputs = Outputs::sharded(width);
+        follows_split_classes = follows_split_classes || layer.kind == Layer::Kind::Product;
+      }
+      const ValueId y = layer.apply(b, operands, outputs);
+      values.push_back(splits_[i].stays_sharded || follows_split_classes ? y : b.replicated(y));
     } catch (const InputError& error) {
       refuse("{}, layer {}: {}", source_, layer.name, error.what());
     }
@@ -206,15 +282,32 @@ ValueId ModelGraph::apply(Builder& b, ValueId x, std::optional<int> classes) con
         "{} has its own rates of dropping; change them there, and leave --dropout and --drop-path "
         "out",
         source_);
-  if (b.options().divides_as_format_1 && file_["format_version"] != 1) {
+  if (b.options().divides_as_format_1 && file_["format_version"] != 1 && !has_loss() &&
+      !file_.contains("inputs") && !file_.contains("outputs")) {
     Json earlier = Json::parse(given_text_);
     earlier["format_version"] = 1;
     JsonSettings file(source_, std::move(earlier));
     return ModelGraph(file).apply(b, x, classes);
   }
   b.graph().blocks.back().name = layers_[0].block;
-  const Symbol last(b, apply_layers(b, reshape({b, x}, input_.dims()), classes, true).back());
-  return reshape(last, {last.shape().elements()});
+  if (!inputs_[0].is_float) x = cast({b, b.graph().inputs[0].value}, DType::F32);  // unrounded
+
+  const int count = b.options().labels_each_place ? file_["output"][0].get<int>() : outputs_;
+  const bool by_place = count != outputs_;
+  const bool has_own_loss = has_loss() && b.options().loss == Loss::Custom;
+  int output = model_layers_;
+  if (by_place || has_own_loss) output = source_of_output(by_place).value_or(output);
+  std::vector wanted{has_own_loss ? count_of(layers_) : output};
+  if (b.mode() == Mode::Evaluation) wanted.push_back(output);
+  const std::vector<ValueId> values =
+      apply_layers(b, reshape({b, x}, input().dims()), classes, layers_for(wanted));
+
+  Symbol last = for_each_sample({b, values[wanted.back()]});
+  if (by_place && output == model_layers_)
+    last = permute(reshape(last, {count, outputs_ / count}), {-1, -2});
+  if (!by_place && !has_own_loss) return reshape(last, {last.shape().elements()});
+  b.score(has_own_loss ? for_each_sample({b, values.back()}) : last);
+  return last;
 }
 
 ValueId ModelGraph::build(Builder& b, ValueId x, int classes) const {
@@ -225,13 +318,13 @@ ValueId ModelGraph::build(Builder& b, ValueId x, int classes) const {
         "export it for those",
         source_, own.h, own.w, own.c, given.h, given.w, given.c);
   }
-  if (head_.empty() && classes != outputs_) {
+  if (head_.empty() && !has_loss() && classes != outputs_) {
     refuse(
         "{} has {} and no classifier to replace, so it cannot tell {} classes; add --num-classes "
         "{}, or export it for those",
         source_, counted(outputs_, "output"), classes, outputs_);
   }
-  return apply(b, takes_images_ ? x : view({b, x}, input_.dims()),
+  return apply(b, takes_images_ ? x : view({b, x}, input().dims()),
                head_.empty() ? std::nullopt : std::optional(classes));
 }
 
@@ -255,13 +348,18 @@ std::string ModelGraph::text(const std::optional<ModelInterface>& changed) const
     file.erase("multi_label");
     if (changed->is_multi_label) file["multi_label"] = true;
   }
-  std::vector<std::string> lines;
-  for (const Json& layer : file["layers"])
-    lines.push_back(line_of(layer, {"block", "name", "op", "inputs"}));
-  file.erase("layers");
+  std::string lists;
+  for (const char* key : {"layers", "loss"}) {
+    if (!file.contains(key)) continue;
+    std::vector<std::string> lines;
+    for (const Json& layer : file[key])
+      lines.push_back(line_of(layer, {"block", "name", "op", "inputs"}));
+    file.erase(key);
+    lists += fmt::format(",\n\"{}\":[\n{}\n]", key, join(lines, ",\n"));
+  }
   std::string head = line_of(file, {"format", "format_version", kInput, "output"});
   head.pop_back();
-  return head + ",\n\"layers\":[\n" + join(lines, ",\n") + "\n]}\n";
+  return head + lists + "}\n";
 }
 
 ModelSpec read_model_file(JsonSettings& file) {
@@ -273,7 +371,7 @@ ModelSpec read_model_file(JsonSettings& file) {
                  .mean = file.reals("mean", {}, false),
                  .stddev = file.reals("std", {}, true),
                  .class_names = file.labels("class_names"),
-                 .usual_classes = graph->outputs(),
+                 .usual_classes = graph->has_loss() ? 1 : graph->outputs(),
                  .graph = graph};
   for (const auto& [key, values] : {std::pair("mean", spec.mean), {"std", spec.stddev}}) {
     if (values.size() > 1 && std::ssize(values) != image.c)

@@ -53,6 +53,10 @@ class SplitFinder {
     });
   }
 
+  bool computes_weight(int layer) const {
+    return layers_[layer].kind == Kind::Product && layers_[layer].inputs.size() > 1;
+  }
+
   bool may_start(int layer) const {
     if (layers_[layer].kind != Kind::Product || layers_[layer].split == false ||
         shares_weights(layer))
@@ -64,8 +68,9 @@ class SplitFinder {
   /// The one layer that reads a layer's output, if slices can go on into it.
   std::optional<int> successor(int layer) const {
     const std::vector<int>& readers = readers_[layer + 1];
-    if (readers.size() != 1 || layers_[readers[0]].kind == Kind::Other ||
-        shares_weights(readers[0]) || !layers_[readers[0]].block.empty())
+    if (readers.size() != 1 || layers_[readers[0]].kind >= Kind::Table ||
+        computes_weight(readers[0]) || shares_weights(readers[0]) ||
+        !layers_[readers[0]].block.empty())
       return std::nullopt;
     return readers[0];
   }
@@ -173,7 +178,7 @@ class SplitFinder {
         std::none_of(layers_.begin() + end + 1, layers_.end(), is_product))
       return false;  // a region is not cut, so this one would leave a pipeline no place for that
     const auto starts_block = [](const Layer& layer) { return !layer.block.empty(); };
-    if (shares_weights(end) || *region->starts.rbegin() >= end ||
+    if (shares_weights(end) || computes_weight(end) || *region->starts.rbegin() >= end ||
         (!region->within.empty() && *region->within.rbegin() > end) ||
         !std::ranges::all_of(region->starts, [&](int layer) { return may_start(layer); }) ||
         std::any_of(layers_.begin() + first + 1, layers_.begin() + end + 1, starts_block))
@@ -210,6 +215,24 @@ class SplitFinder {
 
 Outputs TpSplit::outputs(int64_t channels, int slices) const {
   return {channels, even_units % slices == 0 ? unit : 0, groups};
+}
+
+std::set<int> classifier_layers(std::span<const Layer> layers) {
+  const auto head = std::find_if(layers.rbegin(), layers.rend(), [](const Layer& layer) {
+    return layer.kind == Kind::Product || layer.unit > 1;
+  });
+  if (head == layers.rend() || head->kind != Kind::Product || head->inputs.size() > 1) return {};
+  const int last = static_cast<int>(layers.rend() - head) - 1;
+  std::set found{last};
+  for (int i = 0; i < count_of(layers); ++i) {
+    for (const auto& weight : layers[i].weights) {
+      const auto is_same = [&](const auto& own) { return own.second.name == weight.second.name; };
+      if (i == last || std::ranges::none_of(head->weights, is_same)) continue;
+      if (layers[i].kind != Kind::Table) return {};
+      found.insert(i);
+    }
+  }
+  return found;
 }
 
 std::vector<TpSplit> find_tp_splits(std::vector<Layer>& layers, const std::vector<Value>& values) {

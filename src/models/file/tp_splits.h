@@ -26,4 +26,8 @@ struct TpSplit {
 /// layers that work by channels, as version 1 of the format has it.
 std::vector<TpSplit> find_tp_splits(std::vector<Layer>& layers, const std::vector<Value>& values);
 
+/// The last product, and the embeddings that share its weight. They are split by classes if they
+/// are wide. Empty if anything else shares a weight of theirs.
+std::set<int> classifier_layers(std::span<const Layer> layers);
+
 }  // namespace isotrain

@@ -61,6 +61,21 @@ void read_swiglu(const LayerReader& r) {
   });
 }
 
+void read_widen(const LayerReader& r) {
+  r.builds([](Builder& /*b*/, On on) { return cast(on.x(), DType::F32); });
+}
+
+/// The result is alike in both modes, so that the next layer is built alike in both graphs.
+void read_by_mode(const LayerReader& r) {
+  r.builds([](Builder& b, On on) {
+    if (on.x().dims() != on.inputs[1].dims())
+      refuse("it has {} in training, and {} in evaluation; give both one shape",
+             to_string(on.x().dims()), to_string(on.inputs[1].dims()));
+    const Symbol chosen = on.inputs[b.mode() == Mode::Training ? 0 : 1];
+    return for_each_sample(cast(chosen.gathered(), on.x().type()));
+  });
+}
+
 void drop(const LayerReader& r, const DropRates& rates) {
   // It is whole in evaluation too, so that the next layer is cut alike in both graphs.
   r.builds(
@@ -72,6 +87,8 @@ void drop(const LayerReader& r, const DropRates& rates) {
 std::vector<LayerRecord> elementwise_layers() {
   std::vector<LayerRecord> records{
       {"where", {}, read_where, 3},
+      {"widen", {}, read_widen},
+      {"by_mode", {}, read_by_mode, 2},
       {"swiglu", {}, read_swiglu, 1, 2},
       {"dropout", {"rate"}, [](const LayerReader& r) { drop(r, {.element = r.rate("rate")}); }},
       {"drop_path", {"rate"}, [](const LayerReader& r) { drop(r, {.path = r.rate("rate")}); }}};

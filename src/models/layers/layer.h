@@ -11,6 +11,9 @@
 
 namespace isotrain {
 
+/// Of a model, and also the most targets of its loss.
+inline constexpr int kMostInputs = 16;
+
 /// A layer with its attributes: one entry of a model file, or one call of `Net::layer`.
 struct Layer {
   /// How it treats an input that is sharded by channels.
@@ -18,6 +21,7 @@ struct Layer {
     Product,      ///< a convolution or linear layer, which is column-parallel or row-parallel
     Channelwise,  ///< each slice goes on by itself, however wide it is
     Attention,    ///< the same, if it has whole heads
+    Table,        ///< an embedding, which is cut only like a classifier that shares its weight
     Other,        ///< its primitives decide, and gather the slices if they must
   };
 
@@ -35,7 +39,7 @@ struct Layer {
   /// In a model file, values are numbered from the input, which is 0, so that layer i makes i + 1.
   std::vector<int> inputs = {};
   Kind kind = Kind::Other;
-  int64_t outputs = 0;  ///< of a product
+  int64_t outputs = 0;  ///< of a product, or a table's rows
   int64_t unit = 1;     ///< the channels that must stay in one slice: a group's, or a head's
   /// Its weights, by the names that `build` gives them.
   std::vector<std::pair<std::string, StoredWeight>> weights = {};

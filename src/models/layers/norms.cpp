@@ -10,8 +10,9 @@ namespace {
 void read_batch_norm(const LayerReader& r) {
   const bool constant_scale = r.weight("weight").frozen;
   const bool is_constant = r.weight("bias").frozen && constant_scale;
-  r.weight("running_mean");
-  r.weight("running_var");
+  const double momentum = r.entry.real("momentum", kBatchNormMomentum);
+  if (momentum < 0 || momentum > 1) r.entry.reject("momentum", "from 0 to 1");
+  for (const char* key : {"running_mean", "running_var"}) r.weight(key).momentum = momentum;
   const bool fixed = r.entry.flag("fixed", false);
   if (fixed && !is_constant)
     r.entry.reject("fixed", "false, unless the weight and the bias are frozen");
@@ -53,7 +54,7 @@ void read_shift(const LayerReader& r) {
 
 std::vector<LayerRecord> norm_layers() {
   return {{"batch_norm",
-           {"weight", "bias", "running_mean", "running_var", "epsilon", "fixed"},
+           {"weight", "bias", "running_mean", "running_var", "epsilon", "momentum", "fixed"},
            read_batch_norm},
           {"layer_norm", {"weight", "bias", "shape", "epsilon"}, read_layer_norm},
           {"rms_norm", {"weight", "shape", "epsilon"}, read_rms_norm},

@@ -79,18 +79,40 @@ Symbol unfolded_conv(const std::string& name, Symbol x, int64_t outputs, int64_t
   return reshape(permute(y, {-2, -3, -1}), {pixels.dim(-4), pixels.dim(-3), outputs});
 }
 
+/// A product's weight is the tensor that it names, or else its second input.
+void read_weight(const LayerReader& r) {
+  const bool transposed = r.entry.flag("transposed", false);
+  if (r.inputs == 1) {
+    r.weight("weight").transposed = transposed;
+    return;
+  }
+  for (const char* key : {"weight", "transposed"}) {
+    if (!r.entry.find(key).is_null()) r.entry.reject(key, "left out, as the weight is an input");
+  }
+  if (r.layer.split == true) r.entry.reject("split", "false, as the weight is an input");
+}
+
+/// The first input, which is whole if the weight is the second.
+Symbol multiplied_input(const std::string& name, On on) {
+  if (on.inputs.size() == 1) return on.x();
+  on.x().builder().store_as(name + ".weight", {.name = {}, .computed = on.inputs[1]});
+  return on.x().gathered();
+}
+
 void read_product(const LayerReader& r, const std::optional<ConvParams>& window) {
   r.layer.outputs = r.entry.integer("outputs", kMostClasses);
   if (!r.entry.find("split").is_null()) r.layer.split = r.entry.flag("split", false);
-  r.weight("weight");
+  read_weight(r);
+  if (r.inputs > 1) r.layer.split = false;
   r.builds(
       [name = r.layer.name, window, biased = r.has_bias()](Builder& b, On on) {
         const ConvParams over = window.value_or(ConvParams());
         const int64_t inputs = on.x().dim(-1);
         require_few_weights(on.outputs.channels, inputs, over);
         const auto start = Initializer::by_fan_in(inputs * over.size * over.size);
-        const ValueId y = window ? conv(b, name, on.x(), on.outputs, over, start)
-                                 : linear(b, name, on.x(), on.outputs, start);
+        const Symbol x = multiplied_input(name, on);
+        const ValueId y = window ? conv(b, name, x, on.outputs, over, start)
+                                 : linear(b, name, x, on.outputs, start);
         return biased ? bias(b, name, y) : y;
       },
       Layer::Kind::Product);
@@ -104,16 +126,16 @@ void read_grouped_conv(const LayerReader& r, const Windows& windows) {
   if (!windows.is_square())
     r.entry.reject("group_channels", "left out of this window; give outputs and groups");
   r.layer.unit = r.entry.integer("group_channels", kMostClasses);
-  r.weight("weight");
+  read_weight(r);
   r.builds(
       [name = r.layer.name, group = r.layer.unit, window = windows.along[0], biased = r.has_bias()](
           Builder& b, On on) {
         require_few_weights(on.x().dim(-1), group, window);
-        const ValueId y = grouped_conv(b, name, on.x(), group, window,
+        const ValueId y = grouped_conv(b, name, multiplied_input(name, on), group, window,
                                        Initializer::by_fan_in(group * window.size * window.size));
         return biased ? bias(b, name, y) : y;
       },
-      Layer::Kind::Channelwise);
+      r.inputs == 1 ? Layer::Kind::Channelwise : Layer::Kind::Other);
 }
 
 void read_conv(const LayerReader& r) {
@@ -121,12 +143,23 @@ void read_conv(const LayerReader& r) {
   if (!r.entry.find("group_channels").is_null()) return read_grouped_conv(r, windows);
   const int groups = r.entry.integer("groups", 1, kMostClasses);
   if (groups == 1 && windows.is_square()) return read_product(r, windows.along[0]);
-  r.weight("weight");
+  read_weight(r);
   r.builds([=, name = r.layer.name, outputs = r.entry.integer("outputs", kMostClasses),
             biased = r.has_bias()](Builder& b, On on) {
-    const ValueId y = unfolded_conv(name, on.x(), outputs, groups, windows);
+    const ValueId y = unfolded_conv(name, multiplied_input(name, on), outputs, groups, windows);
     return biased ? bias(b, name, y) : y;
   });
+}
+
+void read_embedding(const LayerReader& r) {
+  r.layer.outputs = r.entry.integer("rows", kMostClasses);
+  r.weight("weight");
+  r.builds(
+      [name = r.layer.name, width = r.entry.integer("width", kMostClasses)](Builder& /*b*/, On on) {
+        require_few_weights(on.outputs.channels, width, {});
+        return embedding(name, on.x(), on.outputs.channels, width, on.outputs.unit);
+      },
+      Layer::Kind::Table);
 }
 
 void read_matmul(const LayerReader& r) {
@@ -144,10 +177,15 @@ std::vector<LayerRecord> product_layers() {
   return {{"conv",
            {"outputs", "groups", "group_channels", "size", "stride", "padding", "dilation",
             "weight", "bias", "split"},
-           read_conv},
+           read_conv,
+           1,
+           2},
           {"linear",
-           {"outputs", "weight", "bias", "split"},
-           [](const LayerReader& r) { read_product(r, std::nullopt); }},
+           {"outputs", "weight", "bias", "transposed", "split"},
+           [](const LayerReader& r) { read_product(r, std::nullopt); },
+           1,
+           2},
+          {"embedding", {"rows", "width", "weight"}, read_embedding},
           {"matmul", {"transposed"}, read_matmul, 2}};
 }
 

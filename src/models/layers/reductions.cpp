@@ -1,4 +1,6 @@
+#include "base/errors.h"
 #include "ir/ops/average_pool.h"
+#include "ir/ops/cross_entropy.h"
 #include "ir/ops/pool.h"
 #include "models/layers/record.h"
 
@@ -34,6 +36,17 @@ void read_adaptive_pool(const LayerReader& r) {
       Layer::Kind::Channelwise);
 }
 
+void read_cross_entropy(const LayerReader& r) {
+  r.builds([smoothing = r.rate("smoothing", 0)](Builder& /*b*/, On on) {
+    const Symbol labels = on.inputs[1];
+    if (labels.dims() != on.x().shape().with_dim(-1, 1).dims() || is_16_bit(labels.type()))
+      refuse("labels of {} do not fit logits of {}; give one in fp32 for each row",
+             to_string(labels.dims()), to_string(on.x().dims()));
+    return cross_entropies(on.x(), labels, smoothing,
+                           on.inputs.size() > 2 ? std::optional(on.inputs[2]) : std::nullopt);
+  });
+}
+
 /// The result has the type of the input.
 LayerRecord along_axis(const char* op, Symbol (*function)(Symbol, int)) {
   return {op, {"axis"}, [function](const LayerReader& r) {
@@ -50,6 +63,7 @@ std::vector<LayerRecord> reduction_layers() {
           {"average_pool",
            {"size", "stride", "padding", "ceil_mode", "count_include_pad"},
            read_average_pool},
+          {"cross_entropy", {"smoothing"}, read_cross_entropy, 2, 3},
           {"max_pool", {"size", "stride", "padding", "ceil_mode"}, read_max_pool},
           along_axis("amax", amax),
           along_axis("mean", mean),
