@@ -5,6 +5,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -213,7 +214,8 @@ void define_session(nb::module_& module) {
       .value("squared_error", Loss::SquaredError)
       .value("sum", Loss::Sum)
       .value("soft_cross_entropy", Loss::SoftCrossEntropy)
-      .value("binary_cross_entropy", Loss::BinaryCrossEntropy);
+      .value("binary_cross_entropy", Loss::BinaryCrossEntropy)
+      .value("custom", Loss::Custom);
   using Self = Shared<Session>;
   const auto step = [](Self& self, const Floats& inputs, const auto&... labels) {
     const StepReport done =
@@ -228,11 +230,16 @@ void define_session(nb::module_& module) {
       .def("__init__",
            [](Self* self, const ModelFile& model, Loss loss, const Paths& words,
               const std::string& device, const std::vector<int>& other_batch_sizes,
-              const std::string& kernels) {
+              const std::string& kernels, int ignore_index,
+              const std::vector<float>& class_weights) {
              const World& ranks = world();
              const Settings settings{"", "", device, other_batch_sizes, kernels, raw(words)};
+             ModelDefinition definition = model.definition(loss);
+             definition.ignore_index = ignore_index;
+             definition.class_weights = class_weights;
+             definition.labels_each_place = true;
              const nb::gil_scoped_release release;
-             std::construct_at(self, Session(model.definition(loss), settings, ranks));
+             std::construct_at(self, Session(definition, settings, ranks));
            })
       .def("step_on_labels",
            [step](Self& self, const Floats& inputs, const Array<int>& labels) {
@@ -241,6 +248,10 @@ void define_session(nb::module_& module) {
       .def("step_on_targets", [step](Self& self, const Floats& inputs,
                                      const Floats& targets) { return step(self, inputs, targets); })
       .def("step", [step](Self& self, const Floats& inputs) { return step(self, inputs); })
+      .def(
+          "set_learning_rate",
+          [](Self& self, std::optional<double> rate) { self(&Session::set_learning_rate, rate); },
+          nb::arg("rate").none())
       .def("predict",
            [](Self& self, const Floats& inputs, bool average) {
              return to_numpy(self(&Session::predict, span_of(inputs), weights_of(average)));

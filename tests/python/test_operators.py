@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 from against_torch import batches, distance, errors, fingerprint  # noqa: E402
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
+from torch.nn.utils.parametrizations import weight_norm  # noqa: E402
 
 
 class Net(nn.Module):
@@ -102,6 +103,20 @@ def side_by_side(layers, gain):
     )
 
 
+def at_once(*functions):
+    return side_by_side([Net(lambda _, x, each=each: each(x)) for each in functions], 1)
+
+
+def overwrites(m, x):
+    x = x * 1
+    x[:, :2].mul_(2)
+    x[:, 3, 1:4] = 0
+    y = x.new_zeros(len(x), 17, 9, 8)
+    y[:, 1:] = x
+    y[:, [0, 2]] = x[:, 5:7]
+    return y
+
+
 MODELS = {
     "activations": lambda: side_by_side(ACTIVATIONS, 5),
     "pools": lambda: side_by_side(POOLS, 2),
@@ -170,6 +185,106 @@ MODELS = {
     "softmax": lambda: around(nn.Softplus(), nn.Softmax(1)),
     "shared_weights": shared,
     "constants": normalized,
+    "pads": lambda: at_once(
+        lambda x: F.pad(x, (1, 2, 0, -1), value=0.5),
+        lambda x: F.pad(x, (0, 0, 0, 0, 1, 1)),
+        lambda x: F.pad(x, (2, 1, 1, 0), mode="reflect"),
+        lambda x: F.pad(x, (1, 1, 1, 1), mode="circular"),
+        lambda x: F.pad(x, (1, 0, 0, 2), mode="replicate"),
+    ),
+    "picks": lambda: at_once(
+        lambda x: x.roll((2, -3), (2, 3)).flip(1),
+        lambda x: x.unfold(2, 3, 2),
+        lambda x: F.unfold(x, (2, 3), padding=1, stride=2),
+        lambda x: F.fold(F.unfold(x, 3, padding=1, stride=2), (9, 8), 3, padding=1, stride=2),
+        lambda x: x[:, torch.tensor([3, 0, 3]), :, torch.tensor([1, 1, -1])].transpose(0, 1),
+        lambda x: x.index_select(3, torch.tensor([2, 2, 5])).repeat_interleave(2, 1),
+        lambda x: x.tril(1),
+    ),
+    "resizing": lambda: at_once(
+        lambda x: F.interpolate(x, scale_factor=2),
+        lambda x: F.interpolate(x, (5, 11), mode="bilinear", align_corners=True),
+        lambda x: F.interpolate(x, (4, 3), mode="bicubic", antialias=True),
+        lambda x: F.interpolate(x.flatten(2), 20, mode="linear"),
+        lambda x: F.avg_pool2d(x, (3, 2), 2, (1, 0)),
+        lambda x: F.max_pool2d(x, (2, 3), (2, 1), 1, dilation=(2, 1), ceil_mode=True),
+        lambda x: F.adaptive_max_pool2d(x, (2, 3)),
+        lambda x: F.max_pool1d(x.flatten(2), 5),
+    ),
+    "convolutions": lambda: side_by_side(
+        [
+            nn.ConvTranspose2d(16, 4, 2, 2),
+            nn.ConvTranspose2d(16, 4, (3, 2), (2, 1), 1, (1, 0), groups=2),
+            nn.Conv2d(16, 32, 3, groups=16),
+            nn.Conv2d(16, 2, 2, padding="same"),
+            nn.Sequential(nn.Flatten(2), nn.Conv1d(16, 3, 3, 2), nn.ConvTranspose1d(3, 2, 3, 2)),
+            Net(
+                lambda m, x: m.conv(x.reshape(-1, 4, 9, 8)).reshape(len(x), -1),
+                conv=nn.Conv2d(4, 2, 3, 2, 1),
+            ),
+        ],
+        1,
+    ),
+    "computed_weights": lambda: around(
+        weight_norm(nn.Conv2d(16, 16, 3, padding=1)),
+        weight_norm(nn.Conv2d(16, 16, 3, padding=1, groups=4)),
+        Net(
+            lambda m, x: F.linear(x, F.normalize(m.a @ m.b), m.bias.exp()) @ m.c,
+            a=weight(6, 2),
+            b=weight(2, 8),
+            bias=weight(6),
+            c=weight(6, 4),
+        ),
+        Net(lambda m, x: m.conv(x) * m.conv.weight.abs().mean(), conv=nn.Conv2d(16, 4, 3)),
+    ),
+    "statistics": lambda: at_once(
+        lambda x: x / x.std((2, 3), keepdim=True) + x.amax(1, keepdim=True) - x.amin((1, 2), True),
+        lambda x: F.instance_norm(x) + F.normalize(x) + x.log_softmax(2),
+        lambda x: x.cumsum(3) / 4 + x.logsumexp(1, keepdim=True),
+        lambda x: x.max(1).values + x.sort(1).values[:, 1] + x.topk(3, 1).values.mean(1),
+        lambda x: x.gather(2, x.argsort(2, descending=True)[:, :, :2]),
+        lambda x: x[torch.arange(len(x)), x.sum((2, 3)).argmax(1)],
+    ),
+    "functions": lambda: at_once(
+        lambda x: F.mish(x) + F.selu(x) + F.softplus(x, 2, 3) + F.logsigmoid(x) + x.erf(),
+        lambda x: x.abs().log1p() + x.expm1() + (x.abs() + 1) ** x + x.sin() * x.cos(),
+        lambda x: (
+            (x * x + 1).sqrt()
+            + (x * x + 1).rsqrt()
+            + (x.abs() + 1) ** 0.3
+            + F.glu(x, 1).sum(1, True)
+        ),
+        lambda x: torch.where((x > 0.1) & ~(x >= 0.5) | (x == 9), x, x.detach().floor()),
+        lambda x: (
+            torch.maximum(x, -x / 2) - torch.minimum(x, x.clamp(min=x[:, :1])) + (3 * x).long() % 2
+        ),
+    ),
+    "products": lambda: tokens(
+        Net(
+            lambda m, x: torch.einsum(
+                "bhwc,hkc->bhwk", (x @ (x.mT @ x) / 72).view(-1, 9, 8, 32), m.table
+            ),
+            table=weight(9, 3, 32),
+        )
+    ),
+    "relative_positions": lambda: tokens(
+        Net(
+            lambda m, x: F.scaled_dot_product_attention(
+                m.queries.expand(len(x), -1, -1, -1),
+                x[:, None],
+                x[:, None],
+                m.mlp(m.table)[torch.arange(72) // 8 - torch.arange(3)[:, None] + 2, 0],
+            ),
+            queries=weight(1, 1, 3, 32),
+            table=weight(11, 2),
+            mlp=nn.Linear(2, 1),
+        )
+    ),
+    "assignments": lambda: around(Net(overwrites)),
+    "momenta": lambda: around(
+        nn.BatchNorm2d(16, momentum=0.01), nn.Tanh(), nn.BatchNorm2d(16, momentum=1)
+    ),
+    "by_mode": lambda: around(Net(lambda m, x: x if m.training else x.tanh())),
 }
 
 
@@ -240,31 +355,17 @@ def test_a_module_on_the_meta_device_can_be_simulated():
     assert isotrain.simulate(model="model", cluster="dgx-h100")["peak_bytes"] > 4 * 3 * 2**30
 
 
-def overwrites(m, x):
-    x[:, :2].mul_(2)
-    return x
-
-
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        (Net(lambda m, x: x.cumsum(1)), "aten.cumsum.default in 0.1 (Net)"),
-        (nn.ConvTranspose2d(16, 4, 2), "aten.conv_transpose2d.input in 0.1 (ConvTranspose2d)"),
-        (nn.Conv2d(16, 4, 3, padding=1, padding_mode="reflect"), "aten.pad.default in 0.1"),
-        (
-            nn.utils.parametrizations.weight_norm(nn.Conv2d(16, 4, 1)),
-            "in 0.1.parametrizations.weight",
-        ),
-        (nn.BatchNorm2d(16, momentum=0.01), "its momentum is 0.01"),
+        (Net(lambda m, x: x.lgamma()), "aten.lgamma.default in 0.1 (Net)"),
+        (nn.BatchNorm2d(16, track_running_stats=False), "in 0.1 (BatchNorm2d)"),
         (Net(lambda m, x: x - x.mean(0)), "mixes the samples"),
         (
             Net(lambda m, x: x + x[:1]),
             "aten.add.Tensor in 0.1 (Net) cannot be trained: it mixes the samples",
         ),
         (Net(lambda m, x: x + torch.randn(8)), "aten.randn.default in 0.1"),
-        (Net(lambda m, x: F.dropout(x, 0.5)), "drops in eval mode too"),
-        (Net(overwrites), "changes in place what is read later"),
-        (Net(lambda m, x: x if m.training else x.tanh()), "computes otherwise in eval mode"),
         (Net(lambda m, x: x if x.sum() > 0 else -x), "torch.export cannot read the module"),
     ],
 )
@@ -272,3 +373,17 @@ def test_the_rest_is_refused_by_operator_and_path(layer, message):
     with pytest.raises(isotrain.InputError, match=re.escape(message)):
         isotrain.export_model(around(layer), torch.zeros(1, 3, 9, 8), "model")
     assert not Path("model").exists()
+
+
+def test_a_refusal_lists_all_obstacles():
+    layers = [
+        Net(lambda m, x: x.lgamma()),
+        Net(lambda m, x: x - x.mean(0)),
+        Net(lambda m, x: x.lgamma()),
+    ]
+    module = around(*layers, nn.Conv2d(16, 4, 1), Net(lambda m, x: torch.special.i0(x)))
+    with pytest.raises(isotrain.InputError) as refusal:
+        isotrain.export_model(module, torch.zeros(1, 3, 9, 8), "model")
+    first, second, third = str(refusal.value).splitlines()
+    assert "lgamma.default in 0.1 (Net) and 1 more" in first
+    assert "in 0.2 (Net)" in second and "i0" in third

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ from isotrain import _core
 from isotrain._arrays import Floats, as_array
 from isotrain._core import InputError
 from isotrain._flags import Path, command_line, in_pythons_words
+from isotrain._samples import as_floats, packed, parts_of, unpacked
 
 if TYPE_CHECKING:
     import torch
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 LossName: TypeAlias = Literal[
     "cross_entropy", "soft_cross_entropy", "binary_cross_entropy", "squared_error", "sum"
 ]
+LossFunction: TypeAlias = Callable[[Any, Any], Any]
+"""Of the module's output and the target. It gives one loss for each sample."""
 
 
 class StepReport(NamedTuple):
@@ -38,44 +41,45 @@ class StepReport(NamedTuple):
     """Of all weights and statistics after the step."""
 
 
-def _as_floats(values: Any, shape: Sequence[int], what: str) -> Floats:
-    array = as_array(values)
-    if array.dtype.kind not in "biuf" or array.shape != tuple(shape):
-        raise InputError(
-            f"{what} must be numbers of shape {tuple(shape)}, not {array.dtype} {array.shape}"
-        )
-    return np.asarray(array, np.float32)
-
-
-def _export(module: torch.nn.Module, example_input: Any) -> Exported:
+def _export(
+    module: torch.nn.Module, example_input: Any, loss: Any, example_target: Any
+) -> Exported:
     from isotrain._from_torch.export import Exported  # only now, since it needs PyTorch
 
-    return Exported(module, example_input)
+    return Exported(module, example_input, loss if callable(loss) else None, example_target)
 
 
 def export_model(
     module: torch.nn.Module,
-    example_input: torch.Tensor,
+    example_input: Any,
     folder: Path,
     *,
+    loss: LossFunction | None = None,
+    example_target: Any = None,
     overwrite: bool = False,
     mean: Sequence[float] | float | None = None,
     std: Sequence[float] | float | None = None,
     crop_pct: float | None = None,
+    crop_mode: Literal["center", "squash"] | None = None,
     interpolation: Literal["bilinear", "bicubic"] | None = None,
     class_names: Sequence[str] | None = None,
 ) -> None:
     """Writes a module and its weights as a folder that the binaries take as --model.
 
-    The other arguments say how it wants its images, and what its outputs mean. For a model of
-    timm's they default to its pretrained_cfg. A module on the meta device is written without
-    weights.
+    A `loss` becomes part of the model. The other arguments say how it wants its images, and what
+    its outputs mean. For a model of timm's they default to its pretrained_cfg. A module on the
+    meta device is written without weights.
     """
-    exported = _export(module, example_input)
+    if loss is not None and not callable(loss):
+        raise InputError(
+            f"only a function can be exported as the loss; give {loss!r} to the session"
+        )
+    exported = _export(module, example_input, loss, example_target)
     given = {
         "mean": mean,
         "std": std,
         "crop_pct": crop_pct,
+        "crop_mode": crop_mode,
         "interpolation": interpolation,
         "class_names": class_names,
     }
@@ -105,7 +109,7 @@ class Session:
         if not name.startswith("_") and type(self) is Session:
             raise AttributeError(
                 f"a session's {name} cannot be set; give it when the session is made, and let the "
-                "learning rate change by sched"
+                "learning rate change by sched, or by step(lr=)"
             )
         super().__setattr__(name, value)
 
@@ -113,45 +117,80 @@ class Session:
         self,
         model: Path | _core.ModelFile,
         *,
-        loss: LossName = "cross_entropy",
+        loss: LossName | None = None,
+        ignore_index: int = -100,
+        class_weights: Any = None,
         device: str = "auto",
         kernels: str = "auto",
         other_batch_sizes: Sequence[int] = (),
         **flags: Any,
     ) -> None:
-        """`model` is a folder from `export_model`. Each size of batch is planned in advance, so
-        any but `batch_size` must be among `other_batch_sizes`."""
-        if loss not in _core.Loss.__members__:
-            raise InputError(f"{loss!r} is no loss; use one of {', '.join(_core.Loss.__members__)}")
+        """`model` is a folder from `export_model`. The `loss` is by default the model's own, or
+        else cross-entropy. Each size of batch is planned in advance, so any but `batch_size` must
+        be among `other_batch_sizes`."""
+        names = [name for name in _core.Loss.__members__ if name != "custom"]
+        if loss is not None and loss not in names:
+            raise InputError(
+                f"{loss!r} is no loss; use one of {', '.join(names)}, or give a function to "
+                "from_torch or export_model"
+            )
         file = (
             model
             if isinstance(model, _core.ModelFile)
             else _core.ModelFile.open(os.fsencode(model))
         )
         described = json.loads(file.text())
-        self._input: list[int] = described["input"]
+        self._inputs = described.get("inputs") or [{"shape": described["input"]}]
         self._output: list[int] = described["output"]
-        if (
-            loss in ("cross_entropy", "soft_cross_entropy")
-            and math.prod(self._output) != self._output[0]
-        ):
+        self._outputs = described.get("outputs", [])
+        self._targets = described.get("targets", [])
+        self._loss: str = loss or ("custom" if described.get("loss") else "cross_entropy")
+        if self._outputs and "cross_entropy" in self._loss:
+            raise InputError(
+                f"the model has {len(self._outputs)} outputs, and {self._loss} takes one; give a "
+                "function as the loss"
+            )
+        if self._loss == "soft_cross_entropy" and math.prod(self._output) != self._output[0]:
             raise InputError(
                 f"the model's output is {tuple(self._output)} for each sample, and {loss} takes "
                 "only one logit for each class; flatten it if a sample has one softmax"
             )
-        self._loss = loss
+        if self._loss != "cross_entropy" and (ignore_index != -100 or class_weights is not None):
+            raise InputError(
+                'ignore_index and class_weights are for loss="cross_entropy"; leave them out'
+            )
+        weights = (
+            []
+            if class_weights is None
+            else as_floats(class_weights, self._output[:1], "class_weights").tolist()
+        )
+        self._rate: float | None = None
         self._exported: Exported | None = None
         self._session = _core.Session(
-            file, _core.Loss[loss], command_line(flags), str(device), other_batch_sizes, kernels
+            file,
+            _core.Loss[self._loss],
+            command_line(flags),
+            str(device),
+            other_batch_sizes,
+            kernels,
+            ignore_index,
+            weights,
         )
 
     @classmethod
     def from_torch(
-        cls, module: torch.nn.Module, example_input: torch.Tensor, **flags: Any
+        cls,
+        module: torch.nn.Module,
+        example_input: Any,
+        *,
+        loss: LossName | LossFunction | None = None,
+        example_target: Any = None,
+        **flags: Any,
     ) -> Session:
-        """Starts from a copy of a module's weights. `example_input` is a batch of any size."""
-        exported = _export(module, example_input)
-        session = cls(exported.model_file({}), **flags)
+        """Starts from a copy of a module's weights. `example_input` is a batch of any size, as a
+        tensor or a tuple of them, and so is the `example_target` of a loss of one's own."""
+        exported = _export(module, example_input, loss, example_target)
+        session = cls(exported.model_file({}), loss=None if callable(loss) else loss, **flags)
         exported.weights.clear()
         session._exported = exported
         return session
@@ -161,19 +200,31 @@ class Session:
         """How many it has taken, with those before a checkpoint."""
         return self._session.steps()
 
-    def step(self, inputs: Any, labels: Any = None) -> StepReport:
+    def step(self, inputs: Any, labels: Any = None, *, lr: float | None = None) -> StepReport:
         """One update from a global batch, as arrays or tensors in PyTorch's shapes. `labels` are
-        classes under cross-entropy, none under "sum", and else shaped like the outputs."""
-        batch = self._channels_last(inputs)
+        classes under cross-entropy, none under "sum", the targets of a loss of one's own, and else
+        shaped like the outputs. `lr` is this step's learning rate, in place of the schedule's."""
+        batch = packed(inputs, self._inputs, "input")
+        if lr != self._rate:
+            self._session.set_learning_rate(None if lr is None else float(lr))
+            self._rate = None if lr is None else float(lr)
+        if self._loss == "custom" and (labels is None) == bool(self._targets):
+            raise InputError(
+                f"the loss takes {'a' if self._targets else 'no'} target, as example_target says"
+            )
         if labels is None:
             return StepReport(*self._session.step(batch))
         if self._loss != "cross_entropy":
-            targets = _as_floats(labels, [len(batch), *self._output], "the targets")
-            return StepReport(*self._session.step_on_targets(batch, np.ascontiguousarray(targets)))
-        classes = as_array(labels)
-        if classes.dtype.kind not in "iu" or classes.shape != (len(batch),):
+            return StepReport(
+                *self._session.step_on_targets(batch, self._packed_targets(labels, len(batch)))
+            )
+        classes = as_array(parts_of(labels, 1, "label")[0])
+        shape = (len(batch), *self._output[1:])
+        is_one_each = classes.shape == shape[:1] and math.prod(shape) == len(batch)
+        if classes.dtype.kind not in "iu" or not (classes.shape == shape or is_one_each):
             raise InputError(
-                f"the labels must be {len(batch)} integers, not {classes.dtype} {classes.shape}; "
+                f"the labels must be {' x '.join(map(str, shape))} integers, not {classes.dtype} "
+                f"{classes.shape}; "
                 'probabilities need loss="soft_cross_entropy"'
             )
         narrowed = np.ascontiguousarray(classes, np.int32)
@@ -183,11 +234,13 @@ class Session:
             )
         return StepReport(*self._session.step_on_labels(batch, narrowed))
 
-    def predict(self, inputs: Any, *, average: bool = False) -> Floats:
+    def predict(self, inputs: Any, *, average: bool = False) -> Any:
         """The outputs for any number of samples, as in PyTorch's eval mode. Here and below,
-        `average` asks for the moving average of `model_ema_decay` in place of the weights."""
-        batch = self._channels_last(inputs)
-        return self._session.predict(batch, average).reshape(len(batch), *self._output)
+        `average` asks for the moving average of `model_ema_decay` in place of the weights. Several
+        outputs come as a tuple."""
+        batch = packed(inputs, self._inputs, "input")
+        outputs = self._session.predict(batch, average).reshape(len(batch), *self._output)
+        return unpacked(outputs, self._outputs) if self._outputs else outputs
 
     def weight(self, name: str, *, average: bool = False) -> Floats:
         """Or a running statistic."""
@@ -212,7 +265,7 @@ class Session:
             raise InputError(f"the state lacks {missing[0]}; give one of the same model")
         else:
             arrays = {
-                name: _as_floats(state[name], self._session.shape(name), name)
+                name: as_floats(state[name], self._session.shape(name), name)
                 for name in self._session.names()
             }
         for name, array in arrays.items():
@@ -230,7 +283,13 @@ class Session:
         """For `check` and `read_log`."""
         self._session.write_log(os.fsencode(path))
 
-    def _channels_last(self, inputs: Any) -> Floats:
-        array = as_array(inputs)
-        batch = _as_floats(array, [*array.shape[:1], *self._input], "the inputs")
-        return np.ascontiguousarray(np.moveaxis(batch, 1, -1) if batch.ndim == 4 else batch)
+    def _packed_targets(self, targets: Any, samples: int) -> Floats:
+        if self._loss == "custom":
+            return packed(targets, self._targets, "target", samples)
+        shapes = [each["shape"] for each in self._outputs] or [self._output]
+        parts = zip(parts_of(targets, len(shapes), "target"), shapes, strict=True)
+        rows = [
+            as_floats(part, [samples, *shape], "the targets").reshape(samples, -1)
+            for part, shape in parts
+        ]
+        return np.ascontiguousarray(np.concatenate(rows, 1))

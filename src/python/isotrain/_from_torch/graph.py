@@ -2,281 +2,199 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from types import SimpleNamespace
+import math
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 
 from isotrain._core import InputError
-from isotrain._from_torch.arithmetic import is_constant
-from isotrain._from_torch.operands import Model, Scaled, Scores, Weight
-from isotrain._from_torch.operators import OPERATORS, require
-from isotrain._from_torch.views import (
-    SAMPLES,
-    Inexpressible,
-    Layer,
-    NotStrided,
-    View,
-    as_image,
-    entries,
-)
+from isotrain._from_torch.decomposing import decomposed
+from isotrain._from_torch.joining import assigned
+from isotrain._from_torch.nodes import detached, first_result, translate_node
+from isotrain._from_torch.operands import Model, Weight
+from isotrain._from_torch.operators import require
+from isotrain._from_torch.views import SAMPLES, Inexpressible, NotStrided, View
 
-COPIES = {"alias", "clone", "contiguous", "lift_fresh_copy", "to", "type_as"}
-RESHAPES = {
-    "flatten",
-    "reshape",
-    "reshape_as",
-    "squeeze",
-    "unflatten",
-    "unsqueeze",
-    "view",
-    "view_as",
-}
-# These only move elements, and so can be run on their indices.
-MOVES = {
-    "channel_shuffle",
-    "chunk",
-    "expand",
-    "expand_as",
-    "mT",
-    "moveaxis",
-    "movedim",
-    "narrow",
-    "numpy_T",
-    "permute",
-}
-MOVES |= {
-    "pixel_shuffle",
-    "pixel_unshuffle",
-    "repeat",
-    "select",
-    "slice",
-    "split",
-    "split_with_sizes",
-}
-MOVES |= {"swapaxes", "t", "transpose", "unbind"}
 REGIONS = {"wrap_with_autocast", "wrap_with_set_grad_enabled"}
 COUNTER = "num_batches_tracked"
-
-
-def refusal(node: Node, reason: object) -> InputError:
-    path, kind = list(node.meta.get("nn_module_stack", {"": ("", "")}).values())[-1]
-    where = f"{path} ({str(kind).rpartition('.')[2]})" if path else "the module's own forward"
-    return InputError(f"{node.target} in {where} cannot be trained: {reason}")
+DEEPEST_DECOMPOSITION = 12
 
 
 def is_in_place(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    """Whether it writes its first argument's elements."""
+    if (
+        not isinstance(node.target, torch._ops.OpOverload)
+        or torch.Tag.inplace_view in node.target.tags
+    ):
+        return False
+    first = node.target._schema.arguments[:1]
+    return bool(first and first[0].alias_info and first[0].alias_info.is_write)
 
 
-def needed_nodes(graph: Graph, buffers: Mapping[str, str]) -> set[Node]:
-    """Those that the output depends on. Refuses a change in place that reaches it otherwise."""
+def aliases_before(graph: Graph) -> dict[Node, list[Node]]:
+    """For each node that works in place, the earlier ones whose memory it has."""
+    by_storage: dict[int, list[Node]] = {}
+    found = {}
+    for node in graph.nodes:
+        value = node.meta.get("val")
+        if isinstance(value, torch.Tensor):
+            earlier = by_storage.setdefault(value.untyped_storage()._cdata, [])
+            if is_in_place(node):
+                found[node] = list(earlier)
+            earlier.append(node)
+    return found
+
+
+def needed_nodes(graph: Graph, aliases: Mapping[Node, list[Node]]) -> set[Node]:
+    """Those that the output depends on, also by what they write."""
     nodes = list(graph.nodes)
     needed = {nodes[-1]}
     for node in reversed(nodes):
-        if node in needed:
-            needed.update(node.all_input_nodes)
-    last_use = {
-        used: number
-        for number, node in enumerate(nodes)
-        if node in needed
-        for used in node.all_input_nodes
-    }
-    aliases: dict[int, list[Node]] = {}
-    for number, node in enumerate(nodes):
-        value = node.meta.get("val")
-        if not isinstance(value, torch.Tensor):
-            continue
-        earlier = aliases.setdefault(value.untyped_storage()._cdata, [])
-        for alias in earlier if is_in_place(node) else []:
-            if not buffers.get(alias.name, COUNTER).endswith(COUNTER):
-                raise refusal(node, f"it changes the buffer {buffers[alias.name]}")
-            if last_use.get(alias, 0) > number:
-                raise refusal(node, "it changes in place what is read later through another view")
-        earlier.append(node)
+        if node in needed or not needed.isdisjoint(aliases.get(node, ())):
+            needed.update([node, *node.all_input_nodes])
     return needed
 
 
-def arguments_of(node: Node, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> SimpleNamespace:
-    assert isinstance(node.target, torch._ops.OpOverload)
-    named = {}
-    for number, formal in enumerate(node.target._schema.arguments):
-        value = (
-            args[number] if number < len(args) else kwargs.get(formal.name, formal.default_value)
-        )
-        named[formal.name if number else "x"] = value
-    result = node.meta["val"]
-    named["shape"] = (result[0] if isinstance(result, list | tuple) else result).shape
-    return SimpleNamespace(**named)
+def places_in(written: torch.Tensor, alias: torch.Tensor) -> torch.Tensor:
+    """For each element of a tensor, which element of another it is, or -1."""
+    places = torch.full([written.untyped_storage().nbytes() // written.itemsize], -1)
 
+    def part(like: torch.Tensor) -> torch.Tensor:
+        return places.as_strided(like.shape, like.stride(), like.storage_offset())
 
-def constant(target: torch._ops.OpOverload, args: Any, kwargs: Any) -> Any:
-    def value_of(x: Any) -> Any:
-        return x.value().clone() if isinstance(x, Weight) else x
-
-    def as_weight(x: Any) -> Any:
-        return Weight(None, x) if torch.is_tensor(x) else x
-
-    values, named = torch.fx.node.map_aggregate((args, kwargs), value_of)
-    return torch.fx.node.map_aggregate(target(*values, **named), as_weight)
-
-
-def detached(model: Model, x: Any) -> Any:
-    if isinstance(x, Weight):
-        require(is_constant(x), "it detaches a weight that also trains")
-    return model.each("detach", model.view(x)) if isinstance(x, View | Scaled | Scores) else x
-
-
-def translate_node(model: Model, node: Node, values: Mapping[Node, Any]) -> Any:
-    args: Any = torch.fx.node.map_arg(node.args, values.__getitem__)
-    kwargs: Any = torch.fx.node.map_arg(node.kwargs, values.__getitem__)
-    if node.target is operator.getitem:
-        return args[0][args[1]]
-    if not isinstance(node.target, torch._ops.OpOverload) or node.target.namespace != "aten":
-        raise Inexpressible("isotrain has no such operator")
-    name = node.target._opname.removesuffix("_")
-    x = args[0] if args else None
-    if name == "detach":
-        return detached(model, x)
-    if name in COPIES and node.meta["val"].is_floating_point() and not is_constant(x):
-        before = node.all_input_nodes[0].meta["val"]
-        require(
-            node.meta["val"].itemsize >= min(before.itemsize, 4),
-            "it rounds to 16 bits; leave that to the session's precision",
-        )
-        return x
-    if name in COPIES and isinstance(x, Weight) and x.tensor.dtype == node.meta["val"].dtype:
-        return x
-    if isinstance(x, View | Scaled | Weight) and name in RESHAPES | MOVES:
-        if name in RESHAPES:
-            moved = x.indices.reshape(node.meta["val"].shape)
-        elif name == "expand_as":
-            moved = x.indices.expand(node.meta["val"].shape)
-        else:
-            moved = node.target(x.indices, *args[1:], **kwargs)
-        if isinstance(moved, list | tuple):
-            return [x.at(part) for part in moved]
-        if (
-            model.copies
-            and isinstance(x, View)
-            and moved.untyped_storage().data_ptr() != x.indices.untyped_storage().data_ptr()
-        ):
-            return model.copied(x.at(moved))
-        return x.at(moved)
-    is_drawn = torch.Tag.nondeterministic_seeded in node.target.tags or "empty" in name
-    if not is_drawn and all(is_constant(values[each]) for each in node.all_input_nodes):
-        return constant(node.target, args, kwargs)
-    require(name in OPERATORS, "isotrain has no such operator")
-    return OPERATORS[name](model, arguments_of(node, args, kwargs))
-
-
-def placeholders(
-    program: ExportedProgram, tensors: Mapping[str, Weight]
-) -> Iterator[Weight | None]:
-    """None stands for the input."""
-    for spec in program.graph_signature.input_specs:
-        if spec.target is None:
-            yield None
-        elif spec.target in tensors:
-            yield tensors[spec.target]
-        else:
-            tensor = program.constants[spec.target]
-            assert isinstance(tensor, torch.Tensor)
-            yield Weight(None, tensor.detach())
-
-
-def input_view(sample: torch.Size) -> View:
-    if len(sample) == 3:
-        return as_image(Layer("input", [], (sample[1], sample[2], sample[0]), {}, "input", 0))
-    layer = Layer(
-        "input", [], (1, sample[0] if len(sample) == 2 else 1, sample[-1]), {}, "input", 0
-    )
-    return View(layer, layer.indices().view(SAMPLES, *sample))
+    part(written).copy_(torch.arange(written.numel()).view(written.shape))
+    return part(alias)
 
 
 class GraphReader:
+    """It goes on past what it cannot take, so that a refusal can list all of that."""
+
     def __init__(self, model: Model, leaves: Collection[str]) -> None:
         self.model = model
         self.leaves = leaves
         """The paths of the modules without children."""
-        self.node: Node | None = None
+        self.in_loss = False
+        self.depth = 0
+        """Of decompositions within each other."""
+        self.obstacles: dict[tuple[str, str], list[str]] = {}
+        """For an operator and a reason, the places."""
 
-    def read(self, code: GraphModule, inputs: Iterable[Any], buffers: Mapping[str, str]) -> Any:
-        """`buffers` has their names by those of their placeholders."""
+    def refuse_obstacles(self) -> None:
+        lines = [
+            f"{target} in {places[0]}"
+            + (f" and {len(places) - 1} more places" if len(places) > 1 else "")
+            + f" cannot be trained: {reason}"
+            for (target, reason), places in self.obstacles.items()
+        ]
+        if lines:
+            raise InputError("\n".join(lines))
+
+    def note(self, node: Node, reason: object) -> None:
+        path, kind = list(node.meta.get("nn_module_stack", {"": ("", "")}).values())[-1]
+        where = f"{path} ({str(kind).rpartition('.')[2]})" if path else "the module's own forward"
+        self.obstacles.setdefault((str(node.target), str(reason)), []).append(
+            "the loss" if self.in_loss else where
+        )
+
+    def read(self, code: GraphModule, inputs: Iterable[Any], state: Mapping[str, str]) -> Any:
+        """`state` has the names of buffers and parameters, by those of their placeholders."""
         *nodes, output = code.graph.nodes
-        needed = needed_nodes(code.graph, buffers)
+        aliases = aliases_before(code.graph)
+        needed = needed_nodes(code.graph, aliases)
         values = dict(zip((n for n in nodes if n.op == "placeholder"), inputs, strict=True))
         unread = {node: len(needed.intersection(node.users)) for node in nodes}
         for node in nodes:
+            for alias in aliases.get(node, []):
+                if not state.get(alias.name, COUNTER).endswith(COUNTER):
+                    self.note(node, f"it changes the buffer {state[alias.name]}")
             if node not in needed or node.op == "placeholder":
                 continue
-            self.node = node
-            self.model.module = list(node.meta.get("nn_module_stack", {"": ("", "")}).values())[-1][
-                0
-            ]
-            self.model.is_leaf = self.model.module in self.leaves
-            if node.op == "get_attr":
-                values[node] = getattr(code, str(node.target))
-            elif getattr(node.target, "__name__", "") in REGIONS:
-                values[node] = self.read_region(node, values, buffers)
-            else:
-                values[node] = translate_node(self.model, node, values)
             for used in node.all_input_nodes:
                 unread[used] -= 1
+            later = [each for each in aliases.get(node, []) if unread[each]]
+            try:
+                values[node] = self.value_of(node, values, state)
+                for alias in later:
+                    places = places_in(node.meta["val"], alias.meta["val"])
+                    values[alias] = assigned(self.model, values[alias], values[node], places)
+            except Inexpressible as reason:
+                if self.depth or isinstance(reason, NotStrided):
+                    raise
+                self.note(node, reason)
+                values[node] = torch.fx.node.map_aggregate(node.meta["val"], self.unknown)
+            for used in node.all_input_nodes:
                 if not unread[used]:
                     del values[used]  # indices are as large as activations
         return torch.fx.node.map_arg(output.args[0], values.__getitem__)
 
-    def read_region(
-        self, node: Node, values: Mapping[Node, Any], buffers: Mapping[str, str]
-    ) -> Any:
+    def unknown(self, like: Any) -> Any:
+        """Stands for a result that cannot be computed."""
+        if not torch.is_tensor(like):
+            return like
+        shape = [each if isinstance(each, int) else 1 for each in like.shape]
+        copies = SAMPLES if shape and shape[0] % SAMPLES == 0 else 1
+        layer = self.model.add("unknown", [], (1, 1, math.prod(shape) // copies))
+        layer.is_shared, layer.is_picked_from = copies == 1, True
+        return View(layer, layer.indices().view(shape))
+
+    def value_of(self, node: Node, values: Mapping[Node, Any], state: Mapping[str, str]) -> Any:
+        if node.op == "get_attr":
+            attribute = getattr(node.graph.owning_module, str(node.target))
+            return Weight(None, attribute) if torch.is_tensor(attribute) else attribute
+        if getattr(node.target, "__name__", "") in REGIONS:
+            return self.read_region(node, values, state)
+        result = first_result(node)
+        if not isinstance(result, torch.Tensor) and result is not None:
+            raise Inexpressible("it makes a Python number of a tensor")
+        require(
+            result is None or all(isinstance(each, int) for each in result.shape),
+            "its shape depends on the data",
+        )
+        if not self.depth:
+            self.model.module = list(node.meta.get("nn_module_stack", {"": ("", "")}).values())[-1][
+                0
+            ]
+            self.model.is_leaf = self.model.module in self.leaves
+            if self.in_loss:
+                self.model.module, self.model.is_leaf = "loss", False
+        types = [
+            each.meta["val"]
+            for each in node.all_input_nodes
+            if torch.is_tensor(each.meta.get("val"))
+        ]
+        self.model.is_exact = self.in_loss or not all(
+            each.is_floating_point() for each in [*types[:1], result] if each is not None
+        )
+        value = translate_node(self.model, node, values)
+        return self.read_decomposition(node, values) if value is NotImplemented else value
+
+    def read_decomposition(self, node: Node, values: Mapping[Node, Any]) -> Any:
+        require(self.depth < DEEPEST_DECOMPOSITION, "isotrain has no such operator")
+        code = decomposed(node)
+        self.depth += 1
+        try:
+            results = self.read(code, [values[each] for each in node.all_input_nodes], {})
+        finally:
+            self.depth -= 1
+        return results if isinstance(node.meta["val"], list | tuple) else results[0]
+
+    def read_region(self, node: Node, values: Mapping[Node, Any], state: Mapping[str, str]) -> Any:
         """Of no_grad or of autocast. The precision is the session's."""
         first = next(i for i, each in enumerate(node.args) if isinstance(each, Node))
         given: Any = node.args[first:]
         code, *inputs = (values[each] for each in given)
         inner = {
-            placeholder.name: buffers[each.name]
+            placeholder.name: state[each.name]
             for placeholder, each in zip(code.graph.nodes, given[1:], strict=False)
-            if each.name in buffers
+            if each.name in state
         }
+        for changed in aliases_before(code.graph).values():
+            require(
+                all(each.op != "placeholder" or each.name in inner for each in changed),
+                "it changes in place what was computed outside it",
+            )
         stops = node.args[0] is False
         results = self.read(code, inputs, inner)
         return [detached(self.model, each) for each in results] if stops else results
-
-
-def translate(
-    program: ExportedProgram,
-    tensors: Mapping[str, Weight],
-    leaves: Collection[str],
-    sample: torch.Size,
-    model: Model,
-) -> tuple[dict[str, Any], Model]:
-    *_, output = program.graph.nodes
-    if len(output.args[0]) != 1 or not isinstance(output.args[0][0], Node):
-        raise InputError(
-            f"the module returns {len(output.args[0])} values; let it return one tensor"
-        )
-    reader = GraphReader(model, leaves)
-    inputs = [weight or input_view(sample) for weight in placeholders(program, tensors)]
-    try:
-        (value,) = reader.read(
-            program.graph_module, inputs, program.graph_signature.inputs_to_buffers
-        )
-        reader.node = output.args[0][0]
-        result = model.view(value)
-        require(result.indices.ndim > 0, "it mixes the samples of a batch")
-        last = model.dense(result.source, result.indices.reshape(len(result.indices), 1, 1, -1))
-    except Inexpressible as reason:
-        if isinstance(reason, NotStrided) and not model.copies:
-            again = Model(training=model.training, drops=model.drops, held=model.held, copies=True)
-            return translate(program, tensors, leaves, sample, again)
-        raise refusal(reader.node or output, reason) from None
-    return {
-        "input": list(sample),
-        "output": list(result.indices.shape[1:]) or [1],
-        "layers": entries(last),
-    }, model

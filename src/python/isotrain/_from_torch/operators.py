@@ -1,5 +1,6 @@
 """The table of PyTorch's operators. Each function takes the arguments by their names in the
-operator's schema, with `x` for the first, and `shape` for that of the result."""
+operator's schema, with `x` for the first, and `shape` for that of the result. One that returns
+NotImplemented leaves the operator to its decomposition."""
 
 from collections.abc import Callable
 from types import SimpleNamespace as Arguments
@@ -24,11 +25,6 @@ def operator(*names: str) -> Callable[[Operator], Operator]:
 def require(holds: object, reason: str) -> None:
     if not holds:
         raise Inexpressible(reason)
-
-
-def square(sides: list[int], what: str) -> int:
-    require(len(set(sides)) == 1, f"its {what} is {tuple(sides)}, and only square ones are taken")
-    return sides[0]
 
 
 def image_shape(a: Arguments) -> tuple[int, int, int]:

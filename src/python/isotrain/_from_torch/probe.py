@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import pickle
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -30,8 +30,17 @@ PLAIN = (bool, int, float, str, type(None))
 @dataclass
 class Pass:
     output: torch.Tensor
+    """All of its results, flat."""
     gradients: dict[str, torch.Tensor | None]
     buffers: dict[str, torch.Tensor]
+
+
+def shapes_of(batch: Sequence[torch.Tensor]) -> str:
+    return ", ".join(str(tuple(each.shape)) for each in batch)
+
+
+def tensors_in(results: Any) -> list[torch.Tensor]:
+    return [each for each in tree_leaves(results) if torch.is_tensor(each)]
 
 
 def python_values(module: torch.nn.Module) -> dict[str, Any]:
@@ -95,11 +104,19 @@ def refuse(finding: str) -> InputError:
 class Probe:
     """Use it within `untouched`."""
 
-    def __init__(self, module: torch.nn.Module, batch: torch.Tensor) -> None:
+    def __init__(
+        self, module: torch.nn.Module, batch: Sequence[torch.Tensor], results: int = 0
+    ) -> None:
+        """The first input is replaced by noise, if it is of floats. Of a loss, the first `results`
+        are, and have gradients too."""
         self.module = module
         self.generator = torch.Generator().manual_seed(0)
-        self.batch = self.noise(batch)
-        self.batch[1] *= 4  # beyond the bends of most functions
+        self.batch = list(batch)
+        self.results = results
+        for number, each in enumerate(batch[: max(results, 1)]):
+            if each.is_floating_point():
+                self.batch[number] = self.noise(each)
+                self.batch[number][-1:] *= 4  # beyond the bends of most functions
         self.trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
         for name, parameter in self.trained.items():
             if parameter._post_accumulate_grad_hooks:
@@ -112,20 +129,26 @@ class Probe:
 
     def run(
         self,
-        call: Callable[[torch.Tensor], Any],
+        call: Callable[..., Any],
         tensors: Mapping[str, torch.Tensor],
         scale: float,
     ) -> Pass:
         torch.manual_seed(0)
         for name in self.trained:
             tensors[name].grad = None
-        (output,) = tree_leaves(call(self.batch.clone()))
+        leaves = {
+            f"the loss's input {number + 1}": each.clone().requires_grad_(each.is_floating_point())
+            for number, each in enumerate(self.batch[: self.results])
+        }
+        given = [*leaves.values(), *self.batch[self.results :]]
+        output = torch.cat([each.flatten() for each in tensors_in(call(*map(torch.clone, given)))])
         self.generator.manual_seed(1)
         if output.requires_grad:
             output.backward(self.noise(output) * scale)
         return Pass(
             output.detach(),
-            {name: tensors[name].grad for name in self.trained},
+            {name: tensors[name].grad for name in self.trained}
+            | {name: each.grad for name, each in leaves.items()},
             {name: tensors[name].clone() for name, _ in self.module.named_buffers()},
         )
 
@@ -135,10 +158,12 @@ class Probe:
         own |= {id(each): each.clone() for each in self.module.buffers()}
         tensors = {name: own[id(each)] for name, each in all_tensors(self.module).items()}
 
-        def call(batch: torch.Tensor) -> Any:
-            known = {**program.constants, **tensors}
+        def call(*batch: torch.Tensor) -> Any:
+            known, given = {**program.constants, **tensors}, iter(batch)
             specs = program.graph_signature.input_specs
-            return program.graph_module(*(known[s.target] if s.target else batch for s in specs))
+            return program.graph_module(
+                *(known[s.target] if s.target else next(given) for s in specs)
+            )
 
         return call, tensors
 
@@ -165,14 +190,31 @@ class Probe:
 
     def compare_other_batch(self, program: ExportedProgram) -> None:
         """Of a trace in eval mode, where a sample's output depends on that sample alone."""
+        if any(map(draws_numbers, program.graph.nodes)):
+            return
         call, _ = self.of_trace(program)
-        (ours,) = tree_leaves(call(self.batch.clone()))
+        ours = tensors_in(call(*map(torch.clone, self.batch)))
         try:
-            (theirs,) = tree_leaves(self.module(torch.cat([self.batch, self.batch[:1]])))
-        except RuntimeError as error:
+            theirs = tensors_in(self.module(*(torch.cat([each, each[:1]]) for each in self.batch)))
+        except (RuntimeError, ValueError) as error:
             raise refuse(f"it does not take a batch of 3: {error}") from error
-        if differs(ours, theirs[: len(ours)], 1e-3 if is_fp32(self.module, program) else 0.1):
-            raise refuse("a sample's output depends on the size of its batch, or on earlier calls")
+        tolerance = 1e-3 if is_fp32(self.module, program) else 0.1
+        for own, other in zip(ours, theirs, strict=True):
+            if own.ndim and differs(own, other[: len(own)], tolerance):
+                raise refuse(
+                    "a sample's output depends on the size of its batch, or on earlier calls"
+                )
+
+
+def draws_numbers(node: torch.fx.Node) -> bool:
+    """Whether it gives random numbers. Dropout and attention are tagged so in any mode."""
+    name = str(node.target)
+    if (
+        torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ())
+        or "attention" in name
+    ):
+        return False
+    return "dropout" not in name or bool(node.args[1] and node.args[2])
 
 
 def is_fp32(module: torch.nn.Module, program: ExportedProgram) -> bool:
