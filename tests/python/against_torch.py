@@ -92,3 +92,67 @@ def fingerprint(model, data, **flags):
     return [session.step(*batch) for batch in data], session.predict(data[0][0]).view(
         np.uint32
     ).tolist()
+
+
+def with_live_weights(module):
+    """Weights that start at or near zero would hide the gradients of all before them."""
+    with torch.no_grad():
+        for each in module.parameters():
+            if each.abs().max() < 1e-3:
+                each.normal_(std=0.05)
+    return module
+
+
+def step_by_torch(module, images, labels, dtype):
+    model = copy.deepcopy(module).to(dtype)
+
+    def logits():
+        output = model(images.to(dtype))
+        return getattr(output, "logits", output)
+
+    with torch.no_grad():
+        model.eval()
+        evaluated = logits()
+    model.train()
+    cross_entropy(logits(), labels).backward()
+    gradients = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+    return evaluated, gradients, dict(model.named_buffers())
+
+
+def worst_distance(ours, theirs):
+    """Among tensors, where one that is far smaller than the largest is mostly rounding."""
+    floor = 1e-3 * max((float(each.double().norm()) for each in theirs.values()), default=0)
+    return max(
+        (
+            float(
+                (torch.as_tensor(ours[name]) - each).norm() / max(float(each.norm()), floor, 1e-30)
+            )
+            for name, each in theirs.items()
+        ),
+        default=0,
+    )
+
+
+def one_step_errors(module, session, images, labels):
+    """The session's distances from PyTorch in float64, and those of PyTorch in fp32."""
+    logits, gradients, buffers = step_by_torch(module, images, labels, torch.float64)
+    predicted = session.predict(images)
+    session.step(images, labels)
+    state = session.state_dict()
+    start = dict(module.named_buffers())
+    moved = {
+        name: each
+        for name, each in buffers.items()
+        if each.is_floating_point()
+        and name in start
+        and not torch.equal(each, start[name].double())
+    }
+    ours = predicted, {name: session.gradient(name) for name in gradients}, state
+    return [
+        {
+            "logits": distance(found[0], logits),
+            "gradients": worst_distance(found[1], gradients),
+            "buffers": worst_distance(found[2], moved),
+        }
+        for found in (ours, step_by_torch(module, images, labels, torch.float32))
+    ]
