@@ -280,6 +280,10 @@ MODELS = {
             mlp=nn.Linear(2, 1),
         )
     ),
+    "gathered_residual": lambda: tokens(
+        nn.Linear(32, 64),
+        Net(lambda m, x: m.norm(x + m.mix(x)), mix=nn.Linear(64, 64), norm=nn.LayerNorm(64)),
+    ),
     "assignments": lambda: around(Net(overwrites)),
     "momenta": lambda: around(
         nn.BatchNorm2d(16, momentum=0.01), nn.Tanh(), nn.BatchNorm2d(16, momentum=1)
@@ -309,7 +313,8 @@ def test_no_layout_or_device_changes_a_bit(name, stand_in):
         )
         == one
     )
-    assert fingerprint("model", data, **job, device="cuda", layout="tp=2") == one
+    for layout in ("dp=1", "tp=2"):
+        assert fingerprint("model", data, **job, device="cuda", layout=layout) == one
 
 
 def test_dropout_and_drop_path_are_found():
@@ -381,9 +386,9 @@ def test_a_refusal_lists_all_obstacles():
         Net(lambda m, x: x - x.mean(0)),
         Net(lambda m, x: x.lgamma()),
     ]
-    module = around(*layers, nn.Conv2d(16, 4, 1), Net(lambda m, x: torch.special.i0(x)))
+    module = around(*layers, nn.Conv2d(16, 4, 1), Net(lambda m, x: x.digamma()))
     with pytest.raises(isotrain.InputError) as refusal:
         isotrain.export_model(module, torch.zeros(1, 3, 9, 8), "model")
     first, second, third = str(refusal.value).splitlines()
     assert "lgamma.default in 0.1 (Net) and 1 more" in first
-    assert "in 0.2 (Net)" in second and "i0" in third
+    assert "in 0.2 (Net)" in second and "digamma" in third

@@ -242,7 +242,8 @@ class Rewriter {
     if (first.backward != item.backward) return;
     if (first.copies) {
       if (only_joins && readers.size() == 1) fold_into_copy(item, first);
-    } else if (only_joins && value(view.sources[0]).sharding == Sharding::Sharded) {
+    } else if (value(view.sources[0]).sharding == Sharding::Sharded) {
+      if (!only_joins) return;  // no norm adds to parts as it reads them
       const auto can = [&](int reader) {
         return may_move(item, reader) &&
                reads_parts(items_[reader], input_of(items_[reader], view.value)) &&
