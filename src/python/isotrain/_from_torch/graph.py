@@ -15,7 +15,7 @@ from isotrain._from_torch.joining import assigned
 from isotrain._from_torch.nodes import detached, first_result, translate_node
 from isotrain._from_torch.operands import Model, Weight
 from isotrain._from_torch.operators import require
-from isotrain._from_torch.views import SAMPLES, Inexpressible, NotStrided, View
+from isotrain._from_torch.views import SAMPLES, Inexpressible, MixesSamples, NotStrided, View
 
 REGIONS = {"wrap_with_autocast", "wrap_with_set_grad_enabled"}
 COUNTER = "num_batches_tracked"
@@ -68,6 +68,11 @@ def places_in(written: torch.Tensor, alias: torch.Tensor) -> torch.Tensor:
     return part(alias)
 
 
+def reads_a_guess(node: Node, values: Mapping[Node, Any]) -> bool:
+    operands = (values[each] for each in node.all_input_nodes)
+    return any(isinstance(each, View) and each.source.op == "guess" for each in operands)
+
+
 class GraphReader:
     """It goes on past what it cannot take, so that a refusal can list all of that."""
 
@@ -84,7 +89,7 @@ class GraphReader:
     def refuse_obstacles(self) -> None:
         lines = [
             f"{target} in {places[0]}"
-            + (f" and {len(places) - 1} more places" if len(places) > 1 else "")
+            + (f" and {len(places) - 1} more" if len(places) > 1 else "")
             + f" cannot be trained: {reason}"
             for (target, reason), places in self.obstacles.items()
         ]
@@ -122,7 +127,8 @@ class GraphReader:
             except Inexpressible as reason:
                 if self.depth or isinstance(reason, NotStrided):
                     raise
-                self.note(node, reason)
+                if not (isinstance(reason, MixesSamples) and reads_a_guess(node, values)):
+                    self.note(node, reason)
                 values[node] = torch.fx.node.map_aggregate(node.meta["val"], self.unknown)
             for used in node.all_input_nodes:
                 if not unread[used]:
@@ -135,7 +141,8 @@ class GraphReader:
             return like
         shape = [each if isinstance(each, int) else 1 for each in like.shape]
         copies = SAMPLES if shape and shape[0] % SAMPLES == 0 else 1
-        layer = self.model.add("unknown", [], (1, 1, math.prod(shape) // copies))
+        op = "unknown" if shape[:1] == [SAMPLES] else "guess"  # of where the samples are
+        layer = self.model.add(op, [], (1, 1, math.prod(shape) // copies))
         layer.is_shared, layer.is_picked_from = copies == 1, True
         return View(layer, layer.indices().view(shape))
 
