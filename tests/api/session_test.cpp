@@ -195,7 +195,13 @@ TEST(Session, RefusesBadArgumentsAndGoesOn) {
       throws([&] { session.step(Floats(6), Floats(3)); }, {"batch of 3", "other_batch_sizes"}));
   EXPECT_TRUE(throws([&] { session.step(Floats(4), Floats(1)); }, {"need 2"}));
   EXPECT_TRUE(throws([&] { session.step(Floats(4)); }, {"a target for each output"}));
-  EXPECT_TRUE(throws([&] { session.step(Floats(4), std::vector{0, 7}); }, {"label 7"}));
+  ModelDefinition classifier = kLine;
+  classifier.loss = Loss::CrossEntropy;
+  EXPECT_TRUE(throws(
+      [&] {
+        Session(classifier, {"--batch-size 2"}).step(Floats(4), std::vector{0, 7});
+      },
+      {"label 7"}));
   EXPECT_TRUE(throws([&] { session.weight("fit"); }, {"no weight fit"}));
   EXPECT_TRUE(throws([&] { session.gradient("fit.bias"); }, {"before the first step"}));
   EXPECT_TRUE(throws([&] { session.set_weight("fit.bias", Floats(2)); }, {"1 elements"}));

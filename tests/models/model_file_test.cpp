@@ -148,20 +148,26 @@ TEST(ModelFiles, ComputeTheSameInAnyNumberOfSlices) {
 }
 
 TEST(ModelFiles, AreCutWhereSeveralValuesPass) {
-  std::string layers = R"({"name": "0", "op": "linear", "outputs": 8})";
-  for (int i = 1; i < 30; ++i)
-    layers += fmt::format(R"(, {{"name": "{}", "op": "linear", "outputs": 8}})", i);
-  const auto blocks = [&](int version) {
-    return with_key(
-               ModelFile(fmt::format(
-                   R"({{"format": "isotrain-model", "format_version": {}, "input": [8], "layers": [{},
-        {{"name": "sum", "op": "add", "inputs": ["input", "29"]}}]}})",
-                   version, layers)),
-               "block")
-        .size();
+  const auto blocks = [](int version, const std::string& layers) {
+    const std::string text = fmt::format(
+        R"({{"format": "isotrain-model", "format_version": {}, "input": [8], "layers": [{}]}})",
+        version, layers);
+    return with_key(ModelFile(text), "block").size();
   };
-  EXPECT_EQ(blocks(1), 1U);
-  EXPECT_EQ(blocks(2), 3U);  // of up to 12 layers
+  std::string skipped = R"({"name": "0", "op": "linear", "outputs": 8, "split": false})";
+  std::string braided = skipped + R"(, {"name": "1", "op": "tanh"})";
+  for (int i = 1; i < 30; ++i) {
+    skipped +=
+        fmt::format(R"(, {{"name": "{}", "op": "linear", "outputs": 8, "split": false}})", i);
+    braided += fmt::format(R"(, {{"name": "of {0}", "op": "linear", "outputs": 8, "split": false}},
+        {{"name": "{0}", "op": "add", "inputs": ["of {0}", "{1}"]}})",
+                           i + 1, i - 1);
+  }
+  skipped += R"(, {"name": "sum", "op": "add", "inputs": ["input", "29"]})";
+  EXPECT_EQ(blocks(1, skipped), 1U);
+  EXPECT_EQ(blocks(2, skipped), 30U);
+  EXPECT_EQ(blocks(1, braided), 2U);
+  EXPECT_EQ(blocks(2, braided), 4U);  // the first layer, and three of up to 12
 }
 
 }  // namespace
