@@ -77,7 +77,7 @@ def elementwise(op: str, **arguments: str) -> Operator:
     return translate
 
 
-SAME_NAMES = "abs cos exp floor hardsigmoid hardswish log relu rsqrt sigmoid silu sin sqrt tanh"
+SAME_NAMES = "abs cos exp hardsigmoid hardswish log relu rsqrt sigmoid silu sin sqrt tanh"
 OPERATORS |= {op: elementwise(op) for op in SAME_NAMES.split()}
 
 OPERATORS |= {
@@ -89,6 +89,7 @@ OPERATORS |= {
     "leaky_relu": elementwise("leaky_relu", slope="negative_slope"),
     "relu6": lambda m, a: m.each("clamp", m.view(a.x), min=0, max=6),
     "gelu": lambda m, a: m.each("gelu_tanh" if a.approximate == "tanh" else "gelu", m.view(a.x)),
+    "floor": lambda m, a: m.each("floor", exactly(m, a.x)),
     "reciprocal": lambda m, a: m.each("power", m.view(a.x), exponent=-1),
     "maximum": lambda m, a: mapped(m, "maximum", a.x, a.other),
     "minimum": lambda m, a: mapped(m, "minimum", a.x, a.other),
@@ -133,7 +134,15 @@ def divide(m: Model, a: Arguments) -> Any:
     if is_constant(a.other):
         return multiplied(m, a.x, Weight(None, 1 / a.other.value()))
     require(a.other != 0, "it divides by zero")
-    return multiplied(m, a.x, 1 / a.other)
+    quotient = multiplied(m, a.x, 1 / a.other)
+    if isinstance(quotient, Scaled) and quotient is not a.x and not isinstance(a.x, Scaled):
+        quotient.divisor = a.other
+    return quotient
+
+
+def exactly(m: Model, x: Any) -> View:
+    is_quotient = isinstance(x, Scaled) and x.divisor is not None
+    return mapped(m, "divide", x.view, x.divisor) if is_quotient else m.view(x)
 
 
 def are_open_scores(x: Any) -> bool:

@@ -62,7 +62,6 @@ simply(
 simply(
     "triu", lambda x, diagonal: x.masked_fill(~torch.ones(x.shape[-2:]).triu(diagonal).bool(), 0)
 )
-simply("conv2d", lambda x, *rest: F.conv2d(x[None], *rest)[0])
 
 
 def bounded(x: Tensor, low: Any, high: Any) -> Tensor:
@@ -320,6 +319,35 @@ def conv1d(
     return F.conv2d(
         x.unsqueeze(-2), weight.unsqueeze(-2), bias, [1, *stride], padding, [1, *dilation], groups
     ).squeeze(-2)
+
+
+@decomposition("conv2d")
+def conv2d(_: Any, x: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Any:
+    """Of one image without a batch, or with kernels that depend on the input."""
+    stride, padding, dilation, groups = rest
+    if x.ndim == 3:
+        return F.conv2d(x[None], weight, bias, *rest)[0]
+    if isinstance(padding, str):
+        return NotImplemented
+    patches = F.unfold(x, weight.shape[2:], dilation, padding, stride).unflatten(1, (groups, -1))
+    sides = F.conv2d(torch.empty(x.shape), torch.empty(weight.shape), None, *rest).shape[2:]
+    y = (weight.flatten(1).unflatten(0, (groups, -1)) @ patches).flatten(1, 2).unflatten(2, sides)
+    return y if bias is None else y + bias[:, None, None]
+
+
+@decomposition("conv3d")
+def conv3d(_: Any, x: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Any:
+    """Each plane of the result is an image, whose channels are those of the planes that it sees."""
+    if x.ndim != 5 or isinstance(rest[1], str):
+        return NotImplemented
+    stride, padding, dilation = (list(each) * (3 // len(each)) for each in rest[:3])
+    reach = dilation[0] * (weight.shape[2] - 1) + 1
+    x = F.pad(x, [0, 0, 0, 0, padding[0], padding[0]]).unfold(2, reach, stride[0])[
+        ..., :: dilation[0]
+    ]
+    images = x.permute(0, 2, 1, 5, 3, 4).flatten(2, 3).flatten(0, 1)
+    y = F.conv2d(images, weight.flatten(1, 2), bias, stride[1:], padding[1:], dilation[1:], rest[3])
+    return y.unflatten(0, (len(x), -1)).transpose(1, 2)
 
 
 @decomposition("conv_transpose1d")

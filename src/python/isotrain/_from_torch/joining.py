@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from isotrain._from_torch.arithmetic import mapped
+from isotrain._from_torch.logic import converted
 from isotrain._from_torch.operands import Model, Weight, is_constant, is_known, is_of_samples
 from isotrain._from_torch.operators import operator, require
 from isotrain._from_torch.views import SAMPLES, Lines, MixesSamples, Rows, View, in_rows
@@ -124,12 +125,16 @@ def copy(m: Model, a: Arguments) -> Any:
     source = m.operand(a.src if hasattr(a, "src") else a.value)
     if not isinstance(source, View | Weight):
         source = Weight(None, torch.tensor(source))
+    if is_constant(source):
+        source = Weight(None, source.value().to(a.types["x"]))
+    else:
+        source = converted(m, source, a.types.get("src") or a.types["value"], a.types["x"])
     return source.at(source.indices.expand(a.shape))
 
 
 @operator("zero")
 def zero(m: Model, a: Arguments) -> Any:
-    return copy(m, Arguments(value=0.0, shape=a.shape))
+    return copy(m, Arguments(value=0.0, **vars(a)))
 
 
 @operator("index_put")

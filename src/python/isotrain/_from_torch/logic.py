@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from isotrain._from_torch.arithmetic import are_open_scores, mapped
+from isotrain._from_torch.arithmetic import are_open_scores, exactly, mapped
 from isotrain._from_torch.attention import HIDING, masked
 from isotrain._from_torch.operands import Model, Weight, is_constant, is_known, is_number
 from isotrain._from_torch.operators import OPERATORS, operator
@@ -42,7 +42,7 @@ def converted(m: Model, x: Any, before: torch.dtype, after: torch.dtype) -> Any:
         return is_true(m, x)
     if after.is_floating_point or not before.is_floating_point:
         return x
-    x = m.each("detach", m.each("widen", m.view(x)))
+    x = m.each("detach", m.each("widen", exactly(m, x)))
     size = m.each("floor", m.each("abs", x))
     return mapped(m, "where", x, size, m.each("affine", size, factor=-1))
 

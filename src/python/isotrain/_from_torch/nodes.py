@@ -188,6 +188,8 @@ def translate_node(model: Model, node: Node, values: Mapping[Node, Any]) -> Any:
     if name in PICKS and len(node.all_input_nodes) == 1:
         x = model.operand(args[0])
         return x.picked(node.target(x.indices.double(), *args[1:], **kwargs).long())
+    if name == "add" and first_result(node).dtype == torch.bool:
+        name = "logical_or"
     if name not in OPERATORS:
         return NotImplemented
     return applied(model, OPERATORS[name], arguments_of(node, args, kwargs))

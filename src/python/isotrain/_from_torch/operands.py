@@ -43,13 +43,15 @@ class Scaled:
     view: View
     factor: float
     computed: View | None = None
+    divisor: float | None = None
+    """If it is a quotient, which must be exact where it is rounded down."""
 
     @property
     def indices(self) -> torch.Tensor:
         return self.view.indices
 
     def at(self, indices: torch.Tensor) -> Scaled:
-        return Scaled(self.view.at(indices), self.factor)
+        return Scaled(self.view.at(indices), self.factor, divisor=self.divisor)
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from isotrain._from_torch.arithmetic import added, unscaled
 from isotrain._from_torch.attention import attend
 from isotrain._from_torch.joining import padded
 from isotrain._from_torch.operands import Model, Scores, Weight, is_constant, is_of_samples
-from isotrain._from_torch.operators import image_shape, operator, require
+from isotrain._from_torch.operators import image_shape, operator
 from isotrain._from_torch.views import SAMPLES, Layer, MixesSamples, Rows, View, as_image, in_rows
 
 
@@ -35,7 +35,6 @@ def product(
 ) -> Layer:
     """With its bias, if that is stored."""
     weight = m.operand(a.weight)
-    require(not is_of_samples(weight), "its weight depends on the input")
     keys = weight_keys(m, weight, op)
     inputs = (
         [x]
@@ -73,7 +72,7 @@ def conv(m: Model, a: Arguments) -> Any:
         else a.padding * (2 // len(a.padding))
     )
     x = m.view(a.x)
-    if x.indices.ndim == 3:
+    if x.indices.ndim == 3 or is_of_samples(m.operand(a.weight)):
         return NotImplemented
     for axis, each in enumerate(reach if a.padding == "same" else []):
         x = padded(m, x, 2 + axis, 0, each % 2)

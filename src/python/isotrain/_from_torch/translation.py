@@ -121,6 +121,11 @@ class Translator:
         if self.reader.obstacles:
             self.read_loss(results)
             self.reader.refuse_obstacles()
+        if traces.loss is None and len(results) != len(likes):
+            raise InputError(
+                f"the module has {len(results)} outputs in training, and {len(likes)} in eval "
+                "mode; give a function as the loss"
+            )
         evaluation = Model(training=False, held=model.held, **self.options)
         reader = GraphReader(evaluation, self.leaves)
         inputs = self.supply(evaluation, "input", traces.inputs)
