@@ -1,6 +1,7 @@
 """Distills a frozen ResNet into a small ViT (Hinton et al., 2015), with both in one module."""
 
 import argparse
+from typing import Any
 
 import timm
 import torch
@@ -36,7 +37,7 @@ def main() -> None:
     torch.manual_seed(0)
     data = isotrain.DataLoader(data=given.data, batch_size=32, drop_last=True)
     job = {"batch_size": 32, "opt": "adamw", "lr": 2e-3, "sched": "cosine", "steps": given.steps}
-    sizes = {"in_chans": 1, "num_classes": 10}
+    sizes: dict[str, Any] = {"in_chans": 1, "num_classes": 10}
     teacher = timm.create_model("test_resnet", **sizes)
     student = timm.create_model("test_vit", img_size=28, patch_size=7, depth=2, **sizes)
     images, _ = data.batch(0)

@@ -18,7 +18,7 @@ def from_timm(name: str, given: argparse.Namespace) -> tuple[Any, list[int], dic
     import timm
 
     classes = {} if given.num_classes is None else {"num_classes": given.num_classes}
-    module = timm.create_model(name, pretrained=given.pretrained, **classes)
+    module: Any = timm.create_model(name, pretrained=given.pretrained, **classes)
     config = module.pretrained_cfg
     names = config.get("label_names")
     if names is None and (subset := timm.data.infer_imagenet_subset(config)):
@@ -83,6 +83,7 @@ def from_transformers(
     else:
         module = kind.from_config(config)
     channels = getattr(config, "num_channels", 3)
+    keys: dict[str, Any]
     if Path(name).is_dir() and not any(Path(name).glob("*processor_config.json")):
         side = getattr(config, "image_size", 224)
         size, keys = list(side) if isinstance(side, list | tuple) else [side, side], {}

@@ -69,8 +69,8 @@ def selected(m: Model, x: View | Weight, axis: int, index: View | Weight) -> Vie
         axes = range(index.indices.ndim)
         return y.at(picked.movedim(list(axes), [each + axis for each in axes]))
     before, after = x.indices.shape[:axis], x.indices.shape[axis + 1 :]
-    picks = index.indices.view(-1, *[1] * len(after)).expand(*before, -1, *after)
-    y = taken_along(m, x, axis, index.at(picks))
+    spread = index.indices.reshape(-1, *[1] * len(after)).expand(*before, -1, *after)
+    y = taken_along(m, x, axis, index.at(spread))
     return y.at(y.indices.reshape(*before, *index.indices.shape, *after))
 
 

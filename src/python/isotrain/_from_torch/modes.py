@@ -85,7 +85,9 @@ def merged(model: Model, trained: Layer, evaluation: Model, evaluated: Layer) ->
                 )
             latest = max(latest, twin.number)
             twin.inputs = [by_mode(*pair) for pair in pairs]
-        elif (twin := known.get((formula, *inputs))) is None:
+        elif (formula, *inputs) in known:
+            twin = known[(formula, *inputs)]
+        else:
             model.count += 1
             twin = replace(layer, inputs=inputs, number=layer.number and model.count, rearranged={})
             for name, key in weights_of([layer]).items():

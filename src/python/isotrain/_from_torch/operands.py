@@ -168,7 +168,7 @@ class Model(Layers):
             layer = self.table(values.reshape(1, -1, values.shape[-1] if values.ndim else 1))
             return View(layer, layer.indices().view(values.shape))
         dims = list(x.tensor.shape) or [1]
-        shape = (math.prod(dims[:-2]), *[1, *dims][-2:])
+        shape = (math.prod(dims[:-2]), [1, *dims][-2], dims[-1])
         layer = self.add("parameter", [], shape, weight=self.name_of(x), shape=dims)
         if len(dims) > len(shape):
             layer = self.add("rearrange", [layer], shape=list(shape))

@@ -15,7 +15,7 @@ from isotrain._from_torch.views import SAMPLES, View
 
 def drawn(m: Model, op: str, a: Arguments) -> View:
     """In the shape of the result."""
-    like = getattr(a, "x", None)
+    like: Any = getattr(a, "x", None)
     if is_of_samples(like):
         whole = m.whole(like)
         shape = whole.source.shape
