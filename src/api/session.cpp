@@ -13,6 +13,7 @@
 #include "backend/cpu/borrowed_thread.h"
 #include "base/clock.h"
 #include "comm/agreement.h"
+#include "ir/primitives/gather.h"
 #include "runtime/tensors.h"
 #include "train/memory_check.h"
 #include "train/planning.h"
@@ -182,6 +183,9 @@ std::vector<float> Session::predict(std::span<const float> inputs, Weights which
     outputs.insert(outputs.end(), batch.begin(), batch.end());
   }
   outputs.resize(samples * self.outputs());
+  if (takes_indices(self.plan.network->evaluation) &&
+      std::ranges::any_of(outputs, [](float value) { return std::isnan(value); }))
+    fail("an output is not a number; look for an index that is out of range");
   if (self.plan.network->loss != Loss::CrossEntropy) return outputs;
   const int64_t classes = self.graph().values[self.graph().logits].channels();
   const int64_t places = self.outputs() / classes;

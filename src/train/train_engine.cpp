@@ -36,13 +36,6 @@ std::string layout_json(const Plan& plan) {
 
 bool is_not_finite(const Faults& faults) { return faults.not_finite != 0; }
 
-bool takes_indices(const Graph& graph) {
-  return std::ranges::any_of(graph.blocks, [](const Block& block) {
-    return std::ranges::any_of(block.forward,
-                               [](const Node& node) { return node.op_as<Gather>() != nullptr; });
-  });
-}
-
 /// Whether all faults are of finite gradients.
 bool needs_wider_sums(const Network& network, const std::vector<Faults>& faults) {
   for (size_t i = 0; i < faults.size(); ++i) {

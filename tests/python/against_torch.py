@@ -145,6 +145,7 @@ def one_step_errors(module, session, images, labels):
         for name, each in buffers.items()
         if each.is_floating_point()
         and name in start
+        and not name.lower().startswith("aux")  # a head that the loss does not read
         and not torch.equal(each, start[name].double())
     }
     ours = predicted, {name: session.gradient(name) for name in gradients}, state

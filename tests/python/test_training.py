@@ -309,4 +309,6 @@ def test_a_computed_index_out_of_range_fails_the_step(words):
     before = session.state_dict()
     with pytest.raises(isotrain.RunError, match="an index"):
         session.step(IDS + words // 2, LABELS)
+    with pytest.raises(isotrain.RunError, match="an index"):
+        session.predict(IDS + words // 2)
     torch.testing.assert_close(session.state_dict(), before, rtol=0, atol=0)

@@ -72,6 +72,14 @@ Symbol embedding(const std::string& name, Symbol indices, int64_t rows, int64_t 
   return narrowed(Symbol(b, b.replicated(picked)) * one_if_below(column, rows));
 }
 
+bool takes_indices(const Graph& graph) {
+  const auto picks = [&](const Node& node) {
+    return node.op_as<Gather>() != nullptr && graph.values[node.inputs[1]].per_sample;
+  };
+  return std::ranges::any_of(
+      graph.blocks, [&](const Block& block) { return std::ranges::any_of(block.forward, picks); });
+}
+
 Symbol one_if_below(Symbol indices, int64_t count) {
   const Symbol nearest = unary({UnaryOp::Clamp, 0, static_cast<float>(count - 1)}, indices);
   const Symbol is_within = binary(BinaryOp::Equal, nearest, indices);

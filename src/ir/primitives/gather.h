@@ -52,6 +52,9 @@ Symbol gather(Symbol table, Symbol indices);
 Symbol embedding(const std::string& name, Symbol indices, int64_t rows, int64_t width,
                  int64_t unit);
 
+/// Whether it has indices that depend on the samples, and so may be out of range.
+bool takes_indices(const Graph& graph);
+
 /// 1 for an index from 0 to below `count`, and else NaN, which as a factor fails the step.
 Symbol one_if_below(Symbol indices, int64_t count);
 
