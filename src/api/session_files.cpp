@@ -14,8 +14,7 @@ void Session::save_checkpoint(const std::string& path) {
   const Path file = resolved(path);
   const Path partial = file.string() + ".partial";
   const auto on_root = [&](const std::function<void()>& work) {
-    together(
-        *self.transport, self.transport->is_root() ? work : [] {});
+    together(*self.transport, self.transport->is_root() ? work : [] {});
   };
   self.engine->record_memory();
   translate_errors([&] {

@@ -197,11 +197,9 @@ TEST(Session, RefusesBadArgumentsAndGoesOn) {
   EXPECT_TRUE(throws([&] { session.step(Floats(4)); }, {"a target for each output"}));
   ModelDefinition classifier = kLine;
   classifier.loss = Loss::CrossEntropy;
-  EXPECT_TRUE(throws(
-      [&] {
-        Session(classifier, {"--batch-size 2"}).step(Floats(4), std::vector{0, 7});
-      },
-      {"label 7"}));
+  EXPECT_TRUE(
+      throws([&] { Session(classifier, {"--batch-size 2"}).step(Floats(4), std::vector{0, 7}); },
+             {"label 7"}));
   EXPECT_TRUE(throws([&] { session.weight("fit"); }, {"no weight fit"}));
   EXPECT_TRUE(throws([&] { session.gradient("fit.bias"); }, {"before the first step"}));
   EXPECT_TRUE(throws([&] { session.set_weight("fit.bias", Floats(2)); }, {"1 elements"}));

@@ -9,9 +9,9 @@
 #include <random>
 
 #include "backend/common/formulas.h"
-#include "ir/scratch/conv.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/gelu.h"
+#include "ir/scratch/conv.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/harness/devices.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/scratch/workspace.h"
 #include "ir/ops/attention.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain {
 

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "ir/scratch/workspace.h"
 #include "ir/ops/fused_conv.h"
+#include "ir/scratch/workspace.h"
 
 namespace isotrain {
 
