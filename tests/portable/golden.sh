@@ -12,7 +12,9 @@ declare -A models=(
   [resnet]="--model resnet8 --image-size 12 --batch-size 7 --grain 4"
   [vit]="--model $scratch/config.json --batch-size 11 --grain 6"
 )
+# The flags are split at blanks, which the path of this script may have.
 cp "$here/vit.json" "$scratch/config.json"
+cp -r "$here"/{resnetd,dinov2}.json "$here/../fixtures/model_file" "$scratch"
 declare -A optimizers=(
   [sgd]="--momentum 0.9 --weight-decay 1e-4 --sched cosine --augment crop-flip"
   [adam]="--lr 1e-3 --sched poly --sched-power 1.7 --augment imagenet --smoothing 0.1"
@@ -29,9 +31,9 @@ declare -A others=(
   ["vit muon"]="${models[vit]} --opt muon --packed-qkv"
   ["resnet recipe"]="$resnet --in-chans 3 --augment imagenet --aa rand-m9-mstd0.5-inc1 --mixup 0.8 --cutmix 1
     --reprob 0.5 --aug-repeats 2 --bce-loss --bce-target-thresh 0.2 --model-ema-decay 0.05"
-  ["resnetd sgd"]="--model $here/resnetd.json --image-size 66 --batch-size 4 --grain 2"
-  ["dinov2 sgd"]="--model $here/dinov2.json --batch-size 4 --grain 2"
-  ["file adamw"]="--model $here/../fixtures/model_file --batch-size 7 --grain 4 --opt adamw"
+  ["resnetd sgd"]="--model $scratch/resnetd.json --image-size 66 --batch-size 4 --grain 2"
+  ["dinov2 sgd"]="--model $scratch/dinov2.json --batch-size 4 --grain 2"
+  ["file adamw"]="--model $scratch/model_file --batch-size 7 --grain 4 --opt adamw"
 )
 
 bin=$1
