@@ -44,9 +44,9 @@ Session::Implementation::Implementation(const ModelDefinition& model, const Sett
   transport = WorldAccess::open(world, [&] { return layout_of(settings).ranks(); });
   require_same_call(*transport, "the making of a session", {});
   std::string job_json;
-  std::optional<Definition> definition;
+  std::unique_ptr<const Definition> definition;
   together(*transport, [&] {
-    definition.emplace(model, settings, divides_as_format_1);
+    definition = std::make_unique<const Definition>(model, settings, divides_as_format_1);
     job = definition->job;
     job_json = definition->job_json;
   });
@@ -164,7 +164,7 @@ StepReport Session::step(std::span<const float> inputs) {
 
 void Session::set_learning_rate(std::optional<double> rate) {
   const auto thread = implementation_->enter("set_learning_rate", {bytes_in(rate.value_or(-1))});
-  if (rate && !(*rate >= 0 && std::isfinite(*rate)))
+  if (rate && (*rate < 0 || !std::isfinite(*rate)))
     refuse("the learning rate is {}; give a finite one from 0 on", *rate);
   implementation_->rate = rate;
 }

@@ -47,8 +47,8 @@ class WidenedStep {
     for (const Block& block : graph_.blocks) {
       for (const Node& node : block.forward) apply(node, true);
     }
-    for (auto block = graph_.blocks.rbegin(); block != graph_.blocks.rend(); ++block) {
-      for (const Node& node : block->backward) apply(node, false);
+    for (int block = count_of(graph_.blocks) - 1; block >= 0; --block) {
+      for (const Node& node : graph_.blocks[block].backward) apply(node, false);
     }
   }
 
@@ -137,6 +137,7 @@ class WidenedStep {
       for (Shape& shape : *shapes) shape.type = is_narrow(shape.type) ? DType::F32 : shape.type;
     }
     std::vector<Bytes> inputs;
+    inputs.reserve(node.inputs.size());
     for (const ValueId id : node.inputs)
       inputs.push_back(tiles_[id].at(tiles_[id].size() > 1 ? slice : 0));
     std::vector<Bytes> outputs = guarded_call(*cpu_, wide, inputs);

@@ -48,8 +48,8 @@ void emit_arrival(Microbatch& microbatch, bool forward, Microbatch* source) {
   for (int input = count_of(graph.inputs) - 1; forward && input >= 0; --input)
     upload_if_used(microbatch, input);
   const Range blocks = microbatch.placement().blocks(microbatch.chunk());
-  for (const ValueId id :
-       forward ? microbatch.blocks().front().inputs : microbatch.blocks().back().output_gradients) {
+  const std::span<const Block> own = microbatch.blocks();
+  for (const ValueId id : forward ? own.front().inputs : own.back().output_gradients) {
     if (graph.is_input(id) || microbatch.all(id).bytes == 0) continue;
     if (source != nullptr) {
       microbatch.emit().copy(source->for_block(id, forward ? blocks.begin : blocks.end - 1),
@@ -63,8 +63,8 @@ void emit_arrival(Microbatch& microbatch, bool forward, Microbatch* source) {
 
 void emit_departure(Microbatch& microbatch, bool forward) {
   const Range blocks = microbatch.placement().blocks(microbatch.chunk());
-  for (const ValueId id :
-       forward ? microbatch.blocks().back().outputs : microbatch.blocks().front().input_gradients) {
+  const std::span<const Block> own = microbatch.blocks();
+  for (const ValueId id : forward ? own.back().outputs : own.front().input_gradients) {
     const Operand message = microbatch.for_block(id, forward ? blocks.end : blocks.begin - 1);
     if (const int distance = hop(microbatch, forward ? 1 : -1); distance != 0 && message.bytes > 0)
       microbatch.emit().send(forward ? StreamId::ActivationsOut : StreamId::GradientsOut, distance,

@@ -19,6 +19,7 @@ namespace isotrain {
 using OptionJson = nlohmann::ordered_json;
 
 /// What a flag needs or does, for a program that takes only some flags.
+// NOLINTBEGIN(readability-identifier-naming): these are unscoped, and so named as constants
 enum OptionTrait : uint8_t {
   kShapesModel = 1,   ///< it changes how a model that --model names is built
   kMixesSamples = 2,  ///< it draws on the device, between the samples and the model
@@ -28,6 +29,7 @@ enum OptionTrait : uint8_t {
   kCostsNothing = 32,  ///< it changes a job's numbers, and none of its work
   kOnlyWhenRun = 64,   ///< no prediction reads it
 };
+// NOLINTEND(readability-identifier-naming)
 
 /// One setting, bound to the variable that holds it. The same entry serves the command line, the
 /// TOML file, a --layout string, the help text and the JSON in the log.

@@ -12,6 +12,7 @@ struct GatherSize {
   /// Where the row that an index names starts, among all of the table's elements; -1 if it names
   /// none.
   constexpr int64_t start(int64_t sample, int64_t table, float index) const {
+    // NOLINTNEXTLINE(readability-simplify-boolean-expr): a NaN names no row
     if (!(index >= 0 && index < static_cast<float>(rows))) return -1;
     return sample * table_stride + (table * rows + static_cast<int64_t>(index)) * width;
   }

@@ -89,11 +89,11 @@ struct MapProgram {
 template <MapStep::Kind kKind, size_t kFunction>
 struct MapFormula {
   ISOTRAIN_INLINE float operator()(float x, float y, float z) const {
-    using Kind = MapStep::Kind;
+    using Step = MapStep::Kind;
     const Unary f{static_cast<UnaryOp>(kFunction), a, b};
-    if constexpr (kKind == Kind::Unary) return value_and_derivative(f, x).value;
-    if constexpr (kKind == Kind::Gradient) return unary_gradient(f, x, y);
-    if constexpr (kKind == Kind::Where) return if_above(x, 0, y, z);
+    if constexpr (kKind == Step::Unary) return value_and_derivative(f, x).value;
+    if constexpr (kKind == Step::Gradient) return unary_gradient(f, x, y);
+    if constexpr (kKind == Step::Where) return if_above(x, 0, y, z);
     switch (static_cast<BinaryOp>(kFunction)) {
       case BinaryOp::Add:
         return x + y;
@@ -121,20 +121,21 @@ struct MapFormula {
 template <MapStep::Kind kKind, class Visit, size_t... kFunctions>
 ISOTRAIN_INLINE void visit_formula(const MapStep& step, const Visit& visit,
                                    std::index_sequence<kFunctions...> /*all*/) {
-  ((step.function == kFunctions && (visit(MapFormula<kKind, kFunctions>{step.a, step.b}), true)) ||
-   ...);
+  (void)((step.function == kFunctions &&
+          (visit(MapFormula<kKind, kFunctions>{step.a, step.b}), true)) ||
+         ...);
 }
 
 /// Calls `visit(MapFormula)`, for a step from `Kind::Unary` on.
 template <class Visit>
 ISOTRAIN_INLINE void visit_formula(const MapStep& step, const Visit& visit) {
-  using Kind = MapStep::Kind;
+  using Step = MapStep::Kind;
   using UnaryOps = std::make_index_sequence<std::tuple_size_v<decltype(kUnaryOps)>>;
   using BinaryOps = std::make_index_sequence<std::tuple_size_v<decltype(kBinaryNames)>>;
-  if (step.kind == Kind::Unary) visit_formula<Kind::Unary>(step, visit, UnaryOps());
-  if (step.kind == Kind::Gradient) visit_formula<Kind::Gradient>(step, visit, UnaryOps());
-  if (step.kind == Kind::Binary) visit_formula<Kind::Binary>(step, visit, BinaryOps());
-  if (step.kind == Kind::Where) visit(MapFormula<Kind::Where, 0>{});
+  if (step.kind == Step::Unary) visit_formula<Step::Unary>(step, visit, UnaryOps());
+  if (step.kind == Step::Gradient) visit_formula<Step::Gradient>(step, visit, UnaryOps());
+  if (step.kind == Step::Binary) visit_formula<Step::Binary>(step, visit, BinaryOps());
+  if (step.kind == Step::Where) visit(MapFormula<Step::Where, 0>{});
 }
 
 }  // namespace isotrain

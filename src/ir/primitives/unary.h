@@ -156,8 +156,9 @@ ISOTRAIN_INLINE ValueAndDerivative value_and_derivative(Unary f, float x) {
     case UnaryOp::Sin: {
       const double turns = magnitude(x) < 0x1p40F ? x * std::numbers::inv_pi : 0;
       const portable::UnitVector at = portable::at_half_turns(turns);
-      const float cos = static_cast<float>(at.cos) + (x - x);  // which keeps a NaN
-      const float sin = static_cast<float>(at.sin) + (x - x);
+      const float zero = x - x;  // NOLINT(misc-redundant-expression): it keeps a NaN
+      const float cos = static_cast<float>(at.cos) + zero;
+      const float sin = static_cast<float>(at.sin) + zero;
       return f.op == UnaryOp::Cos ? ValueAndDerivative{cos, -sin} : ValueAndDerivative{sin, cos};
     }
     case UnaryOp::Detach:

@@ -77,6 +77,21 @@ void halve_if_long(const std::vector<Layer>& layers, const std::vector<BlockCut>
   halve_if_long(layers, cuts, {*best, block.end}, chosen);
 }
 
+/// Whether the layers name any block. Refuses one that starts where no cut is possible.
+bool has_valid_blocks(const std::vector<Layer>& layers, const std::vector<BlockCut>& cuts) {
+  bool given = false;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (layers[i].block.empty()) continue;
+    given = true;
+    if (!cuts[i].is_possible)
+      refuse(
+          "the block {} cannot start at {}, since a cut takes up to {} values, and none between a "
+          "column-parallel layer and its row-parallel one; start it elsewhere",
+          layers[i].block, layers[i].name, kMostCrossing);
+  }
+  return given;
+}
+
 /// The module that holds both.
 std::string common_module(const std::string& first, const std::string& second) {
   const std::string one = first + '.';
@@ -105,17 +120,7 @@ void find_blocks(std::vector<Layer>& layers, const std::vector<TpSplit>& splits,
                  const std::vector<Value>& values, int model_layers) {
   std::vector<BlockCut> cuts = cuts_of(layers, splits, values);
   std::fill(cuts.begin() + model_layers, cuts.end(), BlockCut());
-  bool given = false;
-  for (size_t i = 0; i < layers.size(); ++i) {
-    if (layers[i].block.empty()) continue;
-    given = true;
-    if (!cuts[i].is_possible)
-      refuse(
-          "the block {} cannot start at {}, since a cut takes up to {} values, and none between a "
-          "column-parallel layer and its row-parallel one; start it elsewhere",
-          layers[i].block, layers[i].name, kMostCrossing);
-  }
-  if (given) {
+  if (has_valid_blocks(layers, cuts)) {
     if (layers[0].block.empty()) layers[0].block = "stem";
     return;
   }
