@@ -54,6 +54,8 @@ cp -r "$source_root"/data/{clusters,fashion-mnist-sample,recipes} "$top/data"
 ln -s ../data "$top/share/isotrain"
 cp -r "$source_root/tests/fixtures" "$top/share"
 cp -r "$source_root/tests/portable" "$top/tests"
+mkdir -p "$top/tests/fixtures"
+cp -r "$source_root/tests/fixtures/model_file" "$top/tests/fixtures"  # for a golden job
 cp "$source_root/experiments/common.sh" "$top/experiments"
 cp "$source_root"/experiments/gpu_check/{README.md,run.sh,*parts.sh,gtests.sh,*.awk,*.py} "$top/experiments/gpu_check"
 ln -s experiments/gpu_check/run.sh "$top/run.sh"
