@@ -208,10 +208,7 @@ def summed_biases(m: Model, x: View | Weight, y: View | Weight) -> View | Weight
 def combined(m: Model, op: str, x: Any, y: Any) -> View:
     """A sum or a product, by the layers that fuse with convolutions and norms where it can be."""
     x, y = m.operand(x), m.operand(y)
-    is_finite = not is_known(y) or y.tensor.isfinite().all()
-    if is_of_samples(x) and (
-        is_of_samples(y) or (isinstance(y, Weight) and is_finite and not m.is_exact)
-    ):
+    if is_of_samples(x) and (is_of_samples(y) or m.may_repeat(y)):
         try:
             return combined_densely(m, op, x, y)
         except NotStrided:

@@ -17,14 +17,11 @@ def as_part(m: Model, x: View | Weight, first: View, axis: int) -> View:
     if is_of_samples(x) or not is_of_samples(first):
         return m.shared(x)
     samples = first.samples().narrow(axis, 0, 1)
-    is_plain = (
-        isinstance(x, Weight) and not m.is_exact and (not is_known(x) or x.tensor.isfinite().all())
-    )
     if x.indices.ndim > 1 and len(x.indices) == SAMPLES and not torch.equal(*x.indices):
         x = x.at(x.indices[:1].expand_as(x.indices)) if m.are_alike(x, x.indices) else x
     return (
         m.repeated(x, samples)
-        if isinstance(x, Weight) and is_plain
+        if isinstance(x, Weight) and m.may_repeat(x)
         else m.of_samples(m.shared(x), samples)
     )
 

@@ -232,6 +232,12 @@ class Model(Layers):
             raise Inexpressible("its weight is computed or reshaped; give it a parameter as it is")
         return self.name_of(weight if weight.view is None else Weight(None, weight.value()))
 
+    def may_repeat(self, x: Any) -> bool:
+        """Whether `repeated` takes it: that layer rounds, and files hold only finite numbers."""
+        if not isinstance(x, Weight) or self.is_exact:
+            return False
+        return not is_known(x) or bool(x.tensor.isfinite().all())
+
     def repeated(self, weight: Weight, samples: torch.Tensor) -> View:
         """A weight as an activation, in which each element belongs to one of `samples`."""
         shape = list(weight.tensor.shape) or [1]
