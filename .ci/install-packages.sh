@@ -15,7 +15,7 @@ case ${1:-} in
   bundle) packages=(xz-utils) ;;
   cuda) packages=(python3-pip) ;;
   deb) packages=(dpkg-dev file) ;;
-  lint) packages=(clang-format-19 clang-tidy-22 python3-venv) ;;
+  lint) packages=(clang-22 clang-format-19 clang-tidy-22 python3-venv) ;;
   python) packages=(python3-dev python3-venv) ;;
   slurm) packages=(slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge iproute2) ;;
   *)

@@ -1,8 +1,9 @@
 """Runs clang-tidy on what a build compiles as C++.   tidy.py BUILD_FOLDER
 
-Most of its time would go into parsing the same headers, so the sources of a batch are pasted into
-one file. They are not included, since several checks and the static analyzer look only at the main
-file. A source that has passed is left out until it, a header of its, or the checks change.
+Most of its time would go into parsing the same headers, so the libraries' are precompiled, and the
+sources of a batch are pasted into one file. They are not included, since several checks and the
+static analyzer look only at the main file. A source that has passed is left out until it, a header
+of its, or the checks change.
 ANALYZE=1 adds the static analyzer.
 """
 
@@ -15,6 +16,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,6 +24,9 @@ ROOT = Path(__file__).resolve().parents[1]
 INCLUDE = re.compile(r'^#include ["<](.+)[">]', re.MULTILINE)
 INCLUDE_PATH = [ROOT / folder for folder in (".", "include", "src", "tests/stand_in/kernels")]
 ANALYZE = os.environ.get("ANALYZE") == "1"
+COMMON_HEADERS = """algorithm chrono cmath filesystem fstream functional map memory numeric optional
+    random ranges set span sstream thread variant fmt/format.h nlohmann/json.hpp""".split()
+PRECOMPILING = threading.Lock()
 
 
 @functools.cache
@@ -51,7 +56,17 @@ def locate(report: str, pasted: Path, sources: list[Path]) -> str:
     )
 
 
-def tidy(entry: dict[str, str], stamps: Path) -> bool:
+@functools.cache
+def precompiled(folder: Path, flags: tuple[str, ...]) -> Path:
+    handle, header = tempfile.mkstemp(".h", dir=folder)
+    with open(handle, "w") as file:
+        file.writelines(f"#include <{name}>\n" for name in COMMON_HEADERS)
+    command = ["clang++-22", "-w", "-fpch-instantiate-templates", *flags, "-xc++-header", header]
+    subprocess.run(command, check=True)
+    return Path(f"{header}.pch")
+
+
+def tidy(entry: dict[str, str], stamps: Path, scratch: Path) -> bool:
     """Checks the sources of one entry of compile_commands.json."""
     file = Path(entry["file"])
     sources = included_by(file) if file.parent.name == "Unity" else [file]
@@ -61,9 +76,11 @@ def tidy(entry: dict[str, str], stamps: Path) -> bool:
         return True
 
     words = shlex.split(entry["command"])
-    flags = words[1 : words.index("-o")] + [
-        f"-iquote{folder}" for folder in {s.parent for s in sources}
-    ]
+    # Flags that only steer the code's generation would each need headers of their own.
+    flags = [word for word in words[1 : words.index("-o")] if not word.startswith(("-O", "-f"))]
+    with PRECOMPILING:
+        headers = precompiled(scratch, tuple(f for f in flags if f.startswith(("-std", "-m"))))
+    flags += ["-include-pch", str(headers), *(f"-iquote{s.parent}" for s in sources)]
     command = ["clang-tidy-22", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
     if not ANALYZE or sources[0].is_relative_to(
         ROOT / "tests"
@@ -91,8 +108,9 @@ def main() -> int:
     entries = json.loads((build / "compile_commands.json").read_text())
     entries = [entry for entry in entries if entry["file"].endswith((".cpp", ".cxx"))]
     entries.sort(key=lambda entry: -len(included_by(Path(entry["file"]))))  # the longest first
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = list(pool.map(lambda entry: tidy(entry, stamps), entries))
+    cores = len(os.sched_getaffinity(0))
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(cores) as pool:
+        passed = list(pool.map(lambda entry: tidy(entry, stamps, Path(scratch)), entries))
     return 0 if passed and all(passed) else 1
 
 

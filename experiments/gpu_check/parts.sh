@@ -6,11 +6,12 @@ device=${DEVICE:-cuda}
 sample=$root/data/fashion-mnist-sample
 train=(iso-train --device "$device")
 finding=
+declare -A configs=([small_vit]=$BIN/../share/fixtures/pytorch/vit/config.json)
 
 cores=$(nproc) rehearses=0 tests=Gpu
 models=(resnet50 vit_base_patch16_224) batch=256 steps=25 sizes=()
 if [[ $device == cpu || ${ISOTRAIN_CUDA_PLUGIN:-} == *stand-in* ]]; then
-  rehearses=1 models=(vit_tiny_patch16_32) batch=4 steps=2 sizes=(--grain 2)
+  rehearses=1 models=(small_vit) batch=4 steps=2 sizes=(--grain 2)
   [[ $device == cuda ]] || tests=Cpu
 fi
 
@@ -101,7 +102,7 @@ layouts() {
 resnet_layouts() { with_switches layouts --model resnet20 --momentum 0.9 --precision tf32; }
 vit_layouts() {
   local model=vit_tiny_patch7_28
-  ((!rehearses)) || model=$BIN/../share/fixtures/pytorch/vit/config.json
+  ((!rehearses)) || model=${configs[small_vit]}
   with_switches layouts --model "$model" --opt adamw --precision bf16 --dropout 0.1
 }
 
@@ -130,7 +131,8 @@ fashion_mnist() {
 
 # Sets $job to what is timed: the default flags.
 large_job() {
-  job=(--model "$1" --data synthetic --precision "${precision:-bf16}" --batch-size $batch --lr 1e-3 "${sizes[@]}")
+  job=(--model "${configs[$1]:-$1}" --data synthetic --precision "${precision:-bf16}" --batch-size $batch
+    --lr 1e-3 "${sizes[@]}")
 }
 
 large_layouts() { with_switches in_large_layouts; }
@@ -148,7 +150,7 @@ require_pytorch() {
   python3 -c 'import importlib.util as u; exit(not all(map(u.find_spec, ("timm", "h5py"))))' 2>/dev/null ||
     skip "it needs PyTorch, timm and h5py"
   peer_device=$device
-  ((!rehearses)) || peer_device=cpu
+  ((!rehearses)) || peer_device=cpu models=(vit_tiny_patch16_32)
 }
 
 first_step() {

@@ -38,5 +38,7 @@ if(ISOTRAIN_TESTS)
     # pytest ends with 5 where a file needs a package that is not there.
     set_tests_properties(${name} PROPERTIES TIMEOUT 1800 SKIP_RETURN_CODE 5 ENVIRONMENT
       "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/pycache;ISOTRAIN_STAND_IN=$<TARGET_FILE:stand-in>;${same_build}")
+    # They are among the longest, so they start first. Without bytecode, importing PyTorch takes 10 s.
+    set_tests_properties(${name} PROPERTIES COST 30 ENVIRONMENT_MODIFICATION PYTHONDONTWRITEBYTECODE=unset:)
   endforeach()
 endif()

@@ -1,3 +1,4 @@
+import functools
 import json
 import re
 from pathlib import Path
@@ -15,6 +16,40 @@ from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
 
+@pytest.fixture(scope="module")
+def unused():
+    """The entries of the reader's tables that nothing has called yet."""
+    from isotrain._from_torch import decomposing, decompositions, operators
+
+    unused = set()
+    with pytest.MonkeyPatch.context() as patch:
+        for number, table in enumerate([operators.OPERATORS, decompositions.DECOMPOSITIONS]):
+            for name, function in table.items():
+                unused.add((number, name))
+
+                def noting(*arguments, key=(number, name), function=function):
+                    unused.discard(key)
+                    return function(*arguments)
+
+                patch.setitem(table, name, noting)
+        patch.setattr(decomposing, "TRACED", {})
+        yield unused
+
+
+@pytest.fixture(scope="module")
+def folder_of(unused, tmp_path_factory):
+    """Exports one of MODELS, once."""
+
+    @functools.cache
+    def folder_of(name):
+        torch.manual_seed(0)
+        folder = tmp_path_factory.mktemp(name) / "model"
+        isotrain.export_model(MODELS[name](), torch.zeros(1, 3, 9, 8), folder)
+        return folder
+
+    return folder_of
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_logits_and_five_steps_are_pytorchs(name):
     torch.manual_seed(0)
@@ -24,20 +59,14 @@ def test_logits_and_five_steps_are_pytorchs(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_no_layout_or_device_changes_a_bit(name, stand_in):
-    torch.manual_seed(0)
-    data = batches((7, 3, 9, 8), 5, 2)
-    isotrain.export_model(MODELS[name](), data[0][0], "model")
-    job = dict(grain=2, opt="adamw")
-    one = fingerprint("model", data, **job, device="cpu")
-    assert (
-        fingerprint(
-            "model", data, **job, device="cpu", layout="dp=2,tp=2,pp=2,zero=3,recompute=all"
-        )
-        == one
+def test_no_layout_or_device_changes_a_bit(name, folder_of, stand_in):
+    bits = functools.partial(
+        fingerprint, folder_of(name), batches((7, 3, 9, 8), 5, 2), grain=2, opt="adamw"
     )
+    one = bits(device="cpu")
+    assert bits(device="cpu", layout="dp=2,tp=2,pp=2,zero=3,recompute=all") == one
     for layout in ("dp=1", "tp=2"):
-        assert fingerprint("model", data, **job, device="cuda", layout=layout) == one
+        assert bits(device="cuda", layout=layout) == one
 
 
 DRAWS = {  # each with its mean and its deviation
@@ -66,22 +95,11 @@ def test_random_numbers_have_their_distributions():
         assert (numbers[0] != numbers[1]).any()
 
 
-def test_these_tests_use_every_operator(monkeypatch):
-    from isotrain._from_torch import decomposing, decompositions, export, operators
+def test_these_tests_use_every_operator(folder_of, unused):
+    from isotrain._from_torch import export
 
-    unused = set()
-    for number, table in enumerate([operators.OPERATORS, decompositions.DECOMPOSITIONS]):
-        for name, function in table.items():
-            unused.add((number, name))
-
-            def noting(*arguments, key=(number, name), function=function):
-                unused.discard(key)
-                return function(*arguments)
-
-            monkeypatch.setitem(table, name, noting)
-    monkeypatch.setattr(decomposing, "TRACED", {})
-    for make in MODELS.values():
-        export.Exported(make(), torch.zeros(1, 3, 9, 8))
+    for name in MODELS:
+        folder_of(name)
     for module, inputs, target, flags in CASES.values():
         export.Exported(module, inputs, flags.get("loss"), target)
     export.Exported(drawing(), torch.ones(2, 2))
