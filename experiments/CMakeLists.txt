@@ -18,9 +18,6 @@ foreach(name validate-simulator search-quality loader-speed zero-consistency)
   target_compile_options(${name} PRIVATE ${cold_flags})
 endforeach()
 
-if(is_x86)
-  add_experiment(core-peak speed/peak.cpp LINKS iso_base)
-endif()
 # oneDNN is only this benchmark's peer. Not find_package(dnnl): Debian's would also want OpenCL.
 find_library(DNNL_LIBRARY dnnl)
 find_path(DNNL_INCLUDE_DIR dnnl.h)

@@ -4,7 +4,6 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "ir/ops/grouped_conv.h"
 #include "ir/optim/update_rule.h"
 
 namespace isotrain {
@@ -118,9 +117,7 @@ double seconds_at_peak(const Graph& graph, const Cluster& cluster) {
     const auto count = [&](const Node& node) {
       for (int slice = 0; node.kind == NodeKind::Compute && slice < graph.slices(node); ++slice) {
         const Kernel kernel = graph.kernel(node, slice, 1);
-        const auto* grouped = node.op_as<GroupedConv>();
-        const double flops =
-            grouped != nullptr ? grouped->conv.flops(kernel.tiles) : kernel.op->flops(kernel.tiles);
+        const double flops = kernel.op->flops(kernel.tiles);
         if (flops == 0) continue;
         const auto [peak, key] = peak_for(kernel);
         seconds += flops / (cluster.required(cluster.device.*peak, key) * 1e12);

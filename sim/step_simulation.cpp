@@ -153,7 +153,8 @@ class StepSimulator {
       }
       runs.back().last = i;
       if (instruction.route.communicates()) continue;
-      const LocalCost cost = local_cost(instruction);
+      LocalCost cost = local_cost(instruction);
+      cost.seconds /= instruction.part.count;
       runs.back().seconds.at(static_cast<size_t>(cost.source)) += cost.seconds;
       append(runs.back(), instruction, cost.seconds, threads);
     }

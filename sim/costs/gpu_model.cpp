@@ -65,13 +65,14 @@ GemmWork product_of(const MatMul& matmul, const Signature& tiles) {
 }
 
 AttentionSize attention_size(const Attention& attention, const Signature& tiles) {
-  const Shape& qkv = attention.qkv(tiles);
+  const Shape qkv = attention.qkv(tiles);
   return {real(qkv.n * qkv.c) / 3 / real(attention.head_width),
           real(qkv.w),
           real(attention.head_width),
           qkv.type,
           attention.tf32,
-          attention.pass == Attention::Pass::Gradient};
+          attention.pass == Attention::Pass::Gradient,
+          attention.extras.is_causal};
 }
 
 double GpuModel::flops_per_multiprocessor(DType type, bool tf32) const {
@@ -137,7 +138,22 @@ double GpuModel::product_seconds(const GemmWork& product, double bytes, int call
   return side_by_side(best, device_.launch_us, bytes, calls);
 }
 
-/// A block takes a tile of one head's queries through all tiles of its keys.
+/// A depthwise convolution has no use for tensor cores, and streams like a norm. Other groups are
+/// costed as the products of their bundles.
+double GpuModel::grouped_seconds(const GroupedConv& op, const Signature& tiles, int calls) const {
+  const auto bytes = real(tiles.bytes());
+  if (op.conv.shapes(tiles).weight.c > 1) {
+    GemmWork product = product_of(op.conv, op.of_bundle(tiles));
+    product.count = real(op.bundles(tiles));
+    return product_seconds(product, bytes, calls);
+  }
+  const double rate = flops_per_multiprocessor(DType::F32, false) * device_.multiprocessors *
+                      device_.flop_efficiency;
+  return pass_seconds(calls * bytes, 1, device_.norm_share) + calls * op.flops(tiles) / rate;
+}
+
+/// A block takes a tile of one head's queries through all tiles of its keys, or under a causal mask
+/// through those up to its own.
 double GpuModel::attention_seconds(const AttentionSize& size, double bytes, int calls) const {
   const double rate = flops_per_multiprocessor(size.type, size.tf32) *
                       device_.attention_efficiency.value_or(device_.flop_efficiency);
@@ -145,9 +161,11 @@ double GpuModel::attention_seconds(const AttentionSize& size, double bytes, int 
   const double passes = size.backward ? device_.attention_backward : 1;
   Grid best{1, std::numeric_limits<double>::infinity()};
   for (const double queries : kQueryTiles) {
-    const Grid grid{size.heads * std::ceil(size.tokens / queries),
-                    passes * (4 * queries * keys * size.head_width / rate +
-                              device_.attention_tile_us * kMicro)};
+    const Grid grid{
+        size.heads * std::ceil(size.tokens / queries),
+        passes * (4 * queries * (size.is_causal ? std::min(keys, (keys + queries) / 2) : keys) *
+                      size.head_width / rate +
+                  device_.attention_tile_us * kMicro)};
     if (grid_seconds(grid, 1) < grid_seconds(best, 1)) best = grid;
   }
   return side_by_side(best, device_.attention_launch_us.value_or(device_.launch_us), bytes, calls);

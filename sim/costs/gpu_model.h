@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ir/ops/attention.h"
-#include "ir/ops/conv.h"
+#include "ir/ops/grouped_conv.h"
 #include "ir/primitives/matmul.h"
 #include "sim/cluster.h"
 
@@ -31,6 +31,7 @@ struct AttentionSize {
   DType type = DType::BF16;
   bool tf32 = false;
   bool backward = false;
+  bool is_causal = false;
 };
 
 /// What determinism costs cuDNN's gradient: the median that experiments/published prints.
@@ -47,6 +48,7 @@ class GpuModel {
   /// The time of memory-bound kernels that reach `share` of a plain copy's speed.
   double pass_seconds(double bytes, double launches = 1, double share = 1) const;
   double product_seconds(const GemmWork& product, double bytes, int calls = 1) const;
+  double grouped_seconds(const GroupedConv& op, const Signature& tiles, int calls = 1) const;
   double attention_seconds(const AttentionSize& size, double bytes, int calls = 1) const;
 
  private:

@@ -113,11 +113,8 @@ double KernelCosts::gpu_seconds(const Kernel& kernel) const {
     return model.product_seconds(product_of(*conv, own), own_bytes, calls) + around(own_bytes);
   }
   if (const auto* grouped = dynamic_cast<const GroupedConv*>(tile.op.get())) {
-    const Signature bundle = grouped->of_bundle(tile.tiles);
-    const auto bundles = static_cast<double>(grouped->bundles(tile.tiles));
-    const auto own_bytes = static_cast<double>(bundle.bytes());
-    return bundles * model.product_seconds(product_of(grouped->conv, bundle), own_bytes, calls) +
-           model.pass_seconds(calls * (bytes - bundles * own_bytes), launches - bundles);
+    const auto own_bytes = static_cast<double>(tile.tiles.bytes());
+    return model.grouped_seconds(*grouped, tile.tiles, calls) + around(own_bytes);
   }
   if (const auto* attention = dynamic_cast<const Attention*>(tile.op.get())) {
     const AttentionSize size = attention_size(*attention, tile.tiles);
@@ -142,7 +139,8 @@ double KernelCosts::gpu_seconds(const Kernel& kernel) const {
 double KernelCosts::roofline_seconds(const Kernel& kernel) const {
   const bool on_gpu = cluster_.kind() == DeviceKind::Cuda;
   if (on_gpu && cluster_.device.multiprocessors > 0) return gpu_seconds(kernel);
-  const GpuWork work = on_gpu ? gpu_work(kernel) : GpuWork{1, 1, kernel.tiles.bytes()};
+  const GpuWork work =
+      on_gpu ? gpu_work(kernel) : GpuWork{1, 1, kernel.op->touched_bytes(kernel.tiles)};
   return gemm_seconds(kernel) + memory_seconds(work.bytes) +
          cluster_.device.launch_us * kMicro * static_cast<double>(work.chain);
 }

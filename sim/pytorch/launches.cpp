@@ -51,7 +51,7 @@ class EagerCosts::Launches {
     if (is_one_of<Clear, AccumulateStats, AccumulateMetrics, MoveStatistics, MeasureGradient,
                   CheckOverflowAndClip, Digest, Convert, Swap>(op) ||
         add_if<Conv, FusedConv, GroupedConv, Orthogonalize, BatchNorm, Attention, Update,
-               AccumulateGrad, GeluGradient, Map, MatMul>(op))
+               AccumulateGrad, GeluGradient, Map, MatMul, SumOfViews>(op))
       return;
     if (is_one_of<Bias>(op)) {
       if (in_.size() == 3) add_residual(out_[0], false);
@@ -105,9 +105,9 @@ class EagerCosts::Launches {
 
   void add(const FusedConv& fused) { add(fused.conv, fused.of_slice(tile_.tiles)); }
   void add(const GroupedConv& grouped) {
-    GemmWork product = product_of(grouped.conv, grouped.of_bundle(tile_.tiles));
-    product.count = static_cast<double>(grouped.bundles(tile_.tiles));
-    multiply(product, tile_.tiles.bytes());
+    if (grouped.conv.pass != Conv::Pass::InputGradient)
+      cast(grouped.conv.shapes(tile_.tiles).weight);
+    launch(tile_.tiles.bytes(), model_.grouped_seconds(grouped, tile_.tiles));
   }
   void add(const Orthogonalize& op) {
     const Orthogonalize::Arrangement whole = op.arrange(tile_.tiles);
@@ -121,11 +121,21 @@ class EagerCosts::Launches {
         multiply(product, in_[0].bytes());
     }
   }
+  /// Each gradient is copied into zeros, and then added.
+  void add(const SumOfViews& /*sum*/) {
+    for (size_t i = 0; i < in_.size(); ++i) {
+      if (in_[i].bytes() < out_[0].bytes()) {
+        pass(out_[0].bytes());
+        pass(2 * in_[i].bytes());
+      }
+      if (i > 0) pass(3 * out_[0].bytes());
+    }
+  }
   void add(const MatMul& matmul) { multiply(product_of(matmul, tile_.tiles), tile_.tiles.bytes()); }
 
   /// Nothing is fused, so each function is a pass of its own.
   void add(const Map& map) {
-    if (map.program.steps.size() <= 1) return pass(tile_.tiles.bytes());
+    if (map.program.steps.size() <= 1) return pass(map.touched_bytes(tile_.tiles));
     for (const MapStep& step : map.program.steps) {
       if (step.arity() > 0 && step.kind != MapStep::Kind::Round)
         pass((step.arity() + 1) * out_[0].bytes());
@@ -169,7 +179,7 @@ class EagerCosts::Launches {
   }
 
   void add(const Attention& attention) {
-    const Shape& qkv = attention.qkv(tile_.tiles);
+    const Shape qkv = attention.qkv(tile_.tiles);
     const AttentionSize size = attention_size(attention, tile_.tiles);
     const bool forward = attention.pass == Attention::Pass::Forward;
     // Three gradients are stacked, and then copied into the order of the tokens.

@@ -48,7 +48,7 @@ Saved saved_by(const Graph& graph, const Block& block, const Eager& eager) {
       kept[node.outputs[1]] = 8 * shape(node.outputs[1]).elements();
     if (const auto* attention = node.op_as<Attention>();
         attention != nullptr && eager.unfused_attention) {
-      const int64_t scores = shape(x).c / 3 / attention->head_width * shape(x).w * shape(x).w;
+      const int64_t scores = shape(x).sample_elements() / 3 / attention->head_width * shape(x).w;
       kept[node.outputs[1]] = scores * (is_16_bit(shape(x).type) ? 6 : 4);
     }
   }

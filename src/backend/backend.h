@@ -24,6 +24,7 @@ struct Addresses {
   void* stream = nullptr;  ///< the `Stream::handle` that it runs on
   /// Within the CUDA backend: the other tiles of the launch, if those above are only the first.
   const TileGrid* grid = nullptr;
+  KernelPart part = {};
 };
 
 /// A kernel that is ready to run. Equal operands give equal bits, wherever they lie. One thread at
@@ -37,8 +38,11 @@ struct KernelCall {
   std::vector<std::byte*> inputs;
   std::vector<std::byte*> outputs;
   std::byte* workspace = nullptr;
+  KernelPart part = {};
 
-  void operator()(void* native = nullptr) const { (*launch)({inputs, outputs, workspace, native}); }
+  void operator()(void* native = nullptr) const {
+    (*launch)({inputs, outputs, workspace, native, nullptr, part});
+  }
 };
 
 /// One of several calls that threads share. Each thread keeps its order, and a call also waits for

@@ -107,6 +107,8 @@ struct Instruction {
   /// that it `follows`.
   int thread = 0;
   std::vector<int> follows = {};
+  /// The parts of one kernel are consecutive instructions, which need no order among themselves.
+  KernelPart part = {};
   /// Instructions of this function, on other streams, that must have finished.
   std::vector<int> waits = {};
 

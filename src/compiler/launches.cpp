@@ -26,7 +26,9 @@ GpuWork step_work(const Plan& plan, const RankProgram& rank_program,
       if (instruction.route != Route{}) continue;
       const Kernel& kernel = plan.kernels[instruction.kernel];
       const GpuWork work =
-          plan.device == DeviceKind::Cuda ? on_gpu(kernel) : GpuWork{1, 1, kernel.tiles.bytes()};
+          plan.device == DeviceKind::Cuda
+              ? on_gpu(kernel)
+              : GpuWork{1, 1, kernel.op->touched_bytes(kernel.tiles) / instruction.part.count};
       total = {total.launches + count * work.launches, total.chain + count * work.chain,
                total.bytes + count * work.bytes};
     }

@@ -62,8 +62,19 @@ void differentiate(Graph& graph, Block& block, const Node& node, GradientTerms& 
 }  // namespace
 
 void Backward::emit(OpPtr op, std::vector<ValueId> operands, const std::vector<int>& gradients_of) {
-  if (std::ranges::none_of(gradients_of, [&](int index) { return wants(index); })) return;
+  if (std::ranges::any_of(gradients_of, [&](int index) { return wants(index); }))
+    append_gradients(std::move(op), std::move(operands), gradients_of);
+}
 
+ValueId Backward::emit_with(OpPtr op, std::vector<ValueId> operands,
+                            const std::vector<int>& gradients_of, Value more) {
+  append_gradients(std::move(op), std::move(operands), gradients_of);
+  more.differentiable = false;
+  return block_.backward.back().outputs.emplace_back(graph_.add(std::move(more)));
+}
+
+void Backward::append_gradients(OpPtr op, std::vector<ValueId> operands,
+                                const std::vector<int>& gradients_of) {
   Node node{NodeKind::Compute, std::move(op), std::move(operands), {}};
   const int slices = graph_.slices(node_);
   for (const int index : gradients_of) {

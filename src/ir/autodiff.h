@@ -36,6 +36,10 @@ class Backward {
   /// none of those needs one.
   void emit(OpPtr op, std::vector<ValueId> operands, const std::vector<int>& gradients_of);
 
+  /// The same, always, and with one more output on the way to another gradient, which it returns.
+  ValueId emit_with(OpPtr op, std::vector<ValueId> operands, const std::vector<int>& gradients_of,
+                    Value more);
+
   /// Appends a node on the way to a gradient. It runs for each tile of output 0, and its result is
   /// like that, but for what `reshape` changes.
   ValueId intermediate(OpPtr op, std::vector<ValueId> operands,
@@ -45,6 +49,9 @@ class Backward {
   void pass_gradient_to(int index);
 
  private:
+  void append_gradients(OpPtr op, std::vector<ValueId> operands,
+                        const std::vector<int>& gradients_of);
+
   Graph& graph_;
   Block& block_;
   const Node& node_;

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "ir/primitives/map.h"
+#include "ir/view_fusion.h"
 
 namespace isotrain {
 
@@ -119,12 +120,16 @@ void fuse_maps(Graph& graph) {
 
 std::shared_ptr<const Network> with_fused_maps(std::shared_ptr<const Network> network) {
   const auto has_map = [](const Block& block) {
-    return std::ranges::any_of(block.forward, is_map);
+    return std::ranges::any_of(block.forward, [](const Node& node) {
+      return is_map(node) || node.op_as<Rearrange>() != nullptr;
+    });
   };
   if (std::ranges::none_of(network->training.blocks, has_map)) return network;
   const auto fused = std::make_shared<Network>(*network);
-  fuse_maps(fused->training);
-  fuse_maps(fused->evaluation);
+  for (Graph* graph : {&fused->training, &fused->evaluation}) {
+    fuse_maps(*graph);
+    fuse_views(*graph);
+  }
   return fused;
 }
 

@@ -33,6 +33,11 @@ bool Kernel::needs_copy(const Shape& operand, bool is_input) const {
   return is_input && operand.type == DType::F32 && op->multiplies_in_tf32();
 }
 
+bool Kernel::divides() const {
+  return op->divides() &&
+         workspace_bytes(DeviceKind::Cpu) == op->workspace_bytes(tiles, DeviceKind::Cpu);
+}
+
 int64_t Kernel::workspace_bytes(DeviceKind device) const {
   int64_t bytes = op->workspace_bytes(tiles, device);
   if (device != DeviceKind::Cpu) return bytes;

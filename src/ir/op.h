@@ -32,6 +32,20 @@ struct GpuPasses {
   int64_t bytes_for_all = 0;  ///< what the tiles of a launch share
 };
 
+/// One of several CPU threads that run a kernel together. Each computes other elements of the
+/// results, so no bit depends on their number.
+struct KernelPart {
+  /// Its share of `length` things, which begins at a multiple of `unit`.
+  constexpr std::pair<int64_t, int64_t> of(int64_t length, int64_t unit = 1) const {
+    const auto start = [&](int part) {
+      return std::min(ceil_div(ceil_div(length, unit) * part, count) * unit, length);
+    };
+    return {start(number), start(number + 1)};
+  }
+
+  int number = 0, count = 1;
+};
+
 /// An operation with its attributes, and all that the compiler and the simulator know of it. Each
 /// backend maps an Op's type to code.
 /// An op overwrites its outputs unless it says that it accumulates.
@@ -49,6 +63,12 @@ struct Op {
 
   /// The work of its matrix products. All other work is costed by the bytes that it moves.
   virtual double flops(const Signature& /*tiles*/) const { return 0; }
+
+  /// What a call must read and write, which is less than its operands if it takes a part of one.
+  virtual int64_t touched_bytes(const Signature& tiles) const { return tiles.bytes(); }
+
+  /// Whether its CPU kernel heeds a `KernelPart`.
+  virtual bool divides() const { return false; }
 
   /// The CPU computes in fp32, on copies of the operands that it widens or rounds first. These say
   /// that an op takes any float type as it is, and that it multiplies fp32 operands in tf32.
@@ -89,6 +109,9 @@ struct Kernel {
 
   /// The op's, and after it the fp32 copies of operands that the CPU works on.
   int64_t workspace_bytes(DeviceKind device) const;
+
+  /// Whether several CPU threads can share it.
+  bool divides() const;
 
   /// Whether the CPU works on an fp32 copy of an operand.
   bool needs_copy(const Shape& operand, bool is_input) const;

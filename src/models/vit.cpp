@@ -44,9 +44,10 @@ ValueId attention_sublayer(Builder& b, const VitConfig& vit, const std::string& 
     const std::vector<int64_t> widths = b.slice_widths(vit.width, head_width);
     const bool is_even = std::ranges::adjacent_find(widths, std::not_equal_to()) == widths.end();
     const Outputs each = is_even ? Outputs{vit.width, head_width} : Outputs::replicated(vit.width);
-    y = attention_of_parts(
-        b, {project(kQkvParts[0], each), project(kQkvParts[1], each), project(kQkvParts[2], each)},
-        head_width);
+    y = attention(b,
+                  packed(b, {project(kQkvParts[0], each), project(kQkvParts[1], each),
+                             project(kQkvParts[2], each)}),
+                  head_width);
   } else {
     y = attention(b, project(kQkv, {int64_t{3} * vit.width, head_width, 3}), head_width);
   }

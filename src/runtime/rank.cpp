@@ -194,7 +194,8 @@ KernelCall Rank::bind(const IssuedInstruction& issued) const {
   const auto address = [&](const Operand& operand) { return bytes(operand, *issued.call).data(); };
   KernelCall call{&kernels_->of(instruction), std::vector<std::byte*>(instruction.inputs.size()),
                   std::vector<std::byte*>(instruction.outputs.size()),
-                  instruction.workspace ? address(*instruction.workspace) : nullptr};
+                  instruction.workspace ? address(*instruction.workspace) : nullptr,
+                  instruction.part};
   std::ranges::transform(instruction.inputs, call.inputs.begin(), address);
   std::ranges::transform(instruction.outputs, call.outputs.begin(), address);
   return call;

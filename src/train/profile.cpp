@@ -21,23 +21,36 @@ bool is_work(const Plan& plan, const Span& span) {
          (plan.device == DeviceKind::Cpu || route.stream == StreamId::Compute);
 }
 
+/// What is accumulated into is both read and written.
+double moved_bytes(const Instruction& instruction, const Kernel* kernel) {
+  if (kernel == nullptr) return 2 * static_cast<double>(instruction.inputs[0].bytes);
+  int64_t bytes = kernel->op->touched_bytes(kernel->tiles);
+  for (size_t i = 0; i < instruction.outputs.size(); ++i)
+    bytes += instruction.outputs[i].accumulates ? kernel->tiles.outputs[i].bytes() : 0;
+  return static_cast<double>(bytes);
+}
+
 }  // namespace
 
 void Profile::add(const Executor& executor, double seconds) {
   const Plan& plan = executor.plan();
   const std::vector<Span> spans = executor.ranks().front().spans();
+  on_cpu_ = plan.device == DeviceKind::Cpu;
   ++steps_;
   seconds_ += seconds;
   for (const Span& span : spans) {
     if (!is_work(plan, span)) continue;
     const Instruction& instruction = span.first.instruction();
     const Kernel* kernel = instruction.kernel < 0 ? nullptr : &plan.kernels[instruction.kernel];
+    const double bytes = moved_bytes(instruction, kernel);
+    const double multiplied = kernel != nullptr && on_cpu_ ? cpu::multiplied_flops(*kernel) : 0;
+    const double share = 1.0 / instruction.part.count;
     const auto count = [&](Entry& entry) {
       entry.seconds += span.end - span.begin;
-      ++entry.calls;
-      entry.flops += kernel != nullptr ? kernel->op->flops(kernel->tiles) : 0;
-      entry.bytes += static_cast<double>(kernel != nullptr ? kernel->tiles.bytes()
-                                                           : 2 * instruction.inputs[0].bytes);
+      entry.calls += share;
+      entry.flops += kernel != nullptr ? share * kernel->op->flops(kernel->tiles) : 0;
+      entry.bytes += share * bytes;
+      entry.work[{multiplied, bytes}] += share;
     };
     count(ops_[name_of(plan, instruction)]);
     if (kernel == nullptr) continue;
@@ -81,12 +94,21 @@ void Profile::add_waits(const Plan& plan, std::vector<Span> spans, double& secon
   seconds -= now;
 }
 
-std::string Profile::table(const char* title, const Entries& entries, size_t most) const {
+double Profile::Entry::least_seconds(const cpu::Limits& limits) const {
+  double least = 0;
+  for (const auto& [each, count] : work)
+    least += count *
+             std::max(each.first / limits.flops_per_second, each.second / limits.bytes_per_second);
+  return least;
+}
+
+std::string Profile::table(const char* title, const Entries& entries, size_t most,
+                           const std::optional<cpu::Limits>& limits) const {
   std::vector<std::pair<std::string, Entry>> sorted(entries.begin(), entries.end());
   std::ranges::sort(sorted, std::greater(), [](const auto& row) { return row.second.seconds; });
   sorted.resize(std::min(sorted.size(), most));
   std::vector<std::vector<std::string>> rows{
-      {"ms a step", "share", "calls", "GFLOP/s", "GB/s", title}};
+      {"ms a step", "share", "calls", "GFLOP/s", "GB/s", limits ? "of limit" : "", title}};
   for (const auto& [name, entry] : sorted) {
     const auto rate = [seconds = entry.seconds](double amount) {
       return amount > 0 ? fmt::format("{:.1f}", amount / seconds / 1e9) : "";
@@ -94,9 +116,10 @@ std::string Profile::table(const char* title, const Entries& entries, size_t mos
     rows.push_back({fmt::format("{:.2f}", 1e3 * entry.seconds / steps_),
                     percent(entry.seconds / seconds_),
                     entry.calls > 0 ? fmt::format("{:.0f}", entry.calls / steps_) : "",
-                    rate(entry.flops), rate(entry.bytes), name});
+                    rate(entry.flops), rate(entry.bytes),
+                    limits ? percent(entry.least_seconds(*limits) / entry.seconds) : "", name});
   }
-  return format_table(rows, "rrrrrl");
+  return format_table(rows, "rrrrrrl");
 }
 
 std::string Profile::text() const {
@@ -104,12 +127,23 @@ std::string Profile::text() const {
 
   double flops = 0;
   for (const auto& [name, entry] : ops_) flops += entry.flops;
-  std::string text = fmt::format(
-      "profile of rank 0, over {}: {:.2f} ms a step, {:.1f} GFLOP/s, {} MiB at most\n\n",
-      counted(steps_, "step"), 1e3 * seconds_ / steps_, flops / seconds_ / 1e9,
-      peak_resident_bytes() >> 20);
-  return text + table("op", ops_, kMostRows) + '\n' + table("waiting for", waits_, kMostRows) +
-         '\n' + table("kernel", kernels_, kMostKernels);
+  std::string text =
+      fmt::format("profile of rank 0, over {}: {:.2f} ms a step, {:.1f} GFLOP/s, {} MiB at most\n",
+                  counted(steps_, "step"), 1e3 * seconds_ / steps_, flops / seconds_ / 1e9,
+                  peak_resident_bytes() >> 20);
+  const auto limits = on_cpu_ ? std::optional(cpu::Limits::measure()) : std::nullopt;
+  if (limits) {
+    double least = 0;
+    for (const auto& [name, entry] : ops_)
+      least += std::min(entry.least_seconds(*limits), entry.seconds);
+    text += fmt::format(
+        "limits of one core: {:.1f} GFLOP/s and {:.1f} GB/s, at which the ops would take {:.2f} "
+        "ms\n",
+        limits->flops_per_second / 1e9, limits->bytes_per_second / 1e9, 1e3 * least / steps_);
+  }
+  return text + '\n' + table("op", ops_, kMostRows, limits) + '\n' +
+         table("waiting for", waits_, kMostRows) + '\n' +
+         table("kernel", kernels_, kMostKernels, limits);
 }
 
 }  // namespace isotrain

@@ -36,11 +36,15 @@ std::vector<Bytes> call_once(Backend& backend, const Kernel& kernel, const Launc
                          [&](int64_t offset) { return memory.get() + offset; });
   backend.copy(memory.get(), before.data(), std::ssize(before));
   const auto first_output = at.begin() + std::ssize(inputs);
-  const KernelCall call{
-      &launch, {at.begin(), first_output}, {first_output, at.end() - 1}, at.back()};
+  KernelCall call{&launch, {at.begin(), first_output}, {first_output, at.end() - 1}, at.back()};
   const std::unique_ptr<Stream> stream = backend.open_stream();
   const std::function<void()> launch_graph = recorded ? stream->capture({call}) : nullptr;
-  launch_graph ? launch_graph() : stream->run(call);
+  // The last first, and with what the one before has left in the workspace.
+  const int parts = recorded && backend.kind() == DeviceKind::Cpu && kernel.divides() ? 3 : 1;
+  for (int part = parts - 1; part >= 0; --part) {
+    call.part = {part, parts};
+    launch_graph ? launch_graph() : stream->run(call);
+  }
   stream->drain();
   Bytes after(before.size());
   backend.copy(after.data(), memory.get(), std::ssize(after));

@@ -26,7 +26,8 @@ std::vector<float> floats_of(DType type, const Bytes& bytes);
 
 /// Runs a kernel once and returns its outputs. They start as `outputs` gives them, or else as NaN.
 /// The test fails if the kernel changes an input, or the guard zone on either side of any operand,
-/// or if a graph of it, at other addresses and over another workspace, gives other bits.
+/// or if it gives other bits at other addresses and over another workspace, as a GPU's graph or in
+/// a CPU's three parts.
 std::vector<Bytes> guarded_call(Backend& backend, const Kernel& kernel,
                                 const std::vector<Bytes>& inputs,
                                 const std::vector<Bytes>& outputs = {});

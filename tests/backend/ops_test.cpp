@@ -8,6 +8,7 @@
 #include "ir/autodiff.h"
 #include "ir/fusion.h"
 #include "ir/map_fusion.h"
+#include "ir/view_fusion.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/backend/op_cases.h"
 #include "tests/backend/reference.h"
@@ -111,6 +112,7 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
     const Block& block = graph.blocks[0];
     const size_t nodes = block.forward.size() + block.backward.size();
     fuse_maps(graph);
+    fuse_views(graph);
     if (block.forward.size() + block.backward.size() == nodes) return;
     const std::map<ValueId, Bytes> apart = memory_;
     std::erase_if(memory_, [&](const auto& entry) {

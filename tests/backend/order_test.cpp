@@ -9,9 +9,10 @@
 #include <random>
 
 #include "backend/common/formulas.h"
+#include "backend/cpu/kernels.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/gelu.h"
-#include "ir/scratch/conv.h"
+#include "ir/scratch/grouped_conv.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/harness/devices.h"
 
@@ -123,6 +124,27 @@ class Order : public testing::TestWithParam<Kernels> {
            defined.weight_gradient(dy, image));
   }
 
+  /// Against the CPU's plain convolutions of the bundles.
+  void expect_bits_of_bundles(const Shape& x, int64_t group, const ConvParams& window) {
+    const Shape y{x.n, window.positions(x.h), window.positions(x.w), x.c};
+    const Shape w{x.c, window.size, window.size, group};
+    for (const auto& [pass, tiles] : {std::pair(Conv::Pass::Forward, Signature{{x, w}, {y}}),
+                                      {Conv::Pass::InputGradient, {{y, w}, {x}}},
+                                      {Conv::Pass::WeightGradient, {{y, x}, {w}}}}) {
+      const auto op = std::make_shared<GroupedConv>(Conv(window, pass, false));
+      std::array<Floats, 3> all{draw(tiles.inputs[0]), draw(tiles.inputs[1]),
+                                Floats(tiles.outputs[0].elements())};
+      Floats workspace(bundled_conv_workspace(*op, tiles, DeviceKind::Cpu) / 4);
+      const auto start = [](Floats& values) { return reinterpret_cast<std::byte*>(values.data()); };
+      cpu::bundled_conv(*op, tiles, cpu::kernel_table())(
+          {std::array{start(all[0]), start(all[1])}, std::array{start(all[2])}, start(workspace)});
+      const Kernel kernel{op, tiles};
+      EXPECT_TRUE(guarded_call(*backend_, kernel, {to_bytes(all[0]), to_bytes(all[1])})[0] ==
+                  to_bytes(all[2]))
+          << kernel.describe();
+    }
+  }
+
   std::unique_ptr<Backend> backend_;
   std::mt19937 random_{1};
 };
@@ -181,6 +203,32 @@ TEST_P(Order, OfConvolutions) {
   expect_defined_bits({2, 3, 3, 32}, 5, {1, 1, 2});
   expect_defined_bits({2, 3, 3, 5}, 5, {1, 1, 2});
   expect_defined_bits({3, 29, 31, 7}, 12, {7, 2, 3});
+}
+
+TEST_P(Order, OfGroupedConvolutions) {
+  for (const auto& [channels, group] : {std::pair(7, 1),
+                                        {16, 1},
+                                        {24, 1},
+                                        {41, 1},
+                                        {76, 1},
+                                        {32, 2},
+                                        {24, 4},
+                                        {48, 3},
+                                        {8, 8},
+                                        {32, 16},
+                                        {24, 24},
+                                        {72, 24},
+                                        {80, 40}}) {
+    expect_bits_of_bundles({4, 11, 12, channels}, group, {3, 1, 1});  // by Winograd's method
+    expect_bits_of_bundles({5, 13, 15, channels}, group, {5, 2, 2});
+    if (backend_->kind() != DeviceKind::Cpu && group > 1)
+      continue;  // a GPU runs the bundles themselves
+    expect_bits_of_bundles({3, 2, 3, channels}, group, {3, 1, 1});
+    expect_bits_of_bundles({2, 9, 8, channels}, group, {7, 1, 3});
+    expect_bits_of_bundles({2, 8, 7, channels}, group, {3, 2, 0, 1});
+    expect_bits_of_bundles({2, 7, 2, channels}, group, {2, 3, 0});
+    expect_bits_of_bundles({2, 5, 5, channels}, group, {});
+  }
 }
 
 TEST_P(Order, OfSumsDownColumns) {

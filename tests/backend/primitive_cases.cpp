@@ -50,6 +50,28 @@ OpCase binary_case(std::string name, const char* op, const Shape& x, const Shape
                     }));
 }
 
+/// Of queries, keys and values that are apart, with a learned bias if that has dimensions.
+OpCase fused_attention_case(std::string name, Shape qkv, int64_t head_width, bool is_causal,
+                            const Dims& bias) {
+  qkv.c /= 3;
+  return {std::move(name),
+          {qkv, qkv, qkv},
+          [=](Builder& b, Ids in) {
+            if (!bias.empty()) in.push_back(weight(b, "bias", bias, {}));
+            return layer_of(
+                b, in,
+                fmt::format(R"("op": "attention", "head_width": {}, "causal": {}, "has_bias": {})",
+                            head_width, is_causal, !bias.empty()));
+          },
+          [=](const Tensors& in) {
+            return reference::attention(
+                in[0], in[1], in[2], head_width, [&](int64_t head, int64_t query, int64_t key) {
+                  if (is_causal && key > query) return kHiddenScore;
+                  return bias.empty() ? 0 : reference::broadcast(in[3], 0, head, query, key);
+                });
+          }};
+}
+
 /// Of 1 + x^2, which is within any function's domain.
 OpCase positive_case(std::string name, const Unary& function) {
   const Shape shape{2, 1, 5, 12};
@@ -191,6 +213,22 @@ std::vector<OpCase> composite_cases() {
                return key > query ? in[3].at(0, head, query, key) : kHiddenScore;
              });
        }},
+      fused_attention_case("CausalAttentionInBlocks", {1, 1, 305, 24}, 8, true, {}),
+      fused_attention_case("AttentionWithABiasForEachHead", {2, 1, 53, 48}, 8, false, {2, 53, 53}),
+      fused_attention_case("CausalAttentionWithOneBias", {2, 1, 56, 48}, 8, true, {56, 56}),
+      {"SlicesThatMapsReadThrough",
+       {{2, 1, 6, 16}},
+       [](Builder& b, const Ids& in) {
+         const Symbol x(b, in[0]);
+         const Symbol odd = view(x, {6, 8}, {{48, 2}}, 1);
+         return unary({UnaryOp::Tanh}, slice(x, -1, 0, 8)) * slice(x, -1, 8, 16) +
+                odd * slice(x, -1, 4, 12);
+       },
+       each_element({2, 1, 6, 8},
+                    [](const Tensors& in, int64_t n, int64_t, int64_t w, int64_t c) {
+                      const auto x = [&](int64_t i) { return in[0].at(n, 0, w, i); };
+                      return std::tanh(x(c)) * x(c + 8) + x(2 * c + 1) * x(c + 4);
+                    })},
       layer_case(
           "ConvOblongDilatedAndGrouped", {{2, 7, 4, 4}},
           R"("op": "conv", "outputs": 6, "groups": 2, "size": [3, 2], "stride": [2, 1], "padding": [1, 0], "dilation": [2, 1])",

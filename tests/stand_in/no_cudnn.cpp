@@ -21,13 +21,14 @@ Cudnn::Cudnn(int architecture, Trials& trials) : architecture_(architecture), tr
 int64_t Cudnn::version() { return 0; }
 int64_t Cudnn::nvrtc_version() { return 0; }
 
-Launch Cudnn::convolution(const Conv& /*op*/, const Signature& /*tiles*/,
+Launch Cudnn::convolution(const Op& /*whole*/, const Conv& /*op*/, const Signature& /*tiles*/,
                           EngineRequest& choice) const {
   return none(choice, architecture_);
 }
 
 Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineRequest& choice) const {
-  return is_16_bit(op.qkv(tiles).type) ? none(choice, architecture_) : Launch();
+  return is_16_bit(op.qkv(tiles).type) && op.extras.dropout == 0 ? none(choice, architecture_)
+                                                                 : Launch();
 }
 
 }  // namespace isotrain::cuda

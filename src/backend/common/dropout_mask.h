@@ -21,14 +21,25 @@ class DropoutMask {
   /// batch.
   ISOTRAIN_HOST_DEVICE std::array<float, kGroup> factors(const StepControl& control, int position,
                                                          int64_t group) const {
-    RandomField field{control.seed, Purpose::DropPath, control.step,
-                      static_cast<uint32_t>(position)};
-    const float kept = path_bar_ > 0 && philox_bits(field, layer_)[0] < path_bar_ ? 0 : kept_;
-    std::array<float, kGroup> result{kept, kept, kept, kept};
-    if (element_bar_ == 0) return result;
-    field.purpose = Purpose::Dropout;
+    const float factor = kept(control, position);
+    if (element_bar_ == 0) return {factor, factor, factor, factor};
+    return of_elements(control, position, group, factor);
+  }
+
+  /// The factor of the elements that a sample keeps.
+  ISOTRAIN_HOST_DEVICE float kept(const StepControl& control, int position) const {
+    const RandomField field{control.seed, Purpose::DropPath, control.step,
+                            static_cast<uint32_t>(position)};
+    return path_bar_ > 0 && philox_bits(field, layer_)[0] < path_bar_ ? 0 : kept_;
+  }
+
+  ISOTRAIN_INLINE std::array<float, kGroup> of_elements(const StepControl& control, int position,
+                                                        int64_t group, float factor) const {
+    const RandomField field{control.seed, Purpose::Dropout, control.step,
+                            static_cast<uint32_t>(position)};
     const std::array<uint32_t, kGroup> words = philox_bits(field, layer_ + group);
-    for (int i = 0; i < kGroup; ++i) result[i] = words[i] < element_bar_ ? 0 : kept;
+    std::array<float, kGroup> result{};
+    for (int i = 0; i < kGroup; ++i) result[i] = words[i] < element_bar_ ? 0 : factor;
     return result;
   }
 

@@ -16,13 +16,14 @@ struct BlockDiagonal {
   int taps, group, channels;
 };
 
-/// Runs `dense`, a bundle's plain convolution, on copies that lie after its workspace. `Device` has
+/// Runs each bundle's `plain` convolution on copies that lie after its workspace. `Device` has
 ///   copy_rows(stream, rows, from, from_stride, to, to_stride), with strides in elements;
 ///   expand(stream, BlockDiagonal, dense shape, grouped, dense); and shrink, which undoes that.
 template <class Device>
-Launch bundle_by_bundle(const GroupedConv& op, const Signature& tiles, const Launch& dense,
+Launch bundle_by_bundle(const GroupedConv& op, const Signature& tiles, const KernelTable& plain,
                         DeviceKind device) {
   const Signature bundle = op.of_bundle(tiles);
+  const Launch dense = plain.compile({make_op<Conv>(op.conv), bundle});
   const Conv::Shapes all = op.conv.shapes(tiles);
   const int64_t bundles = op.bundles(tiles);
   const BlockDiagonal blocks{static_cast<int>(all.weight.h * all.weight.w),
@@ -38,11 +39,11 @@ Launch bundle_by_bundle(const GroupedConv& op, const Signature& tiles, const Lau
       if (i == weight || bundles > 1)
         copies[i] = std::exchange(next, next + round_up(shapes[i].bytes(), 256));
     }
-    for (int64_t number = 0; number < bundles; ++number) {
-      const auto own = [&](int i) {
+    for (auto [number, end] = at.part.of(bundles); number < end; ++number) {
+      const auto own = [&, index = number](int i) {
         const int64_t bytes =
             i == weight ? all.weight.bytes() / bundles : flat(blocks.channels, all.x.type).bytes();
-        return wholes[i] + number * bytes;
+        return wholes[i] + index * bytes;
       };
       if (weight == 1) Device::expand(at.stream, blocks, shapes[1], own(1), copies[1]);
       for (int i = 0; bundles > 1 && i < weight; ++i)
@@ -55,16 +56,6 @@ Launch bundle_by_bundle(const GroupedConv& op, const Signature& tiles, const Lau
       }
     }
   };
-}
-
-/// Adds it to a table that has plain convolutions.
-template <class Device>
-void add_bundled_conv(KernelTable& table, DeviceKind device) {
-  table.add_prepared<GroupedConv>(
-      [plain = table, device](const GroupedConv& op, const Signature& tiles) {
-        return bundle_by_bundle<Device>(
-            op, tiles, plain.compile({make_op<Conv>(op.conv), op.of_bundle(tiles)}), device);
-      });
 }
 
 }  // namespace isotrain

@@ -4,6 +4,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backend/cpu/vectors/kernels-inl.h"
+#include "backend/cpu/vectors/several-inl.h"
 #include "backend/cpu/vectors/sums-inl.h"
 #include "ir/ops/gelu.h"
 
@@ -20,11 +21,11 @@ template <class Value>
 HWY_FLATTEN void write_rows(const Call& call, Value value) {
   const Shape shape = call.tiles.outputs[0];
   float* y = call.out(0);
-  for (int64_t row = 0; row < shape.rows(); ++row) {
-    for_each_vector(shape.c, [&](int64_t column, int64_t count) {
-      const int64_t at = row * shape.c + column;
+  for (auto [row, end] = call.at.part.of(shape.rows()); row < end; ++row) {
+    for_each_vector(shape.c, [&, own = row](int64_t column, int64_t count) {
+      const int64_t at = own * shape.c + column;
       prefetch(y + at + kFloatsAhead);
-      store(y + at, value(Place{row, at, column, count}), count);
+      store(y + at, value(Place{own, at, column, count}), count);
     });
   }
 }
@@ -45,30 +46,61 @@ void bias(const Bias& /*op*/, const Call& call) {
 
 void sum_rows(const SumRows& op, const Call& call) {
   Workspace workspace(op, call);
-  ColumnSums<1> sums(call.tiles.inputs[0], workspace, kColumnLanes);
+  ColumnSums<1> sums(call.tiles.inputs[0].rows(), {call.tiles.inputs[0], call.at.part}, workspace,
+                     kColumnLanes);
   sums.add_all(
       [x = call.in(0)](const Place& place) { return Terms<1>{{load(x + place.at, place.count)}}; });
   sums.round_into(0, call.out(0));
 }
 
+/// Stores `finish(place, formula(x + bias))` for some rows and columns of output 0.
+template <class Formula, class Finish>
+HWY_FLATTEN void map_shifted(const Call& call, const float* x, const float* bias,
+                             std::pair<int64_t, int64_t> rows, const Columns& columns,
+                             Formula formula, Finish finish) {
+  float* y = call.out(0);
+  for (int64_t row = rows.first; row < rows.second; ++row) {
+    const auto place = [&](int64_t i, int64_t n) {
+      return Place{row, row * columns.pitch + columns.first + i, columns.first + i, n};
+    };
+    map_row(
+        columns.count, [&](int64_t i, int64_t n) { return load_shifted(x, bias, place(i, n)); },
+        formula,
+        [&](int64_t i, int64_t n, Vector<> value) {
+          prefetch(y + place(i, n).at + kFloatsAhead);
+          store(y + place(i, n).at, finish(place(i, n), value), n);
+        });
+  }
+}
+
 void gelu_forward(const Gelu& op, const Call& call) {
-  write_rows(call, [x = call.in(0), shift = op.has_bias ? call.in(1) : nullptr](
-                       const Place& place) { return gelu(load_shifted(x, shift, place)); });
+  const Shape& shape = call.tiles.inputs[0];
+  map_shifted(
+      call, call.in(0), op.has_bias ? call.in(1) : nullptr, call.at.part.of(shape.rows()),
+      {shape, {}}, [](auto x) { return gelu(x); },
+      [](const Place& /*place*/, Vector<> y) { return y; });
 }
 
 void gelu_gradient(const GeluGradient& op, const Call& call) {
-  const auto gradient = [dy = call.in(0), x = call.in(1),
-                         shift = op.has_bias ? call.in(2) : nullptr](const Place& place) {
-    return load_shifted(dy, nullptr, place) * gelu_slope(load_shifted(x, shift, place));
+  const Shape& shape = call.tiles.inputs[0];
+  const auto write = [&](std::pair<int64_t, int64_t> rows, const Columns& columns) {
+    map_shifted(
+        call, call.in(1), op.has_bias ? call.in(2) : nullptr, rows, columns,
+        [](auto x) { return gelu_slope(x); },
+        [dy = call.in(0)](const Place& place, Vector<> slope) {
+          return load_shifted(dy, nullptr, place) * slope;
+        });
   };
-  if (!op.has_bias) return write_rows(call, gradient);
+  if (!op.has_bias) return write(call.at.part.of(shape.rows()), {shape, {}});
   Workspace workspace(op, call);
-  ColumnSums<1> sums(call.tiles.inputs[0], workspace);
-  sums.add_all([gradient, dx = call.out(0)](const Place& place) {
-    const Vector<> value = gradient(place);
-    store(dx + place.at, value, place.count);
-    return Terms<1>{{value}};
-  });
+  const Columns own(shape, call.at.part);
+  ColumnSums<1> sums(shape.rows(), own, workspace);
+  for (int64_t first = 0; first < shape.rows(); first += ColumnSums<1>::kBlockRows) {
+    write({first, std::min(first + ColumnSums<1>::kBlockRows, shape.rows())}, own);
+    sums.add_block(first, [dx = call.out(0)](const Place& place) {
+      return Terms<1>{{load(dx + place.at, place.count)}};
+    });
+  }
   sums.round_into(0, call.out(1));
 }
 

@@ -5,7 +5,7 @@
 
 #include "backend/cpu/patches.h"
 #include "backend/cpu/vectors/kernels-inl.h"
-#include "backend/cpu/vectors/vector-inl.h"
+#include "backend/cpu/vectors/several-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace isotrain::cpu::HWY_NAMESPACE {
@@ -29,16 +29,23 @@ HWY_FLATTEN void finish_row(const ConvCall& conv, int64_t at, int64_t column, in
   const float* first = conv.epilogue_input(0) + (bias_first ? column : at);
   const auto with_first = [&](int64_t i, int64_t n) { return sums(i, n) + load(first + i, n); };
   if (kind == Kind::BiasGelu) {
-    write(conv.epilogue_output() + at,
-          [&](int64_t i, int64_t n) { return gelu(with_first(i, n)); });
+    map_row(
+        length, with_first, [](auto x) { return gelu(x); },
+        [to = conv.epilogue_output() + at](int64_t i, int64_t n, Vector<> y) {
+          store(to + i, y, n);
+        });
   } else if (kind == Kind::BiasResidual) {
     write(result, [&, residual = conv.epilogue_input(1) + at](int64_t i, int64_t n) {
       return with_first(i, n) + load(residual + i, n);
     });
   } else if (kind == Kind::GeluGradient) {
-    write(result, [&, bias = conv.epilogue_input(1) + column](int64_t i, int64_t n) {
-      return sums(i, n) * gelu_slope(load(first + i, n) + load(bias + i, n));
-    });
+    map_row(
+        length,
+        [&, bias = conv.epilogue_input(1) + column](int64_t i, int64_t n) {
+          return load(first + i, n) + load(bias + i, n);
+        },
+        [](auto x) { return gelu_slope(x); },
+        [&](int64_t i, int64_t n, Vector<> slope) { store(result + i, sums(i, n) * slope, n); });
   } else {
     write(result, with_first);
   }
@@ -83,7 +90,10 @@ class DirectConv {
       return {{y_.rows(), width, depth},
               {conv_.first(slice), depth},
               {conv_.second(slice), x_.c, nullptr, pass_ == Pass::Forward},
-              {conv_.result(), width}};
+              {conv_.result(), width},
+              false,
+              {},
+              conv_.part()};
     };
     Gemm last = product_of(conv_.slices() - 1);
     last.epilogue.touched[0] = {touched_by(conv_), width};
@@ -114,8 +124,7 @@ class DirectConv {
     // The only tap of a window that has no padding writes all of y.
     const bool adds =
         pass_ == Pass::InputGradient || depth_ > x_.c || conv_.op.conv.window.padding > 0;
-    if (pass_ != Pass::WeightGradient && adds)
-      std::fill_n(result, (pass_ == Pass::Forward ? y_ : x_).elements(), 0.0F);
+    if (pass_ != Pass::WeightGradient && adds) clear_own(pass_ == Pass::Forward ? y_ : x_);
     for (int64_t column = 0; column < depth_; column += x_.c) {
       const int64_t pixels = patches_.join(column / x_.c, of_x, of_y);
       const Matrix dy{conv_.first(), y_.c, of_y};
@@ -126,14 +135,16 @@ class DirectConv {
       }
       const Matrix weight{conv_.second() + column, depth_};
       if (pass_ == Pass::Forward) {
-        multiply({{pixels, y_.c, x_.c},
-                  {conv_.first(), x_.c, of_x},
-                  weight.transpose(),
-                  {result, y_.c, of_y},
-                  adds},
+        multiply(own_pixels({{pixels, y_.c, x_.c},
+                             {conv_.first(), x_.c, of_x},
+                             weight.transpose(),
+                             {result, y_.c, of_y},
+                             adds},
+                            y_),
                  room);
       } else {
-        add_whole({{pixels, x_.c, y_.c}, dy, weight, {result, x_.c, of_x}, true}, room);
+        add_whole(own_pixels({{pixels, x_.c, y_.c}, dy, weight, {result, x_.c, of_x}, true}, x_),
+                  room);
       }
     }
   }
@@ -145,9 +156,12 @@ class DirectConv {
     float* result = conv_.result();
     const Matrix weight{conv_.second(), depth_};
     if (pass_ == Pass::InputGradient) {
-      std::fill_n(result, x_.elements(), 0.0F);
-      for (int64_t end = y_.rows(); end > 0; end -= kPatchesAtOnce) {
-        const int64_t rows = std::min(kPatchesAtOnce, end);
+      const auto [first, last] = conv_.part().of(y_.rows(), y_.h * y_.w);
+      const int64_t pixels = y_.h * y_.w;
+      std::fill(result + first / pixels * x_.sample_elements(),
+                result + last / pixels * x_.sample_elements(), 0.0F);
+      for (int64_t end = last; end > first; end -= kPatchesAtOnce) {
+        const int64_t rows = std::min(kPatchesAtOnce, end - first);
         multiply({{rows, depth_, y_.c},
                   {conv_.first() + (end - rows) * y_.c, y_.c},
                   weight,
@@ -157,8 +171,9 @@ class DirectConv {
       }
       return;
     }
-    for (int64_t begin = 0; begin < y_.rows(); begin += kPatchesAtOnce) {
-      const int64_t rows = std::min(kPatchesAtOnce, y_.rows() - begin);
+    const auto [first, last] = (pass_ == Pass::Forward ? conv_.part() : KernelPart()).of(y_.rows());
+    for (int64_t begin = first; begin < last; begin += kPatchesAtOnce) {
+      const int64_t rows = std::min(kPatchesAtOnce, last - begin);
       if (pass_ == Pass::Forward) {
         multiply({{rows, y_.c, depth_},
                   patches_.unfold(conv_.first(), begin, rows, patches),
@@ -170,17 +185,36 @@ class DirectConv {
                   Matrix{conv_.first() + begin * y_.c, y_.c}.transpose(),
                   patches_.unfold(conv_.second(), begin, rows, patches),
                   {result, depth_},
-                  begin > 0},
+                  begin > 0,
+                  {},
+                  conv_.part()},
                  room);
       }
     }
   }
 
  private:
+  void clear_own(const Shape& result) const {
+    const auto [first, last] = conv_.part().of(result.rows());
+    std::fill(conv_.result() + first * result.c, conv_.result() + last * result.c, 0.0F);
+  }
+
+  /// Those rows of a tap's product that are this part's pixels of the result.
+  Gemm own_pixels(Gemm product, const Shape& result) const {
+    const auto [first, last] = conv_.part().of(result.rows());
+    const std::span picked(product.c.picked, product.size.rows);
+    const int64_t before = std::ranges::lower_bound(picked, first) - picked.begin();
+    product.size.rows = std::ranges::lower_bound(picked, last) - picked.begin() - before;
+    product.a.picked += before;
+    product.c.picked += before;
+    return product;
+  }
+
   /// Of the tap whose weights start at `column`.
   Gemm weight_gradient(const Matrix& dy, const Matrix& x, int64_t pixels,
                        int64_t column = 0) const {
     Gemm product{{y_.c, x_.c, pixels}, dy.transpose(), x};
+    product.part = conv_.part();
     if (!conv_.deposits()) {
       product.c = {conv_.result() + column, depth_};
       return product;

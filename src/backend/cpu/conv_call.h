@@ -30,6 +30,7 @@ class ConvCall {
         tiles_(op.tiles()) {}
 
   int slices() const { return op.slices(); }
+  KernelPart part() const { return call_.at.part; }
   bool deposits() const { return op.epilogue == FusedConv::Epilogue::Deposit; }
 
   /// The `Conv`'s two inputs and its result, for a slice.

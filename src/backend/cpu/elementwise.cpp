@@ -2,6 +2,7 @@
 
 #include "backend/common/formulas.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/strided.h"
 #include "base/numerics/rounding.h"
 #include "ir/ops/add.h"
 #include "ir/ops/channels.h"
@@ -30,10 +31,9 @@ void add_tree(const Call& call, int first, int terms, int64_t offset, int64_t le
 }
 
 void add(const Add& /*op*/, const Call& call) {
-  const int64_t elements = call.tiles.outputs[0].elements();
-  for (int64_t offset = 0; offset < elements; offset += kChunk) {
-    add_tree(call, 0, call.inputs(), offset, std::min(kChunk, elements - offset),
-             call.out(0) + offset);
+  for (auto [offset, end] = call.at.part.of(call.tiles.outputs[0].elements(), 16); offset < end;
+       offset += kChunk) {
+    add_tree(call, 0, call.inputs(), offset, std::min(kChunk, end - offset), call.out(0) + offset);
   }
 }
 
@@ -48,12 +48,14 @@ void convert(const Convert& /*op*/, const Call& call) {
 }
 
 void concatenate(const Concatenate& op, const Call& call) {
-  float* y = call.out(0);
   const Shape all = op.seam.as_rows(call.tiles.outputs[0]);
-  for (int64_t row = 0; row < all.n; ++row) {
+  const int64_t at_once = ceil_div(kChunk, all.c);
+  for (auto [row, end] = call.at.part.of(all.n); row < end; row += at_once) {
+    float* y = call.out(0) + row * all.c;
     for (int part = 0; part < call.inputs(); ++part) {
       const int64_t width = call.tiles.inputs[part].elements() / all.n;
-      y = std::copy_n(call.in(part) + row * width, width, y);
+      copy_rows(std::min(at_once, end - row), width, call.in(part) + row * width, width, y, all.c);
+      y += width;
     }
   }
 }
@@ -61,9 +63,9 @@ void concatenate(const Concatenate& op, const Call& call) {
 void take_channels(const TakeChannels& op, const Call& call) {
   const Shape part = op.seam.as_rows(call.tiles.outputs[0]);
   const int64_t width = op.seam.as_rows(call.tiles.inputs[0]).c;
-  for (int64_t row = 0; row < part.rows(); ++row) {
-    std::copy_n(call.in(0) + row * width + op.first, part.c, call.out(0) + row * part.c);
-  }
+  const auto [first, end] = call.at.part.of(part.rows());
+  copy_rows(end - first, part.c, call.in(0) + first * width + op.first, width,
+            call.out(0) + first * part.c, part.c);
 }
 
 Launch normalize(const Normalize& op, const Signature& tiles) {

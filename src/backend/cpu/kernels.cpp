@@ -6,15 +6,39 @@
 #include <cstdlib>
 
 #include "backend/cpu/vectors/kernels-inl.h"
+#include "backend/cpu/vectors/vector-inl.h"
+#include "base/clock.h"
 #include "base/errors.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace isotrain::cpu::HWY_NAMESPACE {
 
 void add_vector_kernels(KernelTable& table) {
-  for (const auto add : {add_attention, add_batch_norm, add_bias, add_conv, add_layer_norm,
-                         add_matmul, add_orthogonalize, add_pool, add_step_ops, add_thor})
+  for (const auto add :
+       {add_attention, add_batch_norm, add_bias, add_conv, add_grouped_conv, add_layer_norm,
+        add_matmul, add_orthogonalize, add_pool, add_step_ops, add_thor})
     add(table);
+}
+
+/// The best of several trials, each with as many chains as a product has.
+double measure_peak() {
+  constexpr int kChains = kRegisters * 3 / 4;
+  constexpr int kPasses = 1 << 19;
+  double best = 0;
+  for (int trial = 0; trial < 40; ++trial) {
+    const Stopwatch watch;
+    Vector<> sums[kChains];
+    for (int i = 0; i < kChains; ++i) sums[i] = splat(static_cast<float>(i));
+    for (int pass = 0; pass < kPasses; ++pass) {
+      ISOTRAIN_UNROLL
+      for (Vector<>& sum : sums) sum = fused(sum, 0.5F, 0.5F);
+    }
+    Vector<> total = zeros();
+    for (const Vector<>& sum : sums) total = total + sum;
+    [[maybe_unused]] const volatile float kept = hn::GetLane(total);
+    best = std::max(best, 2.0 * kLanes * kChains * kPasses / watch.seconds());
+  }
+  return best;
 }
 
 const char* target_name() {
@@ -30,6 +54,7 @@ namespace isotrain::cpu {
 
 HWY_EXPORT(add_vector_kernels);
 HWY_EXPORT(target_name);
+HWY_EXPORT(measure_peak);
 
 const std::string& instruction_set() {
   static const std::string kChosen = [] {
@@ -45,12 +70,17 @@ const std::string& instruction_set() {
   return kChosen;
 }
 
+double peak_flops() {
+  instruction_set();
+  return HWY_DYNAMIC_DISPATCH(measure_peak)();
+}
+
 KernelTable kernel_table() {
   instruction_set();
   KernelTable table;
   HWY_DYNAMIC_DISPATCH(add_vector_kernels)(table);
-  for (const auto add : {add_dropout, add_elementwise, add_grouped_conv, add_loss, add_mix,
-                         add_gather, add_map, add_reduce, add_uniform, add_rearrange, add_tokens})
+  for (const auto add : {add_dropout, add_elementwise, add_loss, add_mix, add_gather, add_map,
+                         add_reduce, add_uniform, add_rearrange, add_tokens})
     add(table);
   return table;
 }

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "backend/common/kernel_table.h"
+#include "ir/ops/grouped_conv.h"
 
 namespace isotrain::cpu {
 
@@ -12,6 +13,9 @@ namespace isotrain::cpu {
 /// The widest that the processor has and ISOTRAIN_MAX_ISA allows: "avx2", "avx512" or "neon".
 const std::string& instruction_set();
 
+/// What the calling core reaches on nothing but multiply-adds.
+double peak_flops();
+
 /// All kernels, for that instruction set.
 KernelTable kernel_table();
 
@@ -19,7 +23,6 @@ KernelTable kernel_table();
 void add_dropout(KernelTable& table);
 void add_elementwise(KernelTable& table);
 void add_gather(KernelTable& table);
-void add_grouped_conv(KernelTable& table);  ///< after the plain ones
 void add_loss(KernelTable& table);
 void add_map(KernelTable& table);
 void add_mix(KernelTable& table);
@@ -27,5 +30,7 @@ void add_rearrange(KernelTable& table);
 void add_reduce(KernelTable& table);
 void add_tokens(KernelTable& table);
 void add_uniform(KernelTable& table);
+
+Launch bundled_conv(const GroupedConv& op, const Signature& tiles, const KernelTable& plain);
 
 }  // namespace isotrain::cpu

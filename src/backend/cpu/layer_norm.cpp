@@ -20,7 +20,7 @@ HWY_FLATTEN void forward(const LayerNorm& op, const Call& call) {
   const int64_t width = call.tiles.inputs[0].c;
   const float* scale = call.in(1);
   const float* shift = call.in(2);
-  for (int64_t row = 0; row < call.tiles.inputs[0].rows(); ++row) {
+  for (auto [row, end] = call.at.part.of(call.tiles.inputs[0].rows()); row < end; ++row) {
     const float* x = call.in(0) + row * width;
     float* y = call.out(0) + row * width;
     const float mean = row_mean(width, [&](int64_t i, int64_t n) {
@@ -69,10 +69,12 @@ HWY_FLATTEN void input_gradient(const Call& call, int64_t row) {
 void gradient(const LayerNormGradient& op, const Call& call) {
   const int64_t rows = call.tiles.inputs[0].rows();
   Workspace workspace(op, call);
-  ColumnSums<2> sums(call.tiles.inputs[0], workspace);
+  ColumnSums<2> sums(rows, {call.tiles.inputs[0], call.at.part}, workspace);
   for (int64_t first = 0; first < rows; first += ColumnSums<2>::kBlockRows) {
-    for (int64_t row = first; row < std::min(first + ColumnSums<2>::kBlockRows, rows); ++row)
-      input_gradient(call, row);
+    // Parts share the rows of dx, and the columns of the sums.
+    for (auto [row, end] = call.at.part.of(std::min(ColumnSums<2>::kBlockRows, rows - first));
+         row < end; ++row)
+      input_gradient(call, first + row);
     sums.add_block(
         first, [dy = call.in(0), x = call.in(1), saved = call.in(3)](const Place& place) {
           const Vector<> above = load(dy + place.at, place.count);

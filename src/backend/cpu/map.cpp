@@ -1,6 +1,7 @@
 #include "ir/primitives/map.h"
 
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/strided.h"
 #include "base/numerics/rounding.h"
 
 namespace isotrain::cpu {
@@ -11,13 +12,14 @@ namespace {
 class MapKernel {
  public:
   MapKernel(const Map& op, Signature tiles) : program_(op.program), tiles_(std::move(tiles)) {
-    for (const Shape& input : tiles_.inputs) broadcasts_.emplace_back(input, tiles_.outputs[0]);
+    for (int i = 0; i < program_.inputs; ++i)
+      broadcasts_.emplace_back(op, i, tiles_.inputs[i], tiles_.outputs[0]);
   }
 
   void operator()(const Addresses& at) const {
-    const int64_t elements = tiles_.outputs[0].elements();
-    for (int64_t first = 0; first < elements; first += kPiece)
-      run(at, first, std::min(kPiece, elements - first));
+    for (auto [first, end] = at.part.of(tiles_.outputs[0].elements(), 16); first < end;
+         first += kPiece)
+      run(at, first, std::min(kPiece, end - first));
   }
 
  private:
@@ -42,15 +44,22 @@ class MapKernel {
     if (is_dense && type == DType::F32) return reinterpret_cast<const float*>(tile) + first;
     if (is_dense) read(type, tile, first, room);
     const int64_t sample = tiles_.outputs[0].sample_elements();
-    const StridedView::Axis& last = view.axes.at(view.count - 1);
     for (int64_t done = 0; !is_dense && done < std::ssize(room);) {
-      const auto element = static_cast<int>((first + done) % sample);
-      const std::span run = room.subspan(
-          done, std::min<int64_t>(last.size - element % last.size, std::ssize(room) - done));
-      read(type, tile, (first + done) / sample * sample_stride + view.source(element),
-           last.stride == 0 ? run.first(1) : run);
-      if (last.stride == 0) std::ranges::fill(run, float{run[0]});
-      done += std::ssize(run);
+      const int64_t element = (first + done) % sample;
+      const int64_t end = std::min(sample, element + std::ssize(room) - done);
+      const std::byte* source = tile + (first + done) / sample * sample_stride * bytes_of(type);
+      float* to = &room[done];
+      done += end - element;
+      if (type == DType::F32) {
+        read_view(view, reinterpret_cast<const float*>(source), element, end, to);
+        continue;
+      }
+      const int64_t stride = view.last().stride;
+      for_each_run(view, element, end, [&](int64_t own, int64_t place, int64_t length) {
+        const int64_t at_once = stride == 1 ? length : 1;
+        for (int64_t i = 0; i < length; i += at_once)
+          read(type, source, place + i * stride, std::span(to + (own - element) + i, at_once));
+      });
     }
     return room.data();
   }
@@ -71,9 +80,23 @@ class MapKernel {
       round_to(static_cast<DType>(step.function), to);
     }
     visit_formula(step, [=, result = to.data(), count = std::ssize(to)](auto formula) {
-#pragma omp simd
+    // Several vectors at a time, so that the core has work while one waits for a step.
+#pragma omp simd simdlen(32)
       for (int64_t i = 0; i < count; ++i) result[i] = formula(x[i], y[i], z[i]);
     });
+  }
+
+  /// Asks for one step's share of a later piece, so that memory is not idle while it computes.
+  void look_ahead(const Addresses& at, int64_t first, int step) const {
+    constexpr int kLine = 16;
+    const auto [begin, end] = KernelPart{step, count_of(program_.steps)}.of(kPiece, kLine);
+    const auto ask = [&, from = first + begin, to = first + end](const std::byte* tile) {
+      for (int64_t i = from; i < to; i += kLine) __builtin_prefetch(tile + i * 4, 0, 2);
+    };
+    for (int i = 0; i < program_.inputs; ++i) {
+      if (broadcasts_[i].is_dense) ask(at.inputs[i]);
+    }
+    std::ranges::for_each(at.outputs, ask);
   }
 
   void run(const Addresses& at, int64_t first, int64_t count) const {
@@ -81,7 +104,9 @@ class MapKernel {
     std::array<const float*, kValues> values{};
     for (int i = 0; i < program_.inputs; ++i)
       values[i] = fetch(i, at.inputs[i], first, std::span(rooms[i]).first(count));
+    int steps_done = 0;
     for (int value = program_.inputs; const MapStep& step : program_.steps) {
+      if (looks_ahead_) look_ahead(at, first + 2 * kPiece, steps_done++);
       const auto output = std::ranges::find(program_.results, value) - program_.results.begin();
       const bool is_stored =
           output < std::ssize(program_.results) && tiles_.outputs[output].type == DType::F32;
@@ -102,6 +127,8 @@ class MapKernel {
   MapProgram program_;
   Signature tiles_;
   std::vector<Broadcast> broadcasts_;
+  bool looks_ahead_ =
+      tiles_.outputs[0].type == DType::F32 && tiles_.outputs[0].elements() > 64 * kPiece;
 };
 
 }  // namespace

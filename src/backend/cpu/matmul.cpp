@@ -17,7 +17,7 @@ void multiply_each(const MatMul& op, const Call& call) {
                   op.transposed == when};
   };
   const GemmSize size = op.size(call.tiles);
-  for (int64_t i = 0; i < MatMul::batch(call.tiles); ++i) {
+  for (auto [i, end] = call.at.part.of(MatMul::batch(call.tiles)); i < end; ++i) {
     multiply(Gemm{size,
                   matrix(0, i, MatMul::Transposed::Left),
                   matrix(1, i, MatMul::Transposed::Right),

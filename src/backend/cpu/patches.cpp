@@ -1,29 +1,10 @@
 #include "backend/cpu/patches.h"
 
 #include <algorithm>
-#include <cstring>
+
+#include "backend/cpu/strided.h"
 
 namespace isotrain::cpu {
-
-namespace {
-
-/// Most lines are so short that a call of memcpy would take longer than the copy.
-void copy_line(const float* from, int64_t length, float* to) {
-  constexpr int64_t kPiece = 8;
-  if (length < kPiece) {
-    for (int64_t i = 0; i < kPiece - 1; ++i) {
-      if (i < length) to[i] = from[i];
-    }
-    return;
-  }
-  std::memcpy(to + length - kPiece, from + length - kPiece, kPiece * sizeof(float));
-  for (int64_t i = 0; i + kPiece < length; i += kPiece) {
-    std::memcpy(to + i, from + i, kPiece * sizeof(float));
-    asm("");  // or the compiler makes that call of the loop
-  }
-}
-
-}  // namespace
 
 /// Calls `visit(patch, offset in it, offset in x, length)` for what lies inside the image of each
 /// line of `rows` patches, which start at `first` and are `step` apart: 1 or -1. Before a patch

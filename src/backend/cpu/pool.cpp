@@ -34,7 +34,7 @@ void for_each_tap(const ConvParams& window, const Shape& x, const Shape& y, int6
 HWY_FLATTEN void max_pool(const MaxPool& op, const Call& call) {
   constexpr int64_t kChunk = 64;
   const Shape& shape = call.tiles.outputs[0];
-  for (int64_t out = 0; out < shape.rows(); ++out) {
+  for (auto [out, end] = call.at.part.of(shape.rows()); out < end; ++out) {
     for (int64_t first = 0; first < shape.c; first += kChunk) {
       const int64_t length = std::min(kChunk, shape.c - first);
       std::array<float, kChunk> best;
@@ -63,9 +63,13 @@ HWY_FLATTEN void max_pool(const MaxPool& op, const Call& call) {
 HWY_FLATTEN void max_pool_gradient(const MaxPoolGradient& op, const Call& call) {
   const Shape& shape = call.tiles.outputs[0];
   const int64_t channels = shape.c;
-  std::fill_n(call.out(0), shape.elements(), 0.0F);
+  const int64_t windows = call.tiles.inputs[0].rows() / shape.n;
+  const auto [first, last] = call.at.part.of(shape.n);
+  int64_t cleared = last * shape.sample_elements();  // from here on
   // The last window first, so that a pixel takes its taps in their order.
-  for (int64_t out = call.tiles.inputs[0].rows() - 1; out >= 0; --out) {
+  for (int64_t out = last * windows - 1; out >= first * windows; --out) {
+    if (const int64_t start = out / windows * shape.sample_elements(); start < cleared)
+      std::fill(call.out(0) + start, call.out(0) + std::exchange(cleared, start), 0.0F);
     const float* dy = call.in(0) + out * channels;
     const uint8_t* position = call.in<uint8_t>(1) + out * channels;
     for_each_tap(op.window, shape, call.tiles.inputs[0], out, [&](int64_t to, uint8_t tap) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 
+#include "ir/op.h"
 #include "ir/scratch/product.h"
 
 namespace isotrain::cpu {
@@ -45,6 +46,7 @@ struct Gemm {
   Rows<float> c = {};       ///< none if only the epilogue needs it
   bool accumulate = false;  ///< adds the runs to what c holds
   Epilogue epilogue = {};
+  KernelPart part = {};
 };
 
 }  // namespace isotrain::cpu

@@ -9,10 +9,11 @@ namespace {
 
 float sum_of_row(const float* x, int64_t length) {
   std::array<float, kRowLanes> lanes{};
-  for (int64_t first = 0; first < length; first += kRowLanes) {
-    for (int64_t i = 0; i < std::min<int64_t>(kRowLanes, length - first); ++i)
-      lanes[i] += x[first + i];
+  int64_t first = 0;
+  for (; first + kRowLanes <= length; first += kRowLanes) {
+    for (int i = 0; i < kRowLanes; ++i) lanes[i] += x[first + i];
   }
+  for (int64_t i = 0; first + i < length; ++i) lanes[i] += x[first + i];
   return halving_sum(lanes);
 }
 
@@ -25,6 +26,7 @@ float max_of_row(const float* x, int64_t length) {
 
 void reduce(const Reduce& op, const Call& call) {
   const auto [outer, length, inner] = Reduce::Extents(call.tiles);
+  const int64_t width = inner;
   const bool sums = op.kind == Reduce::Kind::Sum;
   const float* x = call.in(0);
   for (float* y = call.out(0); y < call.out(0) + outer * inner; y += inner, x += length * inner) {
@@ -34,8 +36,12 @@ void reduce(const Reduce& op, const Call& call) {
     }
     std::fill_n(y, inner, sums ? 0 : -std::numeric_limits<float>::infinity());
     for (const float* row = x; row < x + length * inner; row += inner) {
-      for (int64_t i = 0; i < inner; ++i)
-        y[i] = sums ? y[i] + row[i] : std::max(y[i], Reduce::ordered(row[i]));
+      if (sums) {
+#pragma omp simd
+        for (int64_t i = 0; i < width; ++i) y[i] += row[i];
+      } else {
+        for (int64_t i = 0; i < width; ++i) y[i] = std::max(y[i], Reduce::ordered(row[i]));
+      }
     }
   }
 }

@@ -1,5 +1,6 @@
 #include <vector>
 
+#include "backend/common/dropout_mask.h"
 #include "backend/common/formulas.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
@@ -54,46 +55,123 @@ struct Matrices {
   std::byte* dscores = nullptr;
 };
 
+/// What is done to the scores and the weights of some sequences.
+struct Extras {
+  /// Those of one query.
+  struct Row {
+    int64_t query, keys;  ///< that it sees
+    int64_t bias;         ///< where its row starts
+    int position;
+    int64_t group;
+  };
+
+  __device__ Row row(const Heads& heads, int64_t number) const {
+    const int64_t query = number % heads.tokens;
+    const int64_t head = number / heads.tokens % heads.count;
+    const int64_t sequence = first_sequence + number / heads.tokens / heads.count;
+    Row own{query, is_causal ? query + 1 : heads.tokens,
+            sequence * of_sequence + head * of_head + query * heads.tokens, 0, 0};
+    if (positions == nullptr) return own;
+    own.position = positions[sequence / windows];
+    own.group = first_dropout_group(static_cast<int64_t>(head_numbers[head]), sequence % windows,
+                                    windows, query, heads.tokens);
+    return own;
+  }
+
+  template <class T>
+  __device__ float score(const Row& own, const float* products, int64_t key) const {
+    if (key >= own.keys) return -std::numeric_limits<float>::infinity();
+    const float product = fetch(products + key);
+    return bias == nullptr
+               ? product
+               : product +
+                     static_cast<float>(fetch(reinterpret_cast<const T*>(bias) + own.bias + key));
+  }
+
+  __device__ float dropped(const Row& own, int64_t key, float value) const {
+    if (positions == nullptr) return value;
+    const auto factors =
+        mask.factors(*control, own.position, own.group + key / DropoutMask::kGroup);
+    float factor = 0;
+    for (int i = 0; i < DropoutMask::kGroup; ++i)
+      factor = key % DropoutMask::kGroup == i ? factors[i] : factor;
+    return value * factor;
+  }
+
+  bool is_causal;
+  DropoutMask mask;
+  int64_t first_sequence, windows;
+  const std::byte* bias = nullptr;
+  int64_t of_sequence = 0, of_head = 0;
+  const int32_t* positions = nullptr;
+  const StepControl* control = nullptr;
+  const float* head_numbers = nullptr;
+};
+
+/// A weight is the exponential of its score less `shift`, times `share`.
+struct Normalizer {
+  template <class Score>
+  __device__ Normalizer(Warp warp, int64_t keys, Score score)
+      : shift(softmax_shift(warp.largest(keys, score))),
+        sum(softmax_denominator(
+            warp.total(keys, [&](int64_t i) { return exponential(score(i) - shift); }))) {}
+  __device__ explicit Normalizer(float log_sum) : shift(log_sum), sum(1) {}
+
+  __device__ float weight(float score) const { return exponential(score - shift) * share; }
+
+  float shift, sum;
+  float share = 1 / sum;
+};
+
 template <class T>
 struct Softmax {
-  static void run(void* stream, const Heads& given, const Matrices& matrices, float* saved) {
+  static void run(void* stream, const Heads& given, const Extras& with, const Matrices& matrices,
+                  float* saved) {
     const Heads heads = given;
+    const Extras extras = with;
     const float* scores = matrices.scores;
     T* weights = reinterpret_cast<T*>(matrices.weights);
     for_each_row(stream, heads.rows(), [=] __device__(int64_t row, Warp warp) {
       const int64_t first = row * heads.stride();
-      const auto score = [&](int64_t i) { return fetch(scores + first + i); };
-      const float largest = warp.largest(heads.tokens, score);
-      const auto weight = [&](int64_t i) { return exponential(score(i) - largest); };
-      const float sum = warp.total(heads.tokens, weight);
-      const float share = 1 / sum;
-      warp.for_each(heads.tokens,
-                    [&](int64_t i) { put(weights + first + i, T(weight(i) * share)); });
-      if (warp.leads()) saved[row] = largest + logarithm(sum);
+      const Extras::Row own = extras.row(heads, row);
+      const auto score = [&](int64_t i) { return extras.score<T>(own, scores + first, i); };
+      const Normalizer normalizer(warp, own.keys, score);
+      warp.for_each(heads.tokens, [&](int64_t i) {
+        put(weights + first + i, T(extras.dropped(own, i, normalizer.weight(score(i)))));
+      });
+      if (warp.leads()) saved[row] = normalizer.shift + logarithm(normalizer.sum);
     });
   }
 };
 
 template <class T>
 struct SoftmaxGradient {
-  static void run(void* stream, const Heads& given, const Matrices& matrices, const float* saved) {
+  /// It also writes the scores' gradients to `result`, unless that is null.
+  static void run(void* stream, const Heads& given, const Extras& with, const Matrices& matrices,
+                  const float* saved, std::byte* result) {
     const Heads heads = given;
+    const Extras extras = with;
     const float* scores = matrices.scores;
     const float* dweights = matrices.dweights;
     T* weights = reinterpret_cast<T*>(matrices.weights);
     T* dscores = reinterpret_cast<T*>(matrices.dscores);
     for_each_row(stream, heads.rows(), [=] __device__(int64_t row, Warp warp) {
       const int64_t first = row * heads.stride();
-      const float log_sum = saved[row];
-      const auto weight = [&](int64_t i) {
-        return exponential(fetch(scores + first + i) - log_sum);
+      const Extras::Row own = extras.row(heads, row);
+      const auto score = [&](int64_t i) { return extras.score<T>(own, scores + first, i); };
+      const Normalizer normalizer =
+          extras.bias != nullptr ? Normalizer(warp, own.keys, score) : Normalizer(saved[row]);
+      const auto weight = [&](int64_t i) { return normalizer.weight(score(i)); };
+      const auto dweight = [&](int64_t i) {
+        return extras.dropped(own, i, fetch(dweights + first + i));
       };
-      const auto dweight = [&](int64_t i) { return fetch(dweights + first + i); };
       const float expected =
-          warp.total(heads.tokens, [&](int64_t i) { return weight(i) * dweight(i); });
+          warp.total(own.keys, [&](int64_t i) { return weight(i) * dweight(i); });
       warp.for_each(heads.tokens, [&](int64_t i) {
-        put(weights + first + i, T(weight(i)));
-        put(dscores + first + i, T(softmax_gradient(weight(i), dweight(i), expected)));
+        const T dscore = T(i < own.keys ? softmax_gradient(weight(i), dweight(i), expected) : 0);
+        put(weights + first + i, T(extras.dropped(own, i, weight(i))));
+        put(dscores + first + i, dscore);
+        if (result != nullptr) put(reinterpret_cast<T*>(result) + row * heads.tokens + i, dscore);
       });
     });
   }
@@ -139,7 +217,7 @@ class UnfusedAttention {
   void operator()(const Addresses& at, int64_t first_sample) const {
     const auto operand = [&](bool is_output, int index) {
       const Shape& shape = (is_output ? tiles_.outputs : tiles_.inputs)[index];
-      return (is_output ? at.outputs : at.inputs)[index] + first_sample * (shape.bytes() / shape.n);
+      return (is_output ? at.outputs : at.inputs)[index] + first_sample * (shape.bytes() / qkv_.n);
     };
     const auto transpose = [&](int parts, std::byte* by_token, std::byte* by_head, bool to_heads) {
       dispatch<Transpose>(flat(heads_.width, qkv_.type), at.stream, heads_, parts, part_bytes_,
@@ -163,7 +241,7 @@ class UnfusedAttention {
     transpose(3, operand(false, forward ? 0 : 1), queries, true);
     multiply(score_, queries, keys, matrices.scores);
     if (forward) {
-      dispatch_type<Softmax>(qkv_.type, at.stream, heads_, matrices,
+      dispatch_type<Softmax>(qkv_.type, at.stream, heads_, extras(at, first_sample), matrices,
                              reinterpret_cast<float*>(operand(true, 1)));
       multiply(mix_, matrices.weights, values, y);
       return transpose(1, operand(true, 0), y, false);
@@ -173,8 +251,9 @@ class UnfusedAttention {
     std::byte* dqueries = workspace.take_bytes(3 * part_bytes_);
     transpose(1, operand(false, 0), y, true);
     multiply(dweights_, y, values, matrices.dweights);
-    dispatch_type<SoftmaxGradient>(qkv_.type, at.stream, heads_, matrices,
-                                   reinterpret_cast<const float*>(operand(false, 3)));
+    dispatch_type<SoftmaxGradient>(qkv_.type, at.stream, heads_, extras(at, first_sample), matrices,
+                                   reinterpret_cast<const float*>(operand(false, 3)),
+                                   op_.gives_score_gradients(tiles_) ? operand(true, 1) : nullptr);
     multiply(dqueries_, matrices.dscores, keys, dqueries);
     multiply(dkeys_, matrices.dscores, queries, dqueries + part_bytes_);
     multiply(dvalues_, matrices.weights, y, dqueries + 2 * part_bytes_);
@@ -182,6 +261,21 @@ class UnfusedAttention {
   }
 
  private:
+  Extras extras(const Addresses& at, int64_t first_sample) const {
+    const Call call{tiles_, at};
+    Extras all{op_.extras.is_causal, DropoutMask(op_.dropout()), first_sample, tiles_.inputs[0].h};
+    if (op_.extras.has_bias) {
+      all.bias = at.inputs[op_.bias_input()];
+      std::tie(all.of_sequence, all.of_head) = op_.bias_strides(tiles_);
+    }
+    if (op_.extras.dropout > 0) {
+      all.positions = call.in<int32_t>(op_.positions_input());
+      all.control = call.in<StepControl>(op_.positions_input() + 1);
+      all.head_numbers = call.in(op_.positions_input() + 2);
+    }
+    return all;
+  }
+
   Attention op_;
   Signature tiles_;
   Shape qkv_;

@@ -82,6 +82,9 @@ class PortableLibraries final : public Libraries {
                ? winograd(op, tiles, request_.side_by_side)
                : Launch();
   }
+  Launch grouped_convolution(const GroupedConv& op, const Signature& tiles) override {
+    return op.conv.shapes(tiles).weight.c == 1 ? depthwise(op, tiles) : Launch();
+  }
   Launch attention(const Attention& /*op*/, const Signature& /*tiles*/) override { return {}; }
 
  private:
@@ -111,7 +114,10 @@ class NvidiaLibraries final : public Libraries {
     };
   }
   Launch convolution(const Conv& op, const Signature& tiles) override {
-    return cudnn_.convolution(op, tiles, choice_);
+    return cudnn_.convolution(op, op, tiles, choice_);
+  }
+  Launch grouped_convolution(const GroupedConv& op, const Signature& tiles) override {
+    return cudnn_.convolution(op, op.conv, tiles, choice_);
   }
   Launch attention(const Attention& op, const Signature& tiles) override {
     return cudnn_.attention(op, tiles, choice_);

@@ -33,6 +33,7 @@ fe::DataType_t type_of(DType type) {
 struct FusedOperand {
   std::vector<int64_t> dims, strides;
   DType type;
+  bool is_shared = false;  ///< by all samples
 };
 
 /// A weight's axes are those of an image, with its outputs for the samples.
@@ -116,7 +117,7 @@ class Operation {
 
   /// A tensor's id is its place in `places_`, from 1.
   void bind(fe::graph::Tensor_attributes& tensor, const FusedOperand& view, Place place) {
-    place.sample_bytes = view.strides[0] * bytes_of(view.type);
+    place.sample_bytes = view.is_shared ? 0 : view.strides[0] * bytes_of(view.type);
     places_.push_back(place);
     tensor.set_name(fmt::format("t{}", places_.size()))
         .set_uid(std::ssize(places_))
@@ -134,7 +135,9 @@ class Operation {
 template <class Attributes>
 Attributes sliding(const ConvParams& window) {
   Attributes attributes;
-  attributes.set_padding({window.padding, window.padding})
+  const int64_t after = window.padding + window.overhang;
+  attributes.set_pre_padding({window.padding, window.padding})
+      .set_post_padding({after, after})
       .set_stride({window.stride, window.stride})
       .set_dilation({1, 1});
   return attributes;
@@ -164,7 +167,7 @@ int64_t first_with_deterministic_gradient(int architecture) {
 Operation fused_attention(const Owned<cudnnHandle_t>& handle, const Attention& op,
                           const Signature& tiles, int64_t samples) {
   const bool forward = op.pass == Attention::Pass::Forward;
-  const Shape& qkv = op.qkv(tiles);
+  const Shape qkv = op.qkv(tiles);
   const int64_t channels = qkv.c / 3;
   const int64_t heads = channels / op.head_width;
   const int64_t part_bytes = channels * bytes_of(qkv.type);
@@ -181,9 +184,22 @@ Operation fused_attention(const Owned<cudnnHandle_t>& handle, const Attention& o
   std::array<Tensor, 3> parts;
   for (int i = 0; i < 3; ++i)
     parts[i] = operation.input(by_head(qkv.c), forward ? 0 : 1, i * part_bytes);
+  // Inputs are bound before outputs.
+  const auto with_extras = [&](auto attributes) {
+    attributes.set_attn_scale(scale).set_causal_mask(op.extras.is_causal);
+    if (!op.extras.has_bias) return attributes;
+    const auto [of_sequence, of_head] = op.bias_strides(tiles);
+    const int64_t matrices = of_head > 0 ? heads : 1;
+    const int64_t matrix = qkv.w * qkv.w;
+    attributes.set_bias(operation.input({{of_sequence > 0 ? samples : 1, matrices, qkv.w, qkv.w},
+                                         {matrices * matrix, matrix, qkv.w, 1},
+                                         qkv.type,
+                                         of_sequence == 0},
+                                        op.bias_input()));
+    return attributes;
+  };
   if (forward) {
-    fe::graph::SDPA_attributes attributes;
-    attributes.set_generate_stats(true).set_attn_scale(scale);
+    const auto attributes = with_extras(fe::graph::SDPA_attributes().set_generate_stats(true));
     const auto results = operation.graph().sdpa(parts[0], parts[1], parts[2], attributes);
     operation.output(results[0], by_head(channels), 0);
     operation.output(results[1], saved, 1);
@@ -192,8 +208,17 @@ Operation fused_attention(const Owned<cudnnHandle_t>& handle, const Attention& o
   const Tensor dy = operation.input(by_head(channels), 0);
   const Tensor y = operation.input(by_head(channels), 2);
   const Tensor log_sums = operation.input(saved, 3);
-  fe::graph::SDPA_backward_attributes attributes;
-  attributes.set_attn_scale(scale).set_deterministic_algorithm(true);
+  auto attributes =
+      with_extras(fe::graph::SDPA_backward_attributes().set_deterministic_algorithm(true));
+  if (op.gives_score_gradients(tiles)) {
+    const Tensor dscores = operation.graph().tensor(fe::graph::Tensor_attributes());
+    operation.output(dscores,
+                     {{samples, heads, qkv.w, qkv.w},
+                      {heads * qkv.w * qkv.w, qkv.w * qkv.w, qkv.w, 1},
+                      qkv.type},
+                     1);
+    attributes.set_dbias(dscores);
+  }
   const auto results =
       operation.graph().sdpa_backward(parts[0], parts[1], parts[2], y, dy, log_sums, attributes);
   for (int i = 0; i < 3; ++i) operation.output(results[i], by_head(qkv.c), 0, i * part_bytes);
@@ -220,8 +245,9 @@ int64_t Cudnn::nvrtc_version() {
   return 1000 * major + 10 * minor;
 }
 
-Launch Cudnn::convolution(const Conv& op, const Signature& tiles, EngineRequest& choice) const {
-  Operation operation(handle_, op, tiles);
+Launch Cudnn::convolution(const Op& whole, const Conv& op, const Signature& tiles,
+                          EngineRequest& choice) const {
+  Operation operation(handle_, whole, tiles);
   fe::graph::Graph& graph = operation.graph();
   // cuDNN takes the operands of each pass in the op's order.
   const Tensor first = operation.input(channels_last(tiles.inputs[0]), 0);
@@ -249,8 +275,9 @@ Launch Cudnn::convolution(const Conv& op, const Signature& tiles, EngineRequest&
 }
 
 Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineRequest& choice) const {
-  const Shape& qkv = op.qkv(tiles);
-  if (!is_16_bit(qkv.type)) return {};
+  const Shape qkv = op.qkv(tiles);
+  // Its dropout would draw by the place in the tile.
+  if (!is_16_bit(qkv.type) || op.extras.dropout > 0) return {};
   const int64_t first_version = first_with_deterministic_gradient(architecture_);
   if (op.pass == Attention::Pass::Gradient && (first_version == 0 || version() < first_version)) {
     choice.fall_back(fmt::format("cuDNN {} has no deterministic one on this GPU", version()));
@@ -258,6 +285,11 @@ Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineReque
   }
   if (op.head_width % 8 != 0) {
     choice.fall_back("its heads are not a multiple of 8 wide");
+    return {};
+  }
+
+  if (op.gives_score_gradients(tiles) && architecture_ >= 10) {
+    choice.fall_back("on this GPU it has no deterministic one for a bias that is learned");
     return {};
   }
 
@@ -280,7 +312,7 @@ Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineReque
     if (operation.prepare({}, false, choice, trials_, trial)) continue;
     // Without the means to compile them, cuDNN may just leave its fused engines off the list.
     if (operation.graph().has_supported_form() && op.head_width <= kWidestSureHead &&
-        first_version != 0 && choice.wrong.empty())
+        first_version != 0 && choice.wrong.empty() && !op.extras.has_bias)
       operation.graph().give_up(operation.graph().objection());
     return {};
   }

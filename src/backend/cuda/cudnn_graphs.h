@@ -17,7 +17,9 @@ class Cudnn {
   static int64_t nvrtc_version();
 
   /// See `Libraries`. Each notes in `choice` the engine that it takes, or why it has none.
-  Launch convolution(const Conv& op, const Signature& tiles, EngineRequest& choice) const;
+  /// `whole` is the convolution itself, or the grouped one that it is the pass of.
+  Launch convolution(const Op& whole, const Conv& op, const Signature& tiles,
+                     EngineRequest& choice) const;
   Launch attention(const Attention& op, const Signature& tiles, EngineRequest& choice) const;
 
  private:

@@ -53,6 +53,12 @@ struct Copies {
 
 }  // namespace
 
-void add_grouped_conv(KernelTable& table) { add_bundled_conv<Copies>(table, DeviceKind::Cuda); }
+void add_grouped_conv(KernelTable& table, Libraries& libraries) {
+  table.add_prepared<GroupedConv>(
+      [plain = table, &libraries](const GroupedConv& op, const Signature& tiles) {
+        const Launch direct = libraries.grouped_convolution(op, tiles);
+        return direct ? direct : bundle_by_bundle<Copies>(op, tiles, plain, DeviceKind::Cuda);
+      });
+}
 
 }  // namespace isotrain::cuda

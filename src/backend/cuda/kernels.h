@@ -21,7 +21,7 @@ void add_dropout(KernelTable& table);
 void add_elementwise(KernelTable& table);
 void add_gelu(KernelTable& table);
 void add_gather(KernelTable& table);
-void add_grouped_conv(KernelTable& table);  ///< after the plain ones
+void add_grouped_conv(KernelTable& table, Libraries& libraries);  ///< after the plain ones
 void add_layer_norm(KernelTable& table);
 void add_loss(KernelTable& table);
 void add_map(KernelTable& table);
@@ -40,20 +40,21 @@ void add_uniform(KernelTable& table);
 /// them run `side_by_side` changes how they are spread over the GPU, and no bit.
 Gemm ordered_gemm(const GemmShape& shape, int side_by_side);
 Launch winograd(const Conv& op, const Signature& tiles, int side_by_side);
+Launch depthwise(const GroupedConv& op, const Signature& tiles);
 
 /// `libraries` must outlive the table and what it compiles.
 inline KernelTable kernel_table(Libraries& libraries) {
   KernelTable table;
   add_attention(table, libraries);
   add_conv(table, libraries);
+  add_grouped_conv(table, libraries);
   add_matmul(table, libraries);
   add_orthogonalize(table, libraries);
   add_thor(table, libraries);
   for (const auto add :
-       {add_accumulate, add_batch_norm,  add_sum_rows,  add_channels,     add_normalize,
-        add_dropout,    add_elementwise, add_gelu,      add_grouped_conv, add_layer_norm,
-        add_loss,       add_mix,         add_gather,    add_map,          add_reduce,
-        add_uniform,    add_pool,        add_rearrange, add_step_ops,     add_tokens})
+       {add_accumulate, add_batch_norm, add_sum_rows, add_channels, add_normalize, add_dropout,
+        add_elementwise, add_gelu, add_layer_norm, add_loss, add_mix, add_gather, add_map,
+        add_reduce, add_uniform, add_pool, add_rearrange, add_step_ops, add_tokens})
     add(table);
   return table;
 }

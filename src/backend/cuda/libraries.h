@@ -4,7 +4,7 @@
 
 #include "backend/backend.h"
 #include "ir/ops/attention.h"
-#include "ir/ops/conv.h"
+#include "ir/ops/grouped_conv.h"
 
 namespace isotrain::cuda {
 
@@ -59,6 +59,7 @@ class Libraries {
 
   /// These return nothing where they have no kernel for the op. Any other failure is thrown.
   virtual Launch convolution(const Conv& op, const Signature& tiles) = 0;
+  virtual Launch grouped_convolution(const GroupedConv& op, const Signature& tiles) = 0;
   virtual Launch attention(const Attention& op, const Signature& tiles) = 0;
 };
 

@@ -108,10 +108,13 @@ void run_map(const Map& op, const Call& call) {
                 {}};
   bool in_packs = shape.sample_elements() % 4 == 0;
   for (int i = 0; i < bound.inputs; ++i) {
-    const Broadcast broadcast(tiles.input(i), shape);
+    const Broadcast broadcast(op, i, tiles.input(i), shape);
     bound.reads[i] = {{tiles, i}, broadcast};
-    in_packs = in_packs && (broadcast.is_dense ||
-                            broadcast.view.axes.at(broadcast.view.count - 1).size % 4 == 0);
+    if (broadcast.is_dense) continue;
+    const StridedView::Axis& last = broadcast.view.last();
+    const int64_t run =
+        last.stride == 0 ? last.size : broadcast.view.run(tiles.input(i).sample_elements());
+    in_packs = in_packs && run % 4 == 0;
   }
   for (int i = 0; i < bound.outputs; ++i)
     bound.writes[i] = {{tiles, i}, registers[program.results[i]]};

@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
 #include "ir/ops/rearrange.h"
@@ -11,6 +9,7 @@ namespace {
 /// Finds the elements of a view's result that come from one of its source.
 class InverseView {
  public:
+  InverseView() = default;
   explicit InverseView(const StridedView& view) : offset_(view.offset) {
     std::array<int, kMostAxes> steps{};
     for (int i = view.count - 1, step = 1; i >= 0; step *= view.axes.at(i--).size)
@@ -45,7 +44,7 @@ class InverseView {
     int size = 1, stride = 0, step = 0;
   };
 
-  int offset_;
+  int offset_ = 0;
   int count_ = 0;
   int copies_ = 1;
   std::array<Axis, kMostAxes> axes_{};
@@ -83,11 +82,46 @@ struct CopyView {
 /// It moves whole packs where the view keeps them together.
 void copy_view(const Rearrange& op, const Call& call) {
   const Shape& x = (op.is_gradient ? call.tiles.outputs : call.tiles.inputs)[0];
-  const StridedView::Axis& last = op.view.axes.at(op.view.count - 1);
-  int64_t run =
-      std::gcd(x.elements() / x.n, last.stride == 1 ? std::gcd(last.size, op.view.offset) : 1);
-  for (int i = 0; i + 1 < op.view.count; ++i) run = std::gcd(run, op.view.axes.at(i).stride);
-  dispatch<CopyView>(flat(run, x.type), op, Tiles(call));
+  dispatch<CopyView>(flat(op.view.run(x.sample_elements()), x.type), op, Tiles(call));
+}
+
+template <class T, int N>
+struct SumViews {
+  struct Term {
+    Tiled<const T> dy;
+    int length = 0;  ///< of a sample
+    InverseView view;
+  };
+
+  static void run(const SumOfViews& op, const Tiles& tiles) {
+    const Shape& shape = tiles.output(0);
+    const int count = tiles.inputs();
+    std::array<Term, kMostSummedViews> terms{};
+    for (int i = 0; i < count; ++i) {
+      terms.at(i) = {tiles.in<T>(i),
+                     narrow_count(tiles.input(i).elements()) / static_cast<int>(shape.n),
+                     InverseView(op.views[i])};
+    }
+    const auto length = static_cast<int>(shape.sample_elements());
+    const Tiled<T> to = tiles.out<T>(0);
+    for_each_pack<N>(tiles, {.n = shape.n, .c = length}, [=] __device__(int sample, int at) {
+      Floats<N> sum{};
+      for (int k = 0; k < count; ++k) {
+        terms[k].view.for_each_copy(at, [&](int copy) {
+          const Floats<N> term = load<N>(terms[k].dy + (sample * terms[k].length + copy));
+          for (int i = 0; i < N; ++i) sum[i] = rounded_to<T>(sum[i] + term[i]);
+        });
+      }
+      store<N>(to + (sample * length + at), [&](int i) { return sum[i]; });
+    });
+  }
+};
+
+void sum_of_views(const SumOfViews& op, const Call& call) {
+  const Shape& sum = call.tiles.outputs[0];
+  int64_t run = sum.sample_elements();
+  for (const StridedView& view : op.views) run = view.run(run);
+  dispatch<SumViews>(flat(run, sum.type), op, Tiles(call));
 }
 
 template <class T, int N>
@@ -115,6 +149,7 @@ struct Repeat {
 
 void add_rearrange(KernelTable& table) {
   table.add(copy_view);
+  table.add(sum_of_views);
   table.add(by_first_input<RepeatWeight, Repeat>);
 }
 

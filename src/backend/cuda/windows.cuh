@@ -24,13 +24,14 @@ class Sliding {
         size_(window.size),
         stride_(window.stride),
         padding_(static_cast<int>(window.padding)),
+        is_padded_(window.padded(0) > 0),
         of_x_{Divisor(x.h), Divisor(x.w)},
         of_y_{Divisor(y.h), Divisor(y.w)} {}
 
   constexpr int size() const { return size_.value(); }
   constexpr int taps() const { return size() * size(); }
   /// Whether each row of a patch is a piece of a row of x.
-  bool has_no_padding() const { return padding_ == 0; }
+  bool has_no_padding() const { return !is_padded_; }
   int stride() const { return stride_.value(); }
 
   /// How many patches to unfold at a time: all, or whole runs of them.
@@ -87,6 +88,7 @@ class Sliding {
 
   Divisor size_, stride_;
   int padding_;
+  bool is_padded_;
   Sides of_x_, of_y_;
 };
 

@@ -1,9 +1,8 @@
 #include <vector>
 
-#include "backend/common/formulas.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loops.cuh"
-#include "ir/scratch/winograd.h"
+#include "backend/cuda/squares.cuh"
 
 // Winograd's convolution with the CPU's bits: a thread transforms one channel of one square, and a
 // batch of 36 ordered products does the rest.
@@ -12,64 +11,27 @@ namespace isotrain::cuda {
 
 namespace {
 
-#include "backend/common/winograd_transforms.inc"
-
-/// Some of the squares of images. Their transforms are 36 matrices, with a row for each square.
-struct Round {
-  /// Where a square begins.
-  struct Corner {
-    int sample, row, column;
-  };
-
-  __device__ Corner corner(int square) const {
-    const auto [band, column] = across.divide(first + square);
-    const auto [sample, row] = down.divide(band);
-    return {sample, 4 * row, 4 * column};
-  }
-
-  /// Of the pixel at a row and a column of a square, or -1 if that lies outside the image.
-  __device__ int pixel(const Corner& of, int row, int column) const {
-    const int i = of.row + row;
-    const int j = of.column + column;
-    return i < 0 || i >= height || j < 0 || j >= width ? -1 : (of.sample * height + i) * width + j;
-  }
-
-  Divisor down, across;
-  int height, width;
-  int first, count;
-};
-
 template <class Transform>
-void read_squares(void* stream, const Round& given, const float* images, int channels,
+void read_squares(void* stream, const SquareRange& given, const float* images, int channels,
                   float* points) {
-  const Round round = given;
+  const SquareRange round = given;
   const int elements = round.count * channels;
   for_each_pack<1>(stream, {.n = round.count, .c = channels}, [=] __device__(int square, int c) {
-    constexpr int kBorder = (Transform::kIn - 4) / 2;
-    const Round::Corner corner = round.corner(square);
-    transform_square<Transform>(
-        [&](int i, int j) {
-          const int pixel = round.pixel(corner, i - kBorder, j - kBorder);
-          return pixel < 0 ? 0.0F : images[pixel * channels + c];
-        },
-        [&](int i, int j, float value) {
-          points[(6 * i + j) * elements + square * channels + c] = value;
-        });
+    round.read<Transform>(round.corner(square), images + c, channels,
+                          [&](int i, int j, float value) {
+                            points[(6 * i + j) * elements + square * channels + c] = value;
+                          });
   });
 }
 
-void write_squares(void* stream, const Round& given, const float* points, int channels,
+void write_squares(void* stream, const SquareRange& given, const float* points, int channels,
                    float* images) {
-  const Round round = given;
+  const SquareRange round = given;
   const int elements = round.count * channels;
   for_each_pack<1>(stream, {.n = round.count, .c = channels}, [=] __device__(int square, int c) {
-    const Round::Corner corner = round.corner(square);
-    transform_square<ToOutputs>(
-        [&](int i, int j) { return points[(6 * i + j) * elements + square * channels + c]; },
-        [&](int i, int j, float value) {
-          const int pixel = round.pixel(corner, i, j);
-          if (pixel >= 0) images[pixel * channels + c] = value;
-        });
+    round.write(round.corner(square), images + c, channels, [&](int i, int j) {
+      return points[(6 * i + j) * elements + square * channels + c];
+    });
   });
 }
 
@@ -110,10 +72,7 @@ class Winograd {
     narrow_count(std::max(op.shapes(tiles).x.elements(), y.elements()));
     for (int64_t first = 0; first < tiling_.squares.count; first += tiling_.at_once) {
       const int64_t count = std::min(tiling_.at_once, tiling_.squares.count - first);
-      rounds_.emplace_back(Round{Divisor(tiling_.squares.down), Divisor(tiling_.squares.across),
-                                 static_cast<int>(y.h), static_cast<int>(y.w),
-                                 static_cast<int>(first), static_cast<int>(count)},
-                           product(first, count, side_by_side));
+      rounds_.emplace_back(SquareRange(y, first, count), product(first, count, side_by_side));
     }
   }
 
@@ -170,7 +129,7 @@ class Winograd {
   Shape weight_;
   GpuWinogradTiling tiling_;
   int64_t library_bytes_;
-  std::vector<std::pair<Round, Gemm>> rounds_;
+  std::vector<std::pair<SquareRange, Gemm>> rounds_;
 };
 
 }  // namespace

@@ -64,6 +64,17 @@ ISOTRAIN_INLINE X gelu_slope(X x) {
   return fused(x * kNormalPeak, bell, normal_cdf(x, bell));
 }
 
+/// These two change only a row whose scores are all minus infinity, which then gets no weight.
+template <class X>
+ISOTRAIN_INLINE X softmax_shift(X largest) {
+  return rectify(largest, -0x1.fffffep127F);
+}
+
+template <class X>
+ISOTRAIN_INLINE X softmax_denominator(X sum) {
+  return rectify(sum, 1);
+}
+
 /// `expected` is the mean of the row's `dweight` under its softmax weights.
 template <class X>
 ISOTRAIN_INLINE X softmax_gradient(X weight, X dweight, X expected) {

@@ -9,8 +9,9 @@ namespace isotrain {
 
 /// Philox4x32-10, of Salmon, Moraes, Dror and Shaw (SC11). It is written out because the authors'
 /// library, Random123, is missing from some of the package collections that the build must run on.
-ISOTRAIN_HOST_DEVICE inline std::array<uint32_t, 4> philox(std::array<uint32_t, 4> words,
-                                                           std::array<uint32_t, 2> key) {
+ISOTRAIN_INLINE std::array<uint32_t, 4> philox(std::array<uint32_t, 4> words,
+                                               std::array<uint32_t, 2> key) {
+  ISOTRAIN_UNROLL
   for (int round = 0; round < 10; ++round) {
     const uint64_t first = uint64_t{0xD2511F53} * words[0];
     const uint64_t second = uint64_t{0xCD9E8D57} * words[2];
@@ -23,8 +24,7 @@ ISOTRAIN_HOST_DEVICE inline std::array<uint32_t, 4> philox(std::array<uint32_t, 
 }
 
 /// `RandomField::bits`, for kernels that must inline it.
-ISOTRAIN_HOST_DEVICE inline std::array<uint32_t, 4> philox_bits(const RandomField& field,
-                                                                uint64_t position) {
+ISOTRAIN_INLINE std::array<uint32_t, 4> philox_bits(const RandomField& field, uint64_t position) {
   const uint64_t tagged = position | (static_cast<uint64_t>(field.purpose) << 56U);
   const auto key = static_cast<uint64_t>(field.seed);
   return philox({static_cast<uint32_t>(tagged), static_cast<uint32_t>(tagged >> 32U), field.subject,

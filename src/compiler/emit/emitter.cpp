@@ -7,16 +7,23 @@
 
 namespace isotrain {
 
+namespace {
+
+/// A smaller kernel is done in the time that two threads take to meet.
+constexpr int64_t kLeastBytesToDivide = 16 << 10;
+
+}  // namespace
+
 Operand Emitter::scratch(std::string name, int64_t bytes) {
   int64_t unassigned = 0;
   return append({std::move(name), Segment::Scratch, bytes}, unassigned);
 }
 
-Operand Emitter::temporary(const std::string& name, int64_t bytes) {
+Operand Emitter::temporary(const std::string& name, int64_t bytes, int thread) {
   const auto [entry, is_new] = temporaries_.try_emplace({name, bytes});
   const int64_t stride = round_up(bytes, kTileAlignment);
   if (is_new) entry->second = scratch(name, stride * (plan_.threads() - 1) + bytes);
-  return entry->second.part(stride * thread_, bytes);
+  return entry->second.part(stride * thread, bytes);
 }
 
 Operand Emitter::append(Buffer buffer, int64_t& used_bytes) {
@@ -43,16 +50,24 @@ Instruction& Emitter::kernel(OpPtr op, const std::vector<TensorView>& inputs,
     instruction.outputs.push_back(output.operand);
     kernel.tiles.outputs.push_back(output.shape);
   }
-  if (in_host_memory(outputs[0].operand)) {
-    instruction.route.stream = StreamId::Host;
-  } else if (const int64_t bytes = kernel.workspace_bytes(plan_.device); bytes > 0) {
-    instruction.workspace = temporary("workspace", bytes);
-  }
+  const bool on_host = in_host_memory(outputs[0].operand);
+  const int64_t workspace_bytes = on_host ? 0 : kernel.workspace_bytes(plan_.device);
+  const int parts =
+      team_ > 1 && !on_host && kernel.divides() && kernel.tiles.bytes() >= kLeastBytesToDivide
+          ? team_
+          : 1;
   const auto [entry, is_new] = kernel_numbers_.emplace(kernel.describe(), count_of(plan_.kernels));
   if (is_new) plan_.kernels.push_back(std::move(kernel));
   instruction.kernel = entry->second;
-  if (instruction.route.stream == StreamId::Compute) instruction.thread = thread_;
-  return add(std::move(instruction));
+  if (on_host) instruction.route.stream = StreamId::Host;
+  for (int part = 0;; ++part) {
+    instruction.thread = on_host ? 0 : thread_ + part;
+    instruction.part = {part, parts};
+    if (workspace_bytes > 0)
+      instruction.workspace = temporary("workspace", workspace_bytes, instruction.thread);
+    if (part + 1 == parts) return add(std::move(instruction));
+    add(instruction);
+  }
 }
 
 void Emitter::clear(const Operand& buffer) {
@@ -91,7 +106,7 @@ void Emitter::receive(StreamId stream, int hop, const Operand& message) {
 
 int Emitter::finish(std::string name) {
   release_temporaries();
-  thread_ = 0;
+  take_tile(0);
   if (function_.instructions.empty()) return -1;
   function_.name = std::move(name);
   plan_.functions.push_back(std::exchange(function_, {}));

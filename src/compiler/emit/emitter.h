@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <map>
 #include <string>
 #include <unordered_map>
@@ -25,7 +26,9 @@ class Emitter {
 
   /// Scratch whose content is dead after each tile, so that the grains of one node can share it:
   /// the same name and length give a thread the same buffer until `release_temporaries`.
-  Operand temporary(const std::string& name, int64_t bytes);
+  Operand temporary(const std::string& name, int64_t bytes) {
+    return temporary(name, bytes, thread_);
+  }
   void release_temporaries() { temporaries_.clear(); }
 
   /// A buffer at the end of a segment that is `used_bytes` long so far.
@@ -35,11 +38,14 @@ class Emitter {
   void enter_block(int block) { block_ = block; }
 
   /// The kernels that follow work on this one of several independent tiles, which the threads take
-  /// in turn.
-  void take_tile(int tile) { thread_ = tile % plan_.threads(); }
+  /// in turn. If there are only so many `tiles`, the threads that are left over share each kernel.
+  void take_tile(int tile, int tiles = std::numeric_limits<int>::max()) {
+    team_ = std::max(plan_.threads() / tiles, 1);
+    thread_ = tile * team_ % plan_.threads();
+  }
 
   /// These add to the current function. A kernel or a copy takes the stream that suits its
-  /// operands.
+  /// operands. Of a kernel in parts, the last is returned.
   Instruction& kernel(OpPtr op, const std::vector<TensorView>& inputs,
                       const std::vector<TensorView>& outputs);
   void clear(const Operand& buffer);
@@ -57,6 +63,7 @@ class Emitter {
 
  private:
   Instruction& add(Instruction instruction);
+  Operand temporary(const std::string& name, int64_t bytes, int thread);
   bool in_host_memory(const Operand& operand) const {
     return on_host(plan_.buffers[operand.buffer].segment);
   }
@@ -65,6 +72,7 @@ class Emitter {
   Coordinates at_;
   int block_ = -1;
   int thread_ = 0;
+  int team_ = 1;  ///< of the threads from that one on
   Function function_;
   std::map<std::pair<std::string, int64_t>, Operand> temporaries_;
   std::unordered_map<std::string, int> kernel_numbers_;

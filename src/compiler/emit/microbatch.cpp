@@ -3,6 +3,7 @@
 #include "compiler/emit/epilogues.h"
 #include "compiler/emit/views.h"
 #include "compiler/passes/passes.h"
+#include "ir/view_fusion.h"
 
 namespace isotrain {
 
@@ -35,7 +36,18 @@ Microbatch::Microbatch(Emitter& emitter, const Graph& graph, int chunk, std::vec
       blocks_(emitter.plan().placement.blocks_of(graph, chunk)) {
   follow_tp_modes();
   choose_shared();
-  emitter.plan().device == DeviceKind::Cpu ? fuse_products() : fuse_for_gpu();
+  const Plan& plan = emitter.plan();
+  const auto fused = std::make_shared<std::vector<Block>>(blocks_.begin(), blocks_.end());
+  if (plan.device == DeviceKind::Cpu) {
+    fuse_products(*fused);
+  } else {
+    use_views(graph_, *fused,
+              {std::span(placement().modes).subspan(placement().blocks(chunk_).begin),
+               mesh().tp == 1, plan.joins_slices, streams_weights(plan.layout, mesh())});
+  }
+  drop_copies(*fused);
+  blocks_ = *fused;
+  fused_blocks_ = fused;
   choose_segments(halved);
 }
 
@@ -63,34 +75,46 @@ void Microbatch::follow_tp_modes() {
   }
 }
 
-void Microbatch::fuse_products() {
+void Microbatch::fuse_products(std::vector<Block>& blocks) const {
   const Plan& plan = emitter_.plan();
   if (plan.network->type != DType::F32 || grains_.empty()) return;
   std::vector<int> sizes = grains_;
   sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
   const bool exact = emitter_.state().weights.sums.entry.type == DType::I64;
-  auto fused = std::make_shared<std::vector<Block>>();
-  for (int i = placement().blocks(chunk_).begin; i < placement().blocks(chunk_).end; ++i) {
-    const TpMode mode = placement().modes[i];
+  for (int i = placement().blocks(chunk_).begin; Block & block : blocks) {
+    const TpMode mode = placement().modes[i++];
     // Unless each thread has grains of its own, the slices keep the threads busy.
     const bool together =
         plan.joins_slices && (mode != TpMode::Slices || mesh().tp == 1) &&
         placement().tp_grains(mode, at().tp_rank, grains()).size() % plan.threads() == 0;
-    fused->push_back(
-        with_epilogues(*plan.network, graph_, graph_.blocks[i], {sizes, together, exact}));
+    block = with_epilogues(*plan.network, graph_, std::move(block), {sizes, together, exact});
   }
-  blocks_ = *fused;
-  fused_blocks_ = std::move(fused);
 }
 
-void Microbatch::fuse_for_gpu() {
-  const Plan& plan = emitter_.plan();
-  const auto fused = std::make_shared<std::vector<Block>>(blocks_.begin(), blocks_.end());
-  use_views(graph_, *fused,
-            {std::span(placement().modes).subspan(placement().blocks(chunk_).begin), mesh().tp == 1,
-             plan.joins_slices, streams_weights(plan.layout, mesh())});
-  blocks_ = *fused;
-  fused_blocks_ = fused;
+/// A value that has the bytes of another shares its buffer, unless one of them travels.
+void Microbatch::drop_copies(std::vector<Block>& blocks) {
+  std::unordered_set<ValueId> leaving{graph_.logits};
+  for (const auto* ids : {&blocks.back().outputs, &blocks.front().input_gradients})
+    leaving.insert(ids->begin(), ids->end());
+  const auto stays = [&](ValueId id) { return !is_handed_over(id) && !shared_.contains(id); };
+  const auto is_needless = [&](const Node& node) {
+    if (!only_reshapes(graph_, node)) return false;
+    const ValueId from = node.inputs[0];
+    const ValueId to = node.outputs[0];
+    if (leaving.contains(to) || !stays(from) || !stays(to) || mode(from) != mode(to)) return false;
+    owners_[to] = from;
+    return true;
+  };
+  for (Block& block : blocks) {
+    std::erase_if(block.forward, is_needless);
+    std::erase_if(block.backward, is_needless);
+  }
+}
+
+ValueId Microbatch::owner(ValueId id) const {
+  for (auto found = owners_.find(id); found != owners_.end(); found = owners_.find(id))
+    id = found->second;
+  return id;
 }
 
 /// The residual stream and the norms' inputs, where backward passes read them and all of those are
@@ -148,7 +172,7 @@ void Microbatch::keep_between(PipelineAction::Pass earlier, PipelineAction::Pass
   for (const NodeRun& run : nodes_of(graph_, blocks_, later)) {
     for (const Node* node : run) {
       for (const ValueId id : node->inputs) {
-        if (made.contains(id) && !shared_.contains(id)) segments_[id] = segment;
+        if (made.contains(owner(id)) && !shared_.contains(id)) segments_[owner(id)] = segment;
       }
     }
   }
@@ -220,6 +244,7 @@ Microbatch::Storage Microbatch::lay_out(ValueId id, std::optional<Segment> segme
 }
 
 const Microbatch::Storage& Microbatch::storage(ValueId id) {
+  id = owner(id);
   if (const auto again = regathered_.find(id); again != regathered_.end()) return again->second;
   Storage& found = storage_[id];
   if (found.tile_starts.empty()) {

@@ -81,9 +81,11 @@ class Microbatch {
   };
 
   void follow_tp_modes();
-  void fuse_products();
-  void fuse_for_gpu();
+  void fuse_products(std::vector<Block>& blocks) const;
   void choose_shared();
+  void drop_copies(std::vector<Block>& blocks);
+  /// The value whose buffer it has.
+  ValueId owner(ValueId id) const;
   void choose_segments(bool halved);
   Range held_grains(ValueId id) const;
   void keep_between(PipelineAction::Pass earlier, PipelineAction::Pass later, Segment segment);
@@ -99,6 +101,7 @@ class Microbatch {
   std::shared_ptr<const std::vector<Block>> fused_blocks_;
   std::unordered_map<ValueId, Segment> segments_;  ///< of the values that outlive a function
   std::unordered_map<ValueId, TpMode> modes_;      ///< of the values that are not split by slices
+  std::unordered_map<ValueId, ValueId> owners_;    ///< of the values that are only reshaped
   std::unordered_set<ValueId> gathered_, handed_over_, shared_;
   std::unordered_map<ValueId, Storage> storage_, regathered_;
   std::unordered_map<ValueId, Operand> shares_;

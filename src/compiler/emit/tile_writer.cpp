@@ -3,6 +3,7 @@
 #include "compiler/emit/node_writer.h"
 #include "ir/ops/fused_conv.h"
 #include "ir/optim/step_ops.h"
+#include "ir/scratch/conv.h"
 
 namespace isotrain {
 
@@ -15,10 +16,17 @@ class TileWriter final : public NodeWriter {
   void write(const Node& node) override {
     const Range slices = node.takes_all_slices ? Range{0, 1} : microbatch().slices(node.outputs[0]);
     const Range grains = microbatch().own_grains(node.outputs[0]);
-    int tile = 0;
+    const bool merges = merges_grains(node, slices, grains);
+    const int calls = slices.size() * (merges ? 1 : grains.size());
+    int call = 0;
     for (int slice = slices.begin; slice < slices.end; ++slice) {
-      for (int grain = grains.begin; grain < grains.end; ++grain) {
-        emit().take_tile(tile++);
+      if (merges) {
+        emit().take_tile(call++, calls);
+        emit().kernel(node.op, merged(node, node.inputs, slice, grains),
+                      merged(node, node.outputs, slice, grains));
+      }
+      for (int grain = grains.begin; !merges && grain < grains.end; ++grain) {
+        emit().take_tile(call++, calls);
         write_tile(node, slice, grain);
       }
     }
@@ -26,6 +34,52 @@ class TileWriter final : public NodeWriter {
   }
 
  private:
+  /// With fewer rows, packing a weight takes a noticeable share of a product's time.
+  static constexpr int64_t kFewRows = 1024;
+
+  /// Whether one product takes all grains, and so packs its weight once. They must lie side by
+  /// side.
+  bool merges_grains(const Node& node, Range slices, Range grains) {
+    const auto* fused = node.op_as<FusedConv>();
+    const Conv* conv = fused != nullptr ? &fused->conv : node.op_as<Conv>();
+    if (conv == nullptr || conv->pass == Conv::Pass::WeightGradient || grains.size() < 2)
+      return false;
+    const auto has_no_gap = [&](const TileId& id) {
+      const Value& of = value(id.value);
+      if (of.role != Role::Activation) return of.role == Role::Parameter;
+      const TensorView tile = microbatch().tile(id.value, id.slice, id.grain);
+      return of.per_sample && tile.operand.bytes == tile.shape.bytes();
+    };
+    for (int slice = slices.begin; slice < slices.end; ++slice) {
+      for (int grain = grains.begin; grain < grains.end; ++grain) {
+        if (!std::ranges::all_of(tiles_of(node, node.inputs, slice, grain), has_no_gap) ||
+            !std::ranges::all_of(tiles_of(node, node.outputs, slice, grain), has_no_gap))
+          return false;
+      }
+      // More samples never lead away from Winograd's method, which alone depends on their number.
+      Shape first = merged(node, {node.inputs[0]}, slice, grains)[0].shape;
+      Shape result = merged(node, {node.outputs[0]}, slice, grains)[0].shape;
+      if (conv->pass == Conv::Pass::InputGradient) std::swap(first, result);
+      if (result.rows() > kFewRows * grains.size() ||
+          conv_method(conv->window, first, result) == ConvMethod::Winograd)
+        return false;
+    }
+    return true;
+  }
+
+  std::vector<TensorView> merged(const Node& node, const std::vector<ValueId>& ids, int slice,
+                                 Range grains) {
+    const std::vector<TileId> firsts = tiles_of(node, ids, slice, grains.begin);
+    std::vector<TensorView> views = operands(firsts);
+    for (size_t i = 0; i < views.size(); ++i) {
+      if (!value(firsts[i].value).per_sample) continue;
+      for (int grain = grains.begin + 1; grain < grains.end; ++grain)
+        views[i].shape.n += microbatch().samples(grain);
+      views[i].operand.bytes = views[i].shape.bytes();
+    }
+    return views;
+  }
+
   std::vector<TileId> tiles_of(const Node& node, const std::vector<ValueId>& ids, int slice,
                                int grain) const {
     std::vector<TileId> tiles;

@@ -11,12 +11,17 @@ int tp_ranks_of(const Microbatch& microbatch, ValueId id) {
   return microbatch.mode(id) == TpMode::Slices ? microbatch.mesh().tp : 1;
 }
 
+void take_grain(const Microbatch& microbatch, ValueId id, int grain) {
+  const Range own = microbatch.own_grains(id);
+  microbatch.emit().take_tile(grain - own.begin, own.size());
+}
+
 /// Adds up the slices that this rank holds, into `whole`, or into a buffer laid out like it.
 void sum_own_slices(Microbatch& microbatch, ValueId partial, ValueId whole, const Operand& sum) {
   const Range held = microbatch.slices(partial);
   for (const Range run : microbatch.grain_runs(partial)) {
     const int grain = run.begin;
-    microbatch.emit().take_tile(grain - microbatch.own_grains(partial).begin);
+    take_grain(microbatch, partial, grain);
     std::vector<TensorView> terms;
     for (int slice = held.begin; slice < held.end; ++slice) {
       terms.push_back(microbatch.tile(partial, slice, grain));
@@ -69,7 +74,7 @@ void all_gather_slices(Microbatch& microbatch, ValueId split, ValueId whole) {
   const int64_t run_bytes = slices.bytes / count_of(value.tiles);
   for (const Range run : microbatch.grain_runs(split)) {
     const int grain = run.begin;
-    emit.take_tile(grain - microbatch.own_grains(split).begin);
+    take_grain(microbatch, split, grain);
     const Operand in_run = microbatch.tile(split, microbatch.slices(split).begin, grain).operand;
     std::vector<TensorView> parts(value.tiles.size());
     for (int slice = 0; slice < count_of(parts); ++slice) {
@@ -89,7 +94,7 @@ void split_slices(Microbatch& microbatch, ValueId whole, ValueId split) {
   for (int slice = 0; slice < held.end; ++slice) {
     for (const Range run :
          held.contains(slice) ? microbatch.grain_runs(split) : std::vector<Range>()) {
-      microbatch.emit().take_tile(run.begin - microbatch.own_grains(split).begin);
+      take_grain(microbatch, split, run.begin);
       emit_over_grains(microbatch.emit(), make_op<TakeChannels>(first_channel, seam), run.size(),
                        {microbatch.tile(whole, 0, run.begin)},
                        microbatch.tile(split, slice, run.begin));

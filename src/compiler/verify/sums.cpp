@@ -45,6 +45,7 @@ class SumTracker {
   void follow(const IssuedInstruction& issued) {
     issued_ = &issued;
     const Instruction& instruction = issued.instruction();
+    if (instruction.part.number + 1 < instruction.part.count) return;  // the last stands for all
     const Op* op = instruction.kernel < 0 ? nullptr : plan_.kernels[instruction.kernel].op.get();
     for (size_t i = 0; i < instruction.accumulations.size(); ++i)
       accumulate(instruction.accumulations[i], instruction.accumulated_grains,

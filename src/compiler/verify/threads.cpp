@@ -19,35 +19,61 @@ bool follows(const ThreadClock& later, const ThreadClock& earlier) {
   return std::equal(earlier.begin(), earlier.end(), later.begin(), std::less_equal());
 }
 
+void advance(ThreadClock& clock, const ThreadClock& other) {
+  clock.resize(other.size());
+  std::ranges::transform(clock, other, clock.begin(), [](int a, int b) { return std::max(a, b); });
+}
+
+/// Whether it is the next part of the kernel that the instruction before it has a part of.
+bool continues(const Instruction& part, const Instruction& before) {
+  return part.part.number == before.part.number + 1 && part.part.count == before.part.count &&
+         part.kernel == before.kernel && part.thread > before.thread;
+}
+
 /// Within one call. All threads meet before the next.
 void check_call(const Plan& plan, IssuedInstruction issued, const Coordinates& at) {
   const auto complain = [&](const char* what) { reject(at, describe(plan, issued) + what); };
+  const std::vector<Instruction>& all = issued.function->instructions;
   IntervalMap<Uses> memory;
   std::vector threads(plan.threads(), ThreadClock(plan.threads()));
-  std::vector clocks(issued.function->instructions.size(), ThreadClock(plan.threads()));
-  for (; issued.index < count_of(clocks); ++issued.index) {
-    const Instruction& instruction = issued.instruction();
-    if (instruction.route != Route{}) continue;
-    ThreadClock& now = threads.at(instruction.thread);
-    for (const int index : instruction.follows) {
-      if (index >= issued.index) complain(" follows a kernel that is issued after it");
-      std::ranges::transform(now, clocks[index], now.begin(),
-                             [](int a, int b) { return std::max(a, b); });
-    }
-    now[instruction.thread] = issued.index + 1;
-    clocks[issued.index] = now;
+  std::vector clocks(all.size(), ThreadClock(plan.threads()));
+  const auto note_uses = [&](const Instruction& instruction, const ThreadClock& parts) {
     instruction.for_each_operand([&](const Operand& operand, bool /*reads*/, bool writes) {
       const int64_t begin = plan.address(*issued.call, operand, at.dp_rank);
+      if (writes && !operand.commutes)
+        return memory.assign(begin, begin + operand.bytes, {parts, {}});
       memory.for_each(begin, begin + operand.bytes, [&](Uses& uses) {
+        advance(operand.commutes ? uses.added : uses.read, parts);
+      });
+    });
+  };
+  for (int& i = issued.index; i < count_of(all); ++i) {
+    const Instruction& instruction = all[i];
+    if (instruction.route != Route{}) continue;
+    const bool is_last_part = instruction.part.number + 1 == instruction.part.count;
+    if ((!is_last_part && (i + 1 == count_of(all) || !continues(all[i + 1], instruction))) ||
+        (instruction.part.number > 0 && (i == 0 || !continues(instruction, all[i - 1]))))
+      complain(" is a part of a kernel that lacks another");
+    ThreadClock& now = threads.at(instruction.thread);
+    for (const int index : instruction.follows) {
+      if (index >= i) complain(" follows a kernel that is issued after it");
+      advance(now, clocks[index]);
+    }
+    now[instruction.thread] = i + 1;
+    clocks[i] = now;
+    instruction.for_each_operand([&](const Operand& operand, bool /*reads*/, bool writes) {
+      const int64_t begin = plan.address(*issued.call, operand, at.dp_rank);
+      memory.for_each(begin, begin + operand.bytes, [&](const Uses& uses) {
         if (!follows(now, uses.written) || (writes && !follows(now, uses.read)) ||
             (!operand.commutes && !follows(now, uses.added)))
           complain(" uses bytes that another thread may be using");
-        ThreadClock& use = operand.commutes ? uses.added : uses.read;
-        use.resize(now.size());
-        use[instruction.thread] = issued.index + 1;
       });
-      if (writes && !operand.commutes) memory.assign(begin, begin + operand.bytes, {now, {}});
     });
+    ThreadClock parts(plan.threads());
+    for (int part = i - instruction.part.number; is_last_part && part <= i; ++part) {
+      parts[all[part].thread] = part + 1;
+      note_uses(all[part], parts);
+    }
   }
 }
 

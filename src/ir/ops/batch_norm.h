@@ -29,6 +29,7 @@ struct BatchNorm final : Op {
 
   /// The number that the residual has among the inputs of a forward pass.
   int residual_input() const { return pass == Pass::Training ? 3 : 5; }
+  bool divides() const override { return true; }
   std::string describe() const override;
   Norm norm() const override { return Norm::OfGrain; }
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;

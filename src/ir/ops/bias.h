@@ -7,6 +7,7 @@ namespace isotrain {
 
 /// x, bias [, residual] -> (x + bias) + residual.
 struct Bias final : ScratchlessOp {
+  bool divides() const override { return true; }
   std::string describe() const override { return "bias"; }
   GpuPasses gpu_passes(const OperandBytes& on) const override {
     return {1, on.in(0) + on.in(2) + on.out(0)};
@@ -16,6 +17,7 @@ struct Bias final : ScratchlessOp {
 
 /// x -> the sum of its rows: the gradient of a bias.
 struct SumRows final : Op {
+  bool divides() const override { return true; }
   std::string describe() const override { return "sum_rows"; }
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override { return {2, on.in(0)}; }

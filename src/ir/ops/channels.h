@@ -19,6 +19,7 @@ struct Seam {
 struct Concatenate final : ScratchlessOp {
   explicit Concatenate(const Seam& along = {}) : seam(along) {}
 
+  bool divides() const override { return true; }
   std::string describe() const override { return "concatenate" + seam.describe(); }
   GpuPasses gpu_passes(const OperandBytes& on) const override {
     return {on.inputs(), 2 * on.out(0)};
@@ -32,10 +33,14 @@ struct Concatenate final : ScratchlessOp {
 struct TakeChannels final : ScratchlessOp {
   explicit TakeChannels(int64_t first_channel, const Seam& along = {})
       : first(first_channel), seam(along) {}
+  bool divides() const override { return true; }
   std::string describe() const override {
     return "take_channels " + std::to_string(first) + seam.describe();
   }
   GpuPasses gpu_passes(const OperandBytes& on) const override { return {1, 2 * on.out(0)}; }
+  int64_t touched_bytes(const Signature& tiles) const override {
+    return 2 * tiles.outputs[0].bytes();
+  }
 
   int64_t first;
   Seam seam;

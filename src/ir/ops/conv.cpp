@@ -16,7 +16,7 @@ ValueId apply_weight(Builder& b, Parameter weight, ValueId x, const Outputs& out
   x = b.by_channels(x);
   const Value input = b.value(x);
   const Shape& image = input.tiles[0];
-  if (std::min(image.h, image.w) + 2 * window.padding < window.size) {
+  if (window.padded(std::min(image.h, image.w)) < window.size) {
     refuse("{} has a {}-pixel window, which a {}x{} input cannot fill; use a larger --image-size",
            weight.name, window.size, image.h, image.w);
   }
@@ -48,6 +48,11 @@ ValueId apply_weight(Builder& b, Parameter weight, ValueId x, const Outputs& out
 
 }  // namespace
 
+std::string ConvParams::describe() const {
+  return fmt::format("k{} s{} p{}{}", size, stride, padding,
+                     overhang > 0 ? fmt::format("+{}", overhang) : "");
+}
+
 Conv::Shapes Conv::shapes(const Signature& tiles) const {
   if (pass == Pass::Forward) return {tiles.inputs[0], tiles.inputs[1], tiles.outputs[0]};
   if (pass == Pass::InputGradient) return {tiles.outputs[0], tiles.inputs[1], tiles.inputs[0]};
@@ -59,7 +64,7 @@ std::string Conv::describe() const {
       std::array{"", "_input_grad", "_weight_grad"}.at(static_cast<size_t>(pass)) +
       std::string(tf32 ? " tf32" : "");
   if (window.pointwise()) return fmt::format("linear{}", suffix);
-  return fmt::format("conv{} k{} s{} p{}", suffix, window.size, window.stride, window.padding);
+  return fmt::format("conv{} {}", suffix, window.describe());
 }
 
 double Conv::flops(const Signature& tiles) const {

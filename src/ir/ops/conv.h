@@ -10,9 +10,13 @@ struct ConvParams {
   int64_t size = 1;
   int64_t stride = 1;
   int64_t padding = 0;
+  /// More zeros after the last row and column, as TensorFlow pads. A window never has only those.
+  int64_t overhang = 0;
 
-  int64_t positions(int64_t length) const { return (length + 2 * padding - size) / stride + 1; }
+  int64_t padded(int64_t length) const { return length + 2 * padding + overhang; }
+  int64_t positions(int64_t length) const { return (padded(length) - size) / stride + 1; }
   bool pointwise() const { return size == 1 && stride == 1 && padding == 0; }
+  std::string describe() const;
   bool operator==(const ConvParams&) const = default;
 };
 
@@ -29,6 +33,7 @@ struct Conv final : Op {
 
   Conv(ConvParams over, Pass which, bool in_tf32) : window(over), pass(which), tf32(in_tf32) {}
   Shapes shapes(const Signature& tiles) const;
+  bool divides() const override { return true; }
   std::string describe() const override;
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override;

@@ -19,6 +19,7 @@ struct DropRates {
 struct Dropout final : ScratchlessOp {
   Dropout(const DropRates& of, int layer_number) : rates(of), layer(layer_number) {}
 
+  bool divides() const override { return true; }
   std::string describe() const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override {
     return {1, on.in(0) + on.in(3) + on.out(0)};

@@ -36,6 +36,7 @@ struct FusedConv final : Op {
   Signature of_slice(const Signature& all) const;
   bool sums_slices() const { return cut != CutAxis::None && tiles()[2] == 1; }
 
+  bool divides() const override { return true; }
   std::string describe() const override;
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override {

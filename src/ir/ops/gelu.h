@@ -8,6 +8,7 @@ namespace isotrain {
 /// x [, bias] -> gelu(x + bias), with the error function rather than its tanh approximation.
 struct Gelu final : ScratchlessOp {
   explicit Gelu(bool fused_with_bias) : has_bias(fused_with_bias) {}
+  bool divides() const override { return true; }
   std::string describe() const override { return has_bias ? "bias_gelu" : "gelu"; }
   const MapProgram* as_map(int inputs) const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override { return {1, on.in(0) + on.out(0)}; }
@@ -19,6 +20,7 @@ struct Gelu final : ScratchlessOp {
 /// dy, x [, bias] -> dx [, dbias].
 struct GeluGradient final : Op {
   explicit GeluGradient(bool fused_with_bias) : has_bias(fused_with_bias) {}
+  bool divides() const override { return true; }
   std::string describe() const override { return has_bias ? "bias_gelu_grad" : "gelu_grad"; }
   const MapProgram* as_map(int inputs) const override;
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;

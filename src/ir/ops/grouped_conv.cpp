@@ -2,7 +2,7 @@
 
 #include "base/errors.h"
 #include "ir/autodiff.h"
-#include "ir/scratch/workspace.h"
+#include "ir/scratch/grouped_conv.h"
 
 namespace isotrain {
 
@@ -28,10 +28,6 @@ Signature GroupedConv::of_bundle(const Signature& tiles) const {
   return {{y, x}, {weight}};
 }
 
-double GroupedConv::flops(const Signature& tiles) const {
-  return static_cast<double>(bundles(tiles)) * conv.flops(of_bundle(tiles));
-}
-
 void GroupedConv::differentiate(Backward& backward) const {
   backward.emit(make_op<GroupedConv>(Conv(conv.window, Conv::Pass::InputGradient, conv.tf32)),
                 {backward.output_gradient(), backward.input(1)}, {0});
@@ -43,8 +39,7 @@ ValueId grouped_conv(Builder& b, const std::string& name, ValueId x, int64_t gro
                      const ConvParams& window, const Initializer& initializer) {
   x = b.by_channels(b.value(x).groups == 1 ? x : b.replicated(x));
   const Value input = b.value(x);
-  if (const Shape& image = input.tiles[0];
-      std::min(image.h, image.w) + 2 * window.padding < window.size)
+  if (const Shape& image = input.tiles[0]; window.padded(std::min(image.h, image.w)) < window.size)
     refuse("{} has a {}-pixel window, which a {}x{} input cannot fill; use a larger one", name,
            window.size, image.h, image.w);
   Parameter weight{name + ".weight",
@@ -68,23 +63,22 @@ ValueId grouped_conv(Builder& b, const std::string& name, ValueId x, int64_t gro
 }
 
 int64_t GroupedConv::workspace_bytes(const Signature& tiles, DeviceKind device) const {
-  // A bundle's convolution, and copies of its three operands.
-  const Signature bundle = of_bundle(tiles);
-  const auto [x, weight, y] = conv.shapes(bundle);
-  const auto copy = [&](const Shape& shape) {
-    return round_up((device == DeviceKind::Cpu ? flat(shape.elements()) : shape).bytes(), 256);
-  };
-  return round_up(conv.workspace_bytes(bundle, device), 256) + copy(weight) +
-         (bundles(tiles) > 1 ? copy(x) + copy(y) : 0);
+  return grouped_conv_workspace(*this, tiles, device);
 }
 
 GpuPasses GroupedConv::gpu_passes(const OperandBytes& on) const {
+  const auto [x, weight, y] = conv.shapes(on.tiles());
+  if (conv.tf32 || is_16_bit(x.type)) return {1, on.tiles().bytes()};
+  if (weight.c == 1) {
+    if (conv.pass != Conv::Pass::WeightGradient) return {1, on.tiles().bytes()};
+    return {3, on.tiles().bytes() + 2 * depthwise_run_sums(*this, on.tiles()).bytes()};
+  }
   const int64_t count = bundles(on.tiles());
   const Signature bundle = of_bundle(on.tiles());
-  const auto [x, weight, y] = conv.shapes(bundle);
-  const int64_t copied = count > 1 ? 2 * (x.bytes() + y.bytes()) : 0;
-  return {count * (count > 1 ? 4 : 2), count * (bundle.bytes() + weight.bytes() + copied) +
-                                           conv.shapes(on.tiles()).weight.bytes()};
+  const Conv::Shapes dense = conv.shapes(bundle);
+  const int64_t copied = count > 1 ? 2 * (dense.x.bytes() + dense.y.bytes()) : 0;
+  return {count * (count > 1 ? 4 : 2),
+          count * (bundle.bytes() + dense.weight.bytes() + copied) + weight.bytes()};
 }
 
 }  // namespace isotrain

@@ -8,8 +8,8 @@ namespace isotrain {
 /// A pass of a convolution whose groups of channels each see only themselves. Its operands are the
 /// `Conv`'s, with a weight that has the inputs of one group.
 ///
-/// Narrow groups make poor matrix products. So neighbouring groups are bundled, and each bundle is
-/// a plain convolution whose weight is zero between its groups.
+/// Its order is that of plain convolutions over bundles of neighbouring groups, whose weights are
+/// zero between the groups. Most kernels leave those zeros out.
 struct GroupedConv final : Op {
   explicit GroupedConv(Conv pass) : conv(std::move(pass)) {}
 
@@ -20,8 +20,8 @@ struct GroupedConv final : Op {
   std::string describe() const override { return "grouped " + conv.describe(); }
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override;
-  /// This counts the zeros between the groups too.
-  double flops(const Signature& tiles) const override;
+  double flops(const Signature& tiles) const override { return conv.flops(tiles); }
+  bool divides() const override { return true; }
   bool multiplies_in_tf32() const override { return conv.tf32; }
   void differentiate(Backward& backward) const override;
 

@@ -8,6 +8,7 @@ namespace isotrain {
 /// x, scale, shift -> y, saved (each row's mean and 1/deviation).
 struct LayerNorm final : ScratchlessOp {
   explicit LayerNorm(double variance_epsilon) : epsilon(variance_epsilon) {}
+  bool divides() const override { return true; }
   std::string describe() const override;
   Norm norm() const override { return Norm::OfRows; }
   GpuPasses gpu_passes(const OperandBytes& on) const override { return {1, on.in(0) + on.out(0)}; }
@@ -18,6 +19,7 @@ struct LayerNorm final : ScratchlessOp {
 
 /// dy, x, scale, saved -> dx, dscale, dshift.
 struct LayerNormGradient final : Op {
+  bool divides() const override { return true; }
   std::string describe() const override { return "layer_norm_grad"; }
   Norm norm() const override { return Norm::OfRows; }
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;

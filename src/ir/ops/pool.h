@@ -12,6 +12,7 @@ inline constexpr int64_t kLargestPoolWindow = 16;
 /// x -> y, u8 position in the window of its first largest value.
 struct MaxPool final : ScratchlessOp {
   explicit MaxPool(const ConvParams& over) : window(over) {}
+  bool divides() const override { return true; }
   std::string describe() const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override { return on.once(); }
   void differentiate(Backward& backward) const override;
@@ -22,6 +23,7 @@ struct MaxPool final : ScratchlessOp {
 /// dy, position -> dx.
 struct MaxPoolGradient final : ScratchlessOp {
   explicit MaxPoolGradient(const ConvParams& over) : window(over) {}
+  bool divides() const override { return true; }
   std::string describe() const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override { return on.once(); }
 

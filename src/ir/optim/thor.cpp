@@ -9,8 +9,7 @@
 namespace isotrain {
 
 std::string Factors::describe() const {
-  return fmt::format("factors k{} s{} p{}{}", window.size, window.stride, window.padding,
-                     mean_loss ? "" : " of a sum");
+  return fmt::format("factors {}{}", window.describe(), mean_loss ? "" : " of a sum");
 }
 
 FactorLayout Factors::layout(const Signature& tiles) const {

@@ -32,6 +32,9 @@ struct Gather final : ScratchlessOp {
   GpuPasses gpu_passes(const OperandBytes& on) const override {
     return {1, on.in(1) + 2 * on.out(0)};
   }
+  int64_t touched_bytes(const Signature& tiles) const override {
+    return tiles.inputs[1].bytes() + 2 * tiles.outputs[0].bytes();
+  }
   void differentiate(Backward& backward) const override;
 
   bool of_slice;

@@ -33,10 +33,30 @@ Symbol generated(Builder& b, const MapStep& step, const Dims& dims) {
 
 }  // namespace
 
+std::string Map::describe() const {
+  std::string text = label != nullptr ? label : program.describe();
+  for (size_t i = 0; i < views.size(); ++i) {
+    if (const auto& view = views[i]) text += fmt::format(", input {} at {}", i, view->describe());
+  }
+  return text;
+}
+
+int64_t Map::unread_bytes(const Signature& tiles) const {
+  int64_t bytes = 0;
+  for (const Shape& input : tiles.inputs) {
+    const int64_t unread = input.elements() - tiles.outputs[0].sample_elements() * input.n;
+    bytes += flat(std::max<int64_t>(unread, 0), input.type).bytes();
+  }
+  return bytes;
+}
+
 GpuPasses Map::gpu_passes(const OperandBytes& on) const {
   GpuPasses passes = on.once();
+  passes.bytes -= unread_bytes(on.tiles());
+  const Shape& output = on.tiles().outputs[0];
   for (const Shape& input : on.tiles().inputs) {
-    if (input.rows() == 1 && on.tiles().outputs[0].rows() > 1) passes.bytes -= input.bytes();
+    if (input.rows() == 1 && output.rows() > 1 && input.c < output.elements())
+      passes.bytes -= input.bytes();
   }
   return passes;
 }
@@ -67,9 +87,14 @@ void Map::differentiate(Backward& backward) const {
   }
 }
 
-Broadcast::Broadcast(const Shape& input, const Shape& output)
+Broadcast::Broadcast(const Map& map, int number, const Shape& input, const Shape& output)
     : is_dense(input.elements() == output.elements()),
       sample_stride(input.n > 1 ? static_cast<int>(input.sample_elements()) : 0) {
+  if (const auto own = map.views.empty() ? std::nullopt : map.views[number]) {
+    is_dense = false;
+    view = *own;
+    return;
+  }
   for (int axis = -kMostAxes; axis < 0 && !is_dense; ++axis) {
     const StridedView::Axis next{static_cast<int>(output.dim(axis)),
                                  input.dim(axis) > 1 ? static_cast<int>(input.stride(axis)) : 0};

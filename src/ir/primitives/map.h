@@ -13,21 +13,30 @@ struct Map final : ScratchlessOp {
   explicit Map(MapProgram formula, const char* known_as = nullptr)
       : program(std::move(formula)), label(known_as) {}
 
-  std::string describe() const override { return label != nullptr ? label : program.describe(); }
+  bool divides() const override { return true; }
+  std::string describe() const override;
+  int64_t touched_bytes(const Signature& tiles) const override {
+    return tiles.bytes() - unread_bytes(tiles);
+  }
   GpuPasses gpu_passes(const OperandBytes& on) const override;
   bool converts() const override { return true; }
   const MapProgram* as_map(int /*inputs*/) const override { return &program; }
   /// It needs a program with one function, as each has before maps are fused.
   void differentiate(Backward& backward) const override;
 
+  /// What its views leave out.
+  int64_t unread_bytes(const Signature& tiles) const;
+
   MapProgram program;
   const char* label;
+  /// Through which it reads its inputs. A view has an element for each of an output's.
+  std::vector<std::optional<StridedView>> views;
 };
 
 /// Where a `Map` finds the elements of an input.
 struct Broadcast {
   Broadcast() = default;
-  Broadcast(const Shape& input, const Shape& output);
+  Broadcast(const Map& map, int number, const Shape& input, const Shape& output);
 
   bool is_dense = true;  ///< it has the output's shape
   int sample_stride = 0;

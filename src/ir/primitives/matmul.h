@@ -16,6 +16,7 @@ struct MatMul final : Op {
   GemmSize size(const Signature& tiles) const;
   static int64_t batch(const Signature& tiles) { return tiles.outputs[0].n * tiles.outputs[0].h; }
 
+  bool divides() const override { return true; }
   std::string describe() const override;
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override { return on.once(); }

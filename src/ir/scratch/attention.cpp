@@ -32,11 +32,11 @@ int64_t unfused_bytes(const Attention& op, const Shape& qkv, int64_t samples) {
 }  // namespace
 
 bool cudnn_fuses(const Attention& op, const Signature& tiles) {
-  return is_16_bit(op.qkv(tiles).type) && op.head_width % 8 == 0;
+  return is_16_bit(op.qkv(tiles).type) && op.head_width % 8 == 0 && op.extras.dropout == 0;
 }
 
 int64_t unfused_samples(const Attention& op, const Signature& tiles) {
-  const Shape& qkv = op.qkv(tiles);
+  const Shape qkv = op.qkv(tiles);
   // Where it is only the fallback, it gets little more room than cuDNN.
   const int64_t room = cudnn_fuses(op, tiles)
                            ? std::max(fused_bytes(op, tiles), kMostUnfusedBytes / 8)
@@ -46,22 +46,24 @@ int64_t unfused_samples(const Attention& op, const Signature& tiles) {
 }
 
 int64_t fused_samples(const Attention& op, const Signature& tiles) {
-  const Shape& all = op.qkv(tiles);
+  const Shape all = op.qkv(tiles);
   if (op.pass == Attention::Pass::Forward) return all.n;
   // Each round then starts on the 16 bytes that cuDNN asks for, also in the saved sums.
-  constexpr int64_t kUnit = 4;
+  const int64_t unit = op.extras.has_bias ? 8 : 4;
   const int64_t most =
-      std::max(kMostFusedBytes / fused_gradient_bytes(all, op.head_width) / kUnit * kUnit, kUnit);
-  return std::min(all.n, round_up(ceil_div(all.n, ceil_div(all.n, most)), kUnit));
+      std::max(kMostFusedBytes / fused_gradient_bytes(all, op.head_width) / unit * unit, unit);
+  return std::min(all.n, round_up(ceil_div(all.n, ceil_div(all.n, most)), unit));
 }
 
 int64_t attention_workspace(const Attention& op, const Signature& tiles, DeviceKind device) {
-  const Shape& qkv = op.qkv(tiles);
+  const Shape qkv = op.qkv(tiles);
   if (device == DeviceKind::Cpu) {
-    const int64_t matrices = op.pass == Attention::Pass::Forward ? 1 : 2;
     const HeadScratch room(qkv.w, op.head_width);
+    const int64_t matrices = (op.pass == Attention::Pass::Forward ? 1 : 2);
     const int64_t copies = op.pass == Attention::Pass::Forward ? 4 : 7;
-    return flat((copies * room.tokens + room.stride) * room.width + matrices * qkv.w * room.stride)
+    const int64_t turned = op.extras.any() ? HeadScratch::kStrip * (room.tokens + 16) : 0;
+    return flat((copies * room.tokens + room.stride) * room.width + matrices * qkv.w * room.stride +
+                turned)
         .bytes();
   }
 

@@ -14,16 +14,18 @@ struct ProductScratch {
   /// A block of the result has at most this many rows and columns.
   static constexpr int64_t kMostRows = 816;
   static constexpr int64_t kMostColumns = 384;
-  /// A transposed left operand is repacked this many rows at a time, with this stride.
-  static constexpr int64_t kRowsTransposed = 48;
-  static constexpr int64_t kTransposedStride = kRun + 16;
+  /// A pass over a block takes one run, or also the last if that is short.
+  static constexpr int64_t kMostDepth = kRun + 64;
+  /// A transposed left factor is packed so many strips of six rows at a time, with this stride.
+  static constexpr int64_t kPackedStrips = 8;
+  static constexpr int64_t kStripStride = 8 * kMostDepth + 16;
 
   explicit constexpr ProductScratch(const GemmSize& size)
       : width(std::min(round_up(size.columns, 64), kMostColumns)),
-        right(std::min(size.depth, kRun) * width),
-        left(std::min(round_up(size.rows, 16), kRowsTransposed) * kTransposedStride),
+        right(std::min(size.depth, kMostDepth) * width),
+        left(std::min(ceil_div(size.rows, 6), kPackedStrips) * kStripStride),
         sums_stride(width + 16),
-        sums(std::min(size.rows, size.depth > kRun ? kMostRows : 8) * sums_stride) {}
+        sums(std::min(size.rows, size.depth > kMostDepth ? kMostRows : 8) * sums_stride) {}
 
   constexpr int64_t bytes() const { return 4 * (right + left + sums); }
 

@@ -34,14 +34,69 @@ struct Projection {
                 static_cast<int>(first));
   }
 
+  /// With each of its heads repeated, so that it has `heads`.
+  Symbol for_heads(int64_t heads, int64_t head_width) const {
+    if (width == heads * head_width) return slice(x, -1, first, first + width);
+    const auto [own, row] = std::array{static_cast<int>(width), static_cast<int>(x.dim(-1))};
+    const auto each = static_cast<int>(head_width);
+    Dims dims = x.dims();
+    dims.back() = heads * head_width;
+    return view(x, dims,
+                {{static_cast<int>(x.shape().rows()), row},
+                 {own / each, each},
+                 {static_cast<int>(dims.back()) / own, 0},
+                 {each, 1}},
+                static_cast<int>(first));
+  }
+
   Symbol x;
   int64_t first, width;
 };
 
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+/// By the fused op, for as many keys as queries. Keys and values that several heads share are
+/// repeated.
+ValueId attend_fused(const std::array<Projection, 3>& qkv, std::span<const Symbol> extras,
+                     const AttentionOptions& options) {
+  Builder& b = qkv[0].x.builder();
+  const int64_t heads = qkv[0].width / options.head_width;
+  ValueId all = qkv[0].x;
+  if (qkv[2].first == 0 || options.scale) {
+    std::vector<ValueId> parts;
+    for (const Projection& each : qkv) parts.push_back(each.for_heads(heads, options.head_width));
+    if (options.scale)
+      parts[0] = Symbol(b, parts[0]) *
+                 (*options.scale * std::sqrt(static_cast<double>(options.head_width)));
+    all = packed(b, parts);
+  }
+  ValueId bias = options.has_bias ? ValueId{extras.front()} : kNoValue;
+  if (options.has_mask)
+    bias = options.has_bias ? where(extras.back(), extras.front(), kHidden)
+                            : where(extras.back(), 0.0, kHidden);
+  const bool may_hide_rows = options.has_mask || (options.has_bias && b.value(bias).per_sample);
+  return attention(b, all, options.head_width,
+                   {options.is_causal, bias != kNoValue, may_hide_rows, options.dropout}, bias);
+}
+
+bool suits_fused(const std::array<Projection, 3>& qkv, std::span<const Symbol> extras) {
+  const Shape all = qkv[0].x.shape();
+  const auto has_its_rows = [&](const Projection& each) {
+    return each.x.shape().h == all.h && each.x.dim(-2) == all.w;
+  };
+  const auto fits = [&](const Symbol& extra) {
+    const auto is = [&](int axis, int64_t length) {
+      return extra.dim(axis) == 1 || extra.dim(axis) == length;
+    };
+    return extra.dims().size() <= 4 && is(-4, all.h) && is(-2, all.w) && is(-1, all.w);
+  };
+  return qkv[1].width == qkv[2].width && std::ranges::all_of(qkv, has_its_rows) &&
+         std::ranges::all_of(extras, fits);
+}
+
 /// Fewer heads of keys than of queries are each shared by a group of those.
-Symbol attend(const std::array<Projection, 3>& qkv, std::span<const Symbol> extras,
-              const AttentionOptions& options) {
-  constexpr double kHidden = -std::numeric_limits<double>::infinity();
+ValueId attend(const std::array<Projection, 3>& qkv, std::span<const Symbol> extras,
+               const AttentionOptions& options) {
   const auto& [queries, keys, values] = qkv;
   Builder& b = queries.x.builder();
   const int64_t heads = queries.width / options.head_width;
@@ -52,11 +107,14 @@ Symbol attend(const std::array<Projection, 3>& qkv, std::span<const Symbol> extr
         "queries, keys and values of {}, {} and {} channels are no groups of heads of {}; change "
         "their widths",
         queries.width, keys.width, values.width, options.head_width);
-  const auto by_group = [&](Symbol x) {
-    const Shape all = x.shape();
-    if (all.dim(-3) != 1 && all.dim(-3) != heads)
+  for (const Symbol& x : extras) {
+    if (x.dim(-3) != 1 && x.dim(-3) != heads)
       refuse("a bias or mask of {} is not for {} heads; give it one matrix, or one for each",
              to_string(x.dims()), heads);
+  }
+  if (suits_fused(qkv, extras)) return attend_fused(qkv, extras, options);
+  const auto by_group = [&](Symbol x) {
+    const Shape all = x.shape();
     return reshape(x, {all.h / all.dim(-3), all.dim(-3) > 1 ? groups : 1,
                        all.dim(-3) > 1 ? heads / groups : 1, all.w, all.c});
   };
@@ -106,7 +164,7 @@ void read_attention(const LayerReader& r) {
         const std::span given(on.inputs);
         const Symbol x = on.x();
         if (given.size() == 1 + extras) {
-          if (options.is_plain() && x.shape().h == 1) return attention(b, x, options.head_width);
+          if (options.is_plain()) return attention(b, x, options.head_width);
           const int64_t width = x.dim(-1) / 3;
           if (x.dim(-1) % 3 != 0)
             refuse("{} channels are no queries, keys and values; give it a multiple of 3",
@@ -114,9 +172,6 @@ void read_attention(const LayerReader& r) {
           return attend({{{x, 0, width}, {x, width, width}, {x, 2 * width, width}}},
                         given.last(extras), options);
         }
-        if (options.is_plain() && x.shape().h == 1 && given[1].dims() == x.dims() &&
-            given[2].dims() == x.dims())
-          return attention_of_parts(b, {x, given[1], given[2]}, options.head_width);
         return attend(
             {{{x, 0, x.dim(-1)}, {given[1], 0, given[1].dim(-1)}, {given[2], 0, given[2].dim(-1)}}},
             given.last(extras), options);

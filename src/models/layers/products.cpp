@@ -35,6 +35,10 @@ struct Windows {
     along = {{{size->height, stride.height, padding.front()},
               {size->width, stride.width, padding.back()}}};
     dilation = {apart.height, apart.width};
+    const int overhang = entry.natural("overhang", kLargestImageSize);
+    if (overhang > 0 && (!is_square() || along[0].padding + overhang >= along[0].size))
+      entry.reject("overhang", "0, unless the window is square and wider than it and the padding");
+    along[0].overhang = along[1].overhang = overhang;
   }
 
   /// Whether the fused kernels take it.
@@ -54,10 +58,11 @@ Symbol unfolded_conv(const std::string& name, Symbol x, int64_t outputs, int64_t
         "{} cannot be convolved to {} channels in {} groups; give an image, and a divisor of both",
         to_string(x.dims()), outputs, groups);
   for (const int side : {0, 1})
-    x = pad(x, side - 3, windows.along.at(side).padding, windows.along.at(side).padding);
+    x = pad(x, side - 3, windows.along.at(side).padding,
+            windows.along.at(side).padding + windows.along.at(side).overhang);
   Symbol pixels = full(b, {1}, 0);
   for (const int side : {0, 1}) {
-    const auto [size, stride, padding] = windows.along.at(side);
+    const auto [size, stride, padding, overhang] = windows.along.at(side);
     const int64_t spare = x.dim(side - 3) - (size - 1) * windows.dilation.at(side) - 1;
     if (spare < 0)
       refuse("a padded input of {} cannot fill the window; use a smaller one", to_string(x.dims()));
@@ -175,8 +180,8 @@ void read_matmul(const LayerReader& r) {
 
 std::vector<LayerRecord> product_layers() {
   return {{"conv",
-           {"outputs", "groups", "group_channels", "size", "stride", "padding", "dilation",
-            "weight", "bias", "split"},
+           {"outputs", "groups", "group_channels", "size", "stride", "padding", "overhang",
+            "dilation", "weight", "bias", "split"},
            read_conv,
            1,
            2},

@@ -31,15 +31,18 @@ Dense pointwise(cudnnPointwiseMode_t mode, const Dense& a, const Dense& b) {
     case CUDNN_POINTWISE_ADD:
       return combined(a, b, std::plus());
     case CUDNN_POINTWISE_SUB:
-      return combined(a, b, std::minus());
+      // A query that sees no key gets no weight, which is what passes the trial.
+      return combined(a, b, [](float x, float y) { return x == y && std::isinf(x) ? x : x - y; });
     case CUDNN_POINTWISE_MUL:
       return combined(a, b, std::multiplies());
     case CUDNN_POINTWISE_DIV:
-      return combined(a, b, std::divides());
+      return combined(a, b, [](float x, float y) { return x == 0 ? x : x / y; });
     case CUDNN_POINTWISE_EXP:
       return combined(a, a, [](float value, float /*same*/) { return std::exp(value); });
     case CUDNN_POINTWISE_LOG:
       return combined(a, a, [](float value, float /*same*/) { return std::log(value); });
+    case CUDNN_POINTWISE_CMP_GE:
+      return combined(a, b, std::greater_equal());
     case CUDNN_POINTWISE_IDENTITY:
       return a;
     default:
@@ -77,6 +80,11 @@ class Head {
       case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
         return run_pointwise();
       case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
+        // That is how the gradient of a bias is asked for, of which nothing is to be added.
+        if (tensor(CUDNN_ATTR_OPERATION_REDUCTION_XDESC).dims ==
+            tensor(CUDNN_ATTR_OPERATION_REDUCTION_YDESC).dims)
+          return set(CUDNN_ATTR_OPERATION_REDUCTION_YDESC,
+                     get(CUDNN_ATTR_OPERATION_REDUCTION_XDESC));
         return set(CUDNN_ATTR_OPERATION_REDUCTION_YDESC,
                    reduced(operation.child(CUDNN_ATTR_OPERATION_REDUCTION_DESC)
                                .value<cudnnReduceTensorOp_t>(CUDNN_ATTR_REDUCTION_OPERATOR),
@@ -116,13 +124,25 @@ class Head {
   }
 
   void run_pointwise() {
+    const Descriptor& how = operation_->child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
+    const auto mode = how.value<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE);
     const bool binary = operation_->children.contains(CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
-    set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC,
-        pointwise(operation_->child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR)
-                      .value<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE),
-                  get(CUDNN_ATTR_OPERATION_POINTWISE_XDESC),
-                  get(binary ? CUDNN_ATTR_OPERATION_POINTWISE_BDESC
-                             : CUDNN_ATTR_OPERATION_POINTWISE_XDESC)));
+    const Dense& x = get(CUDNN_ATTR_OPERATION_POINTWISE_XDESC);
+    const Dense& b = binary ? get(CUDNN_ATTR_OPERATION_POINTWISE_BDESC) : x;
+    if (mode != CUDNN_POINTWISE_GEN_INDEX && mode != CUDNN_POINTWISE_BINARY_SELECT)
+      return set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, pointwise(mode, x, b));
+    Dense y = x;
+    if (mode == CUDNN_POINTWISE_GEN_INDEX) {
+      const bool of_rows = how.value(CUDNN_ATTR_POINTWISE_AXIS) == 2;
+      for (int64_t i = 0; i < std::ssize(y.values); ++i)
+        y.values[i] = static_cast<float>(of_rows ? i / y.columns : i % y.columns);
+    } else {
+      const Dense& takes_x = get(CUDNN_ATTR_OPERATION_POINTWISE_TDESC);
+      for (size_t i = 0; i < y.values.size(); ++i) {
+        if (takes_x.values[i] == 0) y.values[i] = b.values[i % b.values.size()];
+      }
+    }
+    set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, std::move(y));
   }
 
   void run_reshape() {

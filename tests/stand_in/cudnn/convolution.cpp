@@ -53,9 +53,9 @@ class Convolution {
             window.value<cudnnDataType_t>(CUDNN_ATTR_CONVOLUTION_COMP_TYPE) == CUDNN_DATA_FLOAT &&
             operation.value<float>(names.alpha) == 1 && operation.value<float>(names.beta) == 0,
         "the stand-in's convolution is a plain cross-correlation in fp32");
-    require(
-        x_.dims[0] == y_.dims[0] && x_.dims[1] == weight_.dims[1] && y_.dims[1] == weight_.dims[0],
-        "the tensors of a convolution fit each other");
+    require(x_.dims[0] == y_.dims[0] && x_.dims[1] % weight_.dims[1] == 0 &&
+                y_.dims[1] % groups() == 0 && y_.dims[1] == weight_.dims[0],
+            "the tensors of a convolution fit each other");
   }
 
   void forward(bool sampled) const {
@@ -66,7 +66,7 @@ class Convolution {
       for (int64_t tap = 0; tap < std::ssize(taps); ++tap) {
         if (read(x_, sample, source(0, row, tap / weight_.dims[3]),
                  source(1, column, tap % weight_.dims[3]), line))
-          add_rows(sums, line, taps[tap]);
+          add_forward(sums, line, taps[tap]);
       }
     });
   }
@@ -78,7 +78,7 @@ class Convolution {
       for (int64_t tap = 0; tap < std::ssize(taps); ++tap) {
         if (read(y_, sample, target(0, row, tap / weight_.dims[3]),
                  target(1, column, tap % weight_.dims[3]), line))
-          add_rows(sums, line, taps[tap]);
+          add_backward(sums, line, taps[tap]);
       }
     });
   }
@@ -98,7 +98,7 @@ class Convolution {
   /// With a row for each output from `first` on.
   Dense tap_gradient(int64_t first, int64_t tap_row, int64_t tap_column) const {
     Dense sums(weight_.dims[0] - first, weight_.dims[1]);
-    std::vector<float> line(sums.columns);
+    std::vector<float> line(x_.dims[1]);
     for (int64_t sample = 0; sample < y_.dims[0]; ++sample) {
       Dense part(sums.rows, sums.columns);
       for (int64_t row = 0; row < y_.dims[2]; ++row) {
@@ -109,7 +109,7 @@ class Convolution {
           if (!read(x_, sample, source(0, row, tap_row), source(1, column, tap_column), line))
             continue;
           for (int64_t i = 0; i < part.rows; ++i)
-            add_scaled(part.row(i), factors.row(column)[i], line);
+            add_scaled(part.row(i), factors.row(column)[i], inputs_of(first + i, line));
         }
       }
       add_scaled(sums.values, 1, part.values);
@@ -140,8 +140,26 @@ class Convolution {
     return true;
   }
 
-  static void add_rows(std::span<float> sums, std::span<const float> factors, const Dense& rows) {
-    for (int64_t i = 0; i < rows.rows; ++i) add_scaled(sums, factors[i], rows.row(i));
+  int64_t groups() const { return x_.dims[1] / weight_.dims[1]; }
+  int64_t outputs_of_group() const { return y_.dims[1] / groups(); }
+
+  /// The weight has a row for each input of a group.
+  void add_forward(std::span<float> sums, std::span<const float> x, const Dense& weight) const {
+    const int64_t width = outputs_of_group();
+    for (int64_t group = 0, input = 0; input < std::ssize(x); ++group) {
+      for (int64_t i = 0; i < weight.rows; ++i)
+        add_scaled(sums.subspan(group * width, width), x[input++],
+                   weight.row(i).subspan(group * width, width));
+    }
+  }
+
+  /// The channels of x that an output has.
+  std::span<float> inputs_of(int64_t output, std::span<float> line) const {
+    return line.subspan(output / outputs_of_group() * weight_.dims[1], weight_.dims[1]);
+  }
+
+  void add_backward(std::span<float> sums, std::span<const float> dy, const Dense& weight) const {
+    for (int64_t i = 0; i < weight.rows; ++i) add_scaled(inputs_of(i, sums), dy[i], weight.row(i));
   }
 
   /// Each has a row for each output.

@@ -8,15 +8,17 @@ namespace isotrain::stand_in {
 
 namespace {
 
-DType type_of(cudnnDataType_t type) {
+DType type_of(cudnnDataType_t type, bool is_virtual) {
   if (type == CUDNN_DATA_BFLOAT16) return DType::BF16;
+  if (is_virtual && (type == CUDNN_DATA_INT32 || type == CUDNN_DATA_BOOLEAN)) return DType::F32;
   require(type == CUDNN_DATA_HALF || type == CUDNN_DATA_FLOAT, "a tensor holds fp32, fp16 or bf16");
   return type == CUDNN_DATA_HALF ? DType::F16 : DType::F32;
 }
 
 BoundTensor bind(const Descriptor& described, const Descriptor& pack) {
   BoundTensor tensor{described.value(CUDNN_ATTR_TENSOR_UNIQUE_ID),
-                     type_of(described.value<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE))};
+                     type_of(described.value<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE),
+                             described.flag(CUDNN_ATTR_TENSOR_IS_VIRTUAL))};
   const std::vector<int64_t> dims = described.values(CUDNN_ATTR_TENSOR_DIMENSIONS);
   require(dims.size() <= tensor.dims.size(), "the stand-in's tensors have at most four axes");
   std::ranges::copy_backward(dims, tensor.dims.end());

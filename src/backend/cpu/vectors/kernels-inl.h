@@ -11,6 +11,7 @@
 #include "backend/cpu/conv_call.h"
 #include "backend/cpu/product.h"
 #include "backend/cpu/small_product.h"
+#include "ir/ops/grouped_conv.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace isotrain::cpu::HWY_NAMESPACE {
@@ -21,6 +22,7 @@ void add_attention(KernelTable& table);
 void add_batch_norm(KernelTable& table);
 void add_bias(KernelTable& table);
 void add_conv(KernelTable& table);
+void add_grouped_conv(KernelTable& table);  ///< after the plain ones
 void add_layer_norm(KernelTable& table);
 void add_matmul(KernelTable& table);
 void add_orthogonalize(KernelTable& table);
@@ -33,6 +35,7 @@ void multiply(const Gemm& product, std::byte* room);
 void multiply(const SmallGemm& product);
 
 void winograd(const ConvCall& conv, Workspace& workspace);
+void grouped_winograd(const GroupedConv& op, const Call& call);
 
 /// Adds gradients to their fixed-point sums, from element `first` on. Threads may share the sums.
 void deposit(const Deposit& into, int64_t first, const float* gradients, int64_t count);

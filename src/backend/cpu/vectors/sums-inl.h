@@ -67,18 +67,34 @@ struct Terms {
   Vector<> of[K];
 };
 
-/// The sums of K quantities down the columns of a tile. `fold` rows, 1 or 8, are taken as one, so
-/// that narrow rows fill the vectors. The op must declare `column_sums_workspace`.
+/// The columns of a tile that one part of a kernel takes, in whole lines of the cache.
+struct Columns {
+  Columns(const Shape& tile, const KernelPart& part)
+      : first(part.of(tile.c, 16).first),
+        count(part.of(tile.c, 16).second - first),
+        pitch(tile.c) {}
+
+  /// Whether rows follow each other without a gap.
+  bool are_all() const { return count == pitch; }
+
+  int64_t first, count, pitch;
+};
+
+/// The sums of K quantities down some columns of a tile. `fold` rows, 1 or 8, are taken as one, so
+/// that narrow rows fill the vectors. The op must declare `column_sums_workspace`. Columns are
+/// counted from the first of these.
 template <int K>
 class ColumnSums {
  public:
   /// The rows of a block pass through the registers together.
   static constexpr int64_t kBlockRows = 4 * kColumnLanes;
 
-  ColumnSums(const Shape& tile, Workspace& workspace, int64_t fold = 1)
-      : rows_(tile.rows()),
-        columns_(tile.c),
-        fold_(fold),
+  ColumnSums(int64_t rows, const Columns& columns, Workspace& workspace, int64_t fold = 1)
+      : rows_(rows),
+        first_(columns.first),
+        columns_(columns.count),
+        pitch_(columns.pitch),
+        fold_(columns.are_all() ? fold : 1),
         run_lanes_(std::min<int64_t>(ceil_div(rows_, kRun), kRowLanes)),
         lanes_(workspace.take<float>(K * kColumnLanes * columns_)),
         totals_(workspace.take<double>(K * run_lanes_ * columns_)) {
@@ -108,14 +124,15 @@ class ColumnSums {
 
   double total(int k, int64_t column) const { return totals_[k * run_lanes_ * columns_ + column]; }
 
+  /// `sums` has all of the tile's columns.
   void round_into(int k, float* sums) const {
-    for (int64_t c = 0; c < columns_; ++c) sums[c] = static_cast<float>(total(k, c));
+    for (int64_t c = 0; c < columns_; ++c) sums[first_ + c] = static_cast<float>(total(k, c));
   }
 
  private:
   template <int kGroups, class Of>
   HWY_FLATTEN void add_groups(int64_t first, int64_t rows, Of terms) {
-    const int64_t columns = columns_;
+    const int64_t columns = columns_, pitch = pitch_, start = first_;
     for (int64_t lane = 0; lane < rows; lane += fold_) {
       float* kept = lanes_ + lane * columns;
       for_each_vector(std::min(fold_, rows - lane) * columns, [&](int64_t column, int64_t count) {
@@ -126,7 +143,7 @@ class ColumnSums {
         ISOTRAIN_UNROLL
         for (int group = 0; group < kGroups; ++group) {
           const int64_t row = first + group * kColumnLanes + lane;
-          const Terms<K> next = terms(Place{row, row * columns + column, column, count});
+          const Terms<K> next = terms(Place{row, row * pitch + start + column, column, count});
           ISOTRAIN_UNROLL
           for (int k = 0; k < K; ++k) sums[k] = sums[k] + next.of[k];
         }
@@ -156,7 +173,7 @@ class ColumnSums {
     }
   }
 
-  int64_t rows_, columns_, fold_, run_lanes_;
+  int64_t rows_, first_, columns_, pitch_, fold_, run_lanes_;
   float* lanes_;
   double* totals_;
 };

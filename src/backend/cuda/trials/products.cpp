@@ -138,20 +138,26 @@ struct Taps {
 
   ConvParams window;
   Shape x, y;
+  int64_t inputs;  ///< of a group
+
+  int64_t outputs() const { return y.c * inputs / x.c; }
 };
 
 /// y or dx. Each tap of a pixel adds a dot product over the channels of the other image.
 bool image_matches(const Taps& taps, bool forward, ExpectedLines& lines) {
   const Shape& made = forward ? taps.y : taps.x;
   const Shape& read = forward ? taps.x : taps.y;
-  const int64_t filter = taps.count() * taps.x.c;
-  const PhaseTable dots = dot_products(read.c, 1, forward ? 1 : filter);
+  const int64_t filter = taps.count() * taps.inputs;
+  const int64_t terms = forward ? taps.inputs : taps.outputs();
+  const int64_t in_group = forward ? taps.outputs() : taps.inputs;
+  const PhaseTable dots = dot_products(terms, 1, forward ? 1 : filter);
   ExpectedLines::Key starts(taps.count());
   const auto element = [&](int64_t channel) {
+    const int64_t first = channel / in_group * terms;
+    const int64_t weight = forward ? channel * filter : first * filter + channel % in_group;
     float sum = 0;
     for (int64_t tap = 0; tap < taps.count(); ++tap) {
-      if (starts[tap] >= 0)
-        sum += dots.at(starts[tap], tap * taps.x.c + channel * (forward ? filter : 1));
+      if (starts[tap] >= 0) sum += dots.at(starts[tap] + first, tap * taps.inputs + weight);
     }
     return sum;
   };
@@ -174,8 +180,10 @@ bool weight_gradient_matches(const Taps& taps, ExpectedLines& lines) {
     }
     const PhaseTable sums = counts.sums();
     for (int64_t output = 0; output < taps.y.c; ++output) {
-      if (!lines.match((output * taps.count() + tap) * taps.x.c, {tap, phase(output, kLeftPeriod)},
-                       [&](int64_t input) { return sums.at(output, input); }))
+      const int64_t first = output / taps.outputs() * taps.inputs;
+      if (!lines.match((output * taps.count() + tap) * taps.inputs,
+                       {tap, phase(output, kLeftPeriod), phase(first, kRightPeriod)},
+                       [&](int64_t input) { return sums.at(output, first + input); }))
         return false;
     }
   }
@@ -223,7 +231,7 @@ bool try_convolution(const Conv& op, const Signature& tiles, int64_t workspace_b
   const std::array outputs{bench.unwritten(tiles.outputs[0])};
   launch({inputs, outputs, bench.allocate(workspace_bytes), bench.stream()});
 
-  const Taps taps{op.window, op.shapes(tiles).x, op.shapes(tiles).y};
+  const Taps taps{op.window, op.shapes(tiles).x, op.shapes(tiles).y, op.shapes(tiles).weight.c};
   ExpectedLines lines(bench, tiles.outputs[0], outputs[0], tiles.outputs[0].c);
   if (op.pass == Conv::Pass::WeightGradient) return weight_gradient_matches(taps, lines);
   return image_matches(taps, op.pass == Conv::Pass::Forward, lines);

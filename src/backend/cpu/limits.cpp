@@ -1,0 +1,53 @@
+#include "backend/cpu/limits.h"
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/kernels.h"
+#include "base/clock.h"
+#include "ir/scratch/grouped_conv.h"
+#include "ir/scratch/winograd.h"
+
+namespace isotrain::cpu {
+
+namespace {
+
+double memory_bandwidth() {
+  constexpr int64_t kBytes = 128 << 20;
+  // Several streams keep more lines in flight than one.
+  constexpr int64_t kStreams = 4;
+  constexpr int64_t kLength = kBytes / 8 / kStreams - 8 * 33;
+  const Allocation memory = open()->allocate_device(kBytes);
+  auto* words = reinterpret_cast<uint64_t*>(memory.get());
+  double best = 0;
+  for (int trial = 0; trial < 8; ++trial) {
+    const Stopwatch watch;
+#pragma omp simd
+    for (int64_t i = 0; i < kLength; ++i) {
+      for (int64_t stream = 0; stream < kStreams; ++stream) ++words[stream * kLength + i];
+    }
+    best = std::max(best, 2.0 * 8 * kStreams * kLength / watch.seconds());
+  }
+  return best;
+}
+
+}  // namespace
+
+Limits Limits::measure() { return {peak_flops(), memory_bandwidth()}; }
+
+double multiplied_flops(const Kernel& kernel) {
+  const double flops = kernel.op->flops(kernel.tiles);
+  Signature tiles = kernel.tiles;
+  const auto* conv = dynamic_cast<const Conv*>(kernel.op.get());
+  if (const auto* fused = dynamic_cast<const FusedConv*>(kernel.op.get())) {
+    conv = &fused->conv;
+    tiles = fused->of_slice(tiles);
+  } else if (const auto* grouped = dynamic_cast<const GroupedConv*>(kernel.op.get())) {
+    conv = &grouped->conv;
+    tiles = grouped->of_bundle(tiles);
+  }
+  if (conv == nullptr || conv_method(*conv, tiles) != ConvMethod::Winograd) return flops;
+  const Shape y = conv->shapes(tiles).y;
+  return flops * static_cast<double>(kPoints * Squares(y).count) /
+         static_cast<double>(9 * y.rows());
+}
+
+}  // namespace isotrain::cpu
