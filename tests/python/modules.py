@@ -40,6 +40,18 @@ def by_hand(m, x):
     return m.out((torch.softmax(q @ k.mT / 8**0.5, -1) @ v).transpose(1, 2).reshape(x.shape))
 
 
+def in_shifted_windows(m, x):
+    """As Swin does it, with a table of biases and a mask for each of the six windows."""
+    x = x.view(-1, 9, 8, 32).roll((-1, -2), (1, 2))
+    x = x.view(-1, 3, 3, 2, 4, 32).transpose(2, 3).reshape(-1, 12, 32)
+    q, k, v = m.qkv(x).view(-1, 12, 3, 4, 8).permute(2, 0, 3, 1, 4)
+    bias = m.table[torch.arange(12) - torch.arange(12)[:, None]].permute(2, 0, 1)
+    scores = (q * 8**-0.5) @ k.mT + bias
+    mask = (torch.arange(6 * 144).view(6, 1, 12, 12) % 5 == 0) * -100.0
+    scores = (scores.view(-1, 6, 4, 12, 12) + mask).view(-1, 4, 12, 12)
+    return m.out((scores.softmax(-1) @ v).transpose(1, 2).reshape(-1, 72, 32))
+
+
 def frozen_norm():
     norm = nn.BatchNorm2d(16).requires_grad_(False).eval()
     norm.running_var += 1
@@ -325,6 +337,15 @@ MODELS = {
             table=weight(11, 2),
             mlp=nn.Linear(2, 1),
         )
+    ),
+    "shifted_windows": lambda: tokens(
+        Net(in_shifted_windows, qkv=nn.Linear(32, 96), table=weight(23, 4), out=nn.Linear(32, 32))
+    ),
+    "same_padding": lambda: around(
+        nn.ZeroPad2d((0, 1, 0, 1)),
+        nn.Conv2d(16, 16, 3, 2, groups=16),
+        nn.ZeroPad2d((1, 2, 1, 2)),
+        nn.Conv2d(16, 8, 5, 2),
     ),
     "gathered_residual": lambda: tokens(
         nn.Linear(32, 64),

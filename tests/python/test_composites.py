@@ -9,7 +9,8 @@ import isotrain
 
 torch = pytest.importorskip("torch")
 
-from against_torch import batches, errors, fingerprint  # noqa: E402
+from against_torch import batches, distance, errors, fingerprint  # noqa: E402
+from modules import Net  # noqa: E402
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
@@ -92,7 +93,7 @@ def test_it_trains_as_in_pytorch_and_is_split_as_in_megatron(mixer):
     assert isotrain.simulate(model="model", cluster="dgx-h100", batch_size=256, tp=2)["fits"]
 
 
-def test_attention_drops_its_weights_only_in_training():
+def test_attention_drops_its_weights_only_in_training(stand_in):
     module = Decoder("a boolean mask")
     module.mix = lambda m, q, k, v: sdpa(q, k, v, dropout_p=0.5 if m.training else 0)
     ((x, y),) = batches((8, TOKENS, 5), 7, 1)
@@ -100,3 +101,42 @@ def test_attention_drops_its_weights_only_in_training():
     logits = module.eval()(x).detach()
     assert torch.allclose(torch.from_numpy(session.predict(x)), logits, atol=1e-5)
     assert session.step(x, y).loss != session.step(x, y).loss
+    isotrain.export_model(module.train(), x, "model")
+    one = fingerprint("model", [(x, y)], grain=2, device="cpu")
+    assert fingerprint("model", [(x, y)], grain=2, device="cpu", layout="dp=2,tp=2") == one
+    assert fingerprint("model", [(x, y)], grain=2, device="cuda") == one
+
+
+def test_the_gradient_of_attention_has_the_masks_of_its_dropout():
+    """With the identity for values, the output is the weights that are left."""
+    count, rate = 70, 0.25
+    torch.manual_seed(0)
+
+    def projections(m, x):
+        q, k = m.qk(x)[:, None].chunk(2, -1)
+        return q, k, m.v(torch.eye(count).expand_as(x) + 0 * x)[:, None]
+
+    module = Net(
+        lambda m, x: sdpa(*projections(m, x), dropout_p=rate * m.training, is_causal=True),
+        qk=nn.Linear(count, 2 * count),
+        v=nn.Linear(count, count, bias=False),
+    )
+    nn.init.eye_(module.v.weight)
+    x, target = torch.randn(1, count, count), torch.randn(1, 1, count, count)
+    flags = {"batch_size": 1, "lr": 0, "example_target": target}
+
+    def step(loss):
+        session = isotrain.Session.from_torch(module, x, loss=loss, **flags)
+        session.step(x, target)
+        return session
+
+    # This gradient has, for each query, the weight of each key.
+    kept = step(lambda y, _: (y[:, 0] * torch.eye(count)).sum((1, 2))).gradient("v.weight") != 0
+    assert kept[torch.ones(count, count).tril().bool()].mean() == pytest.approx(1 - rate, abs=0.03)
+    q, k, v = projections(module, x)
+    hidden = torch.full((count, count), -torch.inf).triu(1)
+    weights = (q @ k.mT * count**-0.5 + hidden).softmax(-1) * torch.from_numpy(kept) / (1 - rate)
+    (weights @ v * target).sum().backward()
+    session = step(lambda y, t: (y * t).sum((1, 2, 3)))
+    for name in ("qk.weight", "v.weight"):
+        assert distance(session.gradient(name), module.get_parameter(name).grad) < 1e-5

@@ -69,6 +69,15 @@ def test_no_layout_or_device_changes_a_bit(name, folder_of, stand_in):
         assert bits(device="cuda", layout=layout) == one
 
 
+def test_windows_and_pads_become_part_of_their_layers(folder_of):
+    def layers(name):
+        return json.loads((folder_of(name) / "isotrain_model.json").read_text())["layers"]
+
+    assert [each.get("overhang") for each in layers("same_padding")][1:3] == [1, 1]
+    ops = [each["op"] for each in layers("shifted_windows")]
+    assert ops.count("attention") == 1 and "softmax" not in ops
+
+
 DRAWS = {  # each with its mean and its deviation
     lambda x: torch.rand(x.shape): (0.5, 12**-0.5),
     torch.rand_like: (0.5, 12**-0.5),

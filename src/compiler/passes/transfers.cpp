@@ -26,7 +26,9 @@ void upload_if_used(Microbatch& microbatch, int number) {
   const ValueId id = input.value;
   const auto uses = [id](const Node& node) { return std::ranges::count(node.inputs, id) > 0; };
   const auto reads = [&](const Block& block) { return std::ranges::any_of(block.forward, uses); };
-  if (std::ranges::none_of(microbatch.blocks(), reads)) return;
+  if (std::ranges::none_of(microbatch.placement().blocks_of(microbatch.graph(), microbatch.chunk()),
+                           reads))
+    return;
   const std::span earlier = std::span(microbatch.graph().blocks)
                                 .first(microbatch.placement().blocks(microbatch.chunk()).begin);
   microbatch.emit().copy(

@@ -176,7 +176,7 @@ def multiplied(m: Model, x: Any, y: Any) -> Any:
         return Weight(None, x.value() * y)
     if isinstance(x, Scaled):
         return Scaled(x.view, x.factor * y)
-    if isinstance(x, Mask) or (are_open_scores(x) and x.bias is None and y > 0):
+    if isinstance(x, Mask) or (are_open_scores(x) and not x.biases and y > 0):
         return replace(x, factor=x.factor * y)
     return Scaled(m.view(x), y)
 
@@ -188,21 +188,13 @@ def added(m: Model, x: Any, y: Any) -> View | Scores:
     if are_open_scores(y):
         x, y = y, x
     if are_open_scores(x) and not is_number(y) and x.shown is None:
-        bias = m.operand(y)
-        return replace(x, bias=bias if x.bias is None else summed_biases(m, x.bias, bias))
+        return replace(x, biases=(*x.biases, m.operand(y)))
     if not is_number(y):
         return combined(m, "add", x, y)
     if not math.isfinite(y):
         return mapped(m, "add", x, y)
     view, factor = unscaled(m, x)
     return view if (factor, y) == (1, 0) else m.each("affine", view, factor=factor, term=y)
-
-
-def summed_biases(m: Model, x: View | Weight, y: View | Weight) -> View | Weight:
-    if isinstance(x, Weight) and isinstance(y, Weight) and is_constant(x) and is_constant(y):
-        return Weight(None, x.value() + y.value())
-    first, second = last_if_simpler(x, y)
-    return combined(m, "add", first, second)
 
 
 def combined(m: Model, op: str, x: Any, y: Any) -> View:

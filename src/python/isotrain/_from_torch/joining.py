@@ -1,5 +1,6 @@
 """Concatenation, padding, and assignments to a part of a tensor."""
 
+from dataclasses import replace
 from types import SimpleNamespace as Arguments
 from typing import Any
 
@@ -91,9 +92,12 @@ def pad(m: Model, a: Arguments) -> View:
     x = m.view(a.x)
     if getattr(a, "mode", "constant") != "constant":
         return x.picked(F.pad(x.indices.double(), a.pad, a.mode).long())
+    y = x
     for axis, (before, after) in enumerate(zip(a.pad[::2], a.pad[1::2], strict=True)):
-        x = padded(m, x, -1 - axis, before, after, a.value or 0)
-    return x
+        y = padded(m, y, -1 - axis, before, after, a.value or 0)
+    if not a.value and list(a.pad[:2]) == list(a.pad[2:]) and 0 <= a.pad[0] <= a.pad[1]:
+        return replace(y, unpadded=(x, a.pad[0], a.pad[1]))
+    return y
 
 
 def assigned(m: Model, old: Any, new: Any, places: torch.Tensor) -> Any:

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from isotrain._from_torch.attention import reshaped
 from isotrain._from_torch.logic import converted
-from isotrain._from_torch.operands import Model, Pending, Scaled, Weight, is_constant
+from isotrain._from_torch.operands import Model, Pending, Scaled, Scores, Weight, is_constant
 from isotrain._from_torch.operators import OPERATORS, require
 from isotrain._from_torch.views import View
 
@@ -111,6 +112,12 @@ def cast(model: Model, node: Node, x: Any) -> Any:
 
 def moved(model: Model, node: Node, args: Any, kwargs: Any) -> Any:
     name = name_of(node)
+    is_pattern = name in RESHAPES and isinstance(args[0], Scores)
+    if is_pattern and (scores := reshaped(args[0], node.meta["val"].shape)):
+        scores.plain = functools.cache(
+            lambda: moved(model, node, (model.operand(args[0]), *args[1:]), kwargs)
+        )
+        return scores
     x = args[0] if isinstance(args[0], Scaled) else model.operand(args[0])
     if name in RESHAPES:
         require(

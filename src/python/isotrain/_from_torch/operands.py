@@ -70,7 +70,7 @@ class Scores(Pending):
     keys: View
     factor: float
     are_probabilities: bool = False
-    bias: View | Weight | None = None
+    biases: tuple[View | Weight, ...] = ()
     shown: View | Weight | None = None
     """A mask that is true where a query sees a key."""
     is_causal: bool = False

@@ -90,6 +90,10 @@ def conv(m: Model, a: Arguments) -> Any:
     else:
         width = {"outputs": outputs, "groups": a.groups}
     if len(x.indices) == x.source.copies:
+        if x.unpadded and is_square and padding[0] + x.unpadded[2] < kernel[0]:
+            x, before, after = x.unpadded
+            window["padding"] += before
+            window |= {"overhang": after - before} if after > before else {}
         y = as_image(product(m, "conv", m.image(x), image_shape(a), a, **window, **width))
         return with_bias(m, y, a, -3)
 

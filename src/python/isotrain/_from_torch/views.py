@@ -71,6 +71,8 @@ class View:
     indices: torch.Tensor
     is_whole: bool = True
     """Whether it has each element of the source once."""
+    unpadded: tuple[View, int, int] | None = None
+    """An image, and how many zeros this has before and after its rows and its columns."""
 
     def at(self, indices: torch.Tensor) -> View:
         return View(self.source, indices, self.is_whole and indices.numel() == self.indices.numel())
