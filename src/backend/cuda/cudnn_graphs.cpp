@@ -288,8 +288,10 @@ Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineReque
     return {};
   }
 
-  if (op.gives_score_gradients(tiles) && architecture_ >= 10) {
-    choice.fall_back("on this GPU it has no deterministic one for a bias that is learned");
+  // The frontend refuses it for a bias that is learned, and cuDNN 9.19 cannot compile it for a
+  // mask.
+  if (op.pass == Attention::Pass::Gradient && op.extras.has_bias && architecture_ >= 10) {
+    choice.fall_back("on this GPU it has no deterministic one with a bias");
     return {};
   }
 

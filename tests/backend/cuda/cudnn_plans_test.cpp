@@ -11,7 +11,7 @@
 #include "backend/cuda/cuda_backend.h"
 #include "base/numerics/rounding.h"
 #include "ir/ops/attention.h"
-#include "ir/ops/conv.h"
+#include "ir/ops/grouped_conv.h"
 #include "ir/scratch/workspace.h"
 #include "tests/harness/model_kernels.h"
 #include "tests/harness/scoped_variable.h"
@@ -83,7 +83,9 @@ class CudnnPlans : public testing::TestWithParam<std::tuple<const char*, const c
     ASSERT_FALSE(launched_.empty());
     for (const stand_in::LaunchedPlan& plan : launched_) {
       EXPECT_TRUE(plan.deterministic) << choice.engines;
-      EXPECT_EQ(plan.tensor_cores, precision_ != "fp32") << choice.engines;
+      EXPECT_TRUE(precision_ == "fp32" ? !plan.tensor_cores
+                                       : plan.tensor_cores || !needs_tensor_cores_)
+          << choice.engines;
       EXPECT_LE(plan.workspace_end - workspace_.get(), kernel.workspace_bytes(DeviceKind::Cuda));
     }
     plans_ += count_of(launched_);
@@ -119,6 +121,7 @@ class CudnnPlans : public testing::TestWithParam<std::tuple<const char*, const c
   Allocation inputs_, workspace_;
   std::vector<stand_in::LaunchedPlan> launched_;
   int plans_ = 0;
+  bool needs_tensor_cores_ = true;
 };
 
 class ConvolutionPlans : public CudnnPlans {
@@ -136,14 +139,15 @@ class ConvolutionPlans : public CudnnPlans {
     const ConvParams& window = op.window;
     double sum = 0;
     double squares = 0;
-    // y[n, p, q, k] has the term x[n, h, w, c] weight[k, r, s, c].
+    const int64_t group_outputs = shapes.y.c * shapes.weight.c / shapes.x.c;
+    // y[n, p, q, k] has the term x[n, h, w, the group's channel c] weight[k, r, s, c].
     const auto add = [&](int64_t n, int64_t p, int64_t q, int64_t k, int64_t r, int64_t s,
                          int64_t c) {
       const int64_t h = p * window.stride - window.padding + r;
       const int64_t w = q * window.stride - window.padding + s;
       if (h < 0 || h >= shapes.x.h || w < 0 || w >= shapes.x.w) return;
       if (op.pass == Conv::Pass::InputGradient && (h != at[1] || w != at[2])) return;
-      const int64_t x = offset(shapes.x, {n, h, w, c});
+      const int64_t x = offset(shapes.x, {n, h, w, k / group_outputs * shapes.weight.c + c});
       const int64_t first = op.pass == Conv::Pass::Forward ? x : offset(shapes.y, {n, p, q, k});
       const int64_t second =
           op.pass == Conv::Pass::WeightGradient ? x : offset(shapes.weight, {k, r, s, c});
@@ -153,14 +157,15 @@ class ConvolutionPlans : public CudnnPlans {
     };
     const int64_t size = window.size;
     if (op.pass == Conv::Pass::Forward) {
-      for (int64_t i = 0; i < size * size * shapes.x.c; ++i)
+      for (int64_t i = 0; i < size * size * shapes.weight.c; ++i)
         add(at[0], at[1], at[2], at[3], i % size, i / size % size, i / size / size);
     } else if (op.pass == Conv::Pass::InputGradient) {
-      for (int64_t i = 0; i < size * size * shapes.y.c; ++i) {
+      for (int64_t i = 0; i < size * size * group_outputs; ++i) {
         const int64_t p = (at[1] + window.padding - i % size) / window.stride;
         const int64_t q = (at[2] + window.padding - i / size % size) / window.stride;
         if (p < shapes.y.h && q < shapes.y.w)
-          add(at[0], p, q, i / size / size, i % size, i / size % size, at[3]);
+          add(at[0], p, q, at[3] / shapes.weight.c * group_outputs + i / size / size, i % size,
+              i / size % size, at[3] % shapes.weight.c);
       }
     } else {
       for (int64_t row = 0; row < shapes.y.n * shapes.y.h; ++row) {
@@ -170,27 +175,63 @@ class ConvolutionPlans : public CudnnPlans {
     }
     return {sum, std::sqrt(squares)};
   }
-};
 
-TEST_P(ConvolutionPlans, AreDeterministicFitAndComputeTheirOp) {
-  const Allocation output = backend_->allocate_device(kLargestOperandBytes);
-  int zeros = 0;
-  for (const auto& [name, kernel] : kernels_of<Conv>(kResnets)) {
-    const auto& op = static_cast<const Conv&>(*kernel.op);
-    if (op.window.pointwise()) continue;
-    SCOPED_TRACE(name);
-    run(kernel, {address_of_input(0), address_of_input(1)}, {output.get()});
+  /// Returns whether the element that it has checked has any terms.
+  bool check(const Kernel& kernel, const Conv& op, std::byte* output) {
+    SCOPED_TRACE(kernel.describe());
+    run(kernel, {address_of_input(0), address_of_input(1)}, {output});
     const Shape& result = kernel.tiles.outputs[0];
     Index at{result.n - 1, sampled_place(result.h), sampled_place(result.w), 0};
-    const std::vector<float> line = take(output.get(), offset(result, at), result.c, type_);
+    const std::vector<float> line = take(output, offset(result, at), result.c, type_);
     at[3] = plans_ % result.c;
     const auto [value, spread] = expected(op, kernel.tiles, at);
     EXPECT_NEAR(line[at[3]], value, roundoff() * (std::abs(value) + spread));
-    zeros += spread == 0 ? 1 : 0;
+    return spread > 0;
+  }
+};
+
+/// Layers of ConvNeXt-T, MobileNetV3, EfficientNet, RegNet and ResNeXt, at the default grain.
+std::vector<Kernel> grouped_kernels(DType type, bool tf32) {
+  struct Layer {
+    int64_t side, channels, group;
+    ConvParams window;
+  };
+  std::vector<Kernel> kernels;
+  for (const auto& [side, channels, group, window] : {Layer{56, 96, 1, {7, 1, 3}},
+                                                      {7, 768, 1, {7, 1, 3}},
+                                                      {112, 16, 1, {3, 1, 1}},
+                                                      {112, 48, 1, {3, 2, 0, 1}},
+                                                      {56, 40, 1, {5, 2, 2}},
+                                                      {14, 336, 1, {5, 1, 2}},
+                                                      {14, 168, 24, {3, 1, 1}},
+                                                      {56, 64, 16, {3, 2, 1}},
+                                                      {56, 64, 4, {3, 1, 1}}}) {
+    const Shape x{32, side, side, channels, type};
+    const Shape y{x.n, window.positions(side), window.positions(side), channels, type};
+    const Shape weight{channels, window.size, window.size, group, type};
+    for (const auto& [pass, tiles] : {std::pair(Conv::Pass::Forward, Signature{{x, weight}, {y}}),
+                                      {Conv::Pass::InputGradient, {{y, weight}, {x}}},
+                                      {Conv::Pass::WeightGradient, {{y, x}, {weight}}}})
+      kernels.push_back({make_op<GroupedConv>(Conv(window, pass, tf32)), tiles});
+  }
+  return kernels;
+}
+
+TEST_P(ConvolutionPlans, AreDeterministicFitAndComputeTheirOp) {
+  const Allocation output = backend_->allocate_device(kLargestOperandBytes);
+  for (const auto& [name, kernel] : kernels_of<Conv>(kResnets)) {
+    const auto& op = static_cast<const Conv&>(*kernel.op);
+    EXPECT_TRUE(op.window.pointwise() || check(kernel, op, output.get())) << name;
   }
   EXPECT_GT(plans_, 900);
-  EXPECT_EQ(zeros, 0);
   RecordProperty("plans", plans_);
+}
+
+TEST_P(ConvolutionPlans, OfGroupsAreSoToo) {
+  const Allocation output = backend_->allocate_device(kLargestOperandBytes);
+  needs_tensor_cores_ = false;
+  for (const Kernel& kernel : grouped_kernels(type_, precision_ == "tf32"))
+    EXPECT_TRUE(check(kernel, static_cast<const GroupedConv&>(*kernel.op).conv, output.get()));
 }
 
 class AttentionPlans : public CudnnPlans {
@@ -282,6 +323,47 @@ TEST_P(AttentionPlans, AreDeterministicFitAndComputeTheirOp) {
   EXPECT_GT(plans_, 100);
   EXPECT_GT(in_rounds, 0) << "ViT-L/384 at the largest grain";
   RecordProperty("plans", plans_);
+}
+
+/// Those of GPT-2, BEiT, Swin and a padded BERT. The op table holds their values to the definition.
+TEST_P(AttentionPlans, WithABiasOrAMaskAreDeterministicAndFit) {
+  struct Layer {
+    int64_t windows, tokens, heads, width;
+    AttentionExtras extras;
+    Shape bias = {};
+    bool is_learned = false;
+  };
+  const Allocation first = backend_->allocate_device(kLargestOperandBytes);
+  const Allocation second = backend_->allocate_device(kLargestOperandBytes / 4);
+  for (auto [windows, tokens, heads, width, extras, bias, is_learned] :
+       {Layer{1, 1024, 6, 64, {true}},
+        {1, 197, 6, 64, {false, true}, {1, 6, 197, 197}, true},
+        {16, 49, 3, 32, {false, true}, {32, 48, 49, 49, DType::F32, {3, 16}}, true},
+        {1, 128, 6, 64, {false, true, true}, {32, 1, 128, 128}}}) {
+    const Shape y{32, windows, tokens, heads * width, type_};
+    const Shape qkv{y.n, windows, tokens, 3 * y.c, type_};
+    const Shape saved{y.n, windows * heads, tokens};
+    bias.type = type_;
+    for (auto [pass, tiles] : {std::pair(Attention::Pass::Forward, Signature{{qkv}, {y, saved}}),
+                               {Attention::Pass::Gradient, {{y, qkv, y, saved}, {qkv}}}}) {
+      if (extras.has_bias) tiles.inputs.push_back(bias);
+      const bool gives_scores = is_learned && pass == Attention::Pass::Gradient;
+      if (gives_scores) tiles.outputs.push_back({y.n, windows * heads, tokens, tokens, type_});
+      const Kernel kernel{make_op<Attention>(pass, width, false, extras), tiles};
+      SCOPED_TRACE(kernel.describe());
+      if (extras.has_bias && pass == Attention::Pass::Gradient &&
+          backend_->name().ends_with("B200")) {
+        backend_->compile(kernel);
+        EXPECT_TRUE(backend_->engine_choice(kernel)
+                        .value_or(EngineChoice{})
+                        .fallback.ends_with("with a bias"));
+        continue;
+      }
+      std::vector outputs{first.get(), second.get()};
+      outputs.resize(tiles.outputs.size());
+      run(kernel, std::vector(tiles.inputs.size(), address_of_input(0)), outputs);
+    }
+  }
 }
 
 const auto kGpus = testing::Values("A100", "H100", "B200");
