@@ -6,6 +6,7 @@
 #include "compiler/launches.h"
 #include "compiler/print.h"
 #include "ir/ops/attention.h"
+#include "ir/ops/batch_norm.h"
 #include "ir/ops/batched.h"
 #include "ir/ops/convert.h"
 #include "ir/ops/fused_conv.h"
@@ -36,6 +37,20 @@ std::string op_of(const std::string& key) { return key.substr(0, key.rfind('('))
 const Conv* conv_of(const Op& op) {
   const auto* fused = dynamic_cast<const FusedConv*>(&op);
   return fused != nullptr ? &fused->conv : dynamic_cast<const Conv*>(&op);
+}
+
+/// A forward product or an input gradient, for another number of samples.
+Kernel with_samples(Kernel kernel, int64_t samples) {
+  const auto* fused = dynamic_cast<const FusedConv*>(kernel.op.get());
+  const std::array tiles = fused != nullptr ? fused->tiles() : std::array{1, 1, 1};
+  const int64_t before = kernel.tiles.inputs[0].n;
+  for (int i = 0; Shape & input : kernel.tiles.inputs) {
+    const bool is_weight = i >= tiles[0] && i < tiles[0] + tiles[1];
+    if (!is_weight && input.n == before) input.n = samples;
+    ++i;
+  }
+  for (Shape& output : kernel.tiles.outputs) output.n = samples;
+  return kernel;
 }
 
 int calls_of(const Kernel& kernel) {
@@ -152,31 +167,58 @@ double KernelCosts::memory_seconds(int64_t bytes) const {
           device.memory_efficiency);
 }
 
+/// A product of several grains takes the time of as many single ones. What it saves is in the
+/// calibration's `per_doubling`.
+std::optional<double> KernelCosts::product_seconds(const Kernel& kernel) const {
+  const auto* fused = dynamic_cast<const FusedConv*>(kernel.op.get());
+  const int64_t samples = kernel.tiles.inputs[0].n;
+  const bool merges = conv_of(*kernel.op)->pass != Conv::Pass::WeightGradient;
+  for (int64_t grain = samples; grain > 0 && (merges || grain == samples);
+       grain = grain > 1 ? ceil_div(samples, ceil_div(samples, grain - 1)) : 0) {
+    const Kernel one = grain == samples ? kernel : with_samples(kernel, grain);
+    const double grains = static_cast<double>(samples) / static_cast<double>(grain);
+    if (const auto cost = calibrated(one.describe(), 0, false)) return grains * cost->seconds;
+    if (fused == nullptr) continue;
+    // A calibration of release 0.2 has only the plain convolutions.
+    const Kernel plain{make_op<Conv>(fused->conv), fused->of_slice(one.tiles)};
+    if (const auto cost = calibrated(plain.describe(), 0, false)) {
+      return grains * (cost->seconds * fused->slices() +
+                       memory_seconds(one.tiles.bytes() - plain.tiles.bytes()));
+    }
+  }
+  return std::nullopt;
+}
+
+/// From a measured kernel that does nearly the same work.
+std::optional<double> KernelCosts::related_seconds(const Kernel& kernel) const {
+  // A GPU's calibration of release 0.2 has only single tiles.
+  if (const Batched* batched = as_batched(kernel)) {
+    const auto cost = calibrated(batched->tile.describe(), 0, false);
+    return cost ? std::optional(cost->seconds * batched->tiles()) : std::nullopt;
+  }
+  if (conv_of(*kernel.op) != nullptr) return product_seconds(kernel);
+  // One of release 0.3 has no activation in a BatchNorm but the ReLU.
+  const auto* norm = dynamic_cast<const BatchNorm*>(kernel.op.get());
+  if (norm == nullptr || !norm->activation) return std::nullopt;
+  const bool is_relu = norm->activation->op == UnaryOp::Relu;
+  const Kernel plain{make_op<BatchNorm>(norm->pass, is_relu, norm->epsilon), kernel.tiles};
+  const auto cost = calibrated(plain.describe(), kernel.tiles.bytes(), true);
+  return cost ? std::optional(cost->seconds) : std::nullopt;
+}
+
 LocalCost KernelCosts::of(const Kernel& kernel, bool on_host) const {
   const int64_t bytes = kernel.tiles.bytes();
   if (!sizes_.empty()) {
-    const Batched* batched = as_batched(kernel);
     const auto [key, size] = kernel_entry(kernel, on_host, cluster_.kind());
-    if (const auto cost =
-            calibrated(key, size, batched != nullptr || kernel.op->flops(kernel.tiles) == 0))
+    if (const auto cost = calibrated(
+            key, size, as_batched(kernel) != nullptr || kernel.op->flops(kernel.tiles) == 0))
       return *cost;
     // A TP rank's share of an activation is such a copy, which no probe on one rank makes.
     if (cluster_.kind() == DeviceKind::Cpu &&
         dynamic_cast<const Convert*>(kernel.op.get()) != nullptr &&
         kernel.tiles.inputs[0].type == kernel.tiles.outputs[0].type)
       return of_copy(StreamId::Upload, bytes / 2);
-    // A GPU's calibration of release 0.2 has only single tiles.
-    if (const auto cost =
-            batched != nullptr ? calibrated(batched->tile.describe(), 0, false) : std::nullopt)
-      return {cost->seconds * batched->tiles(), Source::Scaled};
-    // A calibration of release 0.2 has only the plain convolutions.
-    if (const auto* fused = dynamic_cast<const FusedConv*>(kernel.op.get())) {
-      const Kernel plain{make_op<Conv>(fused->conv), fused->of_slice(kernel.tiles)};
-      if (const auto cost = calibrated(plain.describe(), bytes, false)) {
-        return {cost->seconds * fused->slices() + memory_seconds(bytes - plain.tiles.bytes()),
-                Source::Scaled};
-      }
-    }
+    if (const auto seconds = related_seconds(kernel)) return {*seconds, Source::Scaled};
   }
   if (on_host && cluster_.kind() == DeviceKind::Cuda) {
     return {static_cast<double>(bytes) /

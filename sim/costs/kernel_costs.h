@@ -38,6 +38,8 @@ class KernelCosts {
  private:
   std::optional<LocalCost> calibrated(const std::string& key, int64_t bytes, bool scales) const;
   double gemm_seconds(const Kernel& kernel) const;
+  std::optional<double> product_seconds(const Kernel& kernel) const;
+  std::optional<double> related_seconds(const Kernel& kernel) const;
   double gpu_seconds(const Kernel& kernel) const;
   double roofline_seconds(const Kernel& kernel) const;
   double memory_seconds(int64_t bytes) const;

@@ -160,7 +160,7 @@ class EagerCosts::Launches {
     const double share =
         eager_.format == MemoryFormat::Nchw ? eager_.nchw_norm : eager_.channels_last_norm;
     if (norm.pass >= BatchNorm::Pass::Gradient) {
-      if (norm.relu) pass(3 * bytes);
+      if (norm.relu || norm.activation) pass(3 * bytes);
       return pass((norm.pass == BatchNorm::Pass::Gradient ? 5 : 2) * bytes, share);
     }
     if (norm.pass == BatchNorm::Pass::Training) {
@@ -170,7 +170,7 @@ class EagerCosts::Launches {
       pass(2 * bytes);
     }
     if (count_of(in_) > norm.residual_input()) pass(3 * bytes);
-    if (norm.relu) pass(2 * bytes);
+    if (norm.relu || norm.activation) pass(2 * bytes);
   }
 
   void add(const GeluGradient& gradient) {

@@ -43,6 +43,8 @@ Saved saved_by(const Graph& graph, const Block& block, const Eager& eager) {
       if (graph.values[node.outputs.back()].tiles[0].type == DType::U8)
         kept.erase(node.outputs.back());
     }
+    if (const auto* norm = node.op_as<BatchNorm>(); norm != nullptr && norm->activation)
+      kept[node.outputs[1]] = shape(x).bytes();  // the activation's argument
     if (node.op_as<LayerNorm>() != nullptr) kept[x] = 4 * shape(x).elements();
     if (node.op_as<MaxPool>() != nullptr)
       kept[node.outputs[1]] = 8 * shape(node.outputs[1]).elements();

@@ -184,9 +184,9 @@ Options layout_fields(Layout& layout) {
       option("tp", layout.tp, tensor_ranks(),
              "tensor-parallel ranks, among which a layer's slices are divided (1)"),
       option("pp", layout.pp, integer(1, kMostRanks), "pipeline stages (1)"),
-      option(
-          "microbatches", layout.microbatches, integer(1, 1 << 24),
-          "microbatches of each replica (on the CPU one for each grain; on a GPU as few as fit)"),
+      option("microbatches", layout.microbatches, integer(1, 1 << 24),
+             "microbatches of each replica (on the CPU up to one for each grain; on a GPU as few "
+             "as fit)"),
       option("schedule", layout.schedule, schedule_name_or_file(),
              "gpipe, 1f1b, interleaved, zero-bubble, zbv, dualpipev, or a file in PyTorch's "
              "notation (1f1b)"),

@@ -111,11 +111,13 @@ TEST_F(Binaries, SimNamesAPrecisionThatTheDeviceLacks) {
 
 TEST_F(Binaries, RealThreadsChangeNoBitAndAreProfiled) {
   EXPECT_TRUE(gives("iso-check --no-predict --device cpu" + kJob +
-                        "--image-size 28 --layout threads=2 --layout dp=2,threads=3" + out("c"),
-                    0, {"All 3 runs are identical"}));
-  EXPECT_TRUE(gives(
-      mpirun(2) + "iso-train --profile --threads 2 --pp 2" + kJob, 0,
-      {"over 2 steps", "GFLOP/s", "conv_weight_grad", "receive pp+1", "input", "other threads"}));
+                        "--image-size 28 --layout threads=2 --layout dp=2,threads=3 --layout "
+                        "threads=4,microbatches=64" +
+                        out("c"),
+                    0, {"All 4 runs are identical"}));
+  EXPECT_TRUE(gives(mpirun(2) + "iso-train --profile --threads 2 --pp 2" + kJob, 0,
+                    {"over 2 steps", "GFLOP/s", "limits of one core", "of limit",
+                     "conv_weight_grad", "receive pp+1", "input", "other threads"}));
 }
 
 }  // namespace

@@ -10,8 +10,10 @@
 
 #include "backend/common/formulas.h"
 #include "backend/cpu/kernels.h"
+#include "ir/ops/batch_norm.h"
 #include "ir/ops/bias.h"
 #include "ir/ops/gelu.h"
+#include "ir/primitives/map.h"
 #include "ir/scratch/grouped_conv.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/harness/devices.h"
@@ -228,6 +230,39 @@ TEST_P(Order, OfGroupedConvolutions) {
     expect_bits_of_bundles({2, 8, 7, channels}, group, {3, 2, 0, 1});
     expect_bits_of_bundles({2, 7, 2, channels}, group, {2, 3, 0});
     expect_bits_of_bundles({2, 5, 5, channels}, group, {});
+  }
+}
+
+TEST_P(Order, OfABatchNormWithItsActivation) {
+  using Pass = BatchNorm::Pass;
+  std::vector<Unary> functions{{UnaryOp::Silu}, {UnaryOp::HardSwish}, {UnaryOp::Clamp, 0, 1.5}};
+  if (backend_->kind() == DeviceKind::Cpu) functions.push_back({UnaryOp::Relu});
+  for (const Shape& x : {Shape{3, 5, 7, 24}, {2, 3, 3, 136}, {3, 5, 7, 24, DType::BF16}}) {
+    const Shape row = flat(x.c, x.type), saved{1, 1, 2, x.c}, statistic = flat(x.c);
+    const auto random = [&](const Shape& shape) { return stored_as(shape.type, draw(shape)); };
+    const Bytes image = random(x), scale = random(row), shift = random(row), dy = random(x);
+    const auto run = [&](OpPtr op, const Signature& tiles, const std::vector<Bytes>& inputs) {
+      return guarded_call(*backend_, {std::move(op), tiles}, inputs);
+    };
+    const Signature forward{{x, row, row}, {x, saved, statistic, statistic}};
+    const auto plain =
+        run(make_op<BatchNorm>(Pass::Training, false), forward, {image, scale, shift});
+    for (const Unary& function : functions) {
+      BatchNorm fused(Pass::Training, false);
+      fused.activation = function;
+      EXPECT_TRUE(
+          run(make_op<BatchNorm>(fused), forward, {image, scale, shift})[0] ==
+          run(make_op<Map>(MapProgram::of(MapStep::unary(function))), {{x}, {x}}, {plain[0]})[0])
+          << fused.describe();
+      const Bytes before = run(make_op<Map>(MapProgram::of(MapStep::gradient(function))),
+                               {{x, x}, {x}}, {dy, plain[0]})[0];
+      fused.pass = Pass::Gradient;
+      EXPECT_TRUE(run(make_op<BatchNorm>(fused), {{x, x, row, saved, row}, {x, row, row}},
+                      {dy, image, scale, plain[1], shift}) ==
+                  run(make_op<BatchNorm>(Pass::Gradient, false),
+                      {{x, x, row, saved}, {x, row, row}}, {before, image, scale, plain[1]}))
+          << fused.describe();
+    }
   }
 }
 

@@ -161,6 +161,21 @@ TEST_F(Verifier, RejectsGrainsOfOneTpRankThatNeverReachTheOther) {
   EXPECT_TRUE(rejects({"summed over the TP ranks 0 times"}));
 }
 
+TEST_F(Verifier, RejectsAKernelThatLacksAPartOrStartsTooSoon) {
+  const Plan whole = plan_of("--model resnet8 --batch-size 8", "threads=2");
+  const auto second_part = [&]() -> Instruction& {
+    plan_ = whole;
+    return *std::ranges::find_if(instructions(0, "forward"), [](const Instruction& each) {
+      return each.part.number == 1 && !each.follows.empty();
+    });
+  };
+  verify(whole);
+  second_part().part = {};
+  EXPECT_TRUE(rejects({"lacks another"}));
+  second_part().follows.clear();
+  EXPECT_TRUE(rejects({"another thread"}));
+}
+
 TEST_F(Verifier, RejectsThreadsThatAddFloatsAtOnce) {
   plan_ = resolve_job(
               job_from("--sums float --model resnet8 --data synthetic --batch-size 8 --grain 4"))

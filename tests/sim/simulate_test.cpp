@@ -303,7 +303,7 @@ TEST(Simulator, SharesTilesAmongThreads) {
     return predict("--model vit_tiny_patch16_224 --max-tp 1", layout, cluster).step_seconds;
   };
   EXPECT_NEAR(seconds("dp=1") / seconds("threads=2"), 2, 0.01);
-  EXPECT_NEAR(seconds("dp=1") / seconds("threads=2,microbatches=4"), 1, 0.01);
+  EXPECT_NEAR(seconds("dp=1") / seconds("threads=2,microbatches=4"), 2, 0.01);
 }
 
 }  // namespace

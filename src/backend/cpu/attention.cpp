@@ -102,7 +102,8 @@ class Heads {
   };
 
   Strip strip_at(int64_t first) const {
-    const int64_t end = std::min({first + kStrip, round_up(first + 1, scratch_.queries), tokens_});
+    const int64_t of_block = std::min(round_up(first + 1, scratch_.queries), tokens_);
+    const int64_t end = of_block - first <= kStrip ? of_block : first + HeadScratch::kUsualStrip;
     return {first, end - first, op_.extras.is_causal ? end : tokens_};
   }
 
@@ -194,7 +195,7 @@ class Heads {
     const int64_t step = first_dropout_group(0, 0, 1, 1, tokens_);
     for (int64_t key = 0; key < strip.keys; key += DropoutMask::kGroup) {
       float* factors = turned_ + key * kStrip;
-      for (int i = 0; i < kStrip; ++i) {
+      for (int64_t i = 0; i < strip.lanes(); ++i) {
         const auto drawn =
             mask.of_elements(control, position, first + i * step + key / DropoutMask::kGroup, kept);
         for (int j = 0; j < DropoutMask::kGroup; ++j) factors[j * kStrip + i] = drawn[j];
@@ -259,8 +260,8 @@ class Heads {
     };
     if (!op_.extras.is_causal) return mix(0, tokens_, first, first > 0);
     if (first > 0) mix(0, first, first, true);
-    for (int64_t key = first; key < end; key += kStrip)
-      mix(key, std::min(kStrip, end - key), key, false);
+    for (int64_t key = first; key < end; key += strip_at(key).count)
+      mix(key, strip_at(key).count, key, false);
   }
 
   const Attention& op_;

@@ -5,8 +5,10 @@
 
 #include <limits>
 
+#include "backend/cpu/kernels.h"
 #include "backend/cpu/vectors/kernels-inl.h"
 #include "backend/cpu/vectors/sums-inl.h"
+#include "base/numerics/rounding.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace isotrain::cpu::HWY_NAMESPACE {
@@ -17,6 +19,9 @@ namespace {
 /// channels fill the vectors. What belongs to a channel is then repeated along such a row.
 class Channels {
  public:
+  static constexpr int64_t kAllRows = std::numeric_limits<int64_t>::max();
+  static constexpr int64_t kBlockRows = ColumnSums<2>::kBlockRows;
+
   Channels(const BatchNorm& op, const Call& call)
       : rows_(call.tiles.inputs[0].rows()),
         own_(call.tiles.inputs[0], call.at.part),
@@ -38,23 +43,45 @@ class Channels {
     return values;
   }
 
-  /// Calls `visit(Place)` for each vector.
+  /// Calls `visit(Place)` for each vector of the rows from `first` on, up to `most` of them.
   template <class Visit>
-  HWY_FLATTEN void for_each(Visit visit) const {
+  HWY_FLATTEN void for_each(Visit visit, int64_t first = 0, int64_t most = kAllRows) const {
     const Columns own = own_;
-    for (int64_t row = 0, rows = rows_, fold = fold_; row < rows; row += fold) {
-      for_each_vector(std::min(fold, rows - row) * own.count, [&](int64_t i, int64_t n) {
+    for (int64_t row = first, end = first + std::min(most, rows_ - first), fold = fold_; row < end;
+         row += fold) {
+      for_each_vector(std::min(fold, end - row) * own.count, [&](int64_t i, int64_t n) {
         visit(Place{row, row * own.pitch + own.first + i, i, n});
       });
     }
   }
 
-  template <class Of>
-  ColumnSums<2> sums(Of terms) {
-    ColumnSums<2> all(rows_, own_, workspace_, fold_);
-    all.add_all(terms);
-    return all;
+  /// Calls `visit(first row)` for each block.
+  template <class Visit>
+  void for_each_block(Visit visit) const {
+    for (int64_t first = 0; first < rows_; first += kBlockRows) visit(first);
   }
+
+  /// Calls `visit(first element, length)` for short pieces of a block, and meanwhile asks for the
+  /// next block of some tiles.
+  template <class Visit>
+  void for_each_piece(int64_t first, std::initializer_list<const float*> tiles, Visit visit) const {
+    constexpr int64_t kPiece = 128;
+    const int64_t rows = std::min(kBlockRows, rows_ - first);
+    const int64_t together = own_.are_all() ? rows : 1;
+    for (int64_t row = first; row < first + rows; row += together) {
+      for (int64_t at = row * own_.pitch + own_.first, end = at + together * own_.count; at < end;
+           at += kPiece) {
+        const int64_t length = std::min(kPiece, end - at);
+        for (const float* tile : tiles) {
+          for (int64_t i = 0; i < length; i += 16)
+            prefetch(tile + at + i + kBlockRows * own_.pitch);
+        }
+        visit(at, length);
+      }
+    }
+  }
+
+  ColumnSums<2> sums() { return {rows_, own_, workspace_, fold_}; }
 
   /// Far enough that a line has come from memory when its turn comes, and in this part's columns.
   int64_t floats_ahead() const {
@@ -88,21 +115,58 @@ HWY_INLINE Vector<> upstream(const float* dy, const float* y, const Place& place
   return y != nullptr ? rectify_gradient(above, element(y, place, ahead)) : above;
 }
 
+/// What x becomes before the residual and the activation.
+struct Affine {
+  template <class Inverse>
+  Affine(Channels& channels, const float* means, Inverse inverse, const float* scales,
+         const float* shifts)
+      : mean(channels.spread([&](int64_t c) { return means[c]; })),
+        gain(channels.spread([&](int64_t c) { return scales[c] * inverse(c); })),
+        shift(shifts != nullptr ? channels.spread([&](int64_t c) { return shifts[c]; }) : nullptr) {
+  }
+
+  HWY_INLINE Vector<> operator()(Vector<> x, const Place& at) const {
+    return batch_norm_output(x, channel(mean, at), channel(gain, at), channel(shift, at));
+  }
+
+  const float *mean, *gain, *shift;
+};
+
+/// Leaves a block's activations in output 0, or with `dy` the gradients of their arguments.
+void activate(const Unary& function, const Call& call, const Channels& channels,
+              const Affine& affine, const float* x, const float* dy, int64_t first) {
+  float* y = call.out(0);
+  channels.for_each(
+      [=](const Place& at) { store(y + at.at, affine(load(x + at.at, at.count), at), at.count); },
+      first, Channels::kBlockRows);
+  const MapStep step = dy != nullptr ? MapStep::gradient(function) : MapStep::unary(function);
+  const auto apply = [&](int64_t at, int64_t length) {
+    const std::span piece(y + at, length);
+    if (call.stored != DType::F32) round_to(call.stored, piece);
+    apply_step(step, (dy != nullptr ? dy : y) + at, y + at, y + at, piece);
+    if (call.stored != DType::F32) round_to(call.stored, piece);
+  };
+  dy != nullptr ? channels.for_each_piece(first, {x, y, dy}, apply)
+                : channels.for_each_piece(first, {x, y}, apply);
+}
+
 template <class Inverse>
 void normalize(const BatchNorm& op, const Call& call, Channels& channels, const float* means,
                Inverse inverse) {
+  const Affine affine(channels, means, inverse, call.in(1), call.in(2));
+  if (const std::optional<Unary> function = op.activation) {
+    return channels.for_each_block([&, own = *function](int64_t first) {
+      activate(own, call, channels, affine, call.in(0), nullptr, first);
+    });
+  }
   const int64_t ahead = channels.floats_ahead();
-  const float* mean = channels.spread([&](int64_t c) { return means[c]; });
-  const float* gain = channels.spread([&](int64_t c) { return call.in(1)[c] * inverse(c); });
-  const float* shift = channels.spread([&](int64_t c) { return call.in(2)[c]; });
   const float* residual =
       call.inputs() > op.residual_input() ? call.in(op.residual_input()) : nullptr;
   const float floor = op.relu ? 0 : -std::numeric_limits<float>::infinity();
   channels.for_each([=, x = call.in(0), y = call.out(0)](const Place& at) {
-    const Vector<> affine = batch_norm_output(element(x, at, ahead), channel(mean, at),
-                                              channel(gain, at), channel(shift, at));
+    const Vector<> own = affine(element(x, at, ahead), at);
     write(y, at, ahead,
-          rectify(residual != nullptr ? affine + element(residual, at, ahead) : affine, floor));
+          rectify(residual != nullptr ? own + element(residual, at, ahead) : own, floor));
   });
 }
 
@@ -110,7 +174,8 @@ void training(const BatchNorm& op, const Call& call, Channels& channels) {
   const int64_t ahead = channels.floats_ahead();
   const float* x = call.in(0);
   const float* origin = channels.spread([&](int64_t c) { return x[c]; });
-  const ColumnSums<2> sums = channels.sums([=](const Place& at) {
+  ColumnSums<2> sums = channels.sums();
+  sums.add_all([=](const Place& at) {
     const Vector<> offset = element(x, at, ahead) - channel(origin, at);
     return Terms<2>{{offset, offset * offset}};
   });
@@ -127,37 +192,72 @@ void training(const BatchNorm& op, const Call& call, Channels& channels) {
   normalize(op, call, channels, saved_mean, [&](int64_t c) { return saved_inverse[c]; });
 }
 
-void gradient(const BatchNorm& op, const Call& call, Channels& channels) {
+/// The second pass. `above(x, Place)` is the gradient before the activation.
+template <class Above>
+void finish_gradient(const Call& call, Channels& channels, const Affine& affine,
+                     const ColumnSums<2>& sums, Above above) {
   const int64_t ahead = channels.floats_ahead();
-  const float* dy = call.in(0);
-  const float* x = call.in(1);
-  const float* y = op.relu ? call.in(4) : nullptr;
-  float* dresidual = call.outputs() == 4 ? call.out(3) : nullptr;
-  const float* inverse = call.in(3) + channels.count();
-  const float* mean = channels.spread([&](int64_t c) { return call.in(3)[c]; });
-  // The first pass leaves what has passed the ReLU, so that the second has one tile less to read.
-  float* kept = dresidual != nullptr || y == nullptr ? dresidual : call.out(0);
-  const ColumnSums<2> sums = channels.sums([=](const Place& at) {
-    const Vector<> above = upstream(dy, y, at, ahead);
-    if (kept != nullptr) write(kept, at, ahead, above);
-    return Terms<2>{{above, above * (element(x, at, ahead) - channel(mean, at))}};
-  });
-  const auto of = [&](int64_t c) {
-    return ChannelGradients(sums.total(0, c - channels.begin()),
-                            sums.total(1, c - channels.begin()), channels.rows(), inverse[c]);
+  const auto of = [&, inverse = call.in(3) + channels.count()](int64_t c) {
+    const int64_t own = c - channels.begin();
+    return ChannelGradients(sums.total(0, own), sums.total(1, own), channels.rows(), inverse[c]);
   };
   for (int64_t c = channels.begin(); c < channels.end(); ++c) {
     call.out(1)[c] = of(c).dscale;
     call.out(2)[c] = of(c).dshift;
   }
-  const float* gain = channels.spread([&](int64_t c) { return call.in(2)[c] * inverse[c]; });
   const float* offset = channels.spread([&](int64_t c) { return of(c).offset; });
   const float* slope = channels.spread([&](int64_t c) { return of(c).slope; });
-  channels.for_each([=, above = kept != nullptr ? kept : dy, dx = call.out(0)](const Place& at) {
+  channels.for_each([=, x = call.in(1), dx = call.out(0)](const Place& at) {
+    const Vector<> value = element(x, at, ahead);
     write(dx, at, ahead,
-          batch_norm_gradient(element(above, at, ahead), element(x, at, ahead) - channel(mean, at),
-                              channel(offset, at), channel(slope, at), channel(gain, at)));
+          batch_norm_gradient(above(value, at), value - channel(affine.mean, at),
+                              channel(offset, at), channel(slope, at), channel(affine.gain, at)));
   });
+}
+
+void gradient(const BatchNorm& op, const Call& call, Channels& channels) {
+  const int64_t ahead = channels.floats_ahead();
+  const float* dy = call.in(0);
+  const float* x = call.in(1);
+  const Affine affine(
+      channels, call.in(3), [&](int64_t c) { return call.in(3)[channels.count() + c]; }, call.in(2),
+      op.activation ? call.in(4) : nullptr);
+  ColumnSums<2> sums = channels.sums();
+  const auto terms = [=](auto above) {
+    return [=](const Place& at) {
+      const Vector<> value = element(x, at, ahead);
+      const Vector<> own = above(value, at);
+      return Terms<2>{{own, own * (value - channel(affine.mean, at))}};
+    };
+  };
+  const auto from = [=](const float* tile) {
+    return [=](Vector<> /*x*/, const Place& at) { return element(tile, at, ahead); };
+  };
+  const Unary function = op.activation.value_or(Unary{});
+  if (op.activation && function.op == UnaryOp::Relu && call.stored == DType::F32) {
+    const auto rectified = [=](Vector<> value, const Place& at) {
+      return rectify_gradient(element(dy, at, ahead), affine(value, at));
+    };
+    sums.add_all(terms(rectified));
+    return finish_gradient(call, channels, affine, sums, rectified);
+  }
+  if (op.activation) {
+    channels.for_each_block([&](int64_t first) {
+      activate(function, call, channels, affine, x, dy, first);
+      sums.add_block(first, terms(from(call.out(0))));
+    });
+    return finish_gradient(call, channels, affine, sums, from(call.out(0)));
+  }
+  // The first pass leaves what has passed the ReLU, so that the second has one tile less to read.
+  const float* y = op.relu ? call.in(4) : nullptr;
+  float* dresidual = call.outputs() == 4 ? call.out(3) : nullptr;
+  float* kept = dresidual != nullptr || y == nullptr ? dresidual : call.out(0);
+  sums.add_all(terms([=](Vector<> /*x*/, const Place& at) {
+    const Vector<> above = upstream(dy, y, at, ahead);
+    if (kept != nullptr) write(kept, at, ahead, above);
+    return above;
+  }));
+  finish_gradient(call, channels, affine, sums, from(kept != nullptr ? kept : dy));
 }
 
 void frozen_gradient(const BatchNorm& op, const Call& call, Channels& channels) {

@@ -4,6 +4,7 @@
 
 #include "backend/common/kernel_table.h"
 #include "ir/ops/grouped_conv.h"
+#include "ir/primitives/map_program.h"
 
 namespace isotrain::cpu {
 
@@ -30,6 +31,10 @@ void add_rearrange(KernelTable& table);
 void add_reduce(KernelTable& table);
 void add_tokens(KernelTable& table);
 void add_uniform(KernelTable& table);
+
+/// A step that has a formula. The result may take the place of an operand.
+void apply_step(const MapStep& step, const float* x, const float* y, const float* z,
+                std::span<float> to);
 
 Launch bundled_conv(const GroupedConv& op, const Signature& tiles, const KernelTable& plain);
 

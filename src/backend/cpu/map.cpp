@@ -79,11 +79,7 @@ class MapKernel {
       std::copy_n(x, to.size(), to.begin());
       round_to(static_cast<DType>(step.function), to);
     }
-    visit_formula(step, [=, result = to.data(), count = std::ssize(to)](auto formula) {
-    // Several vectors at a time, so that the core has work while one waits for a step.
-#pragma omp simd simdlen(32)
-      for (int64_t i = 0; i < count; ++i) result[i] = formula(x[i], y[i], z[i]);
-    });
+    apply_step(step, x, y, z, to);
   }
 
   /// Asks for one step's share of a later piece, so that memory is not idle while it computes.
@@ -132,6 +128,15 @@ class MapKernel {
 };
 
 }  // namespace
+
+void apply_step(const MapStep& step, const float* x, const float* y, const float* z,
+                std::span<float> to) {
+  visit_formula(step, [=, result = to.data(), count = std::ssize(to)](auto formula) {
+  // Several vectors at a time, so that the core has work while one waits for a step.
+#pragma omp simd simdlen(32)
+    for (int64_t i = 0; i < count; ++i) result[i] = formula(x[i], y[i], z[i]);
+  });
+}
 
 void add_map(KernelTable& table) {
   table.add_prepared<Map>(

@@ -18,7 +18,7 @@ constexpr int kStripRows = 6;
 constexpr int kPanelVectors = kRegisters / 8;
 
 /// A run of the right factor stays in the second-level cache, which is larger beside AVX-512.
-constexpr int64_t kBlockColumns = kLanes == 16 ? ProductScratch::kMostColumns : 192;
+constexpr int64_t kBlockColumns = kLanes == 16 ? ProductScratch::kMostColumns : 256;
 
 /// A strip with fewer multiply-adds in a row is done in the time that asking for the next takes.
 constexpr int64_t kLeastWorkToLookAhead = 4096;

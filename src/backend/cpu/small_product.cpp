@@ -79,7 +79,9 @@ class Multiplier {
 
   template <int N, int Vectors, int Stride, int Rows = std::min(8, kMostSums / Vectors)>
   [[gnu::noinline, gnu::flatten]] void strip(int64_t column, int64_t row = 0) {
-    for (; row + Rows <= p_.rows; row += Rows) corner<N, Rows, Vectors, Stride>(row, column);
+    // Two corners of four rows are faster than one of six and one of two.
+    for (; row + Rows <= p_.rows && (Rows != 6 || row + 8 != p_.rows); row += Rows)
+      corner<N, Rows, Vectors, Stride>(row, column);
     if constexpr (Rows > 1) {
       if (row < p_.rows) strip<N, Vectors, 0, (Rows > 4 ? 4 : Rows / 2)>(column, row);
     }

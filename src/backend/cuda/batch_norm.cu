@@ -65,26 +65,69 @@ struct Upstream {
   Tiled<const uint8_t> mask = {};
 };
 
-template <class T, int N>
+/// The activation after the norm, if `kIsThere`. It rounds as the map that it stands for would.
+template <class T, bool kIsThere>
+struct Activation {
+  __device__ float value(float normal) const { return kIsThere ? at(normal).value : normal; }
+  __device__ float gradient(float dy, float normal) const {
+    return rounded_to<T>(dy * at(normal).derivative);
+  }
+
+  __device__ ValueAndDerivative at(float normal) const {
+    const float x = rounded_to<T>(normal);
+    if (function.op == UnaryOp::Silu) return value_and_derivative({UnaryOp::Silu}, x);
+    if (function.op == UnaryOp::HardSwish) return value_and_derivative({UnaryOp::HardSwish}, x);
+    return clamped(x, function.a, function.b);
+  }
+
+  Unary function;
+};
+
+/// The gradient before the activation, whose argument it computes from x again.
+template <class T, int N, bool kIsThere>
+struct ThroughActivation {
+  __device__ Floats<N> operator()(Floats<N> dy, const Floats<N>& x, int column) const {
+    if constexpr (kIsThere) {
+      const Floats<N> mean = look_up<N>(saved + column);
+      const Floats<N> inverse = look_up<N>(saved + channels + column);
+      const Floats<N> scale = look_up<N>(scales + column);
+      const Floats<N> shift = look_up<N>(shifts + column);
+      for (int i = 0; i < N; ++i)
+        dy[i] = activation.gradient(
+            dy[i], batch_norm_output(x[i], mean[i], scale[i] * inverse[i], shift[i]));
+    }
+    return dy;
+  }
+
+  Activation<T, kIsThere> activation;
+  Tiled<const T> scales, shifts;
+  Tiled<const float> saved;
+  int channels;
+};
+
+template <class T, int N, bool kActivates = false>
 struct Passes {
   /// What a thread of a second pass takes, so that two rows share what it looks up.
   using Rows = Group<2, 1>;
 
   static void run(const BatchNorm& op, const Tiles& tiles) {
+    if constexpr (N > 1 && !kActivates) {
+      if (op.activation) return Passes<T, N, true>::run(op, tiles);
+    }
     Workspace workspace = tiles.workspace(op);
     const Tiled<float> gains = tiles.take(workspace, tiles.input(0).c);
     if (op.pass == BatchNorm::Pass::Training) {
-      measure(op.epsilon, tiles, workspace, gains);
+      Passes<T, N>::measure(op.epsilon, tiles, workspace, gains);
       normalize(op, tiles, tiles.source<T>(0).again(), tiles.out(1).read_only(), gains,
                 tiles.out<uint8_t>(4));
-    } else if (op.pass == BatchNorm::Pass::Evaluation) {
-      running_gains(op.epsilon, tiles, tiles.in(4), gains);
-      normalize(op, tiles, tiles.source<T>(0), tiles.in(3), gains, tiles.out<uint8_t>(1));
-    } else if (op.pass == BatchNorm::Pass::FrozenGradient) {
-      running_gains(op.epsilon, tiles, tiles.in(2), gains);
-      frozen_gradient(op, tiles, gains);
-    } else {
+    } else if (op.pass == BatchNorm::Pass::Gradient) {
       gradient(op, tiles, workspace, gains);
+    } else if constexpr (!kActivates) {
+      const bool is_forward = op.pass == BatchNorm::Pass::Evaluation;
+      running_gains(op.epsilon, tiles, tiles.in(is_forward ? 4 : 2), gains);
+      is_forward
+          ? normalize(op, tiles, tiles.source<T>(0), tiles.in(3), gains, tiles.out<uint8_t>(1))
+          : frozen_gradient(op, tiles, gains);
     }
   }
 
@@ -144,6 +187,7 @@ struct Passes {
     const Source<T> residual = tiles.source<T>(op.residual_input());
     const auto shifts = tiles.in<T>(2);
     const Tiled<T> y = tiles.out<T>(0);
+    const Activation<T, kActivates> activation{op.activation.value_or(Unary{})};
     for_each_group<N, Rows::kSize>(tiles, tiles.input(0), [=] __device__(Rows at) {
       auto values = x.template start<N>(at);
       HeldGroup<T, N, Rows> residuals;
@@ -163,7 +207,7 @@ struct Passes {
           const float output =
               rectify(batch_norm_output(value[i], mean[i], gain[i], shift[i]) + skipped[i], floor);
           bits |= (rounded_to<T>(output) > 0 ? 1U : 0U) << i;
-          return output;
+          return activation.value(output);
         });
         if (mask) put(mask + first / N, static_cast<uint8_t>(bits));
       });
@@ -200,6 +244,11 @@ struct Passes {
     const int channels = x.channels;
     const Tiled<float> offsets = tiles.take(workspace, channels);
     const Tiled<float> slopes = tiles.take(workspace, channels);
+    const ThroughActivation<T, N, kActivates> before{{op.activation.value_or(Unary{})},
+                                                     scale,
+                                                     kActivates ? tiles.in<T>(4) : Tiled<const T>(),
+                                                     saved,
+                                                     channels};
 
     sum_columns<2, N>(
         tiles, workspace,
@@ -212,8 +261,8 @@ struct Passes {
             x.template complete<N>(at, values);
             if (dresidual) dresidual.template write<N>(at, above_of);
             at.for_each([&](int row) {
-              const Floats<N> above = above_of(row);
               const Floats<N> value = values[row].floats();
+              const Floats<N> above = before(above_of(row), value, column);
               for (int i = 0; i < N; ++i) {
                 sums[0][i] += above[i];
                 sums[1][i] += above[i] * (value[i] - mean[i]);
@@ -242,8 +291,8 @@ struct Passes {
       const Floats<N> slope = look_up<N>(slopes + at.column);
       const Floats<N> gain = look_up<N>(gains + at.column);
       dx.template write<N>(at, [&](int row) {
-        Floats<N> gradient = above_of(row);
         const Floats<N> value = values[row].floats();
+        Floats<N> gradient = before(above_of(row), value, at.column);
         for (int i = 0; i < N; ++i)
           gradient[i] =
               batch_norm_gradient(gradient[i], value[i] - mean[i], offset[i], slope[i], gain[i]);
@@ -253,8 +302,11 @@ struct Passes {
   }
 };
 
+template <class T, int N>
+using AnyPass = Passes<T, N>;
+
 }  // namespace
 
-void add_batch_norm(KernelTable& table) { table.add(by_first_input<BatchNorm, Passes>); }
+void add_batch_norm(KernelTable& table) { table.add(by_first_input<BatchNorm, AnyPass>); }
 
 }  // namespace isotrain::cuda

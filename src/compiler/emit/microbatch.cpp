@@ -83,10 +83,7 @@ void Microbatch::fuse_products(std::vector<Block>& blocks) const {
   const bool exact = emitter_.state().weights.sums.entry.type == DType::I64;
   for (int i = placement().blocks(chunk_).begin; Block & block : blocks) {
     const TpMode mode = placement().modes[i++];
-    // Unless each thread has grains of its own, the slices keep the threads busy.
-    const bool together =
-        plan.joins_slices && (mode != TpMode::Slices || mesh().tp == 1) &&
-        placement().tp_grains(mode, at().tp_rank, grains()).size() % plan.threads() == 0;
+    const bool together = plan.joins_slices && (mode != TpMode::Slices || mesh().tp == 1);
     block = with_epilogues(*plan.network, graph_, std::move(block), {sizes, together, exact});
   }
 }

@@ -17,16 +17,16 @@ class TileWriter final : public NodeWriter {
     const Range slices = node.takes_all_slices ? Range{0, 1} : microbatch().slices(node.outputs[0]);
     const Range grains = microbatch().own_grains(node.outputs[0]);
     const bool merges = merges_grains(node, slices, grains);
-    const int calls = slices.size() * (merges ? 1 : grains.size());
-    int call = 0;
     for (int slice = slices.begin; slice < slices.end; ++slice) {
       if (merges) {
-        emit().take_tile(call++, calls);
+        emit().take_tile(0, 1);
         emit().kernel(node.op, merged(node, node.inputs, slice, grains),
                       merged(node, node.outputs, slice, grains));
       }
       for (int grain = grains.begin; !merges && grain < grains.end; ++grain) {
-        emit().take_tile(call++, calls);
+        const auto [task, tasks] =
+            task_of(node, slice - slices.begin, slices.size(), grains.size());
+        emit().take_tile((grain - grains.begin) * tasks + task, grains.size() * tasks);
         write_tile(node, slice, grain);
       }
     }
@@ -37,11 +37,32 @@ class TileWriter final : public NodeWriter {
   /// With fewer rows, packing a weight takes a noticeable share of a product's time.
   static constexpr int64_t kFewRows = 1024;
 
+  /// Threads that share a grain mostly share each of its kernels, and so each keeps its own rows.
+  /// But a BatchNorm divides badly, and is done slice beside slice. The parts of a Winograd weight
+  /// gradient would each transform all of the images, and so that runs beside the input gradient.
+  std::pair<int, int> task_of(const Node& node, int slice, int slices, int grains) const {
+    if (2 * grains > emit().plan().threads()) return {0, 1};
+    if (node.norm() == Op::Norm::OfGrain || !can_divide(node)) return {slice, slices};
+    const Conv* conv = conv_of(node);
+    if (conv == nullptr || conv->pass == Conv::Pass::Forward) return {0, 1};
+    const Signature tiles = microbatch().graph().kernel(node, 0, microbatch().samples(0)).tiles;
+    if (conv_method(*conv, tiles) != ConvMethod::Winograd) return {0, 1};
+    return {conv->pass == Conv::Pass::WeightGradient ? 1 : 0, 2};
+  }
+
+  bool can_divide(const Node& node) const {
+    return node.takes_all_slices || microbatch().graph().kernel(node, 0, 1).divides();
+  }
+
+  static const Conv* conv_of(const Node& node) {
+    const auto* fused = node.op_as<FusedConv>();
+    return fused != nullptr ? &fused->conv : node.op_as<Conv>();
+  }
+
   /// Whether one product takes all grains, and so packs its weight once. They must lie side by
   /// side.
   bool merges_grains(const Node& node, Range slices, Range grains) {
-    const auto* fused = node.op_as<FusedConv>();
-    const Conv* conv = fused != nullptr ? &fused->conv : node.op_as<Conv>();
+    const Conv* conv = conv_of(node);
     if (conv == nullptr || conv->pass == Conv::Pass::WeightGradient || grains.size() < 2)
       return false;
     const auto has_no_gap = [&](const TileId& id) {

@@ -28,17 +28,37 @@ int64_t activation_bytes(const Network& network, int samples) {
   return bytes;
 }
 
+/// How many grains give a product enough rows to pay for fetching its weight and its sums from
+/// memory.
+int64_t grains_for_enough_rows(const Network& network, int samples) {
+  constexpr int64_t kWeightsInCache = 1 << 22;
+  constexpr double kEnoughRows = 512;
+  const auto weights = static_cast<double>(network.weights());
+  double uses = 1;
+  for (const Parameter& each : network.parameters)
+    uses += static_cast<double>(each.shape.elements()) *
+            static_cast<double>(std::max<int64_t>(each.positions, 1) * samples);
+  return weights < kWeightsInCache
+             ? 1
+             : std::max<int64_t>(static_cast<int64_t>(kEnoughRows * weights / uses), 1);
+}
+
 /// A CPU takes a grain at a time, which then stays in its caches, or one for each thread and for
-/// each TP rank that splits them. But streamed state moves for every microbatch, so there each
-/// takes grains until its activations are a quarter of the gradient sums' size. A GPU takes
-/// `grains_at_once`. Either leaves a pipeline enough microbatches to keep its bubble small.
+/// each TP rank that splits them. Outside a pipeline it takes more if they have few rows. And
+/// streamed state moves for every microbatch, so there each takes grains until its activations are
+/// a quarter of the gradient sums' size. A GPU takes `grains_at_once`. Either leaves a pipeline
+/// enough microbatches to keep its bubble small.
 int usual_microbatches(const Plan& plan, const Batch& batch, std::optional<int> grains_at_once) {
   const int grains = count_of(plan.grains(batch, 0));
   const Mesh& mesh = plan.mesh();
   const int tp_ranks = plan.placement.splits_grains() ? mesh.tp : 1;
   const auto most = static_cast<int>(ceil_div(grains, tp_ranks * plan.threads()));
   const bool streams = streams_sums(plan.layout, mesh);
-  if (!grains_at_once && !streams) return most;
+  if (!grains_at_once && !streams) {
+    const int64_t enough =
+        mesh.pp == 1 ? grains_for_enough_rows(*plan.network, batch.grains[0]) : 1;
+    return std::min(most, static_cast<int>(ceil_div(grains, enough)));
+  }
   const int64_t together =
       grains_at_once ? *grains_at_once
                      : std::max<int64_t>(2 * plan.network->trained_weights() /
@@ -91,6 +111,7 @@ Program fold_replicas(const Plan& plan, const Batch& batch, const Schedule& sche
 Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout& layout,
            const std::vector<Batch>& batches, const Target& target,
            std::optional<int> grains_at_once) {
+  network = with_norm_activations(std::move(network), target.device);
   if (target.device == DeviceKind::Cuda) network = with_relu_masks(*network);
   network = with_fused_maps(with_recomputation(std::move(network), layout));
   const UpdateRule rule = UpdateRule::of(job);

@@ -12,6 +12,10 @@ namespace isotrain {
 // The passes in the order in which lower.cpp runs them. Each is defined in the file that it names.
 // Placement and the schedule come after the first two.
 
+/// norm_activations.cpp: moves the activation after a BatchNorm into it, with the same bits.
+std::shared_ptr<const Network> with_norm_activations(std::shared_ptr<const Network> network,
+                                                     DeviceKind device);
+
 /// relu_masks.cpp: for a GPU, the network in which a BatchNorm with a ReLU keeps a bit for each
 /// output, so that its gradient need not read the outputs.
 std::shared_ptr<const Network> with_relu_masks(const Network& network);

@@ -37,7 +37,8 @@ Value batch_statistic_of(Value running) {
 std::string BatchNorm::describe() const {
   return fmt::format("batch_norm{}{}{}",
                      std::array{"", "_eval", "_grad", "_eval_grad"}.at(static_cast<size_t>(pass)),
-                     relu ? " relu" : "",
+                     activation ? " then " + MapStep::unary(*activation).describe()
+                                : std::string(relu ? " relu" : ""),
                      epsilon == kBatchNormEpsilon ? "" : fmt::format(" e{}", epsilon));
 }
 
@@ -107,7 +108,7 @@ GpuPasses BatchNorm::gpu_passes(const OperandBytes& on) const {
   if (pass == BatchNorm::Pass::Evaluation) return {2, on.in(0) + on.in(5) + y + on.out(1)};
   if (pass == BatchNorm::Pass::FrozenGradient) return {2, on.in(0) + on.in(3) + y + on.out(1)};
   // The second pass takes the residual's gradient for dy, if there is one.
-  const int64_t upstream = on.in(0) + on.in(4);
+  const int64_t upstream = on.in(0) + (relu ? on.in(4) : 0);
   return {3, upstream + (on.outputs() == 4 ? 2 * y : upstream) + 3 * y};
 }
 

@@ -2,6 +2,7 @@
 
 #include "ir/builder.h"
 #include "ir/operand_bytes.h"
+#include "ir/primitives/map_program.h"
 
 namespace isotrain {
 
@@ -12,6 +13,9 @@ inline constexpr double kBatchNormEpsilon = 1e-5;
 ///
 /// On a GPU a forward pass may have a last output of bytes, each with a bit for the elements of one
 /// pack of y that are positive. That mask then takes the place of y in the gradient.
+///
+/// A plan may give a training pass without those an `activation`, whose argument is then never
+/// stored. Its gradient computes that again, and takes the shift in the place of y.
 struct BatchNorm final : Op {
   enum class Pass : uint8_t {
     /// x, scale, shift [, residual] -> y, saved (mean and 1/deviation), mean, unbiased variance
@@ -39,6 +43,7 @@ struct BatchNorm final : Op {
   Pass pass;
   bool relu;
   double epsilon;
+  std::optional<Unary> activation;
 };
 
 /// Creates "NAME.weight", "NAME.bias", "NAME.running_mean" and "NAME.running_var". If the first two

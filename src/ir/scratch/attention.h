@@ -7,8 +7,10 @@ namespace isotrain {
 
 /// The sizes of the CPU's copies of one head, in whole vectors of any width.
 struct HeadScratch {
-  /// The queries of a block go through the softmax so many at a time.
-  static constexpr int64_t kStrip = 48;
+  /// The queries of a block go through the softmax so many at a time, or the last with up to 16
+  /// more.
+  static constexpr int64_t kUsualStrip = 64;
+  static constexpr int64_t kStrip = kUsualStrip + 16;
 
   HeadScratch(int64_t real_tokens, int64_t head_width)
       : tokens(round_up(real_tokens, 16)),

@@ -9,10 +9,10 @@ struct GemmSize {
 };
 
 /// The room that the CPU's matrix product works in, in floats, with vectors of any width. It grows
-/// with each of the sizes, up to about 2 MiB.
+/// with each of the sizes, up to about 3 MiB.
 struct ProductScratch {
   /// A block of the result has at most this many rows and columns.
-  static constexpr int64_t kMostRows = 816;
+  static constexpr int64_t kMostRows = 1584;
   static constexpr int64_t kMostColumns = 384;
   /// A pass over a block takes one run, or also the last if that is short.
   static constexpr int64_t kMostDepth = kRun + 64;
