@@ -83,6 +83,8 @@ class Resolver {
           job_.init, join(guesses_, ", "),
           work_.model.graph ? "in the model file" : "their folder with its config.json"));
     }
+    // Such a model is only simulated here, and has neither classes nor preprocessing.
+    if (work_.model.graph && work_.model.graph->has_loss()) work_.start_notices.clear();
   }
 
  private:

@@ -23,7 +23,7 @@ def in_own_folder(tmp_path, monkeypatch):
 def run():
     """Runs a command, in which "python" and the binaries are those under test."""
 
-    def run(*words, ranks=None, status=0, **options):
+    def run(*words, ranks=None, status=0, warnings=False, **options):
         known = {"python": sys.executable, **{path.name: path for path in BINARIES.glob("iso-*")}}
         command = [str(known.get(word, word)) for word in words]
         if ranks:
@@ -38,7 +38,7 @@ def run():
             ]
         done = subprocess.run(command, capture_output=True, text=True, timeout=1500, **options)
         assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout + (done.stderr if status else "")
+        return done.stdout + (done.stderr if status or warnings else "")
 
     return run
 

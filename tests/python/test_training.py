@@ -194,12 +194,13 @@ def test_rates_are_logged_and_a_checkpoint_loads_whatever_they_were():
         whole.step(IDS, LABELS, lr=-1)
 
 
-def test_a_loss_is_exported_and_simulated():
+def test_a_loss_is_exported_and_simulated(run):
     module, inputs, target, own = CASES["several"]
     isotrain.export_model(module, inputs, "model", example_target=target, **own)
     stored = isotrain.Session("model", batch_size=SAMPLES, grain=2, device="cpu")
     assert logged(stored, "several") == logged(session_of("several"), "several")
     assert isotrain.simulate(model="model", cluster="dgx-h100", batch_size=256, search=True)["fits"]
+    assert "warning" not in run("iso-sim", "--model=model", "--cluster=dgx-h100", warnings=True)
     with pytest.raises(isotrain.InputError, match="train it in a Session"):
         isotrain.train(model="model", data="synthetic")
 
