@@ -24,8 +24,28 @@ Saved read_backwards(const Graph& graph, const Block& block) {
   return saved;
 }
 
-Saved saved_by(const Graph& graph, const Block& block, const Eager& eager) {
+/// Where PyTorch's op keeps something else than isotrain's.
+void save_as_pytorch(const Graph& graph, const Node& node, const Eager& eager, Saved& kept) {
   const auto shape = [&](ValueId id) { return graph.values[id].tile(0, 1); };
+  const ValueId x = node.inputs[0];
+  if (const auto* norm = node.op_as<BatchNorm>(); norm != nullptr && norm->relu) {
+    kept[node.outputs[0]] = shape(x).bytes();
+    if (graph.values[node.outputs.back()].tiles[0].type == DType::U8)
+      kept.erase(node.outputs.back());
+  }
+  if (const auto* norm = node.op_as<BatchNorm>(); norm != nullptr && norm->activation)
+    kept[node.outputs[1]] = shape(x).bytes();  // the activation's argument
+  if (node.op_as<LayerNorm>() != nullptr) kept[x] = 4 * shape(x).elements();
+  if (node.op_as<MaxPool>() != nullptr)
+    kept[node.outputs[1]] = 8 * shape(node.outputs[1]).elements();
+  if (const auto* attention = node.op_as<Attention>();
+      attention != nullptr && eager.unfused_attention) {
+    const int64_t scores = shape(x).sample_elements() / 3 / attention->head_width * shape(x).w;
+    kept[node.outputs[1]] = scores * (is_16_bit(shape(x).type) ? 6 : 4);
+  }
+}
+
+Saved saved_by(const Graph& graph, const Block& block, const Eager& eager) {
   if (block.backward.empty()) return {};
   Saved saved = read_backwards(graph, block);
   // Of those, only what the forward pass has seen.
@@ -36,23 +56,7 @@ Saved saved_by(const Graph& graph, const Block& block, const Eager& eager) {
         if (saved.contains(id)) kept.emplace(id, saved[id]);
       }
     }
-    if (node.inputs.empty()) continue;
-    const ValueId x = node.inputs[0];
-    if (const auto* norm = node.op_as<BatchNorm>(); norm != nullptr && norm->relu) {
-      kept[node.outputs[0]] = shape(x).bytes();
-      if (graph.values[node.outputs.back()].tiles[0].type == DType::U8)
-        kept.erase(node.outputs.back());
-    }
-    if (const auto* norm = node.op_as<BatchNorm>(); norm != nullptr && norm->activation)
-      kept[node.outputs[1]] = shape(x).bytes();  // the activation's argument
-    if (node.op_as<LayerNorm>() != nullptr) kept[x] = 4 * shape(x).elements();
-    if (node.op_as<MaxPool>() != nullptr)
-      kept[node.outputs[1]] = 8 * shape(node.outputs[1]).elements();
-    if (const auto* attention = node.op_as<Attention>();
-        attention != nullptr && eager.unfused_attention) {
-      const int64_t scores = shape(x).sample_elements() / 3 / attention->head_width * shape(x).w;
-      kept[node.outputs[1]] = scores * (is_16_bit(shape(x).type) ? 6 : 4);
-    }
+    if (!node.inputs.empty()) save_as_pytorch(graph, node, eager, kept);
   }
   return kept;
 }

@@ -330,6 +330,14 @@ class BlockedProduct {
     size_.rows >= 8 ? copy(strips, 8) : copy(strips, size_.rows);
   }
 
+  HWY_INLINE void look_ahead(const Block& block, const Block& next, int64_t number,
+                             int64_t right_share) {
+    const bool is_last = number + 1 == block.strips();
+    ask_for_strip(is_last ? next : block, is_last ? 0 : first_row(block, number + 1));
+    if (p_.a.transposed) ask_for_left(block, next, number * kStripRows);
+    ask_for_right(next, number * right_share, right_share);
+  }
+
   void sweep(const Block& block, const Block& next) {
     const int64_t panel = block.panel();
     const int64_t panels = ceil_div(block.columns, panel);
@@ -337,12 +345,8 @@ class BlockedProduct {
         ceil_div(p_.b.transposed ? next.columns : next.depth, block.strips());
     for (int64_t number = 0; number < block.strips(); ++number) {
       if (packs_left_ && number % kPackedStrips == 0) pack_left(block, number);
-      if (block.depth * block.columns >= kLeastWorkToLookAhead) {
-        const bool is_last = number + 1 == block.strips();
-        ask_for_strip(is_last ? next : block, is_last ? 0 : first_row(block, number + 1));
-        if (p_.a.transposed) ask_for_left(block, next, number * kStripRows);
-        ask_for_right(next, number * right_share, right_share);
-      }
+      if (block.depth * block.columns >= kLeastWorkToLookAhead)
+        look_ahead(block, next, number, right_share);
 
       Strip strip = strip_at(block, number);
       Lookahead::Cursor cursor = ahead_.take(block.depth * panels);

@@ -30,6 +30,13 @@ bool continues(const Instruction& part, const Instruction& before) {
          part.kernel == before.kernel && part.thread > before.thread;
 }
 
+bool lacks_a_part(const std::vector<Instruction>& all, int i) {
+  const KernelPart& part = all[i].part;
+  const bool has_next = i + 1 < count_of(all) && continues(all[i + 1], all[i]);
+  const bool has_previous = i > 0 && continues(all[i], all[i - 1]);
+  return (part.number + 1 < part.count && !has_next) || (part.number > 0 && !has_previous);
+}
+
 /// Within one call. All threads meet before the next.
 void check_call(const Plan& plan, IssuedInstruction issued, const Coordinates& at) {
   const auto complain = [&](const char* what) { reject(at, describe(plan, issued) + what); };
@@ -51,9 +58,7 @@ void check_call(const Plan& plan, IssuedInstruction issued, const Coordinates& a
     const Instruction& instruction = all[i];
     if (instruction.route != Route{}) continue;
     const bool is_last_part = instruction.part.number + 1 == instruction.part.count;
-    if ((!is_last_part && (i + 1 == count_of(all) || !continues(all[i + 1], instruction))) ||
-        (instruction.part.number > 0 && (i == 0 || !continues(instruction, all[i - 1]))))
-      complain(" is a part of a kernel that lacks another");
+    if (lacks_a_part(all, i)) complain(" is a part of a kernel that lacks another");
     ThreadClock& now = threads.at(instruction.thread);
     for (const int index : instruction.follows) {
       if (index >= i) complain(" follows a kernel that is issued after it");

@@ -64,6 +64,7 @@ ValueId attend_fused(const std::array<Projection, 3>& qkv, std::span<const Symbo
   ValueId all = qkv[0].x;
   if (qkv[2].first == 0 || options.scale) {
     std::vector<ValueId> parts;
+    parts.reserve(qkv.size());
     for (const Projection& each : qkv) parts.push_back(each.for_heads(heads, options.head_width));
     if (options.scale)
       parts[0] = Symbol(b, parts[0]) *
