@@ -24,8 +24,27 @@ ROOT = Path(__file__).resolve().parents[1]
 INCLUDE = re.compile(r'^#include ["<](.+)[">]', re.MULTILINE)
 INCLUDE_PATH = [ROOT / folder for folder in (".", "include", "src", "tests/stand_in/kernels")]
 ANALYZE = os.environ.get("ANALYZE") == "1"
-COMMON_HEADERS = """algorithm chrono cmath filesystem fstream functional map memory numeric optional
-    random ranges set span sstream thread variant fmt/format.h nlohmann/json.hpp""".split()
+COMMON_HEADERS = [
+    "algorithm",
+    "chrono",
+    "cmath",
+    "filesystem",
+    "fstream",
+    "functional",
+    "map",
+    "memory",
+    "numeric",
+    "optional",
+    "random",
+    "ranges",
+    "set",
+    "span",
+    "sstream",
+    "thread",
+    "variant",
+    "fmt/format.h",
+    "nlohmann/json.hpp",
+]
 PRECOMPILING = threading.Lock()
 
 

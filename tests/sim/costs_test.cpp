@@ -137,7 +137,8 @@ TEST(KernelCosts, SayWhatIsMeasured) {
   expect(add_of(100), Source::Measured, 7);
   expect(add_of(5000), Source::Scaled, 50);
   expect(linear_of(8), Source::Measured, 5);
-  expect(linear_of(16), Source::Roofline, 32 * 1.048576);
+  expect(linear_of(16), Source::Scaled, 10);  // as two grains
+  expect(linear_of(12), Source::Roofline, 24 * 1.048576);
 }
 
 }  // namespace
