@@ -47,18 +47,14 @@ class Channels {
   template <class Visit>
   HWY_FLATTEN void for_each(Visit visit, int64_t first = 0, int64_t most = kAllRows) const {
     const Columns own = own_;
+    const int64_t ahead =
+        own.are_all() ? kFloatsInFlight : ceil_div(kFloatsInFlight, own.count) * own.pitch;
     for (int64_t row = first, end = first + std::min(most, rows_ - first), fold = fold_; row < end;
          row += fold) {
       for_each_vector(std::min(fold, end - row) * own.count, [&](int64_t i, int64_t n) {
-        visit(Place{row, row * own.pitch + own.first + i, i, n});
+        visit(Place{row, row * own.pitch + own.first + i, i, n, ahead});
       });
     }
-  }
-
-  /// Calls `visit(first row)` for each block.
-  template <class Visit>
-  void for_each_block(Visit visit) const {
-    for (int64_t first = 0; first < rows_; first += kBlockRows) visit(first);
   }
 
   /// Calls `visit(first element, length)` for short pieces of a block, and meanwhile asks for the
@@ -83,11 +79,6 @@ class Channels {
 
   ColumnSums<2> sums() { return {rows_, own_, workspace_, fold_}; }
 
-  /// Far enough that a line has come from memory when its turn comes, and in this part's columns.
-  int64_t floats_ahead() const {
-    return own_.are_all() ? 1024 : ceil_div(1024, own_.count) * own_.pitch;
-  }
-
  private:
   int64_t rows_;
   Columns own_;
@@ -95,13 +86,13 @@ class Channels {
   Workspace workspace_;
 };
 
-HWY_INLINE Vector<> element(const float* tile, const Place& place, int64_t ahead) {
-  prefetch(tile + place.at + ahead);
+HWY_INLINE Vector<> element(const float* tile, const Place& place) {
+  prefetch(tile + place.at + place.ahead);
   return load(tile + place.at, place.count);
 }
 
-HWY_INLINE void write(float* tile, const Place& place, int64_t ahead, Vector<> value) {
-  prefetch(tile + place.at + ahead);
+HWY_INLINE void write(float* tile, const Place& place, Vector<> value) {
+  prefetch(tile + place.at + place.ahead);
   store(tile + place.at, value, place.count);
 }
 
@@ -110,9 +101,9 @@ HWY_INLINE Vector<> channel(const float* spread, const Place& place) {
 }
 
 /// The gradient before the ReLU, if there is a `y`.
-HWY_INLINE Vector<> upstream(const float* dy, const float* y, const Place& place, int64_t ahead) {
-  const Vector<> above = element(dy, place, ahead);
-  return y != nullptr ? rectify_gradient(above, element(y, place, ahead)) : above;
+HWY_INLINE Vector<> upstream(const float* dy, const float* y, const Place& place) {
+  const Vector<> above = element(dy, place);
+  return y != nullptr ? rectify_gradient(above, element(y, place)) : above;
 }
 
 /// What x becomes before the residual and the activation.
@@ -155,28 +146,25 @@ void normalize(const BatchNorm& op, const Call& call, Channels& channels, const 
                Inverse inverse) {
   const Affine affine(channels, means, inverse, call.in(1), call.in(2));
   if (const std::optional<Unary> function = op.activation) {
-    return channels.for_each_block([&, own = *function](int64_t first) {
-      activate(own, call, channels, affine, call.in(0), nullptr, first);
-    });
+    for (int64_t first = 0; first < call.tiles.inputs[0].rows(); first += Channels::kBlockRows)
+      activate(*function, call, channels, affine, call.in(0), nullptr, first);
+    return;
   }
-  const int64_t ahead = channels.floats_ahead();
   const float* residual =
       call.inputs() > op.residual_input() ? call.in(op.residual_input()) : nullptr;
   const float floor = op.relu ? 0 : -std::numeric_limits<float>::infinity();
   channels.for_each([=, x = call.in(0), y = call.out(0)](const Place& at) {
-    const Vector<> own = affine(element(x, at, ahead), at);
-    write(y, at, ahead,
-          rectify(residual != nullptr ? own + element(residual, at, ahead) : own, floor));
+    const Vector<> own = affine(element(x, at), at);
+    write(y, at, rectify(residual != nullptr ? own + element(residual, at) : own, floor));
   });
 }
 
 void training(const BatchNorm& op, const Call& call, Channels& channels) {
-  const int64_t ahead = channels.floats_ahead();
   const float* x = call.in(0);
   const float* origin = channels.spread([&](int64_t c) { return x[c]; });
   ColumnSums<2> sums = channels.sums();
   sums.add_all([=](const Place& at) {
-    const Vector<> offset = element(x, at, ahead) - channel(origin, at);
+    const Vector<> offset = element(x, at) - channel(origin, at);
     return Terms<2>{{offset, offset * offset}};
   });
   float* saved_mean = call.out(1);
@@ -196,7 +184,6 @@ void training(const BatchNorm& op, const Call& call, Channels& channels) {
 template <class Above>
 void finish_gradient(const Call& call, Channels& channels, const Affine& affine,
                      const ColumnSums<2>& sums, Above above) {
-  const int64_t ahead = channels.floats_ahead();
   const auto of = [&, inverse = call.in(3) + channels.count()](int64_t c) {
     const int64_t own = c - channels.begin();
     return ChannelGradients(sums.total(0, own), sums.total(1, own), channels.rows(), inverse[c]);
@@ -208,15 +195,14 @@ void finish_gradient(const Call& call, Channels& channels, const Affine& affine,
   const float* offset = channels.spread([&](int64_t c) { return of(c).offset; });
   const float* slope = channels.spread([&](int64_t c) { return of(c).slope; });
   channels.for_each([=, x = call.in(1), dx = call.out(0)](const Place& at) {
-    const Vector<> value = element(x, at, ahead);
-    write(dx, at, ahead,
+    const Vector<> value = element(x, at);
+    write(dx, at,
           batch_norm_gradient(above(value, at), value - channel(affine.mean, at),
                               channel(offset, at), channel(slope, at), channel(affine.gain, at)));
   });
 }
 
 void gradient(const BatchNorm& op, const Call& call, Channels& channels) {
-  const int64_t ahead = channels.floats_ahead();
   const float* dy = call.in(0);
   const float* x = call.in(1);
   const Affine affine(
@@ -225,27 +211,25 @@ void gradient(const BatchNorm& op, const Call& call, Channels& channels) {
   ColumnSums<2> sums = channels.sums();
   const auto terms = [=](auto above) {
     return [=](const Place& at) {
-      const Vector<> value = element(x, at, ahead);
+      const Vector<> value = element(x, at);
       const Vector<> own = above(value, at);
       return Terms<2>{{own, own * (value - channel(affine.mean, at))}};
     };
   };
   const auto from = [=](const float* tile) {
-    return [=](Vector<> /*x*/, const Place& at) { return element(tile, at, ahead); };
+    return [=](Vector<> /*x*/, const Place& at) { return element(tile, at); };
   };
   const Unary function = op.activation.value_or(Unary{});
   if (op.activation && function.op == UnaryOp::Relu && call.stored == DType::F32) {
     const auto rectified = [=](Vector<> value, const Place& at) {
-      return rectify_gradient(element(dy, at, ahead), affine(value, at));
+      return rectify_gradient(element(dy, at), affine(value, at));
     };
     sums.add_all(terms(rectified));
     return finish_gradient(call, channels, affine, sums, rectified);
   }
   if (op.activation) {
-    channels.for_each_block([&](int64_t first) {
-      activate(function, call, channels, affine, x, dy, first);
-      sums.add_block(first, terms(from(call.out(0))));
-    });
+    sums.add_all(terms(from(call.out(0))),
+                 [&](int64_t first) { activate(function, call, channels, affine, x, dy, first); });
     return finish_gradient(call, channels, affine, sums, from(call.out(0)));
   }
   // The first pass leaves what has passed the ReLU, so that the second has one tile less to read.
@@ -253,23 +237,22 @@ void gradient(const BatchNorm& op, const Call& call, Channels& channels) {
   float* dresidual = call.outputs() == 4 ? call.out(3) : nullptr;
   float* kept = dresidual != nullptr || y == nullptr ? dresidual : call.out(0);
   sums.add_all(terms([=](Vector<> /*x*/, const Place& at) {
-    const Vector<> above = upstream(dy, y, at, ahead);
-    if (kept != nullptr) write(kept, at, ahead, above);
+    const Vector<> above = upstream(dy, y, at);
+    if (kept != nullptr) write(kept, at, above);
     return above;
   }));
   finish_gradient(call, channels, affine, sums, from(kept != nullptr ? kept : dy));
 }
 
 void frozen_gradient(const BatchNorm& op, const Call& call, Channels& channels) {
-  const int64_t ahead = channels.floats_ahead();
   const float* gain = channels.spread(
       [&](int64_t c) { return call.in(1)[c] * inverse_deviation(call.in(2)[c], op.epsilon); });
   const float* y = op.relu ? call.in(3) : nullptr;
   float* dresidual = call.outputs() == 2 ? call.out(1) : nullptr;
   channels.for_each([=, dy = call.in(0), dx = call.out(0)](const Place& at) {
-    const Vector<> above = upstream(dy, y, at, ahead);
-    if (dresidual != nullptr) write(dresidual, at, ahead, above);
-    write(dx, at, ahead, above * channel(gain, at));
+    const Vector<> above = upstream(dy, y, at);
+    if (dresidual != nullptr) write(dresidual, at, above);
+    write(dx, at, above * channel(gain, at));
   });
 }
 

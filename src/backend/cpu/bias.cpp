@@ -95,12 +95,11 @@ void gelu_gradient(const GeluGradient& op, const Call& call) {
   Workspace workspace(op, call);
   const Columns own(shape, call.at.part);
   ColumnSums<1> sums(shape.rows(), own, workspace);
-  for (int64_t first = 0; first < shape.rows(); first += ColumnSums<1>::kBlockRows) {
-    write({first, std::min(first + ColumnSums<1>::kBlockRows, shape.rows())}, own);
-    sums.add_block(first, [dx = call.out(0)](const Place& place) {
-      return Terms<1>{{load(dx + place.at, place.count)}};
-    });
-  }
+  sums.add_all([dx = call.out(0)](
+                   const Place& place) { return Terms<1>{{load(dx + place.at, place.count)}}; },
+               [&](int64_t first) {
+                 write({first, std::min(first + ColumnSums<1>::kBlockRows, shape.rows())}, own);
+               });
   sums.round_into(0, call.out(1));
 }
 

@@ -2,6 +2,7 @@
 
 #include "backend/common/grouped_conv.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/strided.h"
 
 namespace isotrain::cpu {
 namespace {
@@ -11,9 +12,8 @@ constexpr int64_t kFloat = sizeof(float);
 struct Copies {
   static void copy_rows(void* /*stream*/, const Shape& rows, const std::byte* from,
                         int64_t from_stride, std::byte* to, int64_t to_stride) {
-    for (int64_t row = 0; row < rows.rows(); ++row)
-      std::memcpy(to + row * to_stride * kFloat, from + row * from_stride * kFloat,
-                  rows.c * kFloat);
+    cpu::copy_rows(rows.rows(), rows.c, reinterpret_cast<const float*>(from), from_stride,
+                   reinterpret_cast<float*>(to), to_stride);
   }
 
   static void expand(void* /*stream*/, BlockDiagonal blocks, const Shape& shape,

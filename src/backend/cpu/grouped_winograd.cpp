@@ -86,8 +86,7 @@ class GroupedWinograd {
   void read_group(const Square& squares, int64_t count, int64_t first,
                   const Grid<float>& to) const {
     for (int64_t i = 0; i < count; ++i) {
-      transform<Transform>([&](int row, int column) { return squares[i](row, column) + first; },
-                           to.from(i * blocks_.group), blocks_.group);
+      transform<Transform>(squares[i].from(first), to.from(i * blocks_.group), blocks_.group);
     }
   }
 
@@ -145,9 +144,7 @@ class GroupedWinograd {
                 {kPoints, of_x_.stride, blocks_.floats(1), of_y_.stride},
                 {static_cast<int>(group / width), 0, blocks_.floats(kPoints), width}});
       for (int64_t i = 0; i < count; ++i) {
-        transform<ToOutputs>(
-            of_y_.from(i * group), [&](int row, int column) { return y[i](row, column) + first; },
-            group);
+        transform<ToOutputs>(of_y_.from(i * group), y[i].from(first), group);
       }
     }
   }

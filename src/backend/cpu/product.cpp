@@ -321,9 +321,14 @@ class BlockedProduct {
       float* to = left_;
       for (int64_t k = block.term, end = k + block.depth; k < end; ++k, to += 8) {
         const float* from = a.row(k);
-        for (int64_t i = 0; i < count; ++i)
-          std::memcpy(to + i * ProductScratch::kStripStride, from + starts[i],
-                      rows * sizeof(float));
+        for (int64_t i = 0; i < count; ++i) {
+          float* strip = to + i * ProductScratch::kStripStride;
+          if (rows == 8 && kLanes >= 8) {
+            store(strip, load<std::min(kLanes, 8)>(from + starts[i]));
+          } else {
+            std::memcpy(strip, from + starts[i], rows * sizeof(float));
+          }
+        }
       }
     };
     if (strips == kPackedStrips) return copy(kPackedStrips, 8);

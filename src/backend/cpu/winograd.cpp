@@ -223,25 +223,32 @@ class Winograd {
             store(high(row, column), hn::UpperHalf(Lanes<kLanes / 2>(), value));
           });
     }
-    transform<ToOutputs>(points, pixels, to.channels);
-    if (to.parts == 2)
-      transform<ToOutputs>(points.from(to.channels), square.in(to.tiles[1], unused_), to.channels);
-    if (to_second != 0) {
-      for_each_of_channels(to.channels, [&](auto lanes, int64_t c) {
-        transform_square<ToOutputs>(
-            [&](int i, int j) { return hn::LoadU(lanes, points(i, j) + to_second + c); },
-            [&](int i, int j, auto value) {
-              store(pixels(i, j) + c, hn::LoadU(lanes, pixels(i, j) + c) + value);
-            });
-      });
+    const bool has_residual = conv_.op.epilogue == FusedConv::Epilogue::Residual;
+    if (to_second == 0 && !has_residual) {
+      transform<ToOutputs>(points, pixels, to.channels);
+      if (to.parts == 2)
+        transform<ToOutputs>(points.from(to.channels), square.in(to.tiles[1], unused_),
+                             to.channels);
+      return;
     }
-    if (conv_.op.epilogue != FusedConv::Epilogue::Residual) return;
-    const auto residual = square.in<const float>(conv_.epilogue_input(0), zeros_);
     for_each_of_channels(to.channels, [&](auto lanes, int64_t c) {
-      for (int i = 0; i < 16; ++i) {
-        float* at = pixels(0, i) + c;
-        store(at, hn::LoadU(lanes, at) + hn::LoadU(lanes, residual(0, i) + c));
-      }
+      const auto term = [&](int64_t first, auto take) {
+        transform_square<ToOutputs>(
+            [&, own = points.from(first)](int i, int j) { return hn::LoadU(lanes, own(i, j)); },
+            take);
+      };
+      hn::Vec<decltype(lanes)> sums[16];
+      term(c, [&](int i, int j, auto value) { sums[4 * i + j] = value; });
+      if (to_second != 0)
+        term(to_second + c,
+             [&](int i, int j, auto value) { sums[4 * i + j] = sums[4 * i + j] + value; });
+      const auto finish = [&](auto of) {
+        ISOTRAIN_UNROLL
+        for (int i = 0; i < 16; ++i) store(pixels(0, i) + c, of(i));
+      };
+      if (!has_residual) return finish([&](int i) { return sums[i]; });
+      const auto residual = square.in<const float>(conv_.epilogue_input(0), zeros_);
+      finish([&](int i) { return sums[i] + hn::LoadU(lanes, residual(0, i) + c); });
     });
   }
 

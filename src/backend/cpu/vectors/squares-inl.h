@@ -18,12 +18,23 @@ namespace isotrain::cpu::HWY_NAMESPACE {
 /// The addresses of a square's points, which are `stride` apart and `row_points` to a row.
 template <class T>
 struct Grid {
-  Grid(T* at, int64_t points, int64_t apart) : first(at), row_points(points), stride(apart) {}
-  T* operator()(int row, int column) const { return first + (row * row_points + column) * stride; }
-  Grid from(int64_t offset) const { return {first + offset, row_points, stride}; }
+  Grid(T* at, int64_t points, int64_t apart)
+      : first(at), row_stride(points * apart), stride(apart) {}
+
+  HWY_INLINE T* operator()(int row, int column) const {
+    T* start = first + row * row_stride;
+    asm("" : "+r"(start));  // or the compiler keeps the offsets of all points, and spills them
+    return start + column * stride;
+  }
+
+  Grid from(int64_t offset) const {
+    Grid moved = *this;
+    moved.first += offset;
+    return moved;
+  }
 
   T* first;
-  int64_t row_points, stride;
+  int64_t row_stride, stride;
 };
 
 /// Calls `visit(lanes, first)` for the vectors of a multiple of 8 channels.
@@ -36,23 +47,38 @@ HWY_INLINE void for_each_of_channels(int64_t channels, Visit visit) {
   }
 }
 
-/// `from(row, column)` and `to(row, column)` are addresses.
-template <class Transform>
-HWY_FLATTEN void transform(auto from, auto to, int64_t channels) {
-  for_each_of_channels(channels, [&](auto lanes, int64_t c) {
-    transform_square<Transform>([&](int i, int j) { return hn::LoadU(lanes, from(i, j) + c); },
-                                [&](int i, int j, auto value) { store(to(i, j) + c, value); });
-  });
-}
-
 /// The addresses of the pixels of a square of 4 a side, or of 6 with its border.
 template <int Side, class T>
 struct Pixels {
-  T* operator()(int row, int column) const { return std::bit_cast<T*>(at[row * Side + column]); }
+  /// The same pixels, from a channel on.
+  struct From {
+    HWY_INLINE T* operator()(int row, int column) const { return (*all)(row, column) + channel; }
+    From from(int64_t offset) const { return {all, channel + offset}; }
+
+    const Pixels* all;
+    int64_t channel;
+  };
+
+  /// Each address is read where it is used. The compiler would copy them all before a loop.
+  HWY_INLINE T* operator()(int row, int column) const {
+    return std::bit_cast<T*>(
+        intptr_t{static_cast<const volatile intptr_t&>(at[row * Side + column])});
+  }
+  From from(int64_t channel) const { return {this, channel}; }
 
   /// In integers, since those that lie outside the image are no addresses until they are replaced.
   std::array<intptr_t, size_t{Side} * Side> at;
 };
+
+/// Between two of `Grid` and `Pixels`.
+template <class Transform>
+HWY_FLATTEN void transform(const auto& from, const auto& to, int64_t channels) {
+  for_each_of_channels(channels, [from = from.from(0), to = to.from(0)](auto lanes, int64_t c) {
+    transform_square<Transform>(
+        [&, own = from.from(c)](int i, int j) { return hn::LoadU(lanes, own(i, j)); },
+        [own = to.from(c)](int i, int j, auto value) { store(own(i, j), value); });
+  });
+}
 
 /// Walks over the squares of some images.
 template <int Side>

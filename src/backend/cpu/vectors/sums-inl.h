@@ -60,7 +60,11 @@ struct Place {
   int64_t at;      ///< of its first element
   int64_t column;  ///< in a row, or in several that are taken as one
   int64_t count;
+  int64_t ahead = 0;  ///< from `at` to a vector whose turn comes when its line could have arrived
 };
+
+/// In the time that so many floats take, a line comes from memory.
+inline constexpr int64_t kFloatsInFlight = 1024;
 
 template <int K>
 struct Terms {
@@ -96,6 +100,8 @@ class ColumnSums {
         pitch_(columns.pitch),
         fold_(columns.are_all() ? fold : 1),
         run_lanes_(std::min<int64_t>(ceil_div(rows_, kRun), kRowLanes)),
+        lanes_ahead_(
+            round_up(ceil_div(kFloatsInFlight, 4 * std::max<int64_t>(columns_, 1)), fold_)),
         lanes_(workspace.take<float>(K * kColumnLanes * columns_)),
         totals_(workspace.take<double>(K * run_lanes_ * columns_)) {
     std::fill_n(lanes_, K * kColumnLanes * columns_, 0.0F);
@@ -117,9 +123,18 @@ class ColumnSums {
     for (int k = 0; k < K; ++k) join(totals_ + k * run_lanes_ * columns_, run_lanes_);
   }
 
+  /// `prepare(first row)` comes before each block.
+  template <class Of, class Prepare>
+  void add_all(Of terms, Prepare prepare) {
+    for (int64_t first = 0; first < rows_; first += kBlockRows) {
+      prepare(first);
+      add_block(first, terms);
+    }
+  }
+
   template <class Of>
   void add_all(Of terms) {
-    for (int64_t first = 0; first < rows_; first += kBlockRows) add_block(first, terms);
+    add_all(terms, [](int64_t /*first*/) {});
   }
 
   double total(int k, int64_t column) const { return totals_[k * run_lanes_ * columns_ + column]; }
@@ -135,6 +150,9 @@ class ColumnSums {
     const int64_t columns = columns_, pitch = pitch_, start = first_;
     for (int64_t lane = 0; lane < rows; lane += fold_) {
       float* kept = lanes_ + lane * columns;
+      const int64_t later = lane + lanes_ahead_;
+      const int64_t ahead =
+          (later / kColumnLanes * kBlockRows + later % kColumnLanes - lane) * pitch;
       for_each_vector(std::min(fold_, rows - lane) * columns, [&](int64_t column, int64_t count) {
         Vector<> sums[K];
         ISOTRAIN_UNROLL
@@ -143,7 +161,8 @@ class ColumnSums {
         ISOTRAIN_UNROLL
         for (int group = 0; group < kGroups; ++group) {
           const int64_t row = first + group * kColumnLanes + lane;
-          const Terms<K> next = terms(Place{row, row * pitch + start + column, column, count});
+          const Terms<K> next =
+              terms(Place{row, row * pitch + start + column, column, count, ahead});
           ISOTRAIN_UNROLL
           for (int k = 0; k < K; ++k) sums[k] = sums[k] + next.of[k];
         }
@@ -173,7 +192,7 @@ class ColumnSums {
     }
   }
 
-  int64_t rows_, first_, columns_, pitch_, fold_, run_lanes_;
+  int64_t rows_, first_, columns_, pitch_, fold_, run_lanes_, lanes_ahead_;
   float* lanes_;
   double* totals_;
 };
