@@ -34,11 +34,6 @@ std::string copy_key(StreamId stream, int64_t bytes) {
 
 std::string op_of(const std::string& key) { return key.substr(0, key.rfind('(')); }
 
-const Conv* conv_of(const Op& op) {
-  const auto* fused = dynamic_cast<const FusedConv*>(&op);
-  return fused != nullptr ? &fused->conv : dynamic_cast<const Conv*>(&op);
-}
-
 /// A forward product or an input gradient, for another number of samples.
 Kernel with_samples(Kernel kernel, int64_t samples) {
   const auto* fused = dynamic_cast<const FusedConv*>(kernel.op.get());
@@ -61,7 +56,7 @@ int calls_of(const Kernel& kernel) {
 double efficiency(const Cluster::Device& device, const Op& op) {
   if (dynamic_cast<const Attention*>(&op) != nullptr)
     return device.attention_efficiency.value_or(device.flop_efficiency);
-  const Conv* conv = conv_of(op);
+  const Conv* conv = conv_of(&op);
   const bool slides = conv != nullptr && conv->window.size > conv->window.stride;
   return slides ? device.convolution_efficiency.value_or(device.flop_efficiency)
                 : device.flop_efficiency;
@@ -121,9 +116,8 @@ double KernelCosts::gpu_seconds(const Kernel& kernel) const {
   const auto around = [&](double own_bytes) {
     return model.pass_seconds(calls * std::max(bytes - own_bytes, 0.0), launches - 1);
   };
-  if (const Conv* conv = conv_of(*tile.op)) {
-    const auto* fused = dynamic_cast<const FusedConv*>(tile.op.get());
-    const Signature own = fused != nullptr ? fused->of_slice(tile.tiles) : tile.tiles;
+  if (const Conv* conv = conv_of(tile.op.get())) {
+    const Signature own = conv_tiles(tile);
     const auto own_bytes = static_cast<double>(own.bytes());
     return model.product_seconds(product_of(*conv, own), own_bytes, calls) + around(own_bytes);
   }
@@ -172,7 +166,7 @@ double KernelCosts::memory_seconds(int64_t bytes) const {
 std::optional<double> KernelCosts::product_seconds(const Kernel& kernel) const {
   const auto* fused = dynamic_cast<const FusedConv*>(kernel.op.get());
   const int64_t samples = kernel.tiles.inputs[0].n;
-  const bool merges = conv_of(*kernel.op)->pass != Conv::Pass::WeightGradient;
+  const bool merges = conv_of(kernel.op.get())->pass != Conv::Pass::WeightGradient;
   for (int64_t grain = samples; grain > 0 && (merges || grain == samples);
        grain = grain > 1 ? ceil_div(samples, ceil_div(samples, grain - 1)) : 0) {
     const Kernel one = grain == samples ? kernel : with_samples(kernel, grain);
@@ -196,7 +190,7 @@ std::optional<double> KernelCosts::related_seconds(const Kernel& kernel) const {
     const auto cost = calibrated(batched->tile.describe(), 0, false);
     return cost ? std::optional(cost->seconds * batched->tiles()) : std::nullopt;
   }
-  if (conv_of(*kernel.op) != nullptr) return product_seconds(kernel);
+  if (conv_of(kernel.op.get()) != nullptr) return product_seconds(kernel);
   // One of release 0.3 has no activation in a BatchNorm but the ReLU.
   const auto* norm = dynamic_cast<const BatchNorm*>(kernel.op.get());
   if (norm == nullptr || !norm->activation) return std::nullopt;

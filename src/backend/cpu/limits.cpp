@@ -29,23 +29,34 @@ double memory_bandwidth() {
   return best;
 }
 
+/// The share of a window's taps that lie on the image, along one side of it.
+double share_inside(const ConvParams& window, int64_t length) {
+  int64_t inside = 0;
+  for (int64_t place = 0; place < window.positions(length); ++place) {
+    const int64_t first = place * window.stride - window.padding;
+    inside += std::min(first + window.size, length) - std::max<int64_t>(first, 0);
+  }
+  return static_cast<double>(inside) / static_cast<double>(window.size * window.positions(length));
+}
+
 }  // namespace
 
 Limits Limits::measure() { return {peak_flops(), memory_bandwidth()}; }
 
 double multiplied_flops(const Kernel& kernel) {
   const double flops = kernel.op->flops(kernel.tiles);
-  Signature tiles = kernel.tiles;
-  const auto* conv = dynamic_cast<const Conv*>(kernel.op.get());
-  if (const auto* fused = dynamic_cast<const FusedConv*>(kernel.op.get())) {
-    conv = &fused->conv;
-    tiles = fused->of_slice(tiles);
-  } else if (const auto* grouped = dynamic_cast<const GroupedConv*>(kernel.op.get())) {
+  Signature tiles = conv_tiles(kernel);
+  const Conv* conv = conv_of(kernel.op.get());
+  if (const auto* grouped = dynamic_cast<const GroupedConv*>(kernel.op.get())) {
     conv = &grouped->conv;
     tiles = grouped->of_bundle(tiles);
   }
-  if (conv == nullptr || conv_method(*conv, tiles) != ConvMethod::Winograd) return flops;
-  const Shape y = conv->shapes(tiles).y;
+  if (conv == nullptr) return flops;
+  const auto [x, weight, y] = conv->shapes(tiles);
+  const ConvMethod method = conv_method(*conv, tiles);
+  if (method == ConvMethod::Taps)
+    return flops * share_inside(conv->window, x.h) * share_inside(conv->window, x.w);
+  if (method != ConvMethod::Winograd) return flops;
   return flops * static_cast<double>(kPoints * Squares(y).count) /
          static_cast<double>(9 * y.rows());
 }

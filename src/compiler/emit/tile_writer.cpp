@@ -43,7 +43,7 @@ class TileWriter final : public NodeWriter {
   std::pair<int, int> task_of(const Node& node, int slice, int slices, int grains) const {
     if (2 * grains > emit().plan().threads()) return {0, 1};
     if (node.norm() == Op::Norm::OfGrain || !can_divide(node)) return {slice, slices};
-    const Conv* conv = conv_of(node);
+    const Conv* conv = conv_of(node.op.get());
     if (conv == nullptr || conv->pass == Conv::Pass::Forward) return {0, 1};
     const Signature tiles = microbatch().graph().kernel(node, 0, microbatch().samples(0)).tiles;
     if (conv_method(*conv, tiles) != ConvMethod::Winograd) return {0, 1};
@@ -54,15 +54,10 @@ class TileWriter final : public NodeWriter {
     return node.takes_all_slices || microbatch().graph().kernel(node, 0, 1).divides();
   }
 
-  static const Conv* conv_of(const Node& node) {
-    const auto* fused = node.op_as<FusedConv>();
-    return fused != nullptr ? &fused->conv : node.op_as<Conv>();
-  }
-
   /// Whether one product takes all grains, and so packs its weight once. They must lie side by
   /// side.
   bool merges_grains(const Node& node, Range slices, Range grains) {
-    const Conv* conv = conv_of(node);
+    const Conv* conv = conv_of(node.op.get());
     if (conv == nullptr || conv->pass == Conv::Pass::WeightGradient || grains.size() < 2)
       return false;
     const auto has_no_gap = [&](const TileId& id) {

@@ -35,4 +35,14 @@ int64_t FusedConv::workspace_bytes(const Signature& tiles, DeviceKind device) co
   return fused_conv_workspace(*this, tiles, device);
 }
 
+const Conv* conv_of(const Op* op) {
+  const auto* fused = dynamic_cast<const FusedConv*>(op);
+  return fused != nullptr ? &fused->conv : dynamic_cast<const Conv*>(op);
+}
+
+Signature conv_tiles(const Kernel& kernel) {
+  const auto* fused = dynamic_cast<const FusedConv*>(kernel.op.get());
+  return fused != nullptr ? fused->of_slice(kernel.tiles) : kernel.tiles;
+}
+
 }  // namespace isotrain

@@ -50,4 +50,10 @@ struct FusedConv final : Op {
   int uses;
 };
 
+/// The convolution that a `Conv` or a `FusedConv` computes. Null for any other op.
+const Conv* conv_of(const Op* op);
+
+/// The signature of that convolution, for one slice.
+Signature conv_tiles(const Kernel& kernel);
+
 }  // namespace isotrain
