@@ -1,9 +1,9 @@
 #include "data/shard_names.h"
 
-#include <regex>
 #include <set>
 
 #include "base/errors.h"
+#include "base/pattern.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "data/image_files.h"
@@ -19,16 +19,16 @@ constexpr size_t kLongestPattern = 4096;
 /// What stands between braces. Nothing if it is neither a range nor a choice.
 std::vector<std::string> choices_in(const std::string& inner) {
   if (inner.find(',') != std::string::npos) return split(inner, ',');
-  std::smatch ends;
-  if (inner.size() > 20 || !std::regex_match(inner, ends, std::regex(R"((\d{1,9})\.\.(\d{1,9}))")))
-    return {};
+  if (inner.size() > 20) return {};
+  const Pattern::Groups ends = Pattern(R"((\d{1,9})\.\.(\d{1,9}))").match(inner);
+  if (ends.empty()) return {};
   const size_t first = std::stoul(ends[1]);
   const size_t last = std::stoul(ends[2]);
   if (last < first || last - first >= kMostShards)
     refuse("{{{}}} must count up, by fewer than {}", inner, kMostShards);
   std::vector<std::string> numbers;
   for (size_t number = first; number <= last; ++number)
-    numbers.push_back(fmt::format("{:0{}}", number, ends.length(1)));
+    numbers.push_back(fmt::format("{:0{}}", number, ends[1].size()));
   return numbers;
 }
 
@@ -58,10 +58,9 @@ void add_expansions(const std::string& pattern, size_t most, std::vector<std::st
 
 /// The splits that the words of a name say. A capital letter starts a word too.
 std::set<std::string> splits_in(const std::string& name) {
-  const std::string spaced = std::regex_replace(name, std::regex("([a-z])([A-Z])"), "$1 $2");
+  const std::string spaced = Pattern("([a-z])([A-Z])").replace(name, "$1 $2");
   std::set<std::string> splits;
-  for (const std::string& word :
-       split(std::regex_replace(spaced, std::regex("[^A-Za-z]+"), " "), ' ')) {
+  for (const std::string& word : split(Pattern("[^A-Za-z]+").replace(spaced, " "), ' ')) {
     if (const auto named = lists::split_named(word))
       splits.insert(std::array{"train", "val", "test"}.at(static_cast<size_t>(*named)));
   }
@@ -79,10 +78,9 @@ std::set<std::string> splits_in(const std::string& name) {
 std::string split_of(const Path& path, const Job& job) {
   const std::string name = path.filename();
   if (!job.has_latest_rules()) {
-    std::smatch found;
-    const std::string lower = to_lower(name);
-    const std::regex word("(?:^|[^a-z])(train|val|test)(?:ing|id|idation)?(?:$|[^a-z])");
-    return std::regex_search(lower, found, word) ? found.str(1) : "";
+    const Pattern word("(?:^|[^a-z])(train|val|test)(?:ing|id|idation)?(?:$|[^a-z])");
+    const Pattern::Groups found = word.search(to_lower(name));
+    return found.empty() ? "" : found[1];
   }
   const std::set<std::string> splits = splits_in(name);
   if (splits.size() > 1 && is_shard(name)) refuse_as_unclear(path);
@@ -94,8 +92,8 @@ void require_plain(const std::map<std::string, std::vector<Path>>& splits) {
   if (!splits.contains("")) return;
   const std::vector<Path>& unnamed = splits.at("");
   if (splits.contains("train")) refuse_as_unclear(unnamed[0]);
-  const auto hints = [hint = std::regex("val|test|held", std::regex::icase)](const Path& shard) {
-    return std::regex_search(shard.filename().string(), hint);
+  const auto hints = [hint = Pattern("val|test|held")](const Path& shard) {
+    return !hint.search(to_lower(shard.filename().string())).empty();
   };
   const auto hinted = std::ranges::find_if(unnamed, hints);
   if (hinted != unnamed.end() && !std::ranges::all_of(unnamed, hints)) refuse_as_unclear(*hinted);

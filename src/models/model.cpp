@@ -1,9 +1,9 @@
 #include "models/model.h"
 
 #include <algorithm>
-#include <regex>
 
 #include "base/errors.h"
+#include "base/pattern.h"
 #include "base/spelling.h"
 #include "base/text.h"
 #include "config/job.h"
@@ -54,8 +54,8 @@ ModelSpec find_model(const std::string& name) {
   // timm writes resnet50.a1_in1k for one set of published weights.
   const bool tagged = !name.ends_with(".json") && named_model(name.substr(0, name.find('.')));
   const std::string on_hub = tagged ? "timm/" + name : name;
-  if (name.size() < kLongestModelName &&
-      std::regex_match(on_hub, std::regex(R"(\w[\w.-]*/[\w.-]+)")) && !name.ends_with(".json")) {
+  if (name.size() < kLongestModelName && !Pattern(R"(\w[\w.-]*/[\w.-]+)").match(on_hub).empty() &&
+      !name.ends_with(".json")) {
     refuse(
         "--model {0} is not a path. If it is a model of the Hugging Face hub, fetch it with\n  hf "
         "download {1} --include '*.json' --include '*.safetensors' --local-dir {2}\nand give "

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <map>
 #include <numeric>
-#include <regex>
 #include <utility>
 
+#include "base/pattern.h"
 #include "base/text.h"
 #include "ir/ops/add.h"
 #include "ir/ops/average_pool.h"
@@ -269,9 +269,9 @@ std::vector<std::string> ResNet::transformers_names(const std::string& name) con
 
 std::optional<ModelSpec> named_resnet(const std::string& name) {
   // Older versions of timm had the source of the weights in the name.
-  const std::string plain = std::regex_replace(
-      name, std::regex(R"(^(?:tv|ssl|swsl)_(resnet\d+|resnext\w+)$|^gluon_(resnet\d+)_v1b$)"),
-      "$1$2");
+  const std::string plain =
+      Pattern(R"(^(?:tv|ssl|swsl)_(resnet\d+|resnext\w+)$|^gluon_(resnet\d+)_v1b$)")
+          .replace(name, "$1$2");
   const std::map<std::string, ResNetConfig> models = named_resnets();
   const auto found = models.find(plain);
   if (found == models.end()) return std::nullopt;

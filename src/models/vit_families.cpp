@@ -1,6 +1,6 @@
-#include <regex>
 
 #include "base/errors.h"
+#include "base/pattern.h"
 #include "models/families.h"
 #include "models/json_settings.h"
 #include "models/vit.h"
@@ -10,10 +10,10 @@ namespace {
 
 std::optional<ModelSpec> named_vit(const std::string& name) {
   const std::map<std::string, VitConfig> sizes = vit_sizes();
-  const std::regex pattern(
+  const Pattern pattern(
       R"((?:vit|deit|deit3)_([a-z2]{1,9})_patch(\d{1,6})_(\d{1,6})(?:_in21k|_dino|_sam)?)");
-  std::smatch parts;
-  if (!std::regex_match(name, parts, pattern) || !sizes.contains(parts[1])) return std::nullopt;
+  const Pattern::Groups parts = pattern.match(name);
+  if (parts.empty() || !sizes.contains(parts[1])) return std::nullopt;
   VitConfig vit = sizes.at(parts[1]);
   vit.patch = std::stoi(parts[2]);
   if (name.starts_with("deit3")) {
@@ -33,11 +33,8 @@ std::optional<ModelSpec> named_vit(const std::string& name) {
 
 /// With the patch and the image size of `typed`, if it ends in them.
 std::vector<std::string> vit_names_like(const std::string& typed) {
-  std::smatch parts;
-  const std::string ending =
-      std::regex_search(typed, parts, std::regex(R"((\d{1,2})[-_](\d{1,4})$)"))
-          ? parts.str(1) + '_' + parts.str(2)
-          : "16_224";
+  const Pattern::Groups parts = Pattern(R"((\d{1,2})[-_](\d{1,4})$)").search(typed);
+  const std::string ending = parts.empty() ? "16_224" : parts[1] + '_' + parts[2];
   std::vector<std::string> names;
   for (const auto& entry : vit_sizes())
     names.push_back(fmt::format("vit_{}_patch{}", entry.first, ending));

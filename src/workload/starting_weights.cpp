@@ -1,8 +1,7 @@
 #include "workload/starting_weights.h"
 
-#include <regex>
-
 #include "base/errors.h"
+#include "base/pattern.h"
 #include "config/cli/json_text.h"
 #include "config/recorded_job.h"
 #include "io/checkpoint_file.h"
@@ -22,7 +21,7 @@ void compare_architectures(ResolvedJob& work, const std::string& theirs,
   if (arithmetic(theirs) == ours) return;
   // Another epsilon hardly matters, and other shapes are named when the weights are read.
   const auto without = [](const std::string& text, const char* settings) {
-    return std::regex_replace(text, std::regex(settings), "");
+    return Pattern(settings).replace(text, "");
   };
   const auto agree_without = [&](const char* settings) {
     return without(arithmetic(theirs), settings) == without(ours, settings);

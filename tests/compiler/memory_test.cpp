@@ -1,7 +1,5 @@
 #include <gtest/gtest.h>
 
-#include <regex>
-
 #include "compiler/instruction_cursor.h"
 #include "compiler/print.h"
 #include "compiler/verify.h"

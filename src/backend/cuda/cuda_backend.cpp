@@ -4,7 +4,6 @@
 
 #include <cstdlib>
 #include <map>
-#include <regex>
 #include <thread>
 
 #include "backend/cuda/batched.h"
@@ -16,6 +15,7 @@
 #include "backend/cuda/stream.h"
 #include "backend/open_backend.h"
 #include "base/errors.h"
+#include "base/pattern.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "ir/scratch/conv.h"
@@ -35,8 +35,8 @@ constexpr std::array kArithmeticVariables{"NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULAT
 
 /// A file of engines may leave out the cluster shapes, and then names the first of any.
 bool names_engines(const std::string& wanted, const std::string& engines) {
-  static const std::regex kClusterShape(" cluster \\d+");
-  return wanted == engines || wanted == std::regex_replace(engines, kClusterShape, "");
+  static const Pattern kClusterShape(" cluster \\d+");
+  return wanted == engines || wanted == kClusterShape.replace(engines, "");
 }
 
 /// A launcher may show a rank all of a node's GPUs or only its own. Ranks beyond their number

@@ -3,10 +3,10 @@
 #include <cudnn_frontend.h>
 
 #include <cstdlib>
-#include <regex>
 
 #include "backend/backend.h"
 #include "base/errors.h"
+#include "base/pattern.h"
 #include "base/text.h"
 
 // Only cudnn_graphs.cpp includes this, since the frontend takes half a minute to compile.
@@ -101,11 +101,11 @@ class EngineGraph final : public fe::graph::Graph {
   /// The frontend hands on cuDNN's status only as the last one that its message names. Some of the
   /// NOT_SUPPORTED family are about the installation.
   static bool blames_the_graph(const std::string& message) {
-    static const std::regex kOfTheGraph(
+    static const Pattern kOfTheGraph(
         "CUDNN_STATUS_NOT_SUPPORTED(_GRAPH_PATTERN|_SHAPE|_DATA_TYPE|_LAYOUT|_ARCH_MISMATCH|"
         "_SHARED_MEMORY_INSUFFICIENT|_PADDING|_BAD_LAUNCH_PARAM)?\\s*");
     const size_t start = message.rfind("CUDNN_STATUS_");
-    return start != std::string::npos && std::regex_match(message.substr(start), kOfTheGraph);
+    return start != std::string::npos && !kOfTheGraph.match(message.substr(start)).empty();
   }
 
   bool supported(const fe::error_t& status) {

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <optional>
-#include <regex>
 #include <set>
 
 #include "base/errors.h"
+#include "base/pattern.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "compiler/schedule.h"
@@ -21,16 +21,15 @@ constexpr int64_t kMostCells = 1 << 22;
 /// Nothing for one of PyTorch's transfers, which the passes derive themselves, or for the word
 /// after a pair such as (0F7;7B3)OVERLAP_F_B, whose two actions are cells of their own.
 std::optional<PipelineAction> parse_cell(std::string_view text, int stage) {
-  static const std::regex kTurn(R"((\d{1,6})([fbiw])(\d{1,6}))");
-  static const std::regex kTransfer(
+  static const Pattern kTurn(R"((\d{1,6})([fbiw])(\d{1,6}))");
+  static const Pattern kTransfer(
       R"(\d+((send|recv)_[fb]\d+|unshard|reshard|reduce_grad)|overlap_f_b)");
   const std::string cell = text.size() > kLongestCell ? "" : to_lower(text);
-  std::smatch parts;
-  if (std::regex_match(cell, parts, kTurn)) {
-    const size_t pass = to_lower(kPassLetters).find(parts.str(2));
+  if (const Pattern::Groups parts = kTurn.match(cell); !parts.empty()) {
+    const size_t pass = to_lower(kPassLetters).find(parts[2]);
     return PipelineAction{static_cast<Pass>(pass), std::stoi(parts[1]), std::stoi(parts[3])};
   }
-  if (std::regex_match(cell, kTransfer)) return std::nullopt;
+  if (!kTransfer.match(cell).empty()) return std::nullopt;
   refuse(
       "rank {} has '{}'; write an action as a chunk, one of F, B, I and W, and a microbatch, such "
       "as 0F3",
