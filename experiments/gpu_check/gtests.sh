@@ -55,11 +55,12 @@ summarize() {
     }' "$1"
 }
 
-# gtests FILTER PROCESSES [WRAPPER...]: a test that is skipped has failed.
+# gtests FILTER PROCESSES [WRAPPER...]: a test that is skipped has failed. EVERY=N takes one in N.
 gtests() {
   local names results=$work/$PART.results.txt i
   names=$(iso-tests --gtest_list_tests --gtest_filter="$1" |
-    awk '/^[^ ]+\.( |$)/ { suite = $1 } /^  / { print suite $1 }')
+    awk '/^[^ ]+\.( |$)/ { suite = $1 } /^  / { print suite $1 }' |
+    awk "(NR - 1) % ${EVERY:-1} == 0")
   : >"$results"
   trap "summarize ${results@Q}; exit" TERM
   for ((i = 0; i < $2; ++i)); do

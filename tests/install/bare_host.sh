@@ -39,7 +39,7 @@ mount --rbind /proc proc
 
 tar -C "any path" -xf "$build/isotrain-gpu-check.tar.xz"
 env -i PATH=/bin LD_LIBRARY_PATH=/nvidia:/stand-in ISOTRAIN_CUDA_PLUGIN=/stand-in/libisotrain-cuda.so \
-  OUT=/tmp/out ${PARTS:+"PARTS=$PARTS"} "$(command -v chroot)" . "/any path/isotrain-gpu-check/run.sh" || {
+  OUT=/tmp/out ${PARTS:+"PARTS=$PARTS"} ${EVERY:+"EVERY=$EVERY"} "$(command -v chroot)" . "/any path/isotrain-gpu-check/run.sh" || {
   tar -C tmp -xf tmp/out/gpu-check.tar.gz
   for part in $(awk '$2 == "FAIL" || $2 == "TIMEOUT" { print $1 }' tmp/out/table.txt); do
     grep -h -A 8 ': Failure$' tmp/gpu-check/"$part".*txt || tail -n 20 tmp/gpu-check/"$part".*txt

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -8,6 +9,9 @@ import pytest
 import isotrain
 
 BINARIES = Path(isotrain.__file__).with_name("bin")
+
+# At the default, a tenth of the time goes into walking PyTorch's million objects.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)

@@ -21,6 +21,7 @@ if(CCACHE)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${cached})
 endif()
 enable_language(CUDA)
+set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG")  # the level is that of the host code alone
 if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
   if(NOT architectures_are_given)
     list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real)

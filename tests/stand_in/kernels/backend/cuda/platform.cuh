@@ -56,6 +56,9 @@ using Bf16 = Float16<DType::BF16>;
 using Fp16 = Float16<DType::F16>;
 
 inline void touch(const void* memory, int bytes, bool writes) {
+#ifdef CHECK_PACKS
+  if (std::bit_cast<std::uintptr_t>(memory) % bytes != 0) __builtin_trap();
+#endif
   if (stand_in::counts_traffic) stand_in::note_access(memory, bytes, writes);
 }
 
