@@ -7,9 +7,6 @@ namespace isotrain {
 
 namespace {
 
-/// Those below are the pipeline's channels.
-constexpr int kFirstTag = 2;
-
 template <class T>
 void add(const std::byte* terms, std::span<std::byte> sums) {
   const auto* const from = reinterpret_cast<const T*>(terms);
@@ -44,11 +41,11 @@ std::span<std::byte> MpiRing::piece_of(int member) const {
 void MpiRing::start_hop() {
   const std::span outgoing = piece_of(own_ - hop_ - 1);
   const std::span incoming = piece_of(own_ - hop_ - 2);
-  const int tag = kFirstTag + static_cast<int>(message_.route.stream);
-  MPI_Irecv(hop_ < members_ - 1 ? received_.get() : incoming.data(), count_of(incoming), MPI_BYTE,
-            (own_ + members_ - 1) % members_, tag, group_, requests_.data());
+  const int tag = collective_tag(message_.route.stream);
   MPI_Isend(outgoing.data(), count_of(outgoing), MPI_BYTE, (own_ + 1) % members_, tag, group_,
             &requests_[1]);
+  MPI_Irecv(hop_ < members_ - 1 ? received_.get() : incoming.data(), count_of(incoming), MPI_BYTE,
+            (own_ + members_ - 1) % members_, tag, group_, requests_.data());
 }
 
 void MpiRing::end_hop() {

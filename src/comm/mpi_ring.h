@@ -9,6 +9,12 @@
 
 namespace isotrain {
 
+// A collective posts its sends before its receives. In the other order, the reply that lets a peer
+// start a long message waits behind one's own data, and a TCP link carries one direction at a time.
+
+/// The tags below these are the pipeline's channels.
+constexpr int collective_tag(StreamId stream) { return 2 + static_cast<int>(stream); }
+
 /// An all-reduce or a reduce-scatter around a ring, in which each member sends and receives the
 /// least that it can. Open MPI's non-blocking ones use a tree, and move three times the buffer
 /// through one of eight ranks.

@@ -22,6 +22,10 @@ namespace {
 /// For a shorter all-reduce, a tree's few hops count for more than its bytes.
 constexpr size_t kShortestRingBytes = 16 << 10;
 
+/// Over TCP, Open MPI sends up to 64 KiB unasked. A longer message first waits for the receiver's
+/// reply, which may lie behind all that is going the other way.
+constexpr size_t kEagerBytes = 60 << 10;
+
 /// Data that is only moved travels as 32-bit words.
 int words(size_t bytes) { return static_cast<int>(bytes / sizeof(uint32_t)); }
 
@@ -33,10 +37,11 @@ bool inside(std::span<std::byte> inner, std::span<std::byte> outer) {
 class MpiMessage {
  public:
   /// Starts it. No call covers more than `longest_call_bytes` of a buffer.
-  MpiMessage(const Payload& message, MPI_Comm group, size_t longest_call_bytes);
+  /// Data that is only moved goes in pieces of at most `piece_bytes`.
+  MpiMessage(const Payload& message, MPI_Comm group, size_t longest_call_bytes, size_t piece_bytes);
   MpiMessage(const MpiMessage&) = delete;
   MpiMessage& operator=(const MpiMessage&) = delete;
-  ~MpiMessage();
+  ~MpiMessage() = default;
 
   /// Lets MPI go on. Ask until the answer is yes, and no more.
   bool finished();
@@ -60,10 +65,11 @@ class MpiMessage {
   size_t part_bytes_ = 0;
   std::optional<MpiRing> ring_;
   std::vector<MPI_Request> requests_;
-  std::vector<MPI_Datatype> types_;
+  size_t ended_ = 0;  ///< of those
 };
 
-MpiMessage::MpiMessage(const Payload& message, MPI_Comm group, size_t longest_call_bytes)
+MpiMessage::MpiMessage(const Payload& message, MPI_Comm group, size_t longest_call_bytes,
+                       size_t piece_bytes)
     : message_(message), group_(group) {
   MPI_Comm_size(group, &members_);
   MPI_Comm_rank(group, &own_index_);
@@ -76,7 +82,8 @@ MpiMessage::MpiMessage(const Payload& message, MPI_Comm group, size_t longest_ca
   const size_t parts = route.collective() && route.action != Action::AllReduce ? members_ : 1;
   part_bytes_ = std::max(message.input.size(), message.output.size()) / parts;
   const size_t longest =
-      std::max<size_t>(longest_call_bytes / parts / sizeof(uint64_t), 1) * sizeof(uint64_t);
+      std::max<size_t>(std::min(longest_call_bytes, piece_bytes) / sizeof(uint64_t), 1) *
+      sizeof(uint64_t);
   // MPI matches the calls of a group, and those between two ranks, in their order.
   for (size_t first = 0; first < part_bytes_; first += longest) {
     const Piece piece{first, std::min(longest, part_bytes_ - first)};
@@ -90,10 +97,6 @@ MpiMessage::MpiMessage(const Payload& message, MPI_Comm group, size_t longest_ca
   }
 }
 
-MpiMessage::~MpiMessage() {
-  for (MPI_Datatype& type : types_) MPI_Type_free(&type);
-}
-
 void MpiMessage::send_or_receive(Piece piece) {
   const Route& route = message_.route;
   if (route.action == Action::Send) {
@@ -105,24 +108,20 @@ void MpiMessage::send_or_receive(Piece piece) {
   }
 }
 
+/// Each member sends straight to each other, starting with the next.
 void MpiMessage::exchange(Piece piece) {
-  int count = words(piece.bytes);
-  MPI_Datatype type = MPI_UINT32_T;
-  if (piece.bytes < part_bytes_) {  // then the members' pieces lie a whole part apart
-    MPI_Datatype run = MPI_DATATYPE_NULL;
-    MPI_Type_contiguous(count, MPI_UINT32_T, &run);
-    MPI_Type_create_resized(run, 0, static_cast<MPI_Aint>(part_bytes_), &type);
-    MPI_Type_commit(&type);
-    types_.insert(types_.end(), {type, run});
-    count = 1;
+  const bool gathers = message_.route.action == Action::AllGather;
+  const int first = gathers && inside(message_.input, message_.output) ? 1 : 0;
+  const int tag = collective_tag(message_.route.stream);
+  for (int i = first; i < members_; ++i) {
+    const int to = (own_index_ + i) % members_;
+    MPI_Isend(&message_.input[(gathers ? 0 : to * part_bytes_) + piece.first], words(piece.bytes),
+              MPI_UINT32_T, to, tag, group_, new_request());
   }
-  const void* from = &message_.input[piece.first];
-  void* to = &message_.output[piece.first];
-  if (message_.route.action == Action::AllToAll) {
-    MPI_Ialltoall(from, count, type, to, count, type, group_, new_request());
-  } else {
-    MPI_Iallgather(inside(message_.input, message_.output) ? MPI_IN_PLACE : from, count, type, to,
-                   count, type, group_, new_request());
+  for (int i = first; i < members_; ++i) {
+    const int from = (own_index_ + members_ - i) % members_;
+    MPI_Irecv(&message_.output[from * part_bytes_ + piece.first], words(piece.bytes), MPI_UINT32_T,
+              from, tag, group_, new_request());
   }
 }
 
@@ -137,9 +136,11 @@ void MpiMessage::reduce_by_tree(Piece piece) {
 
 bool MpiMessage::finished() {
   if (ring_) return ring_->finished();
-  int done = 0;
-  MPI_Testall(count_of(requests_), requests_.data(), &done, MPI_STATUSES_IGNORE);
-  return done != 0;
+  for (int done = 0; ended_ < requests_.size(); ++ended_) {
+    MPI_Test(&requests_[ended_], &done, MPI_STATUS_IGNORE);
+    if (done == 0) return false;
+  }
+  return true;
 }
 
 /// Not every MPI has this query, so it is looked up when the program runs.
@@ -161,6 +162,7 @@ class MpiTransport final : public Transport {
     MPI_Comm_size(MPI_COMM_WORLD, &ranks_);
     groups_.fill(MPI_COMM_WORLD);
     cuda_aware_ = is_cuda_aware();
+    piece_bytes_ = !cuda_aware_ && spans_hosts() ? kEagerBytes : longest_call_bytes;
   }
 
   MpiTransport(const MpiTransport&) = delete;
@@ -197,7 +199,7 @@ class MpiTransport final : public Transport {
 
   void start(int /*rank*/, const Payload& message) override {
     in_flight_[message.route.stream].emplace(message, groups_[message.route.axis],
-                                             longest_call_bytes_);
+                                             longest_call_bytes_, piece_bytes_);
   }
 
   bool finished(int /*rank*/, StreamId stream) override {
@@ -225,6 +227,15 @@ class MpiTransport final : public Transport {
  private:
   Watchdog::Wait wait_for_all(const char* when) {
     return {watchdog(), [when] { return std::string("for all other ranks, ") + when; }};
+  }
+
+  bool spans_hosts() const {
+    MPI_Comm host = MPI_COMM_NULL;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    int here = 0;
+    MPI_Comm_size(host, &here);
+    MPI_Comm_free(&host);
+    return here < ranks_;
   }
 
   std::vector<std::string> collect(const std::string& own, bool everywhere) {
@@ -264,6 +275,7 @@ class MpiTransport final : public Transport {
   }
 
   size_t longest_call_bytes_;
+  size_t piece_bytes_ = 0;
   bool owns_mpi_ = false;
   bool cuda_aware_ = false;
   int thread_level_ = MPI_THREAD_SINGLE;
