@@ -1,5 +1,7 @@
 #include "base/stopping.h"
 
+#include <condition_variable>
+#include <mutex>
 #include <utility>
 
 #include "isotrain/error.h"
@@ -22,6 +24,13 @@ const std::stop_token& StopScope::token() { return current(); }
 
 void stop_if_asked() {
   if (current().stop_requested()) throw Stopped("stopped, as was asked");
+}
+
+bool sleep_unless(const std::stop_token& stop, std::chrono::milliseconds time) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  return !std::condition_variable_any().wait_for(lock, stop, time,
+                                                 [&] { return stop.stop_requested(); });
 }
 
 }  // namespace isotrain

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <stop_token>
 
 namespace isotrain {
@@ -20,5 +21,8 @@ class StopScope {
 
 /// Throws a `Stopped` if this thread's token asks for that.
 void stop_if_asked();
+
+/// Returns whether it has slept for all of the time.
+bool sleep_unless(const std::stop_token& stop, std::chrono::milliseconds time);
 
 }  // namespace isotrain

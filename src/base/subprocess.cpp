@@ -9,6 +9,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <system_error>
+#include <thread>
 
 #include "base/errors.h"
 #include "base/stopping.h"
@@ -16,7 +17,8 @@
 namespace isotrain {
 
 int run_program(std::vector<std::string> command, const Path& output,
-                std::vector<std::string> defaults, Captured captured) {
+                std::vector<std::string> defaults, Captured captured,
+                const std::function<bool()>& gives_up) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (std::string& word : command) arguments.push_back(word.data());
@@ -40,8 +42,8 @@ int run_program(std::vector<std::string> command, const Path& output,
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   // At the terminal's Ctrl-C, mpirun would end its ranks before they had saved anything.
-  if (StopScope::token().stop_possible())
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  const bool has_group = StopScope::token().stop_possible();
+  if (has_group) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   pid_t child = 0;
   const int error = posix_spawnp(&child, command.at(0).c_str(), &actions, &attributes,
                                  arguments.data(), variables.data());
@@ -53,6 +55,11 @@ int run_program(std::vector<std::string> command, const Path& output,
   }
 
   const std::stop_callback stop(StopScope::token(), [child] { ::kill(child, SIGUSR1); });
+  const std::jthread guard([&](const std::stop_token& ended) {
+    while (gives_up && sleep_unless(ended, std::chrono::seconds(1))) {
+      if (gives_up()) ::kill(has_group ? -child : child, SIGKILL);
+    }
+  });
   int status = 0;
   while (::waitpid(child, &status, 0) < 0) {
     if (errno != EINTR) fail("lost track of {}", command[0]);

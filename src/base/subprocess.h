@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -13,8 +14,9 @@ enum class Captured : bool { Both, Errors };
 /// `defaults` are NAME=VALUE settings for variables that the environment leaves unset.
 /// Returns the exit status, or 128 plus the signal that ended it.
 /// Where the thread's `StopScope` asks for a stop, the program gets a SIGUSR1, which launchers pass
-/// on.
+/// on. The program is killed once `gives_up` says so, which is asked about once a second.
 int run_program(std::vector<std::string> command, const Path& output,
-                std::vector<std::string> defaults = {}, Captured captured = Captured::Both);
+                std::vector<std::string> defaults = {}, Captured captured = Captured::Both,
+                const std::function<bool()>& gives_up = {});
 
 }  // namespace isotrain

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <future>
 
+#include "base/signals.h"
 #include "base/stopping.h"
 #include "comm/launcher.h"
 #include "train/run_directory.h"
@@ -104,11 +105,20 @@ Log OwnRanks::launch(int count, const Invocation& invocation, const RunSettings&
   const Path errors = scratch.folder() / kOutputFile;
   Relay relay(errors);
   std::fflush(stdout);
-  std::future<int> ended = std::async(std::launch::async, [&, stop = StopScope::token()] {
-    const StopScope scope(stop);
+  // A program of ours passes signals on. Another's asks through its token.
+  std::optional<StopSignals> signals;
+  if (!settings.in_library) signals.emplace();
+  const std::stop_source stop;
+  const std::stop_callback asked(StopScope::token(), [&] { stop.request_stop(); });
+  const bool may_stop = signals || StopScope::token().stop_possible();
+  std::future<int> ended = std::async(std::launch::async, [&] {
+    const StopScope scope(may_stop ? stop.get_token() : std::stop_token());
     return isotrain::launch(words, errors, Captured::Errors);
   });
-  while (ended.wait_for(kRelayPeriod) != std::future_status::ready) relay.catch_up();
+  while (ended.wait_for(kRelayPeriod) != std::future_status::ready) {
+    relay.catch_up();
+    if (signals && StopSignals::received()) stop.request_stop();
+  }
   const int status = ended.get();
   relay.catch_up();
   Log log = status == 0 && trains && !settings.dry_run ? read_log(out / kLogFile) : Log();

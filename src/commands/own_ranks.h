@@ -13,6 +13,9 @@ class OwnRanks {
   /// Refuses them in a program that is a rank already.
   void validate(const Transport& transport) const;
 
+  bool are_asked_for() const {
+    return ranks_ || launcher_.in_one_process || !launcher_.command.empty();
+  }
   int count(const Layout& layout) const { return ranks_.value_or(layout.ranks()); }
   bool are_processes(int count) const {
     return !launcher_.in_one_process && (count > 1 || !launcher_.command.empty());

@@ -111,7 +111,7 @@ Log train_command(Arguments arguments, Transport& transport, bool in_library) {
 
   OwnRanks own_ranks;
   settings.in_library = in_library;
-  if (settings.in_library) command.groups.push_back({"Starting the ranks", own_ranks.options()});
+  command.groups.push_back({"Starting the ranks", own_ranks.options()});
 
   const auto invocation = parse_together(transport, command, arguments);
   if (!invocation) return {};
@@ -123,7 +123,8 @@ Log train_command(Arguments arguments, Transport& transport, bool in_library) {
   });
   require_same(transport, "settings", nlohmann::json{{"check_data", checks_data}}.dump());
   std::unique_ptr<Transport> in_turns;
-  if (settings.in_library && !launched_by_mpi() && transport.ranks() == 1) {
+  if ((settings.in_library || own_ranks.are_asked_for()) && !launched_by_mpi() &&
+      transport.ranks() == 1) {
     const int count = own_ranks.count(layout);
     if (own_ranks.are_processes(count)) {
       if (!checks_data) choose_temporary_out(job, settings);

@@ -1,11 +1,12 @@
 #include "tools/check/launch.h"
 
-#include <condition_variable>
 #include <fstream>
 #include <thread>
 
+#include "base/clock.h"
 #include "base/errors.h"
 #include "base/numerics/hash.h"
+#include "base/pattern.h"
 #include "base/process.h"
 #include "base/shell_words.h"
 #include "base/stopping.h"
@@ -22,11 +23,8 @@ constexpr std::chrono::seconds kProgressPeriod(3);
 
 /// Repeats the newest line of progress in a run's output, until it is stopped.
 void relay_progress(const std::stop_token& stop, const Path& output) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any stopped;
   std::streamoff seen = 0;
-  while (!stopped.wait_for(lock, stop, kProgressPeriod, [&] { return stop.stop_requested(); })) {
+  while (sleep_unless(stop, kProgressPeriod)) {
     std::ifstream file(output);
     file.seekg(seen);
     std::string newest;
@@ -36,6 +34,32 @@ void relay_progress(const std::stop_token& stop, const Path& output) {
     if (!newest.empty()) std::fputs(("      " + newest + '\n').c_str(), stderr);
   }
 }
+
+/// Ranks end soon after one has reported a stall. mpirun then waits to hear that from each host,
+/// and over a link that is cut it never does.
+class StallWatch {
+ public:
+  explicit StallWatch(Path output) : output_(std::move(output)) {}
+
+  bool is_overdue() {
+    constexpr double kLongestReportSeconds = 60;
+    constexpr double kEndingSeconds = 5;
+    static const Pattern kReport(R"(^iso-\w+: error: rank \d+ has waited (\d[\d.e+-]*) s )");
+    std::ifstream file(output_);
+    file.seekg(seen_);
+    for (std::string line; !due_ && std::getline(file, line) && !file.eof(); seen_ = file.tellg()) {
+      if (const Pattern::Groups found = kReport.search(line.substr(0, 100)); !found.empty())
+        due_ = steady_seconds() + std::min(std::stod(found[1]), kLongestReportSeconds) +
+               kEndingSeconds;
+    }
+    return due_ && steady_seconds() > *due_;
+  }
+
+ private:
+  Path output_;
+  std::streamoff seen_ = 0;
+  std::optional<double> due_;
+};
 
 }  // namespace
 
@@ -53,8 +77,12 @@ std::string error_line(const Path& output) {
 
 int launch(const std::vector<std::string>& words, const Path& output, Captured captured) {
   stop_if_asked();
-  const int status = run_program(
-      words, output, {"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"}, captured);
+  StallWatch watch(output);
+  bool has_stalled = false;
+  const int status =
+      run_program(words, output, {"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"},
+                  captured, [&] { return has_stalled = watch.is_overdue(); });
+  if (has_stalled) return kExitFailed;
   if (status != 0 && status != kExitStopped) stop_if_asked();
   return status;
 }

@@ -31,7 +31,8 @@ struct Launcher {
 
 Option launcher_option(Launcher& launcher);
 
-/// Runs a command that may start with mpirun, and returns its exit status.
+/// Runs a command that may start with mpirun, and returns its exit status. A launcher that outlives
+/// ranks which have stalled is ended, and the status is then `kExitFailed`.
 int launch(const std::vector<std::string>& words, const Path& output,
            Captured captured = Captured::Both);
 
