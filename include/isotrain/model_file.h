@@ -17,8 +17,10 @@ class ModelFile {
   /// Reads the file's JSON, and finds the blocks and the splits that it lacks.
   explicit ModelFile(const std::string& text, Weights weights = {});
 
-  /// A folder with the file and perhaps its weights, or the file alone.
-  static ModelFile open(const std::string& path);
+  /// A folder with the file and perhaps its weights, or the file alone. The config.json of a gpt2
+  /// or a llama stands for such a file, over sequences of `seq_len` tokens; 0 takes --seq-len's
+  /// default.
+  static ModelFile open(const std::string& path, int seq_len = 0);
 
   /// The file's JSON, with its blocks and splits.
   std::string text() const;

@@ -2,6 +2,7 @@
 
 #include "api/definition.h"
 #include "base/errors.h"
+#include "base/text.h"
 #include "config/cli/json_text.h"
 #include "models/file/model_graph.h"
 #include "models/hugging_face.h"
@@ -20,13 +21,28 @@ ModelFile::ModelFile(const std::string& text, Weights weights) : weights_(std::m
   graph_ = read_model_file(file).graph;
 }
 
-ModelFile ModelFile::open(const std::string& path) {
-  JsonSettings text(is_folder(path) ? Path(path) / kModelFile : Path(path));
+ModelFile ModelFile::open(const std::string& path, int seq_len) {
+  Path description = is_folder(path) ? description_in(path) : Path(path);
+  if (is_folder(path) && !is_file(description)) description = Path(path) / kModelFile;
+  JsonSettings text(description);
+  const bool is_decoder = is_among(text.word("model_type"), kDecoderTypes);
+  if (seq_len < 0 || seq_len > kMostTokens || (seq_len > 0 && !is_decoder))
+    refuse("--seq-len is from 1 to {}, and for a gpt2 or a llama; change it, or leave it out",
+           kMostTokens);
+  if (!is_decoder && description.filename() == kConfigFile && text.find("format").is_null())
+    refuse(
+        "{} is of neither a gpt2 nor a llama; make a model file of it with python -m "
+        "isotrain.export",
+        description.string());
+  const ModelSpec spec = is_decoder ? read_decoder_config(text) : read_model_file(text);
   ModelFile file;
-  file.graph_ = read_model_file(text).graph;
+  file.graph_ = spec.graph;
+  if (const std::optional<DecoderConfig>& decoder = spec.decoder)
+    file.graph_ = decoder_graph(
+        *decoder, decoder->tokens(seq_len > 0 ? std::optional(seq_len) : std::nullopt));
   const Path stored = is_folder(path) ? weights_in(path) : Path();
   if (stored.empty()) return file;
-  const auto weights = std::make_shared<const WeightFile>(stored, file.graph_);
+  const auto weights = std::make_shared<const WeightFile>(stored, spec.architecture);
   weights->require_match(file.graph_->network());
   file.weights_ = [weights, graph = file.graph_](const std::string& name) {
     const std::vector<Parameter>& all = graph->network().parameters;

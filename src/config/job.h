@@ -34,6 +34,7 @@ inline constexpr double kUsualCrop = 0.875;
 inline constexpr int kLargestMaxTp = 64;
 inline constexpr int kLargestImageSize = 4096;
 inline constexpr std::int64_t kMostSamples = std::int64_t{1} << 30;
+inline constexpr int kMostTokens = 1 << 24;
 inline constexpr int kMostChannels = 64;
 inline constexpr int kMostClasses = 1 << 20;
 inline constexpr double kLargestLossScale = 0x1p40;
@@ -76,6 +77,7 @@ struct Job {
   std::optional<int> image_size;
   std::optional<int> eval_image_size;
   std::optional<int> in_chans;
+  std::optional<int> seq_len;
   std::vector<double> mean;
   std::vector<double> stddev;
   std::optional<double> crop_pct;  ///< 0 stretches

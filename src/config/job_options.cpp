@@ -67,6 +67,9 @@ Options model_options(Job& job, const std::string& models) {
       option("zero-init-last", job.zero_init_last, on_off(),
              "start the last BatchNorm of each block of a ResNet with a scale of 0, as timm does")
           .with(kShapesModel | kCostsNothing),
+      option("seq-len", job.seq_len, integer(1, kMostTokens),
+             "the tokens of a decoder's sequences (the model's own, up to 2048)")
+          .with(kShapesModel),
       option("data", job.data, words("D"),
              "fashion-mnist, fashion-mnist-sample, synthetic, or the path of CIFAR, an image "
              "folder, tar shards, a CSV list, an HDF5 file or IDX files")

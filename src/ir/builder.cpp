@@ -84,6 +84,7 @@ ValueId Builder::parameter(Parameter parameter) {
   if (stored.computed != kNoValue) return as_stored(stored.computed, parameter);
   parameter.name = stored.name;
   parameter.momentum = stored.momentum;
+  parameter.initializer = stored.start.value_or(parameter.initializer);
   parameter.transposed = stored.transposed;
   if (stored.transposed) std::ranges::reverse(parameter.dims);
   if (!stored.dims.empty()) parameter.dims = stored.dims;

@@ -47,6 +47,7 @@ struct StoredWeight {
   double momentum = kBatchNormMomentum;
   /// If set, it is no parameter, but this value, which is computed from weights alone.
   ValueId computed = kNoValue;
+  std::optional<Initializer> start = {};
 };
 
 /// Records a model as a graph. Models call the layer functions in ir/ops, which call this.

@@ -75,6 +75,11 @@ class Architecture {
   }
   virtual std::string torchvision_name(const std::string& parameter) const { return parameter; }
 
+  /// The parameter that a stored tensor holds, in a model without a stem. Nothing if it is unused.
+  virtual std::optional<std::string> parameter_name(const std::string& stored) const {
+    return stored;
+  }
+
   /// The class that loads it in transformers, if there is one.
   virtual std::string transformers_class() const { return ""; }
 

@@ -1,5 +1,6 @@
 #include "models/hugging_face.h"
 
+#include "base/text.h"
 #include "models/configs.h"
 #include "models/families.h"
 #include "models/file/model_graph.h"
@@ -17,6 +18,7 @@ ModelSpec read_config(const Path& path) {
   if (path.filename() == kModelFile || config.find("format") == kModelFormat)
     return read_model_file(config);
   const std::string type = config.word("model_type");
+  if (is_among(type, kDecoderTypes)) return read_decoder_config(config);
   const bool of_timm = family_of_model_type(type) == nullptr &&
                        (config.find("pretrained_cfg").is_object() ||
                         (type.empty() && !config.find("input_size").is_null()));
@@ -52,7 +54,7 @@ ModelSpec read_hugging_face(const Path& path) {
   if (!is_folder(path)) return read_config(path);
   ModelSpec spec = read_config(description_in(path));
   // One beside timm's configuration has only the kind of processor, or is left from another export.
-  if (is_file(path / kPreprocessorFile) && !spec.config.empty()) {
+  if (is_file(path / kPreprocessorFile) && !spec.config.empty() && !spec.decoder) {
     JsonSettings processor(path / kPreprocessorFile);
     read_image_processor(processor, spec);
   }
@@ -67,6 +69,11 @@ void replace_model(const Path& folder, const std::function<void(const Path&)>& w
 void write_hugging_face(const Path& folder, const ModelSpec& spec,
                         const ModelInterface& interface) {
   if (spec.graph) return replace_file(folder / kModelFile, spec.graph->text(interface));
+  if (spec.decoder) {
+    nlohmann::json config = nlohmann::json::parse(spec.config);
+    for (const char* stale : {"torch_dtype", "dtype"}) config.erase(stale);
+    return replace_file(folder / kConfigFile, config.dump(2) + '\n');
+  }
   const bool of_timm = spec.config.empty();
   nlohmann::json config =
       of_timm ? timm_config(*spec.architecture, interface) : transformers_config(spec, interface);

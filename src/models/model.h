@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "config/job.h"
 #include "ir/ops/normalize.h"
-#include "models/architecture.h"
+#include "models/decoder.h"
 
 namespace isotrain {
 
@@ -63,6 +63,7 @@ struct ModelSpec {
   std::vector<std::string> notices = {};
   /// The architecture again, if it is a model file's.
   std::shared_ptr<const ModelGraph> graph = {};
+  std::optional<DecoderConfig> decoder = {};
 
   /// The names that its exports have.
   Naming naming() const { return config.empty() ? Naming::Timm : Naming::Transformers; }

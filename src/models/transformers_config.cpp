@@ -19,6 +19,7 @@ ModelSpec read_transformers_config(JsonSettings& config) {
     for (const ModelFamily* each : kModelFamilies) {
       if (each->model_type != nullptr) types.emplace_back(each->model_type);
     }
+    types.insert(types.end(), kDecoderTypes.begin(), kDecoderTypes.end());
     config.reject("model_type",
                   fmt::format("\"{}\"{}", join(types, "\" or \""), did_you_mean(type, types)));
   }

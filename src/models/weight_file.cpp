@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -52,7 +53,14 @@ void convert_registers(std::map<std::string, StoredTensors::Tensor>& tensors) {
 WeightFile::WeightFile(const Path& path, ArchitecturePtr architecture, int input_rules)
     : file_(path, architecture->stem().empty(), input_rules),
       architecture_(std::move(architecture)) {
-  if (architecture_->stem().empty()) return;
+  if (architecture_->stem().empty()) {
+    for (auto& [stored, tensor] : std::exchange(file_.all(), {})) {
+      const std::optional<std::string> name = architecture_->parameter_name(stored);
+      if (name && !file_.all().emplace(*name, std::move(tensor)).second)
+        refuse("{} has {} twice; give the weights of one model", path.string(), *name);
+    }
+    return;
+  }
   convert_registers(file_.all());
   for (const Naming naming :
        {Naming::Timm, Naming::Transformers, Naming::TransformersBackbone, Naming::Torchvision}) {

@@ -197,7 +197,8 @@ void define_model_file(nb::module_& module) {
              };
              std::construct_at(self, text, arrays.empty() ? ModelFile::Weights() : lookup);
            })
-      .def_static("open", [](const nb::bytes& path) { return ModelFile::open(raw(path)); })
+      .def_static("open", [](const nb::bytes& path,
+                             int seq_len) { return ModelFile::open(raw(path), seq_len); })
       .def("text", &ModelFile::text)
       .def("save", [](const ModelFile& self, const nb::bytes& folder, bool overwrite) {
         const std::string path = raw(folder);

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "data/augment/mixing.h"
+#include "workload/token_inputs.h"
 
 namespace isotrain {
 
@@ -30,6 +31,17 @@ void write_targets(std::span<std::byte> memory, const Dataset& data, int own, in
   write(memory, targets.data());
 }
 
+Feed token_feed(const ResolvedJob& work, const Dataset& data, const Samples& samples) {
+  const auto tokens = [&, samples](int position, std::span<std::byte> memory) {
+    const std::vector<int32_t> all = sequence_of(work, data, (*samples)[position]);
+    write(memory, std::vector<float>(all.begin(), all.end()).data());
+  };
+  const auto labels = [&, samples](int position, std::span<std::byte> memory) {
+    write(memory, sequence_of(work, data, (*samples)[position]).data() + 1);
+  };
+  return {{kImagesInput, tokens}, {kLabelsInput, labels}};
+}
+
 /// The positions of the grain that a position of a training batch lies in.
 Range grain_around(int position, int samples, int grain) {
   const auto grains = static_cast<int>(ceil_div(samples, grain));
@@ -44,6 +56,7 @@ Feed training_feed(const ResolvedJob& work, std::vector<int> samples, int64_t st
   const Samples shared = std::make_shared<const std::vector<int>>(std::move(samples));
   const Job& job = work.job;
   const Dataset& data = *work.data.train;
+  if (work.model.decoder) return token_feed(work, data, shared);
   const Shape& shape = work.preprocessing.input;
   const auto images = [&, shared, step](int position, std::span<std::byte> memory) {
     const int sample = (*shared)[position];
@@ -75,6 +88,7 @@ Feed training_feed(const ResolvedJob& work, std::vector<int> samples, int64_t st
 
 Feed evaluation_feed(const ResolvedJob& work, const Dataset& images, std::vector<int> samples) {
   const Samples shared = std::make_shared<const std::vector<int>>(std::move(samples));
+  if (work.model.decoder) return token_feed(work, images, shared);
   const auto pixels = [&, shared](int position, std::span<std::byte> memory) {
     write(memory,
           work.preprocessing.for_evaluation(images.read((*shared)[position])).pixels.data());

@@ -14,12 +14,13 @@ constexpr double kRedrawSeconds = 0.1;
 constexpr double kLineSeconds = 10;
 constexpr int64_t kRecentSteps = 20;
 
-std::string format_speed(double images) {
-  return fmt::format("{:.{}f} images/s", images, (images < 100 ? 1 : 0) + (images < 10 ? 1 : 0));
+std::string format_speed(double samples, bool of_tokens) {
+  return fmt::format("{:.{}f} {}/s", samples, (samples < 100 ? 1 : 0) + (samples < 10 ? 1 : 0),
+                     of_tokens ? "sequences" : "images");
 }
 
 /// Loss, accuracy and speed over the recent steps, and the time left at that speed.
-std::string status(const Log& log, int64_t steps) {
+std::string status(const Log& log, int64_t steps, bool of_tokens) {
   const Log::Train& train = log.train;
   const int64_t recent = std::min(log.steps(), kRecentSteps);
   const double samples = sum_of_last(train.samples, recent);
@@ -28,9 +29,13 @@ std::string status(const Log& log, int64_t steps) {
                                          train.samples.end() - recent, 0.0);
   const double left =
       seconds / static_cast<double>(recent) * static_cast<double>(steps - log.steps());
-  return fmt::format("{}/{}  loss {:.4f}  accuracy {:.1f}%  {}  {} left", log.steps(), steps,
-                     loss / samples, 100 * sum_of_last(train.correct, recent) / samples,
-                     format_speed(samples / seconds), left < 1 ? "0 s" : format_seconds(left));
+  const std::string accuracy =
+      of_tokens
+          ? ""
+          : fmt::format("  accuracy {:.1f}%", 100 * sum_of_last(train.correct, recent) / samples);
+  return fmt::format("{}/{}  loss {:.4f}{}  {}  {} left", log.steps(), steps, loss / samples,
+                     accuracy, format_speed(samples / seconds, of_tokens),
+                     left < 1 ? "0 s" : format_seconds(left));
 }
 
 /// Unlike fmt::print, it does not throw: output on a full disk is no reason to lose a run.
@@ -65,7 +70,7 @@ void Progress::stepped(const Log& log) {
   const bool due = since_shown_.seconds() >= (columns_ > 0 ? kRedrawSeconds : kLineSeconds);
   if (out_ == nullptr || (!due && !last && log.steps() > 1)) return;
   since_shown_ = {};
-  std::string line = status(log, steps_);
+  std::string line = status(log, steps_, of_tokens_);
   if (columns_ == 0 || last) {
     say("step " + line);
     return;
@@ -80,6 +85,9 @@ void Progress::stepped(const Log& log) {
 }
 
 void Progress::evaluated(const Log& log) {
+  if (of_tokens_)
+    return say(fmt::format("test after step {}: loss {:.4f}, in {}", log.eval.step.back(),
+                           log.eval.loss.back(), format_seconds(log.eval.seconds.back())));
   const int64_t correct = log.eval.correct.back();
   const int64_t samples = log.eval.samples.back();
   say(fmt::format(
@@ -103,7 +111,7 @@ void Progress::finished(const Log& log) {
   if (log.steps() > 0) {
     line +=
         fmt::format(" in {}, {}", format_seconds(sum_of_last(log.train.step_seconds, log.steps())),
-                    format_speed(images_per_second(log)));
+                    format_speed(images_per_second(log), of_tokens_));
   }
   say(fmt::format("done: {}; peak memory {} a process ({} planned a rank)", line,
                   format_bytes(std::ranges::max(log.memory.measured_peak_bytes)),

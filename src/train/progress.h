@@ -13,8 +13,9 @@ namespace isotrain {
 class Progress {
  public:
   /// `out` may be null, for silence. `columns` is the terminal's width, or 0 if `out` is not one.
-  Progress(std::FILE* out, int columns, int64_t steps)
-      : out_(out), columns_(columns), steps_(steps) {}
+  /// Sequences of tokens have no accuracy.
+  Progress(std::FILE* out, int columns, int64_t steps, bool of_tokens = false)
+      : out_(out), columns_(columns), steps_(steps), of_tokens_(of_tokens) {}
 
   void say(const std::string& line);
   void warn(const std::string& message);
@@ -32,6 +33,7 @@ class Progress {
   std::FILE* out_;
   int columns_;
   int64_t steps_;
+  bool of_tokens_;
   Stopwatch since_shown_;
   bool bar_showing_ = false;
 };

@@ -28,9 +28,9 @@ void introduce(const ResolvedJob& work, const RunSettings& settings, const Plan&
   if (!job.freeze.empty())
     summary += fmt::format(", of which {} train", work.network->trained_weights());
   if (const std::string& data = job.data.empty() ? job.eval_data : job.data; !data.empty()) {
-    summary += fmt::format("; {}: {} training and {} test images", data,
-                           job.data.empty() ? 0 : work.data.train->size(),
-                           work.data.eval ? work.data.eval->size() : 0);
+    summary += fmt::format(
+        "; {}: {} training and {} test {}", data, job.data.empty() ? 0 : work.data.train->size(),
+        work.data.eval ? work.data.eval->size() : 0, work.model.decoder ? "sequences" : "images");
   }
   progress.say(summary);
   std::vector<std::vector<std::string>> rows;
@@ -227,6 +227,8 @@ Log run_training(Job job, const Layout& layout, RunSettings settings, Transport&
     work = resolve_job(job);
     if (const auto& graph = work.model.graph; graph && (graph->has_loss() || graph->inputs() > 1))
       refuse("{} has several inputs or a loss of its own; train it in a Session", job.model);
+    if (work.model.decoder && !(settings.predict_path.empty() && settings.logits_file.empty()))
+      refuse("{} is a decoder, and classifies no images; ask a Session for its logits", job.model);
     if (!settings.predict_path.empty()) open_images_to_classify(work, settings.predict_path);
     if (!settings.dry_run) check_memory_for_model(work, *device.backend, transport);
     plan = plan_run(work, layout, settings, device.target, transport.ranks());
@@ -247,7 +249,8 @@ Log run_training(Job job, const Layout& layout, RunSettings settings, Transport&
     if (inherits) each.source = "the run that is resumed";
   }
 
-  Progress progress(transport.is_root() ? stdout : nullptr, terminal_columns(), work.steps);
+  Progress progress(transport.is_root() ? stdout : nullptr, terminal_columns(), work.steps,
+                    work.model.decoder.has_value());
   introduce(work, settings, plan, device, progress);
   if (settings.dry_run) {
     together(transport, [&] { verify(plan); });

@@ -44,9 +44,13 @@ void Trainer::step(Progress& progress, const Requests& requests) {
   const int64_t step = log().steps();
   kept_logits_.reset();
   if (staged_step_ != step) stage_training(step);
-  learn(progress, stopwatch, requests, [&] {
+  const auto stage_next = [&] {
     if (step + 1 < work_.steps) stage_training(step + 1);
-  });
+  };
+  StepChoices choices;
+  if (work_.model.decoder)
+    choices.normalizer = static_cast<double>(sampler_.batch_size(step)) * work_.labels_of_sample();
+  learn(progress, stopwatch, requests, stage_next, choices);
 }
 
 int64_t Trainer::stage_evaluation(const Dataset& images, int64_t first) {
@@ -93,14 +97,15 @@ bool Trainer::evaluate(const std::function<bool()>& wants_stop, bool keep_logits
   if (!other) return false;
   if (keep_logits) kept_logits_ = std::move(logits);
   const StepTotals& all = *totals;
+  const double labels = static_cast<double>(all.samples) * work_.labels_of_sample();
   Log::Eval& eval = log().eval;
   eval.step.push_back(log().steps());
-  eval.loss.push_back(all.loss.value() / static_cast<double>(all.samples));
+  eval.loss.push_back(all.loss.value() / labels);
   eval.correct.push_back(all.correct);
   eval.correct_top5.push_back(all.correct_top5);
   eval.samples.push_back(all.samples);
   eval.averaged.push_back(has_other && average_is_result() ? 1 : 0);
-  eval.other_loss.push_back(other->loss.value() / static_cast<double>(all.samples));
+  eval.other_loss.push_back(other->loss.value() / labels);
   eval.other_correct.push_back(other->correct);
   eval.other_correct_top5.push_back(other->correct_top5);
   eval.seconds.push_back(stopwatch.seconds());

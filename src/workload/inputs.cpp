@@ -65,6 +65,7 @@ class Resolver {
         !job_.bce_loss && job_.has_latest_rules() && first.spec.problem_type == kMultiLabelProblem;
     if (inherits_loss) job_.bce_loss = true;
     settle_shape();
+    if (work_.model.graph && work_.model.graph->has_loss()) return settle_for_simulation();
     settle_resizing();
     settle_moments();
     settle_augmentation();
@@ -83,11 +84,17 @@ class Resolver {
           job_.init, join(guesses_, ", "),
           work_.model.graph ? "in the model file" : "their folder with its config.json"));
     }
-    // Such a model is only simulated here, and has neither classes nor preprocessing.
-    if (work_.model.graph && work_.model.graph->has_loss()) work_.start_notices.clear();
   }
 
  private:
+  /// A model with a loss of its own is only simulated here, and has neither classes nor
+  /// preprocessing.
+  void settle_for_simulation() {
+    job_.mean.assign(work_.preprocessing.input.c, 0);
+    job_.stddev.assign(work_.preprocessing.input.c, 1);
+    work_.start_notices.clear();
+  }
+
   /// Whether the weights may be published ones, and it matters how they were trained.
   bool is_of_publisher() const {
     return work_.weights && work_.model.is_published && job_.has_latest_rules() &&

@@ -9,6 +9,7 @@
 #include "models/file/model_graph.h"
 #include "workload/inputs.h"
 #include "workload/parameter_groups.h"
+#include "workload/token_inputs.h"
 
 namespace isotrain {
 namespace {
@@ -18,6 +19,7 @@ constexpr int64_t kMostPixelsInGrain = int64_t{1} << 32;
 std::shared_ptr<const Network> network_of(const ResolvedJob& work, const Job& job) {
   if (work.defined) return std::make_shared<Network>(build_with_groups(job, work.defined));
   const auto build = [&](GraphOptions options) {
+    if (work.model.decoder) return decoder_network(work, options);
     options.mixes = job.mixes();
     const UpdateRule rule = UpdateRule::of(job);
     options.parts_qkv = work.model.naming() == Naming::Transformers && job.has_latest_rules() &&
@@ -147,7 +149,9 @@ ResolvedJob resolve_job(const Job& job) {
   work.job = job;
   work.model = find_model(job.model);
   work.job.dropout = job.dropout.value_or(work.model.dropout);
-  settle_inputs(work);
+  if (job.seq_len && !work.model.decoder)
+    refuse("--seq-len is for a gpt2 or a llama, and {} is neither; leave it out", job.model);
+  work.model.decoder ? settle_token_inputs(work) : settle_inputs(work);
   if (std::max(work.preprocessing.input.rows(), work.preprocessing.evaluation_input().rows()) *
           std::min(job.grain, job.batch_size) >
       kMostPixelsInGrain)

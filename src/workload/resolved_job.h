@@ -41,6 +41,9 @@ struct ResolvedJob {
     return job.model_ema_decay > 0 && job.has_latest_rules() && steps > 0;
   }
 
+  /// The loss is a mean over so many labels of each sample.
+  int labels_of_sample() const { return job.seq_len.value_or(1); }
+
   Sampler sampler() const { return {job, data.train->size()}; }
   Batch training_batch(int samples) const { return Batch::for_training(samples, job.grain); }
 

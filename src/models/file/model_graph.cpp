@@ -45,7 +45,8 @@ ModelGraph::ModelGraph(JsonSettings& file)
   }
   file.require_known({"format", "format_version", kInput, "inputs", "output", "outputs", "targets",
                       "layers", "loss", "frozen", "mean", "std", "crop_pct", "crop_mode",
-                      "interpolation", "exif_orientation", "class_names", "multi_label"});
+                      "interpolation", "exif_orientation", "class_names", "multi_label",
+                      "init_std"});
   read_inputs(file);
   read_layers(file);
   divide();
@@ -118,6 +119,7 @@ void ModelGraph::read_layers(const JsonSettings& file) {
   is_read[0] = inputs() > 1;
   if (!loss.empty()) is_read[model_layers_] = true;
   std::string last = kInput;
+  const double deviation = file.find("init_std").is_null() ? 0 : file.positive("init_std", 1);
   for (const Json& object : entries) {
     const std::string name =
         JsonSettings(fmt::format("{}, layer {}", source_, layers_.size() + 1), object).name("name");
@@ -125,6 +127,9 @@ void ModelGraph::read_layers(const JsonSettings& file) {
     const std::vector<std::string> inputs =
         entry.names("inputs", std::vector(takes_inputs(entry) ? 1 : 0, last));
     Layer& layer = layers_.emplace_back(read_layer(entry, inputs.size(), frozen));
+    const bool has_matrix = layer.kind == Layer::Kind::Product || layer.kind == Layer::Kind::Table;
+    if (has_matrix && inputs.size() == 1 && deviation > 0)
+      layer.weights[0].second.start = Initializer::normal(deviation);
     for (const std::string& input : inputs) {
       if (!values.contains(input)) entry.reject("inputs", "names of earlier layers, or \"input\"");
       is_read[layer.inputs.emplace_back(values[input])] = true;

@@ -1,6 +1,7 @@
 #include "ir/ops/attention.h"
 
 #include <cmath>
+#include <numbers>
 
 #include "base/errors.h"
 #include "ir/primitives/matmul.h"
@@ -180,11 +181,33 @@ void read_attention(const LayerReader& r) {
       options.is_plain() ? Layer::Kind::Attention : Layer::Kind::Other);
 }
 
+/// Slows rotations down for a longer context: all alike, or as Llama 3 does, by their wavelengths
+/// in tokens. Between the two wavelengths the effect is linear in the frequency.
+struct Stretch {
+  explicit Stretch(const JsonSettings& entry)
+      : factor(entry.positive("stretch", 1)),
+        from(entry.real("stretched_from", 0)),
+        spared(entry.real("unstretched_to", 0)) {
+    if ((from != 0 || spared != 0) && (spared <= 0 || from <= spared))
+      entry.reject("unstretched_to", "positive, and less than stretched_from");
+  }
+
+  Symbol operator()(Symbol frequency) const {
+    if (from == 0) return factor == 1 ? frequency : frequency / factor;
+    const Symbol kept =
+        unary({UnaryOp::Clamp, 0, 1},
+              (frequency / (2 * std::numbers::pi) + -1 / from) / (1 / spared - 1 / from));
+    return frequency * (kept * (1 - 1 / factor) + 1 / factor);
+  }
+
+  double factor, from, spared;
+};
+
 /// Turns pairs of each head's channels, by angles that grow with the token (Su et al., 2021).
 void read_rotary(const LayerReader& r) {
   const int64_t width = r.entry.integer("head_width", kMostClasses);
   if (width % 2 != 0) r.entry.reject("head_width", "even");
-  r.builds([width, base = r.entry.positive("base", 10000),
+  r.builds([width, base = r.entry.positive("base", 10000), stretch = Stretch(r.entry),
             is_interleaved = r.entry.flag("interleaved", false)](Builder& b, On on) {
     const Shape all = on.x().shape();
     if (all.c % width != 0) refuse("{} channels are no heads of {}; use a divisor", all.c, width);
@@ -194,7 +217,7 @@ void read_rotary(const LayerReader& r) {
     const Symbol frequency =
         unary({UnaryOp::Exp}, iota(b, width / 2, -3 - pair) *
                                   (-2 * portable::log(base) / static_cast<double>(width)));
-    const Symbol angle = iota(b, all.w, -4) * frequency;
+    const Symbol angle = iota(b, all.w, -4) * stretch(frequency);
     const std::array turn{unary({UnaryOp::Cos}, angle), unary({UnaryOp::Sin}, angle)};
     const std::array half{slice(x, pair, 0, 1), slice(x, pair, 1, 2)};
     const std::array terms{half[0] * turn[0], half[1] * turn[1], half[1] * turn[0],
@@ -211,7 +234,9 @@ std::vector<LayerRecord> attention_layers() {
            read_attention,
            1,
            5},
-          {"rotary", {"head_width", "base", "interleaved"}, read_rotary}};
+          {"rotary",
+           {"head_width", "base", "interleaved", "stretch", "stretched_from", "unstretched_to"},
+           read_rotary}};
 }
 
 }  // namespace isotrain

@@ -120,14 +120,16 @@ class Session:
         loss: LossName | None = None,
         ignore_index: int = -100,
         class_weights: Any = None,
+        seq_len: int | None = None,
         device: str = "auto",
         kernels: str = "auto",
         other_batch_sizes: Sequence[int] = (),
         **flags: Any,
     ) -> None:
-        """`model` is a folder from `export_model`. The `loss` is by default the model's own, or
-        else cross-entropy. Each size of batch is planned in advance, so any but `batch_size` must
-        be among `other_batch_sizes`."""
+        """`model` is a folder from `export_model`, or transformers' of a gpt2 or a llama, which
+        then takes `seq_len` tokens. The `loss` is by default the model's own, or else
+        cross-entropy. Each size of batch is planned in advance, so any but `batch_size` must be
+        among `other_batch_sizes`."""
         names = [name for name in _core.Loss.__members__ if name != "custom"]
         if loss is not None and loss not in names:
             raise InputError(
@@ -137,7 +139,7 @@ class Session:
         file = (
             model
             if isinstance(model, _core.ModelFile)
-            else _core.ModelFile.open(os.fsencode(model))
+            else _core.ModelFile.open(os.fsencode(model), seq_len or 0)
         )
         described = json.loads(file.text())
         self._inputs = described.get("inputs") or [{"shape": described["input"]}]

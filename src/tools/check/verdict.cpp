@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "config/recorded_job.h"
 #include "io/log_figures.h"
 
 namespace isotrain {
@@ -38,7 +39,9 @@ std::vector<std::string> cells_of(const Log& log) {
   return {std::to_string(log.memory.planned_bytes.size()),
           trained ? fmt::format("{:.9f}", log.train.loss.back()) : "-",
           evaluated ? fmt::format("{:.9f}", log.eval.loss.back()) : "-",
-          evaluated ? fmt::format("{:.2f}%", 100 * test_accuracy(log)) : "-",
+          evaluated && field_of(log.job, "seq-len").empty()
+              ? fmt::format("{:.2f}%", 100 * test_accuracy(log))
+              : "-",
           trained ? format_digest(log.train.digest.back()) : "-",
           trained ? fmt::format("{:.1f}", images_per_second(log)) : "-",
           format_bytes(peak_bytes(log))};
