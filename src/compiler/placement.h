@@ -66,6 +66,12 @@ inline bool shards_activations(const Layout& layout, TpMode mode) {
   return layout.shard_activations && layout.tp > 1 && mode == TpMode::Slices;
 }
 
+/// Whether another library recomputes a block. To those, all blocks are the layers between the
+/// first and the last.
+inline bool recomputes_foreign(const BlockSet& recompute, int block, int blocks) {
+  return recompute.contains(block) && (!recompute.all || (block > 0 && block + 1 < blocks));
+}
+
 /// The mode that a layout asks for in each of `blocks`.
 std::vector<TpMode> tp_modes(const Layout& layout, int blocks);
 
@@ -74,7 +80,7 @@ std::vector<std::set<int>> users_of(const Network& network);
 
 /// Refuses a layout that the network cannot have.
 Placement place(const Network& network, const Layout& layout, std::vector<int> stage_of_chunk,
-                int grain_samples);
+                int grain_samples, bool cuts_evenly = false);
 
 /// Each block's training work for one grain on the first TP rank, in FLOP equivalents.
 std::vector<double> block_costs(const Network& network, const Layout& layout, int grain_samples);

@@ -50,6 +50,7 @@ struct Program {
 
   const RankProgram& rank_program(Coordinates at) const {
     at.dp_rank = class_of_replica[at.dp_rank];
+    at.tp_rank %= folded.tp;
     return rank_programs[folded.rank(at)];
   }
 
@@ -81,21 +82,27 @@ struct Plan {
   DeviceKind device;
   Placement placement;
   bool joins_slices = true;  ///< as in its `Target`
+  std::optional<ForeignRules> foreign = {};
+  /// Not so for a decoder outside a session: its logits are many, and nobody reads them.
+  bool returns_logits = true;
   std::vector<Kernel> kernels = {};
   std::vector<Buffer> buffers = {};
   std::vector<Function> functions = {};
-  std::vector<RankState> states = {};  ///< for each stage and TP rank
+  std::vector<RankState> states = {};  ///< for each stage and planned TP rank
   std::vector<Program> programs = {};
 
   const Mesh& mesh() const { return placement.mesh; }
+  /// The TP ranks that have states and rank programs of their own.
+  int planned_tp() const { return foreign ? 1 : mesh().tp; }
   int threads() const { return device == DeviceKind::Cpu ? layout.threads : 1; }
   /// A GPU's receive is a kernel that spins while it waits, and a product with a block for each
   /// multiprocessor then needs a second wave.
   bool receives_early() const { return device == DeviceKind::Cpu || layout.overlap_p2p; }
+  bool reduces_last() const { return foreign && foreign->reduces_last; }
   /// GPUs, or cores.
   int devices() const { return mesh().ranks() * threads(); }
   const RankState& state(const Coordinates& at) const {
-    return states[at.stage * mesh().tp + at.tp_rank];
+    return states[at.stage * planned_tp() + at.tp_rank % planned_tp()];
   }
   const Graph& graph(const Batch& batch) const {
     if (batch.refresh) return network->refresh;

@@ -47,6 +47,9 @@ struct Route {
 
   auto operator<=>(const Route&) const = default;
   bool communicates() const { return action >= Action::Send; }
+  /// Whether it is a message that travels beside the kernels, and is not one of them in their
+  /// stream.
+  bool travels() const { return communicates() && stream != StreamId::Compute; }
   bool collective() const { return action >= Action::AllReduce; }
   bool reduces() const { return action == Action::AllReduce || action == Action::ReduceScatter; }
   int peer(const Mesh& mesh, int rank) const { return rank + hop * mesh.stride(axis); }

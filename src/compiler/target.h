@@ -7,6 +7,15 @@
 
 namespace isotrain {
 
+/// How a library of PyTorch's lays out a step. Such a plan is simulated, and never run. Its TP
+/// ranks are taken to be alike, so only the first is planned, and they all-reduce floats on the
+/// compute stream.
+struct ForeignRules {
+  bool reduces_last = true;  ///< the replicas sum their gradients only after the backward pass
+  bool recomputes_whole_blocks = true;  ///< also the last product, which no gradient needs
+  bool cuts_evenly = true;              ///< by the number of layers, and not by their cost
+};
+
 /// The devices that a plan is for.
 struct Target {
   /// `bytes` are what a rank's GPU has free once its runtime has started.
@@ -20,6 +29,7 @@ struct Target {
   bool mixed = false;
   /// Whether a rank that holds all slices of a value may join them within a kernel.
   bool joins_slices = true;
+  std::optional<ForeignRules> foreign;
 };
 
 }  // namespace isotrain

@@ -93,6 +93,7 @@ void Emitter::collective(Action action, Axis axis, const Operand& input, const O
   StreamId stream = StreamId::Collective;
   if (axis == Axis::Data || axis == Axis::InGroup) stream = StreamId::Replicas;
   if (axis == Axis::AcrossGroups) stream = StreamId::Groups;
+  if (axis == Axis::Tensor && plan_.foreign) stream = StreamId::Compute;
   add({{action, stream, axis}, {input}, {output}, -1, type});
 }
 

@@ -118,7 +118,7 @@ ValueId Microbatch::owner(ValueId id) const {
 /// in blocks that keep shares.
 void Microbatch::choose_shared() {
   const Layout& layout = emitter_.plan().layout;
-  if (!shards_activations(layout, TpMode::Slices)) return;
+  if (!shards_activations(layout, TpMode::Slices) || emit().plan().foreign) return;
   std::unordered_set<ValueId> suited;
   for (const Block& block : blocks_) {
     for (const auto* ids : {&block.inputs, &block.outputs}) suited.insert(ids->begin(), ids->end());

@@ -103,6 +103,7 @@ Program fold_replicas(const Plan& plan, const Batch& batch, const Schedule& sche
     program.class_of_replica.push_back(count_of(program.first_replica_of_class) - 1);
   }
   program.folded.shard_group = 0;
+  program.folded.tp = plan.planned_tp();
   program.folded.dp = count_of(program.first_replica_of_class);
   program.rank_programs.resize(program.folded.ranks());
   return program;
@@ -113,7 +114,7 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
            std::optional<int> grains_at_once) {
   network = with_norm_activations(std::move(network), target.device);
   if (target.device == DeviceKind::Cuda) network = with_relu_masks(*network);
-  network = with_fused_maps(with_recomputation(std::move(network), layout));
+  network = with_fused_maps(with_recomputation(std::move(network), layout, target.foreign));
   const UpdateRule rule = UpdateRule::of(job);
   if (rule.preconditions()) {
     const auto extended = std::make_shared<Network>(*network);
@@ -124,8 +125,9 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
   if (layout.schedule.kind == PipelineSchedule::Kind::File) given = read_schedule(layout);
   Placement placement =
       place(*network, layout, given ? given->stage_of_chunk : stages_of_chunks(layout),
-            batches.at(0).grains.at(0));
-  Plan plan{std::move(network), layout, target.device, std::move(placement), target.joins_slices};
+            batches.at(0).grains.at(0), target.foreign && target.foreign->cuts_evenly);
+  Plan plan{std::move(network),  layout,         target.device, std::move(placement),
+            target.joins_slices, target.foreign, !job.seq_len};
   for (const Batch& batch : batches) {
     plan.programs.push_back(
         fold_replicas(plan, batch, choose_schedule(plan, batch, given, grains_at_once)));
@@ -146,7 +148,7 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
 
   Emitter emit(plan);
   for (int stage = 0; stage < layout.pp; ++stage) {
-    for (int tp_rank = 0; tp_rank < layout.tp; ++tp_rank) {
+    for (int tp_rank = 0; tp_rank < plan.planned_tp(); ++tp_rank) {
       emit.move_to({0, tp_rank, stage});
       plan.states.push_back(shard_state(emit, job, emit.at()));
       write_rank_programs(plan, emit, rule, emit.at());
@@ -192,7 +194,8 @@ Plan make_plan(const std::shared_ptr<const Network>& network, const Job& job, co
     const auto lower_with = [&](std::optional<int> grains_at_once) {
       return lower(network, job, tried, batches, target, grains_at_once);
     };
-    if (target.device == DeviceKind::Cpu || target.mixed) return lower_with(std::nullopt);
+    if (target.device == DeviceKind::Cpu || target.mixed || target.foreign)
+      return lower_with(std::nullopt);
     int64_t room_bytes =
         tried.mem_cap.value_or(target.cap_bytes.value_or(std::numeric_limits<int64_t>::max()));
     if (target.free_bytes > 0)

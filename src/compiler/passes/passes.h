@@ -24,7 +24,8 @@ std::shared_ptr<const Network> with_relu_masks(const Network& network);
 /// pass. Where the TP ranks keep shares of activations, LayerNorms are repeated too: that saves
 /// gathering their outputs beside their inputs.
 std::shared_ptr<const Network> with_recomputation(std::shared_ptr<const Network> network,
-                                                  const Layout& layout);
+                                                  const Layout& layout,
+                                                  const std::optional<ForeignRules>& foreign);
 
 /// shard_state.cpp: lays out the weights, sums and optimizer state of a stage and TP rank. What is
 /// streamed is never whole on the device.

@@ -29,6 +29,17 @@ std::vector<int> given_cuts(const Layout& layout, int chunks, int blocks) {
   return firsts;
 }
 
+/// Each chunk gets as many layers, and the two at the ends also the first block and the last. Where
+/// only that comes out even, those two blocks count as layers, as Megatron-LM can have it.
+std::vector<int> even_cuts(int chunks, int blocks) {
+  const int layers = blocks - 2;
+  const int outer = layers < chunks || (layers % chunks != 0 && blocks % chunks == 0) ? 0 : 1;
+  std::vector<int> firsts(chunks + 1, blocks);
+  for (int chunk = 0; chunk < chunks; ++chunk)
+    firsts[chunk] = chunk == 0 ? 0 : outer + even_share(blocks - 2 * outer, chunks, chunk).begin;
+  return firsts;
+}
+
 /// A weight is laid out in one way, for all blocks that use it.
 void require_shared_alike(const Network& network, const std::vector<TpMode>& modes) {
   const std::vector<std::set<int>> users = users_of(network);
@@ -137,7 +148,7 @@ std::vector<int> balanced_cuts(const std::vector<double>& costs, int stages) {
 }
 
 Placement place(const Network& network, const Layout& layout, std::vector<int> stage_of_chunk,
-                int grain_samples) {
+                int grain_samples, bool cuts_evenly) {
   const int blocks = count_of(network.training.blocks);
   if (layout.tp > network.max_tp) {
     refuse(
@@ -158,10 +169,12 @@ Placement place(const Network& network, const Layout& layout, std::vector<int> s
   }
   std::vector<TpMode> modes = tp_modes(layout, blocks);
   require_shared_alike(network, modes);
-  return {mesh_of(layout),
-          layout.cuts.empty() ? balanced_cuts(block_costs(network, layout, grain_samples), chunks)
-                              : given_cuts(layout, chunks, blocks),
-          std::move(stage_of_chunk), std::move(modes)};
+  const auto firsts = [&] {
+    if (!layout.cuts.empty()) return given_cuts(layout, chunks, blocks);
+    return cuts_evenly ? even_cuts(chunks, blocks)
+                       : balanced_cuts(block_costs(network, layout, grain_samples), chunks);
+  };
+  return {mesh_of(layout), firsts(), std::move(stage_of_chunk), std::move(modes)};
 }
 
 }  // namespace isotrain

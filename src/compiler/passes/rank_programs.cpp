@@ -82,7 +82,8 @@ class RankProgramWriter {
   std::map<PipelineAction, std::set<int>> closing_buckets(const Schedule& schedule) const {
     const ParamStore& store = emit_.state().weights;
     std::map<PipelineAction, std::set<int>> closing;
-    const bool is_left = store.sums.whole ? plan_.mesh().dp > 1 : has_groups(plan_.mesh(), store);
+    const bool is_left = store.sums.whole ? plan_.mesh().dp > 1 && !plan_.reduces_last()
+                                          : has_groups(plan_.mesh(), store);
     if (!training_ || !is_left) return closing;
     std::set<int> seen_chunks;
     std::set<int> seen_buckets;
@@ -124,7 +125,7 @@ class RankProgramWriter {
     }
     if (key.kind == ScheduleEntry::Kind::Depart) {
       emit_departure(own, forward);
-      if (!training_) emit_logit_download(own);
+      if (!training_ && plan_.returns_logits) emit_logit_download(own);
       return forward ? "depart" : "gradient_depart";
     }
     emit_pass(own, key.pass, key.closing);

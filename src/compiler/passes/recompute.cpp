@@ -26,10 +26,9 @@ std::vector<Node> needed_nodes(const Block& block, bool only_layer_norms) {
   return nodes;
 }
 
-/// Starts the block's backward pass with copies of those nodes. The copies accumulate nothing, so
-/// statistics and scores count once.
-void recompute_block(Graph& graph, Block& block, bool only_layer_norms) {
-  std::vector<Node> nodes = needed_nodes(block, only_layer_norms);
+/// Starts the block's backward pass with copies of some forward nodes. The copies accumulate
+/// nothing, so statistics and scores count once.
+void recompute_block(Graph& graph, Block& block, std::vector<Node> nodes) {
   std::unordered_map<ValueId, ValueId> copies;
   for (Node& node : nodes) {
     for (ValueId& id : node.outputs) {
@@ -49,17 +48,24 @@ void recompute_block(Graph& graph, Block& block, bool only_layer_norms) {
 }  // namespace
 
 std::shared_ptr<const Network> with_recomputation(std::shared_ptr<const Network> network,
-                                                  const Layout& layout) {
+                                                  const Layout& layout,
+                                                  const std::optional<ForeignRules>& foreign) {
   const BlockSet& recompute = layout.recompute;
-  if (!recompute.any() && !shards_activations(layout, TpMode::Slices)) return network;
+  if (!recompute.any() && (foreign || !shards_activations(layout, TpMode::Slices))) return network;
   auto changed = std::make_shared<Network>(*network);
   Graph& graph = changed->training;
   const int blocks = count_of(graph.blocks);
   recompute.require_within(blocks, "--recompute");
   const std::vector<TpMode> modes = tp_modes(layout, blocks);
   for (int i = 0; i < blocks; ++i) {
-    if (recompute.contains(i) || shards_activations(layout, modes[i]))
-      recompute_block(graph, graph.blocks[i], !recompute.contains(i));
+    Block& block = graph.blocks[i];
+    if (foreign && recomputes_foreign(recompute, i, blocks) && !block.backward.empty()) {
+      recompute_block(
+          graph, block,
+          foreign->recomputes_whole_blocks ? block.forward : needed_nodes(block, false));
+    } else if (!foreign && (recompute.contains(i) || shards_activations(layout, modes[i]))) {
+      recompute_block(graph, block, needed_nodes(block, !recompute.contains(i)));
+    }
   }
   return changed;
 }

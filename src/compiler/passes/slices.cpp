@@ -48,11 +48,13 @@ void all_reduce_slices(Microbatch& microbatch, ValueId partial, ValueId whole) {
     subtree = emit.scratch("subtree", result.bytes);
     sum_own_slices(microbatch, partial, whole, subtree);
   }
+  const DType type = microbatch.graph().values[whole].tiles[0].type;
+  if (emit.plan().foreign)
+    return emit.collective(Action::AllReduce, Axis::Tensor, subtree, result, type);
   const Operand dealt = emit.scratch("dealt", result.bytes);
   emit.collective(Action::AllToAll, Axis::Tensor, subtree, dealt);
 
   const int64_t share_bytes = result.bytes / tp_ranks;
-  const DType type = microbatch.graph().values[whole].tiles[0].type;
   const Shape share = flat(share_bytes / bytes_of(type), type);
   std::vector<TensorView> terms(tp_ranks);
   for (int tp_rank = 0; tp_rank < tp_ranks; ++tp_rank) {

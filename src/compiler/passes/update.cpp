@@ -34,6 +34,8 @@ void finish_sums(Emitter& emit) {
     reduce_bucket(emit, state.statistics, bucket);
   for (int index = 0; index < count_of(state.weights.buckets); ++index) {
     const Bucket& bucket = state.weights.buckets[index];
+    if (emit.plan().reduces_last() && state.weights.sums.whole)
+      reduce_bucket(emit, state.weights, bucket);
     if (state.weights.units[bucket.unit].by_grains)
       sum_along(emit, Axis::Tensor, {index, bucket.shard_pages});
   }
