@@ -32,6 +32,7 @@ struct Cluster {
     double bf16_tflops = 0;
     double fp16_tflops = 0;
     double flop_efficiency = 1;
+    double sustained_share = 1;
     std::optional<double> convolution_efficiency = {};
     std::optional<double> attention_efficiency = {};
     int multiprocessors = 0;
@@ -63,6 +64,7 @@ struct Cluster {
     double memory_gb_per_s = 0;  ///< what one rank's thread reaches
     double sample_us = 0;
     int cores = 0;
+    double slice_us = 0;
     double memory_gib = 0;  ///< of a node; 0 if that is no limit
     double watts = 0;
   } host;
@@ -91,6 +93,9 @@ struct Cluster {
     double gbit_per_nic = 0;
     double efficiency = 1;
     double latency_us = 0;
+    double step_us = 0;
+    double burst_kb = 0;
+    double core_gb_per_s = 0;  ///< 0: a CPU rank does nothing else while its message moves
     double oversubscription = 1;
     int nodes_per_switch = 1;
   } network;

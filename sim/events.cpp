@@ -13,7 +13,10 @@ class Events::Run {
         unmet_(activities_.size()),
         first_successor_(activities_.size() + 1),
         successors_(events.edges_.size()),
-        load_(resources) {
+        load_(resources),
+        buckets_(events.buckets_),
+        saved_(events.buckets_),
+        slowdowns_(events.slowdowns_) {
     for (const auto& [earlier, later] : events.edges_) {
       ++first_successor_[earlier];
       ++unmet_[later];
@@ -33,7 +36,7 @@ class Events::Run {
         const int number = timers_.top().second;
         timers_.pop();
         if (shares(activities_[number])) {
-          moving_.push_back({number, activities_[number].moving_seconds});
+          moving_.push_back({number, spend_savings(activities_[number])});
         } else {
           end(number);
         }
@@ -63,6 +66,26 @@ class Events::Run {
         now_ + activity.latency_seconds + (shares(activity) ? 0 : activity.moving_seconds), number);
   }
 
+  /// Returns what is left to move. Only buckets and what is as full as they are can go faster.
+  double spend_savings(const Activity& activity) {
+    double gain = 0;
+    double filling = 0;  // of the buckets
+    for (const Demand& demand : activity.demands) {
+      const auto saved = saved_.find(demand.resource);
+      if (saved == saved_.end()) continue;
+      gain = filling > 0 ? std::min(gain, saved->second) : saved->second;
+      filling = std::max(filling, demand.seconds);
+    }
+    for (const Demand& demand : activity.demands)
+      gain = std::min(
+          gain, demand.seconds < filling ? activity.moving_seconds - demand.seconds : filling);
+    for (const Demand& demand : activity.demands) {
+      if (const auto saved = saved_.find(demand.resource); saved != saved_.end())
+        saved->second -= gain;
+    }
+    return activity.moving_seconds - gain;
+  }
+
   void end(int number) {
     activities_[number].end = now_;
     ++ended_;
@@ -81,6 +104,7 @@ class Events::Run {
 
   /// Sets each moving activity's pace, and returns when the first of them ends.
   double share_out() {
+    for (const auto& bucket : buckets_) load_[bucket.first] = 0;
     for_each_demand([](Moving& each, const Demand&, double& load) {
       load = 0;
       each.slowdown = 1;
@@ -88,8 +112,9 @@ class Events::Run {
     for_each_demand([&](const Moving& each, const Demand& demand, double& load) {
       load += demand.seconds / activities_[each.number].moving_seconds;
     });
-    for_each_demand([](Moving& each, const Demand&, double load) {
-      each.slowdown = std::max(each.slowdown, load);
+    for_each_demand([&](Moving& each, const Demand& demand, double load) {
+      const auto own = slowdowns_.find(demand.resource);
+      each.slowdown = std::max(each.slowdown, own == slowdowns_.end() ? load : own->second(load));
     });
     double first = kNever;
     for (Moving& each : moving_) {
@@ -100,6 +125,9 @@ class Events::Run {
   }
 
   void advance_to(double time) {
+    for (auto& [resource, saved] : saved_) {
+      if (load_[resource] == 0) saved = std::min(saved + time - now_, buckets_.at(resource));
+    }
     now_ = time;
     for (Moving& each : moving_) {
       each.left_seconds = (each.due - now_) / each.slowdown;
@@ -115,6 +143,9 @@ class Events::Run {
   std::vector<int> first_successor_;
   std::vector<int> successors_;
   std::vector<double> load_;
+  const std::map<int, double>& buckets_;
+  std::map<int, double> saved_;
+  const std::map<int, std::function<double(double)>>& slowdowns_;
   std::priority_queue<Timer, std::vector<Timer>, std::greater<>> timers_;
   std::vector<Moving> moving_;
   double now_ = 0;

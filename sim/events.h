@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <vector>
 
 #include "base/integers.h"
@@ -35,6 +37,15 @@ class Events {
   /// `earlier` may be -1, for nothing.
   void order(int earlier, int later);
 
+  /// Makes a resource a token bucket. It saves up to so much of its idle time, by which the next
+  /// activity is shorter. It starts full.
+  void save_up(int resource, double seconds) { buckets_[resource] = seconds; }
+
+  /// For a resource that cannot be shared perfectly: how much slower activities are at each load.
+  void slow_by(int resource, std::function<double(double load)> slowdown) {
+    slowdowns_[resource] = std::move(slowdown);
+  }
+
   /// Sets all begins and ends. Returns false if some activities wait for each other.
   bool run(int resources);
 
@@ -43,6 +54,8 @@ class Events {
 
   std::vector<Activity> activities_;
   std::vector<std::pair<int, int>> edges_;
+  std::map<int, double> buckets_;
+  std::map<int, std::function<double(double)>> slowdowns_;
 };
 
 }  // namespace isotrain

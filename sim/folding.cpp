@@ -97,12 +97,12 @@ Folding fold(const Plan& plan, const Program& program, const Cluster& cluster, b
   }
 
   Folding folding{
-      {count_of(replicas.first), mesh.tp, mesh.pp}, {}, per_node, count_of(nodes.first)};
+      {count_of(replicas.first), plan.planned_tp(), mesh.pp}, {}, per_node, count_of(nodes.first)};
   folding.ranks.resize(folding.mesh.ranks());
   for (int rank = 0; rank < mesh.ranks(); ++rank) {
     const Coordinates at = mesh.coordinates(rank);
-    Folding::Rank& stands =
-        folding.ranks[folding.mesh.rank({replicas.of[at.dp_rank], at.tp_rank, at.stage})];
+    Folding::Rank& stands = folding.ranks[folding.mesh.rank(
+        {replicas.of[at.dp_rank], at.tp_rank % plan.planned_tp(), at.stage})];
     const int node = rank / per_node;
     if (stands.replicas == 0) stands = {at, 0, 0, nodes.of[node], cluster.speed_of(node)};
     ++stands.replicas;

@@ -6,7 +6,8 @@
 namespace isotrain {
 
 /// The ranks that a simulation needs. Replicas that do the same work, on nodes of the same speed
-/// and among the same neighbours, take the same time, so one of them stands for all.
+/// and among the same neighbours, take the same time, so one of them stands for all. So
+/// does the one TP rank that a foreign plan has.
 struct Folding {
   struct Rank {
     Coordinates at;    ///< of the real rank that stands for the others

@@ -33,6 +33,21 @@ int64_t longest_reduction(const Plan& plan, int stage) {
   return longest;
 }
 
+MemoryUse memory_of(const Plan& plan, int stage, const Assumptions& assumptions) {
+  if (const std::optional<Eager>& eager = assumptions.eager)
+    return eager->library ? library_memory(plan, *eager, *eager->library, stage)
+                          : eager_memory(plan, *eager);
+  MemoryUse use = plan.largest_memory(stage);
+  // Sums that travel in another type would be kept in that type too.
+  const PageArray& sums = plan.state({.stage = stage}).weights.sums;
+  if (assumptions.gradient_bytes > 0) {
+    const int64_t narrowed =
+        sums.operand.bytes / bytes_of(sums.entry.type) * assumptions.gradient_bytes;
+    (sums.on_host ? use.host : use.gradients) += narrowed - sums.operand.bytes;
+  }
+  return use;
+}
+
 /// What a task counts as while it runs.
 Part part_of(const Task& task) {
   const IssuedInstruction& issued = task.span.first;
@@ -54,12 +69,14 @@ TimeSplit split_time(const std::vector<Task>& tasks, const StepSimulation& simul
   for (const Task& task : tasks) {
     const Route& route = task.span.first.instruction().route;
     Layer layer = route.stream == StreamId::Host ? Layer::Host : Layer::Transfer;
-    if (!route.communicates() && (is_cpu || route.stream == StreamId::Compute)) {
+    if (!route.travels() && (is_cpu || route.stream == StreamId::Compute)) {
       layer = Layer::Device;
       seconds[part_of(task)] += task.work_seconds;
       seconds[Part::Bubble] += task.jitter_seconds;
-      const double slowed =
-          task.span.end - task.span.begin - task.work_seconds - task.jitter_seconds;
+      seconds[Part::Communication] += task.message_seconds;
+      seconds[Part::Input] += task.dispatch_seconds;
+      const double slowed = task.span.end - task.span.begin - task.work_seconds -
+                            task.jitter_seconds - task.message_seconds - task.dispatch_seconds;
       const Part cause = crowded ? Part::Bubble : Part::Communication;
       seconds[simulation.folding.ranks[0].replicas * count_of(simulation.tasks) > 1
                   ? cause
@@ -137,7 +154,7 @@ double seconds_at_peak(const Graph& graph, const Cluster& cluster) {
 }  // namespace
 
 Prediction predict_memory(const Plan& plan, const Cluster& cluster,
-                          const std::optional<Eager>& eager) {
+                          const Assumptions& assumptions) {
   Prediction prediction;
   prediction.nodes = nodes_needed(plan, cluster);
   const Cluster::Device& device = cluster.device;
@@ -149,7 +166,7 @@ Prediction predict_memory(const Plan& plan, const Cluster& cluster,
   prediction.host_memory_bytes = static_cast<int64_t>(cluster.host.memory_gib * 0x1p30);
   for (int index = 0; index < plan.mesh().pp; ++index) {
     Prediction::Stage& stage = prediction.stages.emplace_back();
-    stage.memory = eager ? eager_memory(plan, *eager) : plan.largest_memory(index);
+    stage.memory = memory_of(plan, index, assumptions);
     stage.overhead_bytes = static_cast<int64_t>(
         device.overhead_mib * 0x1p20 +
         device.reduction_buffers * static_cast<double>(longest_reduction(plan, index)));
@@ -165,7 +182,7 @@ Prediction predict_memory(const Plan& plan, const Cluster& cluster,
 
 Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,
                     const Assumptions& assumptions) {
-  Prediction prediction = predict_memory(plan, cluster, assumptions.eager);
+  Prediction prediction = predict_memory(plan, cluster, assumptions);
   const Program& program = plan.programs.at(0);
   const UpdateRule rule = UpdateRule::of(job);
   const double refreshes = rule.preconditions() && program.batch.training
@@ -196,7 +213,9 @@ double kernel_factor_for(double images_per_second, const std::shared_ptr<const N
   cluster.storage.sample_kb = 0;
   Layout layout;
   if (eager) layout.microbatches = count_of(batch.grains);
-  const Plan alone = make_plan(network, job, layout, {batch}, cluster.target());
+  Target target = cluster.target();
+  if (eager) target.foreign = eager->rules(layout);
+  const Plan alone = make_plan(network, job, layout, {batch}, target);
   Assumptions assumptions{.eager = eager};
 
   // Copies do not scale with the kernels, so the step is linear in the factor but not proportional.

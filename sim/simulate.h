@@ -40,7 +40,7 @@ struct Prediction {
 
 /// The memory alone, which needs no simulation.
 Prediction predict_memory(const Plan& plan, const Cluster& cluster,
-                          const std::optional<Eager>& eager = {});
+                          const Assumptions& assumptions = {});
 
 /// Predicts the plan's first kind of step, which is its full training step if it has one.
 Prediction simulate(const Plan& plan, const Job& job, const Cluster& cluster,

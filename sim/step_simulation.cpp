@@ -5,6 +5,9 @@
 
 #include "base/errors.h"
 #include "config/job.h"
+#include "ir/ops/batched.h"
+#include "ir/ops/fused_conv.h"
+#include "sim/costs/crowding.h"
 #include "sim/costs/message_costs.h"
 #include "sim/events.h"
 
@@ -33,7 +36,8 @@ class StepSimulator {
         assumptions_(assumptions),
         costs_(cluster),
         folding_(fold(plan, program, cluster, assumptions.folds)),
-        known_costs_(2 * plan.kernels.size()) {
+        known_costs_(2 * plan.kernels.size()),
+        launches_(plan.kernels.size()) {
     const Cluster::Calibration& calibration = cluster.calibration;
     const double others_busy =
         (std::min(plan.devices(), calibration.ranks) - 1.0) / std::max(calibration.ranks - 1, 1);
@@ -41,6 +45,7 @@ class StepSimulator {
         assumptions.kernel_factor * std::lerp(calibration.alone, 1.0, std::max(others_busy, 0.0));
     jitter_ = cluster.device.jitter * expected_maximum(plan.devices());
     if (assumptions.eager) eager_.emplace(plan, cluster, *assumptions.eager);
+    if (assumptions.eager && assumptions.eager->library) library_ = &*assumptions.eager->library;
     // A receive that is posted early spins beside the kernels.
     if (!is_cpu() && plan.layout.overlap_p2p && plan.mesh().pp > 1)
       factor_ *= 1 + cluster.device.message_share.value_or(0);
@@ -66,6 +71,7 @@ class StepSimulator {
     result_.seconds = result_.busy_until;
     for (const int loading : loadings_)
       result_.seconds = std::max(result_.seconds, events_[loading].end);
+    if (library_ != nullptr) result_.seconds += host_seconds(library_->step_ms * 1e3);
     result_.folding = folding_;
     return std::move(result_);
   }
@@ -83,6 +89,7 @@ class StepSimulator {
   };
 
   const Folding::Rank& own() const { return folding_.ranks[rank_]; }
+  int ranks_on_node() const { return std::min(folding_.ranks_per_node, plan_.mesh().ranks()); }
   bool is_cpu() const { return cluster_.kind() == DeviceKind::Cpu; }
   int resource(OfRank which) const { return kOfRank * rank_ + static_cast<int>(which); }
   int resource(OfNode which) const {
@@ -92,6 +99,12 @@ class StepSimulator {
 
   void add_rank() {
     const RankProgram& rank_program = program_.rank_program(own().at);
+    if (is_cpu() && ranks_on_node() > cluster_.node.devices) {
+      events_.slow_by(resource(OfNode::Devices),
+                      [cores = cluster_.node.devices, ranks = ranks_on_node()](double load) {
+                        return crowded_slowdown(load * cores, ranks, cores);
+                      });
+    }
     issued_.emplace_back();
     sent_.clear();
     streams_ = {};
@@ -104,11 +117,10 @@ class StepSimulator {
         issue({call, run.first, &rank_program.calls[call], &function}, run);
     }
     add_loading(rank_program);
-    if (!eager_ || !assumptions_.eager) return;
+    if (!eager_ || !assumptions_.eager || library_ != nullptr) return;
     // PyTorch's host runs ahead of the device, if it can.
     const auto launches = static_cast<double>(eager_->step_work(rank_program).launches);
-    loadings_.push_back(events_.add({launches * assumptions_.eager->dispatch_us * 1e-6 *
-                                     leaning(cluster_.uncertainty.kernels)}));
+    loadings_.push_back(events_.add({host_seconds(launches * assumptions_.eager->dispatch_us)}));
   }
 
   /// Instructions that follow each other on one stream, with no wait in between.
@@ -117,6 +129,7 @@ class StepSimulator {
     std::array<double, kSourceNames.size()> seconds{};
     double length_seconds = 0;  ///< less than their sum, where threads share them
     std::vector<std::pair<double, double>> times = {};  ///< then, when each begins and ends
+    double message_seconds = 0, dispatch_seconds = 0;   ///< as in `Task`, and beside its length
   };
 
   /// Each thread takes its kernels in order, as soon as those that they follow have ended.
@@ -131,6 +144,51 @@ class StepSimulator {
     if (plan_.threads() > 1) run.times.emplace_back(begin, begin + seconds);
   }
 
+  static bool continues(const Instruction& before, const Instruction& next) {
+    const auto is_in_line = [](const Route& route) {
+      return route.action == Action::Kernel || (route.communicates() && !route.travels());
+    };
+    return next.waits.empty() && next.route.stream == before.route.stream &&
+           is_in_line(before.route) && is_in_line(next.route);
+  }
+
+  /// What a function's instructions so far have left for the next.
+  struct Pace {
+    /// By how much a library's host is ahead. It waits for the device between two functions.
+    double lead_seconds = 0;
+    std::optional<double> gradient_seconds;  ///< of the last product, if it was of a gradient
+  };
+
+  void add_to_run(Run& run, const Instruction& instruction, Pace& pace,
+                  std::vector<double>& threads) {
+    double seconds = 0;
+    if (!instruction.route.communicates()) {
+      const LocalCost cost = local_cost(instruction);
+      seconds = cost.seconds / instruction.part.count;
+      run.seconds.at(static_cast<size_t>(cost.source)) += seconds;
+      append(run, instruction, seconds, threads);
+    } else if (!instruction.route.travels() && eager_) {
+      const Reach reach = reach_from_here(instruction.route);
+      seconds = leaning(reach) * eager_->exposed_seconds(instruction, reach, pace.gradient_seconds);
+      run.message_seconds += seconds;
+    }
+    if (library_ == nullptr) return;
+    const int64_t launches = instruction.kernel < 0 ? 0 : launches_[instruction.kernel];
+    pace.lead_seconds -= host_seconds(instruction.route.collective()
+                                          ? library_->collective_us
+                                          : library_->dispatch_us * static_cast<double>(launches));
+    if (!instruction.route.travels())
+      run.dispatch_seconds -=
+          std::min(std::exchange(pace.lead_seconds, std::max(pace.lead_seconds, 0.0)), 0.0);
+    pace.lead_seconds += seconds;
+    if (instruction.kernel < 0) return;
+    if (const Conv* conv = conv_of(tile_of(plan_.kernels[instruction.kernel]).op.get()))
+      pace.gradient_seconds =
+          conv->pass == Conv::Pass::Forward ? std::nullopt : std::optional(seconds);
+  }
+
+  /// The collectives among them take another time on a stage that lies across other nodes, and no
+  /// two stages share a function.
   const std::vector<Run>& runs_of(int function) {
     const auto [entry, is_new] = runs_.try_emplace(function);
     std::vector<Run>& runs = entry->second;
@@ -141,24 +199,33 @@ class StepSimulator {
     for (const Instruction& instruction : instructions) {
       for (const int index : instruction.waits) awaited[index] = true;
     }
+    Pace pace;
     for (int i = 0; i < count_of(instructions); ++i) {
-      const Instruction& instruction = instructions[i];
       const bool goes_on = (!assumptions_.each_instruction || plan_.threads() > 1) && i > 0 &&
-                           !awaited[i - 1] && instruction.waits.empty() &&
-                           instruction.route.action == Action::Kernel &&
-                           instruction.route == instructions[i - 1].route;
+                           !awaited[i - 1] && continues(instructions[i - 1], instructions[i]);
       if (!goes_on) {
         runs.push_back({i, i});
         threads.assign(plan_.threads(), 0);
       }
       runs.back().last = i;
-      if (instruction.route.communicates()) continue;
-      LocalCost cost = local_cost(instruction);
-      cost.seconds /= instruction.part.count;
-      runs.back().seconds.at(static_cast<size_t>(cost.source)) += cost.seconds;
-      append(runs.back(), instruction, cost.seconds, threads);
+      add_to_run(runs.back(), instructions[i], pace, threads);
     }
     return runs;
+  }
+
+  double host_seconds(double us) const {
+    return us * kMicro * leaning(cluster_.uncertainty.kernels);
+  }
+
+  Reach reach_from_here(const Route& route) const {
+    return reach_of(cluster_, plan_.mesh(), plan_.mesh().rank(own().at), route,
+                    folding_.ranks_per_node);
+  }
+
+  double leaning(const Reach& reach) const {
+    const bool is_measured = cluster_.calibration.message_ranks > 0;
+    if (reach.nodes > 1) return leaning(cluster_.uncertainty.network);
+    return leaning(is_measured ? kMeasuredUncertainty : cluster_.uncertainty.links);
   }
 
   double leaning(double uncertainty) const {
@@ -181,7 +248,9 @@ class StepSimulator {
     std::optional<LocalCost>& cost = known_costs_[2 * instruction.kernel + (on_host ? 1 : 0)];
     if (!cost) {
       const Kernel& kernel = plan_.kernels[instruction.kernel];
-      cost = eager_ ? LocalCost{eager_->of(kernel).seconds} : costs_.of(kernel, on_host);
+      const EagerWork foreign = eager_ ? eager_->of(kernel) : EagerWork();
+      launches_[instruction.kernel] = foreign.work.launches;
+      cost = eager_ ? LocalCost{foreign.seconds} : costs_.of(kernel, on_host);
       cost->seconds *= factor_ * leaning(cost->source);
     }
     return {cost->seconds * cache_factor(instruction.block), cost->source};
@@ -200,8 +269,8 @@ class StepSimulator {
 
   void issue(const IssuedInstruction& issued, const Run& run) {
     const Route& route = issued.instruction().route;
-    const Issued& added = issued_.back().emplace_back(route.communicates() ? add_message(issued)
-                                                                           : add_work(issued, run));
+    const Issued& added =
+        issued_.back().emplace_back(route.travels() ? add_message(issued) : add_work(issued, run));
     streams_[route.stream] = calls_[issued.call_index][route.stream] = instructions_[run.last] =
         added.activity;
   }
@@ -229,8 +298,7 @@ class StepSimulator {
   void occupy_pcie(Events::Activity& copy, StreamId stream) const {
     if (cluster_.node.devices_per_pcie_switch == 1) return;
     const auto switches =
-        static_cast<double>(ceil_div(std::min(folding_.ranks_per_node, plan_.mesh().ranks()),
-                                     cluster_.node.devices_per_pcie_switch));
+        static_cast<double>(ceil_div(ranks_on_node(), cluster_.node.devices_per_pcie_switch));
     copy.demands.push_back({resource(stream == StreamId::Upload ? OfNode::PcieIn : OfNode::PcieOut),
                             copy.moving_seconds * own().on_node / switches});
   }
@@ -245,9 +313,11 @@ class StepSimulator {
     const StreamId stream = issued.instruction().route.stream;
     const bool on_device = is_cpu() || stream == StreamId::Compute;
     task.jitter_seconds = on_device ? task.work_seconds * jitter_ : 0;
-    Events::Activity activity{0, task.work_seconds + task.jitter_seconds};
-    if (on_device && work > 0)
-      occupy_device(activity, activity.moving_seconds, work / run.length_seconds);
+    task.message_seconds = run.message_seconds;
+    task.dispatch_seconds = run.dispatch_seconds / own().speed;
+    const double busy_seconds = task.work_seconds + task.jitter_seconds;
+    Events::Activity activity{0, busy_seconds + task.message_seconds + task.dispatch_seconds};
+    if (on_device && work > 0) occupy_device(activity, busy_seconds, work / run.length_seconds);
     if (!on_device && stream != StreamId::Host) occupy_pcie(activity, stream);
     for (IssuedInstruction part = issued;
          assumptions_.each_instruction && part.index < issued.index + count_of(run.times);
@@ -265,11 +335,8 @@ class StepSimulator {
     int64_t longest = 0;
     instruction.for_each_operand(
         [&](const Operand& operand, bool, bool) { longest = std::max(longest, operand.bytes); });
-    // FSDP gathers its weights in fp32.
-    if (eager_ && instruction.route.action == Action::AllGather)
-      longest *= 4 / bytes_of(plan_.network->type);
-    const bool narrowed = assumptions_.gradient_bytes > 0 && instruction.route.reduces() &&
-                          instruction.route.axis != Axis::World;
+    const bool narrowed = assumptions_.gradient_bytes > 0 && library_ == nullptr &&
+                          instruction.route.reduces() && instruction.route.axis != Axis::World;
     return static_cast<double>(
         narrowed ? longest / bytes_of(instruction.type) * assumptions_.gradient_bytes : longest);
   }
@@ -289,6 +356,16 @@ class StepSimulator {
     return messages[place];
   }
 
+  /// For how long a message has the device. A CPU rank copies its messages itself, but a network
+  /// takes them from its buffers while it computes.
+  double device_seconds(const MessageCost& cost, const Route& route) const {
+    const double rate = cluster_.network.core_gb_per_s * kGiga;
+    if (!is_cpu() || rate == 0 || cost.network_bytes == 0)
+      return cluster_.device.message_share.value_or(is_cpu() ? 1 : 0) * cost.moving_seconds;
+    return std::min(cost.moving_seconds,
+                    cost.link_seconds + (route.collective() ? 2 : 1) * cost.network_bytes / rate);
+  }
+
   Issued add_message(const IssuedInstruction& issued) {
     const Route& route = issued.instruction().route;
     const int posted = events_.add({});
@@ -302,13 +379,16 @@ class StepSimulator {
     const int number = message_for(route);
     events_.order(ready, number);
 
-    const Reach reach = reach_of(cluster_, plan_.mesh(), plan_.mesh().rank(own().at), route,
-                                 folding_.ranks_per_node);
-    MessageCost cost =
-        message_cost(cluster_, route.action, wire_bytes(issued.instruction()), reach);
-    const double of_links =
-        cluster_.calibration.message_ranks > 0 ? kMeasuredUncertainty : cluster_.uncertainty.links;
-    cost.scale(leaning(reach.nodes > 1 ? cluster_.uncertainty.network : of_links));
+    Reach reach = reach_from_here(route);
+    Action action = route.action;
+    double bytes = wire_bytes(issued.instruction());
+    if (eager_) eager_->replace(issued.instruction(), action, bytes, reach);
+    MessageCost cost = message_cost(cluster_, action, bytes, reach);
+    cost.scale(leaning(reach));
+    // A TP rank needs the result at once, and so yields its core. Others go on computing.
+    if (route.axis != Axis::Tensor) cost.latency_seconds += turn_seconds(cluster_, ranks_on_node());
+    if (library_ != nullptr && !route.collective())
+      cost.latency_seconds += host_seconds(library_->transfer_us);
     Events::Activity& message = events_[number];
     message.latency_seconds = std::max(message.latency_seconds, cost.latency_seconds);
     message.moving_seconds = std::max(message.moving_seconds, cost.moving_seconds);
@@ -319,9 +399,11 @@ class StepSimulator {
     };
     if (route.action != Action::Receive) occupy(OfRank::LinkOut, OfNode::NicsOut);
     if (route.action != Action::Send) occupy(OfRank::LinkIn, OfNode::NicsIn);
-    // A CPU rank moves its messages itself.
-    if (const double share = cluster_.device.message_share.value_or(is_cpu() ? 1 : 0); share > 0)
-      occupy_device(message, share * cost.moving_seconds);
+    if (const double seconds = device_seconds(cost, route); seconds > 0)
+      occupy_device(message, seconds);
+    if (cost.nic_seconds > 0 && cluster_.network.burst_kb > 0)
+      events_.save_up(resource(OfNode::NicsOut),
+                      cluster_.network.burst_kb * 1e3 / node_bytes_per_second(cluster_));
     return {{{issued}}, number, ready};
   }
 
@@ -359,10 +441,12 @@ class StepSimulator {
   const Assumptions& assumptions_;
   KernelCosts costs_;
   std::optional<EagerCosts> eager_;
+  const Library* library_ = nullptr;
   Folding folding_;
   double factor_ = 1;
   double jitter_ = 0;
   std::vector<std::optional<LocalCost>> known_costs_;
+  std::vector<int64_t> launches_;  ///< PyTorch's, for each kernel whose cost is known
   std::map<int, std::vector<Run>> runs_;
   Events events_;
   std::map<Channel, std::vector<int>> messages_;

@@ -25,6 +25,8 @@ struct Task {
   double work_seconds = 0;       ///< of kernels and copies, on a device that does nothing else
   std::vector<Span> parts = {};  ///< each kernel, where threads share the run and that is asked for
   double jitter_seconds = 0;     ///< what the wait for the slowest device adds to that
+  double message_seconds = 0;    ///< of the collectives among the kernels
+  double dispatch_seconds = 0;   ///< in which the device waits for the host's next launch
 };
 
 struct StepSimulation {

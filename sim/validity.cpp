@@ -1,5 +1,7 @@
 #include "sim/validity.h"
 
+#include "sim/pytorch/decoder.h"
+
 namespace isotrain {
 
 StepRange step_range(const Plan& plan, const Cluster& cluster, const Prediction& prediction,
@@ -14,9 +16,9 @@ StepRange step_range(const Plan& plan, const Cluster& cluster, const Prediction&
 }
 
 std::vector<std::string> not_validated(const Plan& plan, const Cluster& cluster,
-                                       const Prediction& prediction,
-                                       const Assumptions& assumptions) {
-  constexpr int kMostPublishedGpus = 32;
+                                       const Prediction& prediction, const Assumptions& assumptions,
+                                       bool is_imported) {
+  constexpr int kMostPublishedGpus = 512;
   const bool on_gpus = cluster.kind() == DeviceKind::Cuda;
   const bool calibrated = !cluster.calibration.kernels.empty();
   const Mesh& mesh = plan.mesh();
@@ -25,15 +27,24 @@ std::vector<std::string> not_validated(const Plan& plan, const Cluster& cluster,
     if (holds) parts.emplace_back(part);
   };
   add(!on_gpus && !calibrated, "a CPU without a calibration");
-  add(!on_gpus && prediction.nodes > 1, "several hosts");
+  add(!on_gpus && prediction.nodes > 2, "more than two hosts");
   if (!on_gpus) return parts;
-  add(!assumptions.eager && !calibrated, "isotrain's own GPU kernels");
-  add(mesh.tp > 1, "tensor parallelism");
-  add(plan.states[0].weights.shards > 1, assumptions.eager ? "FSDP" : "ZeRO");
-  add(mesh.pp > 1 && plan.layout.schedule.kind != PipelineSchedule::Kind::GPipe,
-      "pipelines other than GPipe");
-  add(plan.layout.offload != Offload::None, "offload");
-  add(mesh.ranks() > kMostPublishedGpus, "more than 32 GPUs");
+  const std::optional<Eager>& eager = assumptions.eager;
+  const Layout& layout = plan.layout;
+  const bool is_decoder =
+      std::ranges::any_of(plan.network->training.blocks.back().forward,
+                          [](const Node& node) { return node.op_as<LibraryOp>() != nullptr; });
+  add(!eager && !calibrated, "isotrain's own GPU kernels");
+  add(is_imported && (eager || !calibrated), "imported models");
+  add(eager && eager->library && !is_decoder, "a library on a model that is no decoder");
+  add(eager && !eager->library && plan.states[0].weights.shards > 1, "FSDP under autocast");
+  add(!eager && mesh.tp > 1, "isotrain's exact sums between TP ranks");
+  add(plan.states[0].weights.shards > 1 && plan.states[0].weights.shards < mesh.dp, "shard groups");
+  add(mesh.pp > 1 && (layout.schedule.kind == PipelineSchedule::Kind::DualPipeV ||
+                      !layout.schedule.file.empty()),
+      "this schedule");
+  add(layout.offload != Offload::None, "offload");
+  add(mesh.ranks() > kMostPublishedGpus, "more than 512 GPUs");
   return parts;
 }
 

@@ -17,7 +17,7 @@ StepRange step_range(const Plan& plan, const Cluster& cluster, const Prediction&
 
 /// What a prediction rests on that has been compared with no measurement.
 std::vector<std::string> not_validated(const Plan& plan, const Cluster& cluster,
-                                       const Prediction& prediction,
-                                       const Assumptions& assumptions);
+                                       const Prediction& prediction, const Assumptions& assumptions,
+                                       bool is_imported = false);
 
 }  // namespace isotrain

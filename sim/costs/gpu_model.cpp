@@ -135,7 +135,11 @@ double GpuModel::product_seconds(const GemmWork& product, double bytes, int call
       if (grid_seconds(grid, 1) < grid_seconds(best, 1)) best = grid;
     }
   }
-  return side_by_side(best, device_.launch_us, bytes, calls);
+  // The power limit lowers the clock of tensor cores that multiply for seconds on end.
+  const double sustained = product.tf32 || is_16_bit(product.type) ? device_.sustained_share : 1;
+  const double flops = 2 * product.m * product.n * product.k * product.count * calls;
+  return std::max(side_by_side(best, device_.launch_us, bytes, calls),
+                  flops / (peak * device_.multiprocessors * sustained));
 }
 
 /// A depthwise convolution has no use for tensor cores, and streams like a norm. Other groups are

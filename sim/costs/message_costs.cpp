@@ -32,9 +32,10 @@ Protocol protocol_of(const Cluster::Node& node, size_t index) {
 struct Traffic {
   double link_hops = 0;
   double network_hops = 0;
-  double link_bytes = 0;      ///< that each device sends within its node
-  double node_bytes = 0;      ///< that each node sends
-  double leaving_switch = 1;  ///< the share of those that also leaves the node's switch
+  double link_bytes = 0;        ///< that each device sends within its node
+  double node_bytes = 0;        ///< that each node sends
+  double leaving_switch = 1;    ///< the share of those that also leaves the node's switch
+  double steps = network_hops;  ///< that each wait for the network
 };
 
 double others(int count) { return (count - 1.0) / count; }
@@ -53,7 +54,8 @@ Traffic direct(const Cluster::Node& node, Action action, double bytes, const Rea
 Traffic ring(double laps, double bytes, const Reach& reach) {
   const double sent = laps * others(reach.ranks) * bytes;
   return {laps * (reach.ranks - reach.nodes), laps * (reach.nodes - 1),
-          reach.on_node > 1 ? sent : 0, reach.nodes > 1 ? sent : 0, 1.0 / reach.nodes_on_switch};
+          reach.on_node > 1 ? sent : 0,       reach.nodes > 1 ? sent : 0,
+          1.0 / reach.nodes_on_switch,        reach.nodes > 1 ? laps * (reach.ranks - 1) : 0};
 }
 
 /// A ring within each node, and a binary tree between the nodes.
@@ -78,16 +80,17 @@ MessageCost cost_of(const Cluster& cluster, const Traffic& traffic, const Reach&
   cost.latency_seconds =
       kMicro * (cluster.node.message_us + protocol.start_us +
                 protocol.link_latency * traffic.link_hops * cluster.node.link_latency_us +
-                protocol.latency * traffic.network_hops * network.latency_us);
+                protocol.latency * traffic.network_hops * network.latency_us +
+                traffic.steps * network.step_us);
   if (traffic.link_bytes > 0)
     cost.link_seconds = traffic.link_bytes /
                         (link_bytes_per_second(cluster, reach.on_node) * protocol.link_bandwidth);
   cost.moving_seconds = cost.link_seconds;
   if (traffic.node_bytes == 0) return cost;
 
-  const double all_nics = cluster.required(network.gbit_per_nic, "network.gbit_per_nic") * kGiga /
-                          8 * network.nics_per_node * network.efficiency;
-  const double through_nics = traffic.node_bytes / (all_nics * protocol.bandwidth);
+  cost.network_bytes = traffic.node_bytes / reach.on_node;
+  const double through_nics =
+      traffic.node_bytes / (node_bytes_per_second(cluster) * protocol.bandwidth);
   const double uplink =
       reach.nodes_on_switch < reach.nodes ? network.oversubscription * traffic.leaving_switch : 0;
   // A device reaches one NIC, or its share of them if there are more NICs than devices.
@@ -160,6 +163,12 @@ MessageCost message_cost(const Cluster& cluster, Action action, double bytes, co
     costs.push_back({costs[0].latency_seconds, seconds, seconds});
   }
   return std::ranges::min(costs, {}, &MessageCost::seconds);
+}
+
+double node_bytes_per_second(const Cluster& cluster) {
+  const Cluster::Network& network = cluster.network;
+  return cluster.required(network.gbit_per_nic, "network.gbit_per_nic") * kGiga / 8 *
+         network.nics_per_node * network.efficiency;
 }
 
 }  // namespace isotrain

@@ -21,8 +21,9 @@ Reach reach_of(const Cluster& cluster, const Mesh& mesh, int rank, const Route& 
 struct MessageCost {
   double latency_seconds = 0;  ///< before the first byte moves
   double moving_seconds = 0;
-  double link_seconds = 0;  ///< for which it would fill its device's link
-  double nic_seconds = 0;   ///< and all of its node's NICs
+  double link_seconds = 0;   ///< for which it would fill its device's link
+  double nic_seconds = 0;    ///< and all of its node's NICs
+  double network_bytes = 0;  ///< that it sends to other nodes, or else receives
 
   double seconds() const { return latency_seconds + moving_seconds; }
   void scale(double factor) {
@@ -41,5 +42,8 @@ constexpr size_t kind_of(Action action) {
              ? 0
              : static_cast<size_t>(action) - static_cast<size_t>(Action::Receive);
 }
+
+/// What all NICs of a node send together.
+double node_bytes_per_second(const Cluster& cluster);
 
 }  // namespace isotrain

@@ -2,7 +2,9 @@
 
 #include "base/errors.h"
 #include "compiler/print.h"
+#include "config/cli/json_text.h"
 #include "io/hdf5_file.h"
+#include "sim/idle_share.h"
 #include "sim/output/report.h"
 
 namespace isotrain {
@@ -67,6 +69,19 @@ Json run_json(const WholeRun& run) {
           {"best_checkpoint_seconds", run.best_interval_seconds}};
 }
 
+/// All of a run but its checkpoints is taken to stretch as its steps do.
+void add_run_range(Json& report, const WholeRun& run, const StepRange& range,
+                   const Prediction& prediction) {
+  for (const auto& [end, step_seconds] :
+       {std::pair("_low", range.low_seconds), {"_high", range.high_seconds}}) {
+    const double seconds = run.checkpoint_seconds + (run.seconds() - run.checkpoint_seconds) *
+                                                        step_seconds / prediction.step_seconds;
+    report[std::string("run_seconds") + end] = seconds;
+    report[std::string("cost") + end] =
+        run.cost ? Json(*run.cost * seconds / run.seconds()) : Json();
+  }
+}
+
 Json as_json(const Forecast& forecast) {
   const Prediction& prediction = forecast.prediction;
   Json report{{"step_seconds", prediction.step_seconds},
@@ -74,7 +89,9 @@ Json as_json(const Forecast& forecast) {
               {"peak_bytes", prediction.peak_bytes},
               {"fits", prediction.fits()},
               {"layout", to_string(forecast.plan.layout)},
+              {"model", to_unicode(forecast.job.model)},
               {"cluster", forecast.cluster.name},
+              {"per_device_hour", or_null(forecast.cluster.per_device_hour)},
               {"ranks", forecast.plan.mesh().ranks()},
               {"nodes", prediction.nodes},
               {"devices", prediction.devices},
@@ -99,9 +116,22 @@ Json as_json(const Forecast& forecast) {
     report["step_seconds_low"] = forecast.range->low_seconds;
     report["step_seconds_high"] = forecast.range->high_seconds;
   }
-  report["not_validated"] =
-      not_validated(forecast.plan, forecast.cluster, prediction, forecast.assumptions);
+  report["not_validated"] = forecast.untested();
+  report["warnings"] = Json::array();
+  for (const std::string& warning : forecast.warnings)
+    report["warnings"].push_back(to_unicode(warning));
+  const IdleShare idle = idle_share(forecast.plan);
+  report["idle_share"] = idle.share;
+  report["idle_remedy"] = idle.remedy;
   if (forecast.run) report.update(run_json(*forecast.run));
+  if (forecast.run && forecast.range)
+    add_run_range(report, *forecast.run, *forecast.range, prediction);
+  if (const std::optional<Alternative>& other = forecast.in_bf16) {
+    report.update({{"bf16_step_seconds", other->step_seconds},
+                   {"bf16_run_seconds", other->run_seconds},
+                   {"bf16_cost", or_null(other->cost)}});
+  }
+  report["summary"] = summary_rows(forecast);
   add_times(report, prediction.seconds);
   for (size_t i = 0; i < kSourceNames.size(); ++i)
     report[std::string(kSourceNames.at(i)) + "_share"] = forecast.source_shares().at(i);

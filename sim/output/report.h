@@ -8,6 +8,12 @@
 
 namespace isotrain {
 
+/// The same run with another flag.
+struct Alternative {
+  double step_seconds, run_seconds, device_hours;
+  std::optional<double> cost;
+};
+
 /// A prediction with all that its reports mention.
 struct Forecast {
   const Plan& plan;
@@ -20,6 +26,15 @@ struct Forecast {
   std::optional<WholeRun> run = {};
   const std::vector<Trial>* search = nullptr;
   std::vector<OtherJob> other_jobs = {};
+  bool is_imported = false;  ///< its model is none of the built-in families
+  std::vector<std::string> warnings = {};
+  std::optional<Alternative> in_bf16 = {};  ///< of a job in fp32 on GPUs
+
+  std::vector<std::string> untested() const {
+    return not_validated(plan, cluster, prediction, assumptions, is_imported);
+  }
+  /// What its samples are called.
+  const char* sample() const { return job.seq_len ? "sequence" : "image"; }
 
   double epoch_seconds() const {
     return static_cast<double>(epoch_samples) / prediction.images_per_second;
@@ -35,6 +50,9 @@ struct Forecast {
 
 /// Three digits, or a whole number if that has more.
 std::string format_amount(double amount);
+
+/// A label and a line of text for each row. A row without a label goes on from the one above.
+std::vector<std::vector<std::string>> summary_rows(const Forecast& forecast);
 
 std::string forecast_text(const Forecast& forecast);
 std::string forecast_json(const Forecast& forecast);

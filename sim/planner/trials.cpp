@@ -52,7 +52,7 @@ int64_t Trials::judge(Trial& trial) const {
   trial.placement = plan.placement;
   trial.microbatches = plan.programs[0].schedule.microbatches;
   trial.profile = profile_blocks(plan, cluster, problem_.assumptions.kernel_factor);
-  trial.prediction = predict_memory(plan, cluster);
+  trial.prediction = predict_memory(plan, cluster, problem_.assumptions);
   for (const Prediction::Stage& stage : trial.prediction.stages) {
     int64_t& excess =
         trial.excess_bytes.emplace_back(stage.peak_bytes - trial.prediction.memory_bytes);

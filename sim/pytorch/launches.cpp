@@ -14,6 +14,7 @@
 #include "ir/optim/step_ops.h"
 #include "ir/primitives/map.h"
 #include "sim/costs/gpu_model.h"
+#include "sim/pytorch/decoder.h"
 #include "sim/pytorch/eager.h"
 
 namespace isotrain {
@@ -41,7 +42,8 @@ class EagerCosts::Launches {
         tile_(tile),
         in_(tile.tiles.inputs),
         out_(tile.tiles.outputs),
-        autocast_(is_16_bit(costs.plan_.network->type)) {}
+        library_(costs.eager_.library ? &*costs.eager_.library : nullptr),
+        autocast_(library_ == nullptr && is_16_bit(costs.plan_.network->type)) {}
 
   EagerWork total;
 
@@ -51,8 +53,13 @@ class EagerCosts::Launches {
     if (is_one_of<Clear, AccumulateStats, AccumulateMetrics, MoveStatistics, MeasureGradient,
                   CheckOverflowAndClip, Digest, Convert, Swap>(op) ||
         add_if<Conv, FusedConv, GroupedConv, Orthogonalize, BatchNorm, Attention, Update,
-               AccumulateGrad, GeluGradient, Map, MatMul, SumOfViews>(op))
+               AccumulateGrad, GeluGradient, Map, MatMul, SumOfViews, LibraryOp>(op))
       return;
+    if (library_ != nullptr && is_one_of<LayerNorm, LayerNormGradient, Dropout>(op)) {
+      const GpuWork work = gpu_work(tile_);
+      return pass_over_stream(work.bytes + (is_one_of<Dropout>(op) ? out_[0].elements() : 0),
+                              work.launches);
+    }
     if (is_one_of<Bias>(op)) {
       if (in_.size() == 3) add_residual(out_[0], false);
     } else if (is_one_of<Add>(op)) {
@@ -78,7 +85,7 @@ class EagerCosts::Launches {
 
   /// In an fp32 stream, a branch comes in 16 bits, and its gradient leaves in them.
   void add_residual(const Shape& sum, bool of_gradients) {
-    if (!costs_.wide_stream_) return pass(3 * sum.bytes());
+    if (!costs_.wide_stream_) return pass_over_stream(3 * sum.bytes());
     pass((of_gradients ? 12 : 10) * sum.elements());
     if (of_gradients) cast(sum);
   }
@@ -94,7 +101,14 @@ class EagerCosts::Launches {
              {total.work.launches + 1, total.work.chain + 1, total.work.bytes + bytes}};
   }
   void pass(int64_t bytes, double share = 1) {
+    // The passes over gradients and the optimizer's state are plain streams in any library.
+    if (library_ != nullptr && !is_one_of<Update, AccumulateGrad>(*tile_.op))
+      share = std::min(share, library_->pointwise_share);
     launch(bytes, model_.pass_seconds(static_cast<double>(bytes), 1, share));
+  }
+  /// Of what all TP ranks have whole, unless they share out its tokens.
+  void pass_over_stream(int64_t bytes, int64_t launches = 1) {
+    for (int i = 0; i < launches; ++i) pass(bytes / launches / sequence_shards(costs_.plan_));
   }
   void multiply(const GemmWork& product, int64_t bytes) {
     launch(bytes, model_.product_seconds(product, static_cast<double>(bytes)));
@@ -113,7 +127,7 @@ class EagerCosts::Launches {
     const Orthogonalize::Arrangement whole = op.arrange(tile_.tiles);
     const auto side = static_cast<double>(whole.side());
     const auto longer = static_cast<double>(std::max(whole.rows, whole.columns));
-    const DType type = autocast_ ? costs_.plan_.network->type : DType::F32;
+    const DType type = costs_.plan_.network->type;
     for (size_t step = 0; step < kNewtonSchulzSteps.size(); ++step) {
       for (const GemmWork& product : {GemmWork{side, side, longer, type},
                                       {side, side, side, type},
@@ -147,7 +161,7 @@ class EagerCosts::Launches {
     const auto [x, weight, y] = conv.shapes(tiles);
     if (conv.pass != Conv::Pass::InputGradient) cast(weight);
     // cuDNN's kernels for tensor cores take their images channels last, but for a plain product.
-    if (eager_.format == MemoryFormat::Nchw && x.h > 1 && (autocast_ || conv.tf32) &&
+    if (eager_.format == MemoryFormat::Nchw && x.h > 1 && (is_16_bit(x.type) || conv.tf32) &&
         (!conv.window.pointwise() || conv.pass == Conv::Pass::WeightGradient)) {
       pass(2 * x.bytes(), eager_.transpose);
       pass(2 * y.bytes(), eager_.transpose);
@@ -182,6 +196,7 @@ class EagerCosts::Launches {
     const Shape qkv = attention.qkv(tile_.tiles);
     const AttentionSize size = attention_size(attention, tile_.tiles);
     const bool forward = attention.pass == Attention::Pass::Forward;
+    if (library_ != nullptr) return add_library_attention(attention, size);
     // Three gradients are stacked, and then copied into the order of the tokens.
     for (int i = 0; !forward && i < 2; ++i) pass(2 * qkv.bytes());
     if (!eager_.unfused_attention) {
@@ -202,11 +217,66 @@ class EagerCosts::Launches {
     cast(scores);
   }
 
+  /// Unfused, it computes the hidden half of the scores too, and only a fused softmax skips that.
+  void add_library_attention(const Attention& attention, AttentionSize size) {
+    const Shape qkv = attention.qkv(tile_.tiles);
+    if (size.backward) pass(2 * qkv.bytes());  // the three gradients are joined
+    if (!eager_.unfused_attention) {
+      const int64_t bytes = tile_.tiles.bytes();
+      return launch(bytes, model_.attention_seconds(size, static_cast<double>(bytes)) /
+                               library_->attention_share);
+    }
+    const bool drops = attention.extras.dropout > 0;
+    if (!size.backward || eager_.recomputes_scores) add_scores(size, qkv, drops, false);
+    if (size.backward) add_scores(size, qkv, drops, true);
+  }
+
+  void add_scores(const AttentionSize& size, const Shape& qkv, bool drops, bool backward) {
+    const int64_t part = qkv.bytes() / 3;
+    const Shape scores = flat(static_cast<int64_t>(size.heads) * qkv.w * qkv.w, qkv.type);
+    for (int i = 0; i < (backward ? 4 : 2); ++i) {
+      GemmWork product{size.tokens, size.tokens, size.head_width, qkv.type, size.tf32, size.heads};
+      if (i > 0) std::swap(product.n, product.k);
+      multiply(product, 2 * part + scores.bytes());
+    }
+    pass(2 * part);
+    if (drops) pass(2 * scores.bytes() + scores.elements());
+    const int64_t read = (backward ? 2 : 1) * scores.bytes();
+    if (library_->fuses_softmax && is_16_bit(qkv.type))
+      return pass(scores.bytes() + (size.is_causal ? read / 2 : read));
+    // PyTorch's own kernels. The mask is broadcast, so its pass is strided.
+    pass(2 * scores.bytes() + scores.elements(), eager_.transpose);
+    pass((backward ? 12 : 8) * scores.elements(), eager_.softmax);
+    if (backward) {
+      pass(12 * scores.elements());  // the gradient times the result
+      pass(2 * scores.bytes());      // a copy for the mask to fill
+    }
+    for (int i = 0; is_16_bit(qkv.type) && i < 2; ++i) pass(kCast * scores.elements());
+  }
+
+  void add(const LibraryOp& op) {
+    const Shape& x = op.argument(tile_.tiles);
+    if (op.kind == LibraryOp::Kind::Swiglu) return pass(tile_.tiles.bytes());
+    if (op.kind == LibraryOp::Kind::Rotary) {
+      const int64_t queries = (op.is_gradient ? in_ : out_)[0].bytes() / 3;
+      pass(2 * queries);
+      return pass(x.bytes() - queries);  // the keys, in and out
+    }
+    if (library_->fuses_loss) return pass((op.is_gradient ? 2 : 1) * x.bytes());
+    // In fp32: a cast, the maxima, the differences, their exponentials, the sums and the shares.
+    for (const int each : op.is_gradient ? std::vector{8, 6} : std::vector{6, 4, 8, 8, 4, 8})
+      pass(each * x.elements());
+  }
+
   /// A gradient is copied into its bucket and back, or added to that of the last microbatch.
   void add(const AccumulateGrad& accumulate) {
     const Plan& plan = costs_.plan_;
     for (size_t i = 0; i < accumulate.terms.size(); ++i) {
-      if (plan.programs[0].schedule.microbatches > 1) {
+      if (library_ != nullptr) {
+        const int64_t own = library_->fuses_accumulation ? -in_[i].bytes() : in_[i].bytes();
+        const int64_t size = std::max<int64_t>(library_->gradient_bytes, bytes_of(in_[i].type));
+        pass(own + 2 * size * in_[i].elements());
+      } else if (plan.programs[0].schedule.microbatches > 1) {
         pass(12 * in_[i].elements());
       } else if (plan.mesh().dp > 1) {
         pass(16 * in_[i].elements());
@@ -223,6 +293,11 @@ class EagerCosts::Launches {
       }
     };
     passes(costs_.plan_.network->type == DType::F16, {2});
+    if (library_ != nullptr) {
+      // The norm, the clipping, one fused update, the weights in 16 bits, and zeros for the sums.
+      passes(library_->gradient_bytes < 4, {2});
+      return passes(true, {1, 2, 3 + 2 * rule.state_tensors, 2, 1});
+    }
     passes(rule.clip_norm > 0, {1, 2});
     passes(rule.weight_decay > 0, {rule.state_tensors == 2 ? 2 : 3});
     passes(rule.state_tensors < 2, {3});
@@ -236,6 +311,7 @@ class EagerCosts::Launches {
   const Kernel& tile_;
   const std::vector<Shape>& in_;
   const std::vector<Shape>& out_;
+  const Library* library_;  ///< null for plain PyTorch
   bool autocast_;
 };
 
@@ -247,7 +323,10 @@ bool has_wide_stream(const Network& network) {
 }
 
 EagerCosts::EagerCosts(const Plan& plan, const Cluster& cluster, const Eager& eager)
-    : plan_(plan), cluster_(cluster), eager_(eager), wide_stream_(has_wide_stream(*plan.network)) {}
+    : plan_(plan),
+      cluster_(cluster),
+      eager_(eager),
+      wide_stream_(!eager.library && has_wide_stream(*plan.network)) {}
 
 EagerWork EagerCosts::of(const Kernel& kernel) const {
   Launches launches(*this, tile_of(kernel));

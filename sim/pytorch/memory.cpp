@@ -77,7 +77,7 @@ int64_t activation_bytes(const Plan& plan, const Graph& graph, const Eager& eage
     Saved streams;
     for (const ValueId id : block.inputs) streams[id] = stream_bytes * elements(id);
     Saved own = saved_by(graph, block, eager);
-    if (plan.layout.recompute.contains(index)) {
+    if (recomputes_foreign(plan.layout.recompute, index, count_of(graph.blocks))) {
       passing = std::max(passing, sum_of(own));
       own = streams;
     }

@@ -1,6 +1,10 @@
 #include "sim/study/study.h"
 
 #include "compiler/strategy.h"
+#include "sim/idle_share.h"
+#include "sim/pytorch/decoder.h"
+#include "sim/study/known_data.h"
+#include "workload/token_inputs.h"
 
 namespace isotrain {
 
@@ -19,6 +23,23 @@ int ranks_in_cluster(const Cluster& cluster, const Layout& layout) {
   return static_cast<int>(devices);
 }
 
+/// PyTorch's libraries have a program of their own for a decoder.
+void find_decoder(Question& question) {
+  Job& job = question.job;
+  if (!question.decoder && !question.defined) {
+    validate(job);
+    question.decoder = find_model(job.model).decoder;
+  }
+  if (!question.decoder) return;
+  require_token_job(job);
+  job.seq_len = question.decoder->tokens(job.seq_len);
+  const DecoderConfig config =
+      question.decoder->with_dropout(job.dropout.value_or(question.decoder->residual_dropout));
+  question.defined = [config, tokens = *job.seq_len](const GraphOptions& options) {
+    return megatron_decoder(config, tokens, options);
+  };
+}
+
 Assumptions assumptions_of(const Question& question, const Cluster& cluster) {
   Assumptions assumptions;
   assumptions.loader_threads = question.loader_threads;
@@ -29,21 +50,37 @@ Assumptions assumptions_of(const Question& question, const Cluster& cluster) {
   if (question.search && question.forward_only)
     refuse("--search ranks training steps; leave --forward-only out");
   if (question.framework == Framework::Isotrain) {
-    if (question.memory_format || question.unfused_attention)
-      refuse("--memory-format and --unfused-attention describe PyTorch; add --framework pytorch");
+    if (question.describes_pytorch())
+      refuse(
+          "--memory-format, --unfused-attention, --library and --selective-recompute describe "
+          "PyTorch; add --framework pytorch");
     return assumptions;
   }
   if (cluster.kind() == DeviceKind::Cpu)
     refuse("--framework pytorch is modelled on GPUs, and {} has none", cluster.name);
   if (!question.strategy.empty()) refuse("--framework pytorch takes no --strategy");
-  assumptions.eager = {question.memory_format.value_or(MemoryFormat::ChannelsLast),
-                       question.unfused_attention};
+  if (question.selective_recompute && !question.unfused_attention)
+    refuse(
+        "--selective-recompute repeats the scores that fused attention never keeps; add "
+        "--unfused-attention");
+  Eager& eager = assumptions.eager.emplace();
+  eager.format = question.memory_format.value_or(MemoryFormat::ChannelsLast);
+  eager.unfused_attention = question.unfused_attention;
+  eager.recomputes_scores = question.selective_recompute;
+  if (question.library || question.decoder || question.selective_recompute ||
+      needs_library(question.layout, question.named.contains("zero"))) {
+    Library& library = eager.library.emplace(
+        kLibraries.at(static_cast<size_t>(question.library.value_or(LibraryName::MegatronLm))));
+    if (question.wire) library.gradient_bytes = assumptions.gradient_bytes;
+  }
   return assumptions;
 }
 
 }  // namespace
 
 Options question_options(Question& question) {
+  std::vector<std::string> libraries(kLibraries.size());
+  std::ranges::transform(kLibraries, libraries.begin(), &Library::name);
   return {
       option("cluster", question.cluster, words("NAME|FILE"), "predict the run on this cluster"),
       option("nodes", question.nodes, integer(1, kMostRanks),
@@ -57,9 +94,13 @@ Options question_options(Question& question) {
       option("single-device-throughput", question.throughput, real({1e-6, 1e12}),
              "scale the kernels so that one device, at a replica's batch, does this many images/s"),
       option("grad-wire", question.wire, one_of<GradientWire>({"int64", "fp32", "bf16"}),
-             "cost gradient sums as if they were sent in this type"),
+             "cost gradient sums as if they were kept and sent in this type"),
       option("framework", question.framework, one_of<Framework>({"isotrain", "pytorch"}),
-             "pytorch is eager PyTorch, with DDP, or with FSDP under --zero 3 (isotrain)"),
+             "pytorch is eager PyTorch, with DDP, FSDP or a --library (isotrain)"),
+      option("library", question.library, one_of<LibraryName>(libraries),
+             "what trains over PyTorch (megatron-lm for a decoder, --tp, --pp, or --zero 1 or 2)"),
+      option("selective-recompute", question.selective_recompute, on_off(),
+             "the library recomputes the scores of unfused attention"),
       option("memory-format", question.memory_format,
              one_of<MemoryFormat>({"channels-last", "nchw"}),
              "of PyTorch's images (channels-last)"),
@@ -73,6 +114,8 @@ Options question_options(Question& question) {
 Study::Study(Question question) : question_(std::move(question)) {
   if (predicts()) {
     cluster_ = cluster_of(question_);
+    size_data(question_.job, !question_.defined);
+    if (question_.framework == Framework::PyTorch) find_decoder(question_);
     assumptions_ = assumptions_of(question_, cluster_);
   }
   if (question_.search && assumptions_.eager) {
@@ -107,11 +150,12 @@ Layout Study::filled_layout() const {
 void Study::plan_for(const Layout& wanted) {
   Layout layout = wanted;
   if (assumptions_.eager) {
-    adapt_to_eager(question_.job, layout, question_.named.contains("zero"));
+    adapt_to_eager(*assumptions_.eager, question_.job, layout, question_.named.contains("zero"));
     settle(layout);
   }
   if (!question_.search || assumptions_.eager) anchor(layout.dp.value_or(1));
-  const Target target = predicts() ? cluster_.target() : Target();
+  Target target = predicts() ? cluster_.target() : Target();
+  if (assumptions_.eager) target.foreign = assumptions_.eager->rules(layout);
   plan_ = question_.forward_only ? make_plan(work_.network, work_.job, layout,
                                              {work_.evaluation_batch(work_.job.batch_size)}, target)
                                  : work_.plan(layout, target, !question_.habits.no_eval);
@@ -125,6 +169,9 @@ int Study::search_ranks() const {
 
 void Study::anchor(int replicas) {
   if (!question_.throughput) return;
+  if (assumptions_.eager && assumptions_.eager->library)
+    refuse(
+        "--single-device-throughput cannot tell a library's host from its kernels; leave it out");
   if (assumptions_.eager) assumptions_.eager->dispatch_us = 0;  // the throughput includes it
   Batch batch =
       question_.forward_only ? work_.evaluation_batch(work_.job.batch_size) : work_.full_batch();
@@ -142,28 +189,6 @@ void Study::search_layouts() {
       faster_jobs(problem, trials_[0], [&](const Job& job) { return recut_network(work_, job); });
 }
 
-/// DDP and FSDP, each with as few microbatches as fit.
-void Study::search_eager_layouts() {
-  const Layout given = fit_to_ranks(question_.layout, search_ranks());
-  const bool names_zero = !question_.named.insert("zero").second;
-  for (const int zero : names_zero ? std::vector{given.zero} : std::vector{0, 3}) {
-    Layout layout = given;
-    layout.zero = zero;
-    for (int count = 1;; count *= 2) {
-      layout.microbatches = given.microbatches.value_or(count);
-      plan_for(layout);
-      Trial& trial = trials_.emplace_back(Trial{plan_.layout});
-      trial.prediction = simulate(plan_, work_.job, cluster_, assumptions_);
-      trial.prediction.simulation = {};
-      trial.excess_bytes = {trial.prediction.peak_bytes - trial.prediction.memory_bytes};
-      if (trial.fits() || given.microbatches || work_.job.grain == 1) break;
-    }
-  }
-  std::stable_sort(trials_.begin(), trials_.end(),
-                   [](const Trial& a, const Trial& b) { return a.standing() < b.standing(); });
-  plan_for(winner_of(trials_).layout);
-}
-
 double Study::evaluation_seconds(const Cluster& cluster) const {
   if (question_.habits.no_eval || question_.forward_only || !work_.data.eval) return 0;
   const int64_t samples = work_.data.eval->size();
@@ -176,6 +201,7 @@ Forecast Study::forecast_on(const Cluster& cluster) const {
   Forecast forecast{plan_, cluster, simulate(plan_, work_.job, cluster, assumptions_),
                     work_.data.train->size(), work_.job};
   forecast.assumptions = assumptions_;
+  forecast.is_imported = work_.model.graph || (work_.defined && !question_.decoder);
   forecast.search = question_.search ? &trials_ : nullptr;
   forecast.other_jobs = other_jobs_;
   forecast.range = step_range(plan_, cluster, forecast.prediction, assumptions_);
@@ -188,6 +214,44 @@ Forecast Study::forecast_on(const Cluster& cluster) const {
       {work_.steps, epoch_steps, work_.steps * full - work_.steps / epoch_steps * short_by,
        evaluation_seconds(cluster) * (work_.reports_both_weights() ? 2 : 1)},
       question_.habits);
+  return forecast;
+}
+
+std::vector<std::string> Study::warnings() const {
+  std::vector<std::string> all = work_.warnings(plan_);
+  const IdleShare idle = idle_share(plan_);
+  if (idle.is_worth_saying()) all.push_back(idle.text());
+  if (predicts() && question_.loader_threads && cluster_.host.sample_us == 0)
+    all.emplace_back(
+        "--loader-threads limits the step only with --set host.sample_us=MICROSECONDS");
+  return all;
+}
+
+std::optional<Alternative> Study::in_bf16() const {
+  if (work_.job.precision != Precision::Fp32 || cluster_.kind() != DeviceKind::Cuda ||
+      question_.throughput || cluster_.device.bf16_tflops == 0)
+    return std::nullopt;
+  Question other = question_;
+  other.job.precision = Precision::Bf16;
+  other.layout = plan_.layout;
+  other.search = false;
+  other.strategy.clear();
+  try {
+    const Study study(other);
+    const Forecast forecast = study.forecast();
+    const WholeRun run = forecast.run.value_or(WholeRun());
+    return Alternative{forecast.prediction.step_seconds, run.seconds(), run.device_hours(),
+                       run.cost};
+  } catch (const InputError&) {
+    return std::nullopt;  // the job has a flag that bf16 does not take
+  }
+}
+
+Forecast Study::report() const {
+  Forecast forecast = this->forecast();
+  forecast.warnings = question_.warnings;
+  for (std::string& warning : warnings()) forecast.warnings.push_back(std::move(warning));
+  forecast.in_bf16 = in_bf16();
   return forecast;
 }
 

@@ -11,8 +11,13 @@ enum class Framework : uint8_t { Isotrain, PyTorch };
 
 /// A job, and what is asked about it.
 struct Question {
+  bool describes_pytorch() const {
+    return memory_format || unfused_attention || library || selective_recompute;
+  }
+
   Job job;
-  NetworkMaker defined;  ///< in place of the job's model and data
+  NetworkMaker defined;                  ///< in place of the job's model and data
+  std::optional<DecoderConfig> decoder;  ///< in place of the model, for PyTorch
   Layout layout;
   std::set<std::string> named;  ///< the layout's fields that were given
   std::string cluster;          ///< without one, there is only a plan
@@ -26,9 +31,12 @@ struct Question {
   Framework framework = Framework::Isotrain;
   std::optional<MemoryFormat> memory_format;
   bool unfused_attention = false;
+  std::optional<LibraryName> library;
+  bool selective_recompute = false;
   bool forward_only = false;
   std::optional<int> loader_threads;
   RunHabits habits;
+  std::vector<std::string> warnings;  ///< of its flags, for the forecast to repeat
 };
 
 /// The options for the fields of a question that belong to neither the job, the layout nor
@@ -50,9 +58,11 @@ class Study {
 
   /// It points into the study.
   Forecast forecast() const { return forecast_on(cluster_); }
+  /// The same, with all warnings, and with what bf16 would change.
+  Forecast report() const;
   std::string trace() const;
 
-  std::vector<std::string> warnings() const { return work_.warnings(plan_); }
+  std::vector<std::string> warnings() const;
   /// The question's cluster settings without which the forecast would be the same.
   std::vector<std::string> idle_settings() const;
 
@@ -65,6 +75,10 @@ class Study {
   void anchor(int replicas);
   void search_layouts();
   void search_eager_layouts();
+  /// Returns its place among the trials.
+  size_t try_eager(const Layout& layout);
+  void search_eager_mesh(Layout layout);
+  std::optional<Alternative> in_bf16() const;
   double evaluation_seconds(const Cluster& cluster) const;
   Forecast forecast_on(const Cluster& cluster) const;
 

@@ -2,29 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/csv.h"
 #include "base/stopping.h"
+#include "sim/output/sweep_table.h"
 
 namespace isotrain {
 
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-constexpr std::array kColumns{"layout",
-                              "devices",
-                              "fits",
-                              "step_seconds",
-                              "step_seconds_low",
-                              "step_seconds_high",
-                              "images_per_second",
-                              "peak_bytes",
-                              "run_seconds",
-                              "device_hours",
-                              "cost",
-                              "kilowatt_hours",
-                              "goodput",
-                              "best_checkpoint_seconds"};
 
 Options flags_of(Question& question) {
   RunHabits& habits = question.habits;
@@ -62,16 +47,11 @@ Json value_of(const std::string& text) {
   return number.is_number() ? number : Json(to_unicode(text));
 }
 
-std::string csv_field(const Json& value) {
-  if (value.is_string()) return csv_text(value.get<std::string>());
-  return value.is_null() ? "" : value.dump();
-}
-
 }  // namespace
 
 Sweep::Sweep(const Question& base, const std::vector<std::string>& axes,
              const std::set<std::string>& given)
-    : rows_{{{}, base}} {
+    : shared_settings_(base.settings), rows_{{{}, base}} {
   for (const std::string& axis : axes) {
     const size_t equals = axis.find('=');
     std::string key(trim(axis.substr(0, equals)));
@@ -103,18 +83,26 @@ Sweep::Sweep(const Question& base, const std::vector<std::string>& axes,
   }
 }
 
-void Sweep::run() {
+void Sweep::run(const Goal& goal) {
+  goal_ = goal;
+  std::vector<std::string> idle = shared_settings_;
   for (Row& row : rows_) {
     stop_if_asked();
     try {
       const Study study(row.question);
-      Forecast forecast = study.forecast();
+      Forecast forecast = study.report();
       forecast.search = nullptr;
       row.forecast = forecast_json(forecast);
+      const std::vector<std::string> here = idle.empty() ? idle : study.idle_settings();
+      std::erase_if(idle, [&](const std::string& setting) { return !is_among(setting, here); });
     } catch (const InputError& error) {
       row.refusal = error.what();
     }
   }
+  for (const std::string& setting : idle)
+    warnings_.push_back(fmt::format("--set {} changes nothing in these predictions", setting));
+  for (const std::string& key : idle_keys())
+    warnings_.push_back(fmt::format("--sweep {} changes nothing in these predictions", key));
   if (std::ranges::all_of(rows_, [](const Row& row) { return row.forecast.empty(); }))
     refuse("{}", rows_[0].refusal);
 }
@@ -135,54 +123,27 @@ std::vector<std::string> Sweep::idle_keys() const {
   return idle;
 }
 
-std::string Sweep::json() const {
+Json Sweep::points() const {
   Json list = Json::array();
   for (const Row& row : rows_) {
     Json& point = list.emplace_back();
     for (size_t i = 0; i < keys_.size(); ++i) point["sweep"][keys_[i]] = value_of(row.values[i]);
     point.update(row.refusal.empty() ? Json::parse(row.forecast)
                                      : Json{{"fits", false}, {"refusal", to_unicode(row.refusal)}});
-  }
-  return list.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
-}
-
-std::string Sweep::csv() const {
-  std::vector<std::string> columns(kColumns.begin(), kColumns.end());
-  columns.emplace_back("refusal");
-  std::erase_if(columns, [&](const auto& name) { return std::ranges::count(keys_, name) > 0; });
-  std::string text = join(keys_, ",") + ',' + join(columns, ",") + '\n';
-  for (const Json& point : Json::parse(json())) {
-    std::vector<std::string> fields;
-    for (const Json& value : point.at("sweep")) fields.push_back(csv_field(value));
-    for (const std::string& name : columns) fields.push_back(csv_field(point.value(name, Json())));
-    text += join(fields, ",") + '\n';
-  }
-  return text;
-}
-
-std::string Sweep::text() const {
-  std::vector<std::vector<std::string>> rows{keys_};
-  rows[0].insert(rows[0].end(), {"devices", "step", "images/s", "peak memory", "run",
-                                 "device-hours", "cost", "layout"});
-  for (const Row& row : rows_) {
-    std::vector<std::string>& line = rows.emplace_back(row.values);
-    if (!row.refusal.empty()) {
-      line.resize(rows[0].size() - 1, "-");
-      line.push_back(row.refusal);
-      continue;
+    for (const std::string& warning : warnings_) {
+      if (row.refusal.empty()) point["warnings"].push_back(to_unicode(warning));
     }
-    const Json point = Json::parse(row.forecast);
-    const auto number = [&](const char* key) { return point.at(key).get<double>(); };
-    line.insert(
-        line.end(),
-        {point.at("devices").dump(), format_seconds(number("step_seconds")),
-         fmt::format("{:.1f}", number("images_per_second")), format_bytes(point.at("peak_bytes")),
-         format_seconds(number("run_seconds")), format_amount(number("device_hours")),
-         point.at("cost").is_null() ? "-" : format_amount(number("cost")),
-         point.at("layout").get<std::string>() +
-             (point.at("fits").get<bool>() ? "" : " DOES NOT FIT")});
   }
-  return format_table(rows, std::string(keys_.size(), 'l') + "rrrrrrrl");
+  if (goal_.is_given()) recommend(goal_, list);
+  return list;
 }
+
+std::string Sweep::json() const {
+  return points().dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+std::string Sweep::csv() const { return sweep_csv(points()); }
+
+std::string Sweep::text() const { return sweep_text(points()); }
 
 }  // namespace isotrain

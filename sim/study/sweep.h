@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sim/study/goal.h"
 #include "sim/study/study.h"
 
 namespace isotrain {
@@ -15,7 +16,7 @@ class Sweep {
         const std::set<std::string>& given);
 
   /// Answers all. A combination that is refused gets a row with the reason, unless all are.
-  void run();
+  void run(const Goal& goal = {});
 
   std::string text() const;
   std::string csv() const;
@@ -23,6 +24,8 @@ class Sweep {
   std::string json() const;
   /// The keys on which no result depends.
   std::vector<std::string> idle_keys() const;
+  /// Those that are about the sweep as a whole. Each row has them too.
+  const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
   struct Row {
@@ -32,6 +35,11 @@ class Sweep {
     std::string refusal = {};
   };
 
+  nlohmann::ordered_json points() const;
+
+  std::vector<std::string> shared_settings_;
+  std::vector<std::string> warnings_;
+  Goal goal_;
   std::vector<std::string> keys_;
   std::vector<Row> rows_;
 };

@@ -22,8 +22,11 @@ constexpr const char* kExamples = R"(Examples:
   # The fastest layouts that fit.
   iso-sim --model vit_huge_patch14_224 --batch-size 4096 --cluster dgx-a100 --nodes 8 --search
   # Days and cost of a whole run on 1 to 16 nodes, beside PyTorch's.
-  iso-sim --model resnet50 --batch-size 4096 --precision bf16 --epochs 90 --train-samples 1281167 \
+  iso-sim --model resnet50 --batch-size 4096 --precision bf16 --epochs 90 --data imagenet \
     --cluster dgx-h100 --sweep nodes=1,4,16 --sweep framework=isotrain,pytorch --csv sweep.csv
+  # A llama as Megatron-LM trains it.
+  iso-sim --model llama/config.json --seq-len 4096 --batch-size 1024 --precision bf16 --opt adamw \
+    --cluster dgx-h100 --nodes 16 --framework pytorch --tp 4 --pp 4 --zero 1
   # Each stage's order of compute.
   iso-sim --model resnet20 --pp 2 --schedule zero-bubble --print-schedule
   # Real arithmetic for 16 ranks, in one process.
@@ -44,6 +47,7 @@ Options request_options(Question& question, SimRequest& request) {
        option("print-plan", request.show_plan, on_off(), "print every instruction"),
        option("replay", request.replay, on_off(),
               "run the real arithmetic, all ranks in one process")});
+  std::ranges::move(goal_options(request.goal), std::back_inserter(options));
   return options;
 }
 
@@ -57,21 +61,22 @@ std::string flags_with(const SimRequest& request, unsigned traits,
   return join(flags, ", ");
 }
 
-void name_idle_flags(const Question& question, const SimRequest& request) {
+void name_idle_flags(Question& question, const SimRequest& request) {
   if (request.replay) return;
-  const auto tell = [](const Remarks& say, const std::string& flags, const char* why) {
-    if (!flags.empty()) say(fmt::format("{}: {}", why, flags));
+  const auto tell = [&](const std::string& flags, const char* why) {
+    if (!flags.empty())
+      request.warn(question.warnings.emplace_back(fmt::format("{}: {}", why, flags)));
   };
-  tell(request.warn, flags_with(request, kOnlyWhenRun), "only --replay reads");
-  tell(request.note, flags_with(request, kCostsNothing), "neither time nor memory depends on");
+  tell(flags_with(request, kOnlyWhenRun), "only --replay reads");
+  if (const std::string flags = flags_with(request, kCostsNothing); !flags.empty())
+    request.note("neither time nor memory depends on: " + flags);
   if (question.framework == Framework::PyTorch) {
-    tell(request.warn, flags_with(request, 0, {"grain", "max-tp", "sums"}),
+    tell(flags_with(request, 0, {"grain", "max-tp", "sums"}),
          "PyTorch takes a rank's batch whole and sums in fp32, whatever is given for");
   }
-  if (question.habits.no_eval)
-    tell(request.warn, flags_with(request, 0, {"eval-every"}), "--no-eval overrides");
+  if (question.habits.no_eval) tell(flags_with(request, 0, {"eval-every"}), "--no-eval overrides");
   if (question.habits.no_checkpoint)
-    tell(request.warn, flags_with(request, 0, {"checkpoint-every"}), "--no-checkpoint overrides");
+    tell(flags_with(request, 0, {"checkpoint-every"}), "--no-checkpoint overrides");
 }
 
 SimAnswer sweep(const Question& question, const SimRequest& request, const RunSettings& settings) {
@@ -91,9 +96,8 @@ SimAnswer sweep(const Question& question, const SimRequest& request, const RunSe
   }
   require_apart(outputs, inputs);
   for (const Path& file : outputs) require_new_file(file, settings.overwrite);
-  sweep.run();
-  for (const std::string& key : sweep.idle_keys())
-    request.warn(fmt::format("--sweep {} changes nothing in these predictions", key));
+  sweep.run(request.goal);
+  std::ranges::for_each(sweep.warnings(), request.warn);
   if (!csv.empty()) replace_file(csv, sweep.csv());
   if (!json.empty()) replace_file(json, sweep.json());
   return {{sweep.text(), sweep.json()}};
@@ -114,9 +118,11 @@ void require_new_files(const RunSettings& settings) {
 }
 
 SimAnswer predict(const Study& study, const SimRequest& request, const RunSettings& settings) {
-  const Forecast forecast = study.forecast();
-  for (const std::string& setting : study.idle_settings())
-    request.warn(fmt::format("--set {} changes nothing in the prediction of this layout", setting));
+  Forecast forecast = study.report();
+  for (const std::string& setting : study.idle_settings()) {
+    request.warn(forecast.warnings.emplace_back(
+        fmt::format("--set {} changes nothing in the prediction of this layout", setting)));
+  }
   if (!settings.out.empty()) {
     write_forecast(Path(settings.out) / kPredictionFile, forecast, study.work().json);
     replace_file(Path(settings.out) / kStrategyFile, to_strategy(study.plan()));
@@ -136,13 +142,11 @@ SimAnswer explain(const Question& question, const SimRequest& request,
   const bool predicts = !question.cluster.empty();
   if (predicts) require_new_files(settings);
   const Study study(question);
-  verify(study.plan());
+  if (!study.plan().foreign) verify(study.plan());
   for (const std::string& warning : study.warnings()) {
     (is_among(warning, study.work().start_notices) ? request.warn_of_weights
                                                    : request.warn)(warning);
   }
-  if (predicts && question.loader_threads && study.cluster().host.sample_us == 0)
-    request.warn("--loader-threads limits the step only with --set host.sample_us=MICROSECONDS");
   if (request.show_model) fmt::print("{}", print_model(study.plan()));
   if (request.show_schedule) fmt::print("{}", print_schedule(study.plan()));
   if (request.show_plan) fmt::print("{}", print_plan(study.plan()));
@@ -151,13 +155,16 @@ SimAnswer explain(const Question& question, const SimRequest& request,
 
 void require_consistent(const Question& question, const SimRequest& request) {
   if (!request.csv.empty()) refuse("--csv writes a sweep's rows; add --sweep KEY=A,B,...");
+  if (request.goal.is_given())
+    refuse(
+        "--deadline and --budget choose among a sweep's rows; add --sweep, such as nodes=1,2,4,8");
   const bool stands_in = question.framework == Framework::PyTorch || question.forward_only;
   if (request.replay && stands_in)
     refuse("--replay trains with isotrain; leave --framework and --forward-only out");
   const bool needs_cluster = question.nodes || request.json || question.search ||
                              question.throughput || question.wire || stands_in ||
-                             question.memory_format || question.unfused_attention ||
-                             !question.settings.empty() || !(request.prints() || request.replay);
+                             question.describes_pytorch() || !question.settings.empty() ||
+                             !(request.prints() || request.replay);
   if (needs_cluster && question.cluster.empty()) {
     refuse("no cluster is given; add --cluster with a file or one of {}",
            join(cluster_presets(), ", "));
@@ -218,7 +225,7 @@ SimAnswer answer(const SimRequest& request) {
   }
   if (!listing.text.empty()) return listing;
 
-  const Question& question = request.question;
+  Question question = request.question;
   const RunSettings& settings = request.settings;
   name_idle_flags(question, request);
   if (!request.sweeps.empty()) return sweep(question, request, settings);

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "commands/answer.h"
+#include "sim/study/goal.h"
 #include "sim/study/study.h"
 #include "train/run.h"
 
@@ -15,6 +16,7 @@ struct SimRequest {
   Question question;
   RunSettings settings;
   std::vector<std::string> sweeps;
+  Goal goal;
   std::string csv;
   bool json = false;
   bool list_clusters = false;

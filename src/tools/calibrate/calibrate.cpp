@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/process.h"
+#include "base/statistics.h"
 #include "comm/agreement.h"
 #include "tools/calibrate/probes.h"
 
@@ -54,6 +55,8 @@ Calibration calibrate(const ResolvedJob& work, Backend& backend, Transport& tran
   const Machines machines = find_machines(backend, transport, cluster);
   if (settings.tunes_engines) choose_engines(work, backend, transport, settings, cluster);
   probe_kernels(work, backend, transport, machines, settings, cluster);
+  if (backend.kind() == DeviceKind::Cpu)
+    cluster.host.slice_us = rounded(median(from_all(transport, 1e6 * probe_slice_seconds())));
   const Stopwatch messages;
   if (transport.ranks() > 1) probe_links(backend, transport, machines, settings.transport, cluster);
   return {cluster, messages.seconds()};

@@ -1,3 +1,6 @@
+#include <ctime>
+#include <thread>
+
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/statistics.h"
@@ -15,6 +18,8 @@ constexpr std::array kActions{Action::Send, Action::AllReduce, Action::ReduceSca
 
 /// Messages take turns in a buffer of this many of the longest, as buckets do.
 constexpr int kTurns = 4;
+constexpr int kNetworkRepeats = 5;
+constexpr Route kBetweenNodes{Action::AllGather, StreamId::Collective, Axis::Pipeline};
 
 /// The TP ranks are the ranks of a node, and the stages are the nodes. TP ranks send in pairs.
 std::optional<Route> route_of(Action action, Axis axis, const Mesh& mesh, int rank) {
@@ -70,6 +75,28 @@ class Links {
     return std::ranges::max(from_all(transport_, median(times)));
   }
 
+  /// The same for an exchange between the nodes, after the network has been idle for a while.
+  double seconds_after(std::chrono::duration<double> pause, int64_t bytes) {
+    std::vector<double> times(kNetworkRepeats);
+    for (double& time : times) {
+      std::this_thread::sleep_for(pause);
+      exchange(kBetweenNodes, kTileAlignment * mesh_.pp);  // all start together
+      time = exchange(kBetweenNodes, bytes);
+    }
+    return std::ranges::max(from_all(transport_, median(times)));
+  }
+
+  /// What such an exchange takes of the core of a rank that looks after it only now and then.
+  double core_seconds(int64_t bytes, std::chrono::duration<double> between_looks) {
+    std::vector<double> times(kNetworkRepeats);
+    for (double& time : times) {
+      const std::clock_t before = std::clock();
+      exchange(kBetweenNodes, bytes, between_looks);
+      time = static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
+    }
+    return std::ranges::max(from_all(transport_, median(times)));
+  }
+
  private:
   std::span<std::byte> next(int64_t bytes) {
     if (used_ + bytes > bytes_) used_ = 0;
@@ -85,7 +112,8 @@ class Links {
 
   /// As in a plan, the input has just been written, and the message is in place if it can be.
   /// Returns its time.
-  double exchange(const Route& route, int64_t bytes) {
+  double exchange(const Route& route, int64_t bytes,
+                  std::chrono::duration<double> between_looks = {}) {
     const std::span<std::byte> all = next(bytes);
     const size_t share = all.size() / mesh_.size(route.axis);
     const std::span<std::byte> own =
@@ -101,7 +129,10 @@ class Links {
     const Stopwatch stopwatch;
     Communicator& communicator = context_.communicator(rank_);
     communicator.post({message, stream_.get(), {}});
-    while (!communicator.delivered(route.stream)) transport_.idle();
+    while (!communicator.delivered(route.stream)) {
+      std::this_thread::sleep_for(between_looks);
+      transport_.idle();
+    }
     stream_->drain();
     return stopwatch.seconds();
   }
@@ -116,13 +147,33 @@ class Links {
   int64_t used_ = 0;
 };
 
-void probe_network(Links& links, const Mesh& mesh, int64_t longest, Cluster& cluster) {
+/// Two sizes tell the rate from what a shaped link lets through at once after a pause.
+void probe_network(Links& links, const Mesh& mesh, int64_t longest, bool is_cpu, Cluster& cluster) {
+  using Seconds = std::chrono::duration<double>;
+  constexpr double kLongEnoughSeconds = 0.2;
+  const int64_t unit = kTileAlignment * mesh.ranks();
   const double hops = mesh.pp - 1;
+  const auto sent = [&](int64_t bytes) {
+    return static_cast<double>(bytes) * mesh.tp * hops / mesh.pp;
+  };
   const double latency = links.seconds(Action::AllGather, Axis::Pipeline, kTileAlignment * mesh.pp);
-  const double seconds = links.seconds(Action::AllGather, Axis::Pipeline, longest);
-  cluster.network.latency_us = rounded(latency / hops * 1e6);
-  cluster.network.gbit_per_nic =
-      rounded(8e-9 * static_cast<double>(longest) * mesh.tp * hops / mesh.pp / seconds);
+  const int64_t shorter = round_up(longest / 16, unit);
+  const Seconds pause(links.seconds_after({}, shorter));
+  const int64_t longer = pause.count() * 4 < kLongEnoughSeconds / 2 ? longest : 4 * shorter;
+  const double short_seconds = links.seconds_after(pause, shorter) - latency;
+  const double long_seconds = links.seconds_after(pause, longer) - latency;
+  const double mean_rate = sent(longer) / long_seconds;
+  const double rate =
+      long_seconds > short_seconds
+          ? std::min(mean_rate, (sent(longer) - sent(shorter)) / (long_seconds - short_seconds))
+          : mean_rate;
+  Cluster::Network& network = cluster.network;
+  network.latency_us = rounded(latency / hops * 1e6);
+  network.gbit_per_nic = rounded(8 * rate / kGiga);
+  network.burst_kb = rounded((mean_rate - rate) * long_seconds / 1e3);
+  if (is_cpu)
+    network.core_gb_per_s =
+        rounded(2 * sent(shorter) / mesh.tp / links.core_seconds(shorter, pause / 8) / kGiga);
 }
 
 }  // namespace
@@ -143,7 +194,7 @@ void probe_links(Backend& backend, Transport& transport, const Machines& machine
                  0.0) /
         0x1p20);
   }
-  if (mesh.pp > 1) probe_network(links, mesh, longest, cluster);
+  if (mesh.pp > 1) probe_network(links, mesh, longest, is_cpu, cluster);
   if (mesh.tp == 1) return;
 
   // A reduction receives into a buffer of its own.

@@ -33,4 +33,7 @@ double rounded(double value);
 void choose_engines(const ResolvedJob& work, Backend& backend, Transport& transport,
                     const CalibrationSettings& settings, Cluster& cluster);
 
+/// For how long a thread that computes keeps a core from one that has yielded it.
+double probe_slice_seconds();
+
 }  // namespace isotrain

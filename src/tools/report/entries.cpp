@@ -67,8 +67,7 @@ void add_file(const Path& path, std::vector<Entry>& entries) {
   if (extension == ".csv")
     refuse("{} is a CSV file; for a sweep, give the --out of iso-sim, or its --json",
            path.string());
-  if (std::vector<SweepPoint> sweep =
-          extension == ".json" ? read_sweep(path) : std::vector<SweepPoint>();
+  if (SweepSummary sweep = extension == ".json" ? read_sweep(path) : SweepSummary();
       !sweep.empty()) {
     entries.push_back({.name = path.string(), .source = path, .sweep = std::move(sweep)});
   } else if (extension == ".json") {

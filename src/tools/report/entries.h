@@ -17,7 +17,7 @@ struct Entry {
   bool prediction_is_generic = false;
   std::optional<Timeline> measured = {};
   std::string notice = {};  ///< of a file beside its log that was left out
-  std::vector<SweepPoint> sweep = {};
+  SweepSummary sweep = {};
 
   /// The entry of the first complete run of the same job, if that is another.
   std::optional<size_t> reference = {};

@@ -27,6 +27,9 @@ std::string listing(const std::vector<Entry>& entries, std::string (*describe)(c
 
 std::string job_field(const Entry& entry, std::string_view flag) {
   if (entry.log) return field_of(entry.log->job, flag);
+  if (const auto found = entry.sweep.shared.find(std::string(flag));
+      found != entry.sweep.shared.end())
+    return found->second;
   return entry.prediction ? field_of(entry.prediction->job, flag) : "";
 }
 
@@ -41,6 +44,8 @@ Html facts(const std::vector<Entry>& entries) {
   add("grain", [](const Entry& entry) { return job_field(entry, "grain"); });
   add("optimizer", [](const Entry& entry) { return job_field(entry, "opt"); });
   add("precision", [](const Entry& entry) { return job_field(entry, "precision"); });
+  add("price of a device-hour",
+      [](const Entry& entry) { return job_field(entry, "per-device-hour"); });
   add("sums", [](const Entry& entry) { return job_field(entry, "sums"); });
   add("on", [](const Entry& entry) {
     return entry.log ? field_of(entry.log->environment, "processor") : "";
@@ -61,11 +66,11 @@ std::string report_page(std::vector<Entry> entries, const std::string& title,
   Html body = verdict_banner(entries);
   const bool has_runs = std::ranges::any_of(entries, &Entry::is_run);
   body += sweep_section(entries);
-  if (!has_runs) body += search_section(entries);
+  if (!has_runs) body += markup("{}{}", summaries_section(entries), search_section(entries));
   for (const auto part :
        {runs_section, curves_section, predictions_section, timelines_section, memory_section})
     body += part(entries);
-  if (has_runs) body += search_section(entries);
+  if (has_runs) body += markup("{}{}", summaries_section(entries), search_section(entries));
   body += settings_section(entries);
   Html footer;
   for (size_t i = 0; i < std::min(notices.size(), kMostNotices); ++i)

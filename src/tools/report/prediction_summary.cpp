@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/errors.h"
+#include "base/text.h"
+#include "sim/output/report.h"
 
 namespace isotrain {
 namespace {
@@ -37,12 +39,33 @@ Timeline timeline_of(const ForecastRecord& record, int64_t ranks_in_stage) {
 
 }  // namespace
 
+std::vector<std::vector<std::string>> lines_of(const Json& prediction) {
+  using Words = std::vector<std::string>;
+  auto lines = prediction.value("summary", std::vector<Words>());
+  std::erase_if(lines, [](const Words& line) { return line.size() != 2; });
+  if (lines.empty()) {
+    if (prediction.contains("step_seconds_low"))
+      lines.push_back({"range", format_seconds(prediction.at("step_seconds_low")) + " to " +
+                                    format_seconds(prediction.at("step_seconds_high"))});
+    if (const Words untested = prediction.value("not_validated", Words()); !untested.empty())
+      lines.push_back({"", "not validated: " + join(untested, ", ")});
+    if (prediction.contains("run_seconds"))
+      lines.push_back({"run", format_seconds(prediction.at("run_seconds"))});
+    if (prediction.value("cost", Json()).is_number())
+      lines.push_back({"cost", format_amount(prediction.at("cost"))});
+  }
+  for (const std::string& warning : prediction.value("warnings", Words()))
+    lines.push_back({"warning", warning});
+  return lines;
+}
+
 PredictionSummary summary_of(const ForecastRecord& record, const std::string& source) {
   PredictionSummary prediction;
   try {
     const Json json = Json::parse(record.prediction);
     prediction.job = record.job;
     prediction.cluster = json.at("cluster").get<std::string>();
+    prediction.summary = lines_of(json);
     prediction.ranks = json.at("ranks").get<int64_t>();
     prediction.memory_bytes = json.at("memory_bytes").get<int64_t>();
     prediction.chosen = candidate_of(json);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <array>
 #include <optional>
 
@@ -33,6 +35,7 @@ struct PredictionSummary {
 
   std::string job;  ///< JSON
   std::string cluster;
+  std::vector<std::vector<std::string>> summary;  ///< the terminal's lines, and its warnings
   int64_t ranks = 0;
   int64_t memory_bytes = 0;
   Candidate chosen;
@@ -41,6 +44,10 @@ struct PredictionSummary {
   std::vector<Candidate> search;  ///< the best first
   std::vector<std::string> faster_jobs;
 };
+
+/// A label and a text for each line that the terminal has of a prediction. One of release 0.3 has
+/// only its figures stored, and gets lines for its range and for what is not validated.
+std::vector<std::vector<std::string>> lines_of(const nlohmann::json& prediction);
 
 /// `source` names the record in a refusal.
 PredictionSummary summary_of(const ForecastRecord& record, const std::string& source);

@@ -103,6 +103,26 @@ Html time_bar(const PredictionSummary::Candidate& step, double seconds) {
   return bar(parts);
 }
 
+Html summary_table(const std::vector<std::vector<std::string>>& lines) {
+  Html rows;
+  for (const std::vector<std::string>& line : lines)
+    rows += markup("<tr><th>{}</th><td>{}</td></tr>\n", line[0], line[1]);
+  return markup("<table class=\"summary\">\n{}</table>\n", rows);
+}
+
+Html summaries_section(const std::vector<Entry>& entries) {
+  Html body;
+  for (const Entry& entry : entries) {
+    if (!entry.prediction || entry.prediction_is_generic || entry.prediction->summary.empty())
+      continue;
+    body += markup("<details{}><summary>{}</summary>\n{}</details>\n",
+                   body.empty() && !entry.is_run() ? " open" : "", label_of(entry),
+                   summary_table(entry.prediction->summary));
+  }
+  return section("forecast", "Forecast",
+                 "The step and the whole run, with how far they can be trusted.", body);
+}
+
 Html predictions_section(const std::vector<Entry>& entries) {
   Rows rows{{"run", "step: predicted above, measured below", "predicted", "measured", "error",
              "predicted memory", "measured", "error"}};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,9 +19,20 @@ struct SweepPoint {
   double run_seconds = 0;
   double device_hours = 0;
   std::optional<double> cost = {};
+  std::string run_range = {}, idle = {}, in_bf16 = {};  ///< as the page shows them, if it has them
+  bool is_recommended = false;
+  std::vector<std::vector<std::string>> summary = {};
+};
+
+struct SweepSummary {
+  std::vector<SweepPoint> points;
+  std::vector<std::string> notes;
+  std::map<std::string, std::string> shared;  ///< what all rows agree on, by the names of flags
+
+  bool empty() const { return points.empty(); }
 };
 
 /// Returns no points if the file is JSON of another kind.
-std::vector<SweepPoint> read_sweep(const Path& path);
+SweepSummary read_sweep(const Path& path);
 
 }  // namespace isotrain

@@ -17,6 +17,7 @@ Html settings_section(const std::vector<Entry>& entries);
 void assign_colours(std::vector<Entry>& entries);
 Html curves_section(const std::vector<Entry>& entries);
 
+Html summaries_section(const std::vector<Entry>& entries);
 Html predictions_section(const std::vector<Entry>& entries);
 Html timelines_section(const std::vector<Entry>& entries);
 Html memory_section(const std::vector<Entry>& entries);
@@ -29,6 +30,9 @@ Html label_of(const Entry& entry);
 /// A step by its parts, where the full width stands for `seconds`.
 Html time_bar(const PredictionSummary::Candidate& step, double seconds);
 Html time_legend();
+
+/// The lines that `lines_of` gives.
+Html summary_table(const std::vector<std::vector<std::string>>& lines);
 
 Html style_sheet();
 

@@ -69,6 +69,8 @@ th:first-child, td:first-child { padding-left: 0; }
 th:last-child, td:last-child { padding-right: 0; }
 .r { text-align: right; }
 .w { width: 100%; min-width: 130px; }
+.summary th, .summary td { padding: 2px 12px 2px 0; border: 0; white-space: normal; vertical-align: top; }
+.summary th { width: 6em; white-space: nowrap; }
 .name { display: inline-flex; align-items: baseline; font-weight: 500; }
 .name span, .prose, .aside { width: max-content; max-width: 300px; white-space: normal; }
 .prose, .aside { display: block; }

@@ -61,18 +61,37 @@ Html charts(const Points& points) {
 }
 
 Html rows_of(const Points& points) {
-  std::vector<std::vector<Html>> rows{
-      {"point", "devices", "images/s", "run", "device-hours", "cost", "layout"}};
+  const bool has_bf16 =
+      std::ranges::any_of(points, [](const SweepPoint& point) { return !point.in_bf16.empty(); });
+  std::vector<std::vector<Html>> rows{{"row", "point", "devices", "images/s", "run", "its range",
+                                       "device-hours", "cost", has_bf16 ? "in bf16" : "", "idle",
+                                       "layout"}};
   for (const SweepPoint& point : points) {
     const auto shown = [&](const std::string& text) { return Html(point.fits ? text : "-"); };
-    rows.push_back(
-        {name_of(point, true), shown(std::to_string(point.devices)),
-         shown(format_amount(point.images_per_second)), shown(format_seconds(point.run_seconds)),
-         shown(format_amount(point.device_hours)), point.cost ? format_amount(*point.cost) : "-",
-         markup("<span class=\"prose\">{}{}</span>",
-                point.fits ? "" : "does not run: ", point.layout)});
+    rows.push_back({std::to_string(rows.size()),
+                    point.is_recommended ? markup("<b>{}: recommended</b>", name_of(point, true))
+                                         : name_of(point, true),
+                    shown(std::to_string(point.devices)),
+                    shown(format_amount(point.images_per_second)),
+                    shown(format_seconds(point.run_seconds)), point.run_range,
+                    shown(format_amount(point.device_hours)),
+                    point.cost ? format_amount(*point.cost) : "-", point.in_bf16, point.idle,
+                    markup("<span class=\"prose\">{}{}</span>",
+                           point.fits ? "" : "does not run: ", point.layout)});
   }
-  return table(rows, "lrrrrrl");
+  return table(rows, "rlrrrrrrrll");
+}
+
+Html details_of(const Points& points) {
+  Html all;
+  for (int row = 1; const SweepPoint& point : points) {
+    if (!point.summary.empty())
+      all += markup("<details{}><summary>Row {}: {}</summary>\n{}</details>\n",
+                    point.is_recommended ? " open" : "", row, name_of(point, true),
+                    summary_table(point.summary));
+    ++row;
+  }
+  return all;
 }
 
 }  // namespace
@@ -80,8 +99,12 @@ Html rows_of(const Points& points) {
 Html sweep_section(const std::vector<Entry>& entries) {
   Html body;
   for (const Entry& entry : entries) {
-    if (!entry.sweep.empty())
-      body += markup("<h3>{}</h3>{}{}\n", entry.name, charts(entry.sweep), rows_of(entry.sweep));
+    if (entry.sweep.empty()) continue;
+    Html notes;
+    for (const std::string& note : entry.sweep.notes) notes += markup("<p>{}</p>\n", note);
+    const Points& points = entry.sweep.points;
+    body += markup("<h3>{}</h3>{}{}{}{}\n", entry.name, charts(points), rows_of(points), notes,
+                   details_of(points));
   }
   return section("sweep", "Sweep", "Predicted, for each combination of the swept values.", body);
 }
