@@ -14,4 +14,9 @@ void fit_steps(const Path& folder);
 
 void check_scaling(Verdicts& verdicts);
 
+void check_parallel(const std::vector<Row>& rows, Verdicts& verdicts);
+void fit_parallel(const std::vector<Row>& rows);
+/// A prediction for each row, or null. It reads no measurement.
+std::string parallel_json(const std::vector<Row>& rows);
+
 }  // namespace isotrain

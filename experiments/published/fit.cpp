@@ -7,7 +7,7 @@ namespace isotrain {
 
 /// Levenberg-Marquardt on the logarithms.
 void fit(const std::vector<Unknown>& unknowns, int count, const std::function<double(int)>& ratio,
-         bool quiet) {
+         bool quiet, double least_gain) {
   constexpr int kSteps = 30;
   constexpr double kNudge = 0.02;
   const auto size = std::ssize(unknowns);
@@ -43,6 +43,7 @@ void fit(const std::vector<Unknown>& unknowns, int count, const std::function<do
     damping *= gains ? 0.5 : 8;
     if (damping > 10.0 * count) break;
     if (!gains) continue;
+    if (there.squaredNorm() > (1 - least_gain) * here.squaredNorm()) step = kSteps;
     at = next;
     here = there;
   }

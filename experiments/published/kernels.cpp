@@ -11,6 +11,11 @@
 namespace isotrain {
 namespace {
 
+/// A kernel that is timed alone ends before the power limit lowers the clock.
+Cluster in_bursts(const std::string& preset) {
+  return load_cluster(preset, {"device.sustained_share=1"});
+}
+
 /// A fit leaves out each row whose index this divides. It shares no factor with a table's grid.
 constexpr int kLeftOutEvery = 11;
 
@@ -81,7 +86,7 @@ double measured_us(const Row& row) {
 class Fitter {
  public:
   Fitter(Path folder, const std::string& preset)
-      : cluster(load_cluster(preset)), folder_(std::move(folder)), preset_(preset) {
+      : cluster(in_bursts(preset)), folder_(std::move(folder)), preset_(preset) {
     fmt::print("\n== {}\n", preset);
   }
 
@@ -172,7 +177,7 @@ Errors check(const char* file, Microseconds predicted) {
   for (const Row& row : published_rows(file)) {
     const auto [entry, is_new] = by_preset.try_emplace(preset_of(row));
     auto& [cluster, errors] = entry->second;
-    if (is_new) cluster = load_cluster(entry->first);
+    if (is_new) cluster = in_bursts(entry->first);
     for (Errors* each : {&errors, &all}) each->add(predicted(cluster, row), measured_us(row));
   }
   Table table;

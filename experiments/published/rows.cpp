@@ -2,25 +2,45 @@
 
 #include <cmath>
 
+#include "base/csv.h"
 #include "base/errors.h"
+#include "base/integers.h"
 #include "base/process.h"
 #include "base/statistics.h"
 #include "base/text.h"
 #include "base/text_file.h"
+#include "config/cli/option.h"
 
 namespace isotrain {
 
+const std::string& Row::text(const std::string& column) const {
+  static const std::string kEmpty;
+  const auto found = cells.find(column);
+  return found == cells.end() ? kEmpty : found->second;
+}
+
+double Row::number(const std::string& column) const {
+  double value = 0;
+  assign(option("", value, real({}), ""), text(column),
+         fmt::format("{} of row {}", column, index + 1));
+  return value;
+}
+
 std::vector<Row> read_rows(const Path& path) {
-  const std::vector<std::string> lines = split(trim(read_text(path)), '\n');
-  const std::vector<std::string> columns = split(lines.at(0), ',');
-  std::vector<Row> rows(lines.size() - 1);
-  for (int index = 0; Row & row : rows) {
-    row.index = index++;
-    const std::vector<std::string> cells = split(lines[index], ',');
-    if (cells.size() != columns.size())
-      refuse("{}:{}: expected {} cells", path.string(), index + 1, columns.size());
-    for (size_t i = 0; i < cells.size(); ++i) row.cells[columns[i]] = cells[i];
+  constexpr int64_t kLargestTableBytes = 64 << 20;
+  const std::vector<CsvRow> lines =
+      parse_csv(read_text_file(path, Pipes::Refused, kLargestTableBytes));
+  std::vector<Row> rows;
+  for (size_t i = 1; i < lines.size(); ++i) {
+    const std::vector<std::string>& columns = lines[0].cells;
+    if (lines[i].cells.size() > columns.size())
+      refuse("{}:{}: expected at most {} cells", path.string(), lines[i].line, columns.size());
+    Row& row = rows.emplace_back(Row{{}, count_of(rows)});
+    for (size_t j = 0; j < lines[i].cells.size(); ++j)
+      row.cells[to_lower(columns[j])] = lines[i].cells[j];
   }
+  if (rows.empty())
+    refuse("{} has no rows; give a table with the names of its columns first", path.string());
   return rows;
 }
 

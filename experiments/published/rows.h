@@ -13,11 +13,11 @@ struct Row {
   std::map<std::string, std::string> cells;
   int index = 0;  ///< from 0
 
-  const std::string& text(const std::string& column) const { return cells.at(column); }
-  double number(const std::string& column) const { return std::stod(text(column)); }
+  /// Empty if the table has no such column.
+  const std::string& text(const std::string& column) const;
+  double number(const std::string& column) const;
 };
 
-/// No cell of these files has a comma or a quote.
 std::vector<Row> read_rows(const Path& path);
 std::vector<Row> published_rows(const char* file);
 
