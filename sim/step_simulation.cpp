@@ -5,11 +5,10 @@
 
 #include "base/errors.h"
 #include "config/job.h"
-#include "ir/ops/batched.h"
-#include "ir/ops/fused_conv.h"
 #include "sim/costs/crowding.h"
 #include "sim/costs/message_costs.h"
 #include "sim/events.h"
+#include "sim/run_costs.h"
 
 namespace isotrain {
 
@@ -20,11 +19,6 @@ enum class OfNode : uint8_t { NicsOut, NicsIn, Devices, HostCores, PcieIn, PcieO
 constexpr int kOfRank = 3;
 constexpr int kOfNode = 6;
 
-/// The uncertainty of what has been measured on the machine itself.
-constexpr double kMeasuredUncertainty = 0.1;
-/// Assumed: by how much more isotrain's own GPU kernels may be slower, as they have not been timed.
-constexpr double kUntimedKernels = 1.2;
-
 /// Turns the rank programs into activities. A message is one activity for all of its ranks.
 class StepSimulator {
  public:
@@ -34,22 +28,9 @@ class StepSimulator {
         program_(program),
         cluster_(cluster),
         assumptions_(assumptions),
-        costs_(cluster),
+        costs_(plan, program, cluster, assumptions),
         folding_(fold(plan, program, cluster, assumptions.folds)),
-        known_costs_(2 * plan.kernels.size()),
-        launches_(plan.kernels.size()) {
-    const Cluster::Calibration& calibration = cluster.calibration;
-    const double others_busy =
-        (std::min(plan.devices(), calibration.ranks) - 1.0) / std::max(calibration.ranks - 1, 1);
-    factor_ =
-        assumptions.kernel_factor * std::lerp(calibration.alone, 1.0, std::max(others_busy, 0.0));
-    jitter_ = cluster.device.jitter * expected_maximum(plan.devices());
-    if (assumptions.eager) eager_.emplace(plan, cluster, *assumptions.eager);
-    if (assumptions.eager && assumptions.eager->library) library_ = &*assumptions.eager->library;
-    // A receive that is posted early spins beside the kernels.
-    if (!is_cpu() && plan.layout.overlap_p2p && plan.mesh().pp > 1)
-      factor_ *= 1 + cluster.device.message_share.value_or(0);
-  }
+        jitter_(cluster.device.jitter * expected_maximum(plan.devices())) {}
 
   StepSimulation run() {
     for (rank_ = 0; rank_ < count_of(folding_.ranks); ++rank_) add_rank();
@@ -71,7 +52,7 @@ class StepSimulator {
     result_.seconds = result_.busy_until;
     for (const int loading : loadings_)
       result_.seconds = std::max(result_.seconds, events_[loading].end);
-    if (library_ != nullptr) result_.seconds += host_seconds(library_->step_ms * 1e3);
+    if (library_ != nullptr) result_.seconds += costs_.host_seconds(library_->step_ms * 1e3);
     result_.folding = folding_;
     return std::move(result_);
   }
@@ -113,108 +94,17 @@ class StepSimulator {
     for (int call = 0; call < count_of(rank_program.calls); ++call) {
       const Function& function = plan_.functions[rank_program.calls[call].function];
       instructions_.assign(function.instructions.size(), -1);
-      for (const Run& run : runs_of(rank_program.calls[call].function))
+      for (const KernelRun& run :
+           costs_.runs_of(rank_program.calls[call].function,
+                          std::bind_front(&StepSimulator::reach_from_here, this)))
         issue({call, run.first, &rank_program.calls[call], &function}, run);
     }
     add_loading(rank_program);
     if (!eager_ || !assumptions_.eager || library_ != nullptr) return;
     // PyTorch's host runs ahead of the device, if it can.
     const auto launches = static_cast<double>(eager_->step_work(rank_program).launches);
-    loadings_.push_back(events_.add({host_seconds(launches * assumptions_.eager->dispatch_us)}));
-  }
-
-  /// Instructions that follow each other on one stream, with no wait in between.
-  struct Run {
-    int first, last;
-    std::array<double, kSourceNames.size()> seconds{};
-    double length_seconds = 0;  ///< less than their sum, where threads share them
-    std::vector<std::pair<double, double>> times = {};  ///< then, when each begins and ends
-    double message_seconds = 0, dispatch_seconds = 0;   ///< as in `Task`, and beside its length
-  };
-
-  /// Each thread takes its kernels in order, as soon as those that they follow have ended.
-  void append(Run& run, const Instruction& instruction, double seconds,
-              std::vector<double>& threads) const {
-    double begin = threads[instruction.thread];
-    for (const int index : instruction.follows) {
-      if (index >= run.first) begin = std::max(begin, run.times[index - run.first].second);
-    }
-    threads[instruction.thread] = begin + seconds;
-    run.length_seconds = std::max(run.length_seconds, begin + seconds);
-    if (plan_.threads() > 1) run.times.emplace_back(begin, begin + seconds);
-  }
-
-  static bool continues(const Instruction& before, const Instruction& next) {
-    const auto is_in_line = [](const Route& route) {
-      return route.action == Action::Kernel || (route.communicates() && !route.travels());
-    };
-    return next.waits.empty() && next.route.stream == before.route.stream &&
-           is_in_line(before.route) && is_in_line(next.route);
-  }
-
-  /// What a function's instructions so far have left for the next.
-  struct Pace {
-    /// By how much a library's host is ahead. It waits for the device between two functions.
-    double lead_seconds = 0;
-    std::optional<double> gradient_seconds;  ///< of the last product, if it was of a gradient
-  };
-
-  void add_to_run(Run& run, const Instruction& instruction, Pace& pace,
-                  std::vector<double>& threads) {
-    double seconds = 0;
-    if (!instruction.route.communicates()) {
-      const LocalCost cost = local_cost(instruction);
-      seconds = cost.seconds / instruction.part.count;
-      run.seconds.at(static_cast<size_t>(cost.source)) += seconds;
-      append(run, instruction, seconds, threads);
-    } else if (!instruction.route.travels() && eager_) {
-      const Reach reach = reach_from_here(instruction.route);
-      seconds = leaning(reach) * eager_->exposed_seconds(instruction, reach, pace.gradient_seconds);
-      run.message_seconds += seconds;
-    }
-    if (library_ == nullptr) return;
-    const int64_t launches = instruction.kernel < 0 ? 0 : launches_[instruction.kernel];
-    pace.lead_seconds -= host_seconds(instruction.route.collective()
-                                          ? library_->collective_us
-                                          : library_->dispatch_us * static_cast<double>(launches));
-    if (!instruction.route.travels())
-      run.dispatch_seconds -=
-          std::min(std::exchange(pace.lead_seconds, std::max(pace.lead_seconds, 0.0)), 0.0);
-    pace.lead_seconds += seconds;
-    if (instruction.kernel < 0) return;
-    if (const Conv* conv = conv_of(tile_of(plan_.kernels[instruction.kernel]).op.get()))
-      pace.gradient_seconds =
-          conv->pass == Conv::Pass::Forward ? std::nullopt : std::optional(seconds);
-  }
-
-  /// The collectives among them take another time on a stage that lies across other nodes, and no
-  /// two stages share a function.
-  const std::vector<Run>& runs_of(int function) {
-    const auto [entry, is_new] = runs_.try_emplace(function);
-    std::vector<Run>& runs = entry->second;
-    if (!is_new) return runs;
-    const std::vector<Instruction>& instructions = plan_.functions[function].instructions;
-    std::vector<double> threads;
-    std::vector<bool> awaited(instructions.size());
-    for (const Instruction& instruction : instructions) {
-      for (const int index : instruction.waits) awaited[index] = true;
-    }
-    Pace pace;
-    for (int i = 0; i < count_of(instructions); ++i) {
-      const bool goes_on = (!assumptions_.each_instruction || plan_.threads() > 1) && i > 0 &&
-                           !awaited[i - 1] && continues(instructions[i - 1], instructions[i]);
-      if (!goes_on) {
-        runs.push_back({i, i});
-        threads.assign(plan_.threads(), 0);
-      }
-      runs.back().last = i;
-      add_to_run(runs.back(), instructions[i], pace, threads);
-    }
-    return runs;
-  }
-
-  double host_seconds(double us) const {
-    return us * kMicro * leaning(cluster_.uncertainty.kernels);
+    loadings_.push_back(
+        events_.add({costs_.host_seconds(launches * assumptions_.eager->dispatch_us)}));
   }
 
   Reach reach_from_here(const Route& route) const {
@@ -222,52 +112,7 @@ class StepSimulator {
                     folding_.ranks_per_node);
   }
 
-  double leaning(const Reach& reach) const {
-    const bool is_measured = cluster_.calibration.message_ranks > 0;
-    if (reach.nodes > 1) return leaning(cluster_.uncertainty.network);
-    return leaning(is_measured ? kMeasuredUncertainty : cluster_.uncertainty.links);
-  }
-
-  double leaning(double uncertainty) const {
-    return assumptions_.lean == 0 ? 1 : std::pow(1 + uncertainty, assumptions_.lean);
-  }
-
-  double leaning(Source source) const {
-    if (source != Source::Roofline || assumptions_.kernel_factor != 1)
-      return leaning(kMeasuredUncertainty);
-    const bool untimed = assumptions_.lean > 0 && !is_cpu() && !eager_;
-    return leaning(cluster_.uncertainty.kernels) * (untimed ? kUntimedKernels : 1);
-  }
-
-  LocalCost local_cost(const Instruction& instruction) {
-    if (instruction.route.action == Action::Copy) {
-      // PyTorch's loader has the next batch on the device in time.
-      return costs_.of_copy(instruction.route.stream, eager_ ? 0 : instruction.inputs[0].bytes);
-    }
-    const bool on_host = instruction.route.stream == StreamId::Host;
-    std::optional<LocalCost>& cost = known_costs_[2 * instruction.kernel + (on_host ? 1 : 0)];
-    if (!cost) {
-      const Kernel& kernel = plan_.kernels[instruction.kernel];
-      const EagerWork foreign = eager_ ? eager_->of(kernel) : EagerWork();
-      launches_[instruction.kernel] = foreign.work.launches;
-      cost = eager_ ? LocalCost{foreign.seconds} : costs_.of(kernel, on_host);
-      cost->seconds *= factor_ * leaning(cost->source);
-    }
-    return {cost->seconds * cache_factor(instruction.block), cost->source};
-  }
-
-  /// With more grains in a microbatch, activations leave the caches between two kernels, and
-  /// weights stay in them. By six grains both have run their course.
-  double cache_factor(int block) const {
-    if (block < 0 || !is_cpu() || cluster_.calibration.per_doubling == 1) return 1;
-    const auto grains = static_cast<int>(
-        ceil_div(count_of(plan_.grains(program_.batch, 0)), program_.schedule.microbatches));
-    const int own = plan_.placement.tp_grains(plan_.placement.modes[block], 0, grains).size();
-    return std::pow(cluster_.calibration.per_doubling,
-                    std::log2(std::min<int64_t>(ceil_div(own, plan_.threads()), 6)));
-  }
-
-  void issue(const IssuedInstruction& issued, const Run& run) {
+  void issue(const IssuedInstruction& issued, const KernelRun& run) {
     const Route& route = issued.instruction().route;
     const Issued& added =
         issued_.back().emplace_back(route.travels() ? add_message(issued) : add_work(issued, run));
@@ -303,7 +148,7 @@ class StepSimulator {
                             copy.moving_seconds * own().on_node / switches});
   }
 
-  Issued add_work(const IssuedInstruction& issued, const Run& run) {
+  Issued add_work(const IssuedInstruction& issued, const KernelRun& run) {
     Task task{{issued}, 0, run.length_seconds / own().speed};
     double work = 0;
     for (size_t source = 0; source < run.seconds.size(); ++source) {
@@ -384,11 +229,11 @@ class StepSimulator {
     double bytes = wire_bytes(issued.instruction());
     if (eager_) eager_->replace(issued.instruction(), action, bytes, reach);
     MessageCost cost = message_cost(cluster_, action, bytes, reach);
-    cost.scale(leaning(reach));
+    cost.scale(costs_.leaning(reach));
     // A TP rank needs the result at once, and so yields its core. Others go on computing.
     if (route.axis != Axis::Tensor) cost.latency_seconds += turn_seconds(cluster_, ranks_on_node());
     if (library_ != nullptr && !route.collective())
-      cost.latency_seconds += host_seconds(library_->transfer_us);
+      cost.latency_seconds += costs_.host_seconds(library_->transfer_us);
     Events::Activity& message = events_[number];
     message.latency_seconds = std::max(message.latency_seconds, cost.latency_seconds);
     message.moving_seconds = std::max(message.moving_seconds, cost.moving_seconds);
@@ -439,15 +284,11 @@ class StepSimulator {
   const Program& program_;
   const Cluster& cluster_;
   const Assumptions& assumptions_;
-  KernelCosts costs_;
-  std::optional<EagerCosts> eager_;
-  const Library* library_ = nullptr;
+  RunCosts costs_;
+  const std::optional<EagerCosts>& eager_ = costs_.eager();
+  const Library* library_ = costs_.library();
   Folding folding_;
-  double factor_ = 1;
-  double jitter_ = 0;
-  std::vector<std::optional<LocalCost>> known_costs_;
-  std::vector<int64_t> launches_;  ///< PyTorch's, for each kernel whose cost is known
-  std::map<int, std::vector<Run>> runs_;
+  double jitter_;
   Events events_;
   std::map<Channel, std::vector<int>> messages_;
   std::vector<std::vector<Issued>> issued_;
