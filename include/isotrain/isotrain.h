@@ -7,5 +7,6 @@
 #include "isotrain/model_file.h"
 #include "isotrain/net.h"
 #include "isotrain/session.h"
+#include "isotrain/tensor_summary.h"
 #include "isotrain/tools.h"
 #include "isotrain/version.h"

@@ -47,6 +47,13 @@ struct RunLog {
   std::vector<std::string> class_names;
   std::int64_t planned_steps = 0;
   bool finished = false;
+
+  /// Only a recorded run has these, under "inputs", "gradients" and "weights".
+  struct Tensors {
+    std::vector<std::string> names;
+    Columns arrays;  ///< flat
+  };
+  std::map<std::string, Tensors> tensors = {};
 };
 
 /// iso-sim: `simulate({"--model=resnet50", "--cluster=dgx-h100", "--search"})`.
@@ -65,5 +72,8 @@ Verdict check(const Flags& flags, const std::stop_token& stop = {});
 
 /// A log.h5, or a run's folder.
 RunLog read_log(const std::string& path);
+
+/// Replaces the file as a whole. It takes every column of a group, or none.
+void write_log(const std::string& file, const RunLog& log);
 
 }  // namespace isotrain::tools

@@ -2,12 +2,12 @@
 
 #include "api/calls.h"
 #include "api/definition.h"
+#include "api/run_log.h"
 #include "backend/cpu/borrowed_thread.h"
 #include "base/stopping.h"
 #include "commands/check.h"
 #include "commands/simulate.h"
 #include "commands/train.h"
-#include "io/run_files.h"
 
 namespace isotrain::tools {
 namespace {
@@ -47,24 +47,6 @@ Forecast predict(const NetworkMaker& defined, const Flags& flags, const std::sto
           found.fits};
 }
 
-RunLog published(const Log& log) {
-  RunLog result{{},
-                {},
-                {},
-                log.job,
-                log.layout,
-                log.environment,
-                log.class_names,
-                log.planned_steps,
-                log.finished != 0};
-  for_each_column(log, [&](const std::string& path, const auto& column, const auto& /*peer*/) {
-    RunLog::Columns& others = path.starts_with("/eval/") ? result.eval : result.memory;
-    (path.starts_with("/train/") ? result.train : others)[path.substr(path.rfind('/') + 1)] =
-        column;
-  });
-  return result;
-}
-
 }  // namespace
 
 Forecast simulate(const Flags& flags, const std::stop_token& stop) {
@@ -98,7 +80,5 @@ Verdict check(const Flags& flags, const std::stop_token& stop) {
           found.identical,
           found.exit_status == 0 && !found.json.empty()};
 }
-
-RunLog read_log(const std::string& path) { return published(isotrain::read_log(log_in(path))); }
 
 }  // namespace isotrain::tools

@@ -9,6 +9,8 @@
 #include "tools/check/predict.h"
 #include "tools/check/rerun.h"
 #include "tools/check/sweep.h"
+#include "tools/check/tensor_source.h"
+#include "tools/check/tensor_verdict.h"
 #include "train/run.h"
 #include "workload/resolved_job.h"
 
@@ -33,9 +35,8 @@ Options request_options(CheckRequest& request) {
       option("no-predict", request.no_predict, on_off(), "neither calibrate nor predict"),
       option("trace", request.launcher.traces, on_off(),
              "keep a step's measured timeline beside each log, for iso-report and Perfetto"),
-      option(
-          "rtol", request.rtol, real(kBelowOne),
-          "accept losses and gradient norms within this relative difference, as between devices"),
+      option("rtol", request.rtol, real(kBelowOne),
+             "accept losses, gradients and tensors within this relative difference"),
       option("rerun", request.rerun, on_off(),
              "repeat runs that differ up to the step at which they diverge, and name the tensor"),
       option(
@@ -167,6 +168,26 @@ void require_updates(const std::vector<CheckedRun>& runs) {
       "loss scale");
 }
 
+/// What a run that crashed has recorded can show where two runs part, but not that they agree.
+void require_ends(const std::vector<CheckedRun>& runs) {
+  for (const CheckedRun& run : runs) {
+    if (&run == runs.data() || run.comparison.parting) continue;
+    for (const CheckedRun* each : {runs.data(), &run}) {
+      if (!each->log || is_complete(*each->log)) continue;
+      refuse("{} is incomplete, and nothing differs in its {}; let the run finish",
+             each->log_path.string(), counted(each->log->steps(), "step"));
+    }
+  }
+}
+
+CheckAnswer compare_files(const CheckRequest& request) {
+  if (request.rerun)
+    refuse("--rerun repeats runs from their logs, and these are tensors; leave it out");
+  const TensorVerdict verdict(request.logs, request.rtol);
+  return {
+      {verdict.text(), verdict.json()}, verdict.identical(), verdict.agree() ? 0 : kExitDifferent};
+}
+
 /// The log has the job. Only what says how much to repeat, and where and how, may be given.
 void require_audit_flags(const Invocation& invocation, CheckRequest& request) {
   Job& job = request.job;
@@ -210,11 +231,12 @@ CheckRequest read_check_request(Arguments arguments) {
        "  iso-check runs/one/log.h5 runs/eight/log.h5\n"
        "  iso-check runs/one runs/eight --rerun --out runs/why\n"
        "  iso-check runs/cpu-bf16 runs/gpu-bf16 --rtol 1e-2\n"
+       "  iso-check a/model.safetensors b/model.safetensors\n"
        "  iso-check --audit runs/cluster --steps 5",
        {{kJobGroup, job_options(job, model_patterns())},
         {"Checking", request_options(request)},
         {"Running", run_options(settings)}},
-       "logs to compare with the first, in place of a job"},
+       "logs, or safetensors files, exports or checkpoints, to compare with the first"},
       arguments);
   request.help = invocation.reply;
   request.logs = invocation.operands;
@@ -254,10 +276,12 @@ CheckAnswer answer(const CheckRequest& request) {
         "logs are compared as they are; --layout, --strategy, --ranks, --cluster "
         "and --trace only apply to a job");
   }
+  if (std::ranges::any_of(request.logs, holds_only_tensors)) return compare_files(request);
   const RunSettings& settings = request.settings;
   std::vector<CheckedRun> runs =
       request.logs.empty() ? launch_all(request.job, request, settings) : read_all(request.logs);
   compare_runs(runs, request.rtol);
+  require_ends(runs);
   require_updates(runs);
   if (request.rerun)
     name_tensors(runs, request.launcher, Path(settings.out) / "reruns", settings.overwrite);

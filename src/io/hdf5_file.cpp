@@ -255,7 +255,8 @@ Hdf5File::Description Hdf5File::describe(const std::string& name) const {
   return {{dims.begin(), dims.end()},
           H5Tget_class(*type) == H5T_INTEGER && H5Tget_sign(*type) == H5T_SGN_NONE,
           static_cast<int64_t>(H5Tget_size(*type)),
-          static_cast<int64_t>(chunk[0])};
+          static_cast<int64_t>(chunk[0]),
+          H5Tget_class(*type) == H5T_FLOAT};
 }
 
 void Hdf5File::read_rows(const std::string& name, int64_t first, int64_t count,

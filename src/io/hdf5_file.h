@@ -58,6 +58,7 @@ class Hdf5File {
     int64_t element_bytes = 0;
     /// In a compressed array, the number of entries of the first axis in each chunk.
     int64_t rows_packed_together = 1;
+    bool is_real = false;
   };
 
   bool has(const std::string& name) const;

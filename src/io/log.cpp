@@ -2,7 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include <numeric>
+
 #include "base/errors.h"
+#include "base/text.h"
 #include "config/cli/json_text.h"
 #include "config/difference.h"
 #include "io/hdf5_file.h"
@@ -22,15 +25,38 @@ void for_each_attribute(AnyLog& log, Visit visit) {
   visit("finished", log.finished);
 }
 
-std::vector<std::string> read_class_names(const Hdf5File& file) {
-  if (!file.has_attribute(kClassNames)) return {};
+std::vector<std::string> read_names(const Hdf5File& file, const std::string& attribute) {
+  if (!file.has_attribute(attribute.c_str())) return {};
   std::string text;
-  file.get_attribute(kClassNames, text);
+  file.get_attribute(attribute.c_str(), text);
   const nlohmann::json list = nlohmann::json::parse(text, nullptr, false);
   if (!list.is_array() ||
       !std::all_of(list.begin(), list.end(), std::mem_fn(&nlohmann::json::is_string)))
-    refuse("{} is damaged: its class names are no JSON list; repeat the run", file.path());
+    refuse("{} is damaged: its {} are no JSON list; repeat the run", file.path(),
+           replace_all(attribute, "_", " "));
   return list;
+}
+
+void write_tables(Hdf5File& file, const Log& log) {
+  for_each_table(log, [&](const std::string& group, const TensorTable& table, int64_t rows) {
+    if (table.names.empty()) return;
+    file.set_attribute(("names_of_" + group).c_str(), nlohmann::json(table.names).dump());
+    for_each_array(table, rows,
+                   [&](const char* name, const auto& values, const std::vector<int64_t>& dims) {
+                     file.write(fmt::format("/tensors/{}/{}", group, name), values, dims);
+                   });
+  });
+}
+
+void read_tables(const Hdf5File& file, Log& log) {
+  for_each_table(log, [&](const std::string& group, TensorTable& table, int64_t rows) {
+    table.names = read_names(file, "names_of_" + group);
+    if (table.names.empty()) return;
+    for_each_array(table, rows,
+                   [&](const char* name, auto& values, const std::vector<int64_t>& /*dims*/) {
+                     file.read(fmt::format("/tensors/{}/{}", group, name), values);
+                   });
+  });
 }
 
 }  // namespace
@@ -52,6 +78,7 @@ void write_log(const Path& path, const Log& log) {
   Hdf5File file = Hdf5File::in_memory();
   file.set_attribute("format_version", kLogFormatVersion);
   write_log_into(file, "", log);
+  write_tables(file, log);
   replace_file(path, file.image());
 }
 
@@ -69,7 +96,7 @@ Log read_log(const Path& path) {
 Log read_log_from(const Hdf5File& file, const std::string& group) {
   const Path path = file.path();
   Log log;
-  log.class_names = read_class_names(file);
+  log.class_names = read_names(file, kClassNames);
   for_each_attribute(log, [&](const char* name, auto& value) { file.get_attribute(name, value); });
   for (const std::string* text : {&log.job, &log.layout, &log.environment}) {
     if (!is_json_object(*text)) {
@@ -85,12 +112,27 @@ Log read_log_from(const Hdf5File& file, const std::string& group) {
       file.read(group + name, column);
     }
   });
-  for_each_column(log, [&](const std::string& name, const auto& column, const auto& peer) {
-    if (column.size() == peer.size()) return;
-    refuse("{} is truncated: {} has {} entries where its group has {}; repeat the run",
-           path.string(), name, column.size(), peer.size());
-  });
+  read_tables(file, log);
+  require_whole(log, path);
   return log;
+}
+
+void require_whole(const Log& log, const Path& path) {
+  const auto require = [&](const std::string& name, int64_t entries, int64_t expected) {
+    if (entries == expected) return;
+    refuse("{} is truncated: {} has {} entries where its group has {}; repeat the run",
+           path.string(), name, entries, expected);
+  };
+  for_each_column(log, [&](const std::string& name, const auto& column, const auto& peer) {
+    require(name, std::ssize(column), std::ssize(peer));
+  });
+  for_each_table(log, [&](const char* group, const TensorTable& table, int64_t rows) {
+    for_each_array(table, rows,
+                   [&](const char* name, const auto& values, const std::vector<int64_t>& dims) {
+                     require(fmt::format("/tensors/{}/{}", group, name), std::ssize(values),
+                             std::reduce(dims.begin(), dims.end(), int64_t{1}, std::multiplies()));
+                   });
+  });
 }
 
 }  // namespace isotrain

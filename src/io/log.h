@@ -5,10 +5,21 @@
 
 #include "base/files.h"
 #include "base/integers.h"
+#include "isotrain/tensor_summary.h"
 
 namespace isotrain {
 
 inline constexpr int64_t kLogFormatVersion = 1;
+
+/// Summaries of some tensors: a row for each step, and in it an entry for each name.
+struct TensorTable {
+  std::vector<std::string> names;
+  std::vector<int64_t> elements;  ///< for each name
+  std::vector<uint64_t> digest;
+  std::vector<double> norm;
+  std::vector<double> spread;  ///< how far its replicas are from the first, at most
+  std::vector<double> sketch;  ///< `kSketchSize` numbers for each entry
+};
 
 /// The content of a log.h5; docs/formats.md describes each field.
 struct Log {
@@ -66,6 +77,11 @@ struct Log {
     std::vector<int64_t> planned_bytes, measured_peak_bytes;
   } memory;
 
+  /// Only in a log that was recorded from another framework. The weights have a first row more, of
+  /// those that it started from.
+  TensorTable inputs, gradients, weights;
+
+  bool is_recorded() const { return !weights.names.empty(); }
   int64_t steps() const { return std::ssize(train.loss); }
   int64_t evaluations() const { return std::ssize(eval.step); }
 };
@@ -85,6 +101,28 @@ void for_each_column(AnyLog& log, Visit visit) {
   visit("/memory/planned_bytes", log.memory.planned_bytes, log.memory.planned_bytes);
   visit("/memory/measured_peak_bytes", log.memory.measured_peak_bytes, log.memory.planned_bytes);
 }
+
+/// Calls `visit(name, table, rows)`.
+template <class AnyLog, class Visit>
+void for_each_table(AnyLog& log, Visit visit) {
+  visit("inputs", log.inputs, log.steps());
+  visit("gradients", log.gradients, log.steps());
+  visit("weights", log.weights, log.steps() + 1);
+}
+
+/// Calls `visit(name, array, its shape)`.
+template <class Table, class Visit>
+void for_each_array(Table& table, int64_t rows, Visit visit) {
+  const int64_t tensors = std::ssize(table.names);
+  visit("elements", table.elements, std::vector{tensors});
+  visit("digest", table.digest, std::vector{rows, tensors});
+  visit("norm", table.norm, std::vector{rows, tensors});
+  visit("spread", table.spread, std::vector{rows, tensors});
+  visit("sketch", table.sketch, std::vector<int64_t>{rows, tensors, kSketchSize});
+}
+
+/// Refuses a log whose arrays do not have the lengths of their groups.
+void require_whole(const Log& log, const Path& path);
 
 class Hdf5File;
 

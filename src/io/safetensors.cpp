@@ -21,14 +21,6 @@ static_assert(std::endian::native == std::endian::little);
 constexpr uint64_t kLargestHeaderBytes = 100'000'000;  // the format's own limit
 constexpr int64_t kLengthBytes = sizeof(uint64_t);
 
-/// 0 for an unknown type.
-int64_t element_bytes(std::string_view dtype) {
-  if (dtype == "F64" || dtype == "I64" || dtype == "U64") return 8;
-  if (dtype == "F32" || dtype == "I32" || dtype == "U32") return 4;
-  if (dtype == "F16" || dtype == "BF16" || dtype == "I16" || dtype == "U16") return 2;
-  return dtype == "I8" || dtype == "U8" || dtype == "BOOL" || dtype.starts_with("F8") ? 1 : 0;
-}
-
 /// -1 if the shape is too large to count.
 int64_t bytes_in(const TensorInfo& tensor) {
   int64_t bytes = element_bytes(tensor.dtype);
@@ -53,11 +45,9 @@ bool has_counts(const Json& entry, const char* key) {
 }
 
 template <class Stored>
-std::vector<float> read_as(const Path& path, const TensorInfo& tensor) {
+std::vector<float> read_as(const SafetensorsReader& reader, const TensorInfo& tensor) {
   std::vector<Stored> stored(bytes_in(tensor) / sizeof(Stored));
-  std::ifstream file(path, std::ios::binary);
-  file.seekg(tensor.first_byte).read(reinterpret_cast<char*>(stored.data()), bytes_in(tensor));
-  if (!file) damaged(path, fmt::format("{} cannot be read", tensor.name));
+  reader.read_bytes(tensor, 0, std::as_writable_bytes(std::span(stored)));
   std::vector<float> values(stored.size());
   std::ranges::transform(stored, values.begin(),
                          [](Stored value) { return static_cast<float>(value); });
@@ -65,6 +55,13 @@ std::vector<float> read_as(const Path& path, const TensorInfo& tensor) {
 }
 
 }  // namespace
+
+int64_t element_bytes(std::string_view dtype) {
+  if (dtype == "F64" || dtype == "I64" || dtype == "U64") return 8;
+  if (dtype == "F32" || dtype == "I32" || dtype == "U32") return 4;
+  if (dtype == "F16" || dtype == "BF16" || dtype == "I16" || dtype == "U16") return 2;
+  return dtype == "I8" || dtype == "U8" || dtype == "BOOL" || dtype.starts_with("F8") ? 1 : 0;
+}
 
 SafetensorsReader::SafetensorsReader(Path path) : path_(std::move(path)) {
   require_readable(path_);
@@ -116,11 +113,19 @@ const TensorInfo* SafetensorsReader::find(std::string_view name) const {
 std::vector<float> SafetensorsReader::read(std::string_view name) const {
   const TensorInfo* tensor = find(name);
   if (tensor == nullptr) damaged(path_, fmt::format("it lacks {}", name));
-  if (tensor->dtype == "F32") return read_as<float>(path_, *tensor);
-  if (tensor->dtype == "F64") return read_as<double>(path_, *tensor);
-  if (tensor->dtype == "F16") return read_as<Eigen::half>(path_, *tensor);
-  if (tensor->dtype == "BF16") return read_as<Eigen::bfloat16>(path_, *tensor);
+  if (tensor->dtype == "F32") return read_as<float>(*this, *tensor);
+  if (tensor->dtype == "F64") return read_as<double>(*this, *tensor);
+  if (tensor->dtype == "F16") return read_as<Eigen::half>(*this, *tensor);
+  if (tensor->dtype == "BF16") return read_as<Eigen::bfloat16>(*this, *tensor);
   refuse("{} holds {} as {}; convert it to F32, F16 or BF16", path_.string(), name, tensor->dtype);
+}
+
+void SafetensorsReader::read_bytes(const TensorInfo& tensor, int64_t first,
+                                   std::span<std::byte> bytes) const {
+  std::ifstream file(path_, std::ios::binary);
+  file.seekg(tensor.first_byte + first)
+      .read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes));
+  if (!file) damaged(path_, fmt::format("{} cannot be read", tensor.name));
 }
 
 void write_safetensors(const Path& path, const std::vector<TensorInfo>& tensors,

@@ -17,6 +17,9 @@ struct TensorInfo {
   int64_t first_byte = 0;  ///< in the file; set by the reader
 };
 
+/// 0 for an unknown type.
+int64_t element_bytes(std::string_view dtype);
+
 /// Checks a file's header when it is opened, and reads tensors when they are asked for.
 class SafetensorsReader {
  public:
@@ -28,6 +31,8 @@ class SafetensorsReader {
 
   /// Converts from F64, F32, F16 or BF16.
   std::vector<float> read(std::string_view name) const;
+  /// Some of a tensor's bytes, as they are stored.
+  void read_bytes(const TensorInfo& tensor, int64_t first, std::span<std::byte> bytes) const;
 
  private:
   Path path_;

@@ -78,7 +78,8 @@ void StoredTensors::add_safetensors(const Path& file) {
   files_.push_back(file);
   const auto reader = std::make_shared<const SafetensorsReader>(file);
   for (const TensorInfo& info : reader->tensors())
-    add(info.name, {info.dims, [reader, &info] { return reader->read(info.name); }});
+    add(info.name, {info.dims, [reader, &info] { return reader->read(info.name); }, info.dtype,
+                    std::bind_front(&SafetensorsReader::read_bytes, reader, std::cref(info))});
 }
 
 void StoredTensors::add_shards() {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,9 @@ class StoredTensors {
   struct Tensor {
     std::vector<int64_t> dims;
     std::function<std::vector<float>()> read;
+    /// Only of safetensors: its type, and its bytes from some place on.
+    std::string dtype = {};
+    std::function<void(int64_t, std::span<std::byte>)> read_bytes = {};
   };
 
   /// Refuses a pickle with the command that converts it.

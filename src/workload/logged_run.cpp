@@ -7,6 +7,7 @@
 namespace isotrain {
 
 LoggedRun logged_run(const Log& log) {
+  if (log.is_recorded()) refuse("it was recorded from PyTorch, and its job is not in the log");
   if (field_of(log.job, "data-fingerprint").empty())
     refuse("its model and data are a program's own, and not in the log");
   LoggedRun run;

@@ -9,6 +9,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "config/difference.h"
+#include "tools/check/recorded.h"
 
 namespace isotrain {
 namespace {
@@ -143,7 +144,7 @@ bool is_complete(const Log& log) {
 
 Log read_complete_log(const Path& path) {
   Log log = read_log(path);
-  if (!is_complete(log)) {
+  if (!is_complete(log) && !log.is_recorded()) {
     refuse("{} is incomplete, with {} of {} steps and {} of {} evaluations; let the run finish",
            path.string(), log.steps(), log.planned_steps, log.evaluations(),
            log.planned_evaluations);
@@ -155,10 +156,15 @@ Log read_complete_log(const Path& path) {
 }
 
 Comparison compare_logs(const Log& reference, const Log& other, std::optional<double> rtol) {
+  if (reference.is_recorded() != other.is_recorded())
+    return {false,
+            "only one was recorded from PyTorch, so they have no digests in common; compare their "
+            "weights as safetensors"};
   if (const auto fields = job_difference(reference.job, other.job)) {
     return {false, "the jobs differ in " + *fields};
   }
-  Comparison comparison = LogComparer(reference, other, rtol).compare();
+  Comparison comparison = reference.is_recorded() ? compare_recorded(reference, other, rtol)
+                                                  : LogComparer(reference, other, rtol).compare();
   // If portable runs diverge, whatever sets them apart is a clue.
   const auto difference = comparison.identical ? environment_difference : platform_difference;
   if (const auto fields = difference(reference.environment, other.environment)) {

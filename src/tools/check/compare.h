@@ -10,7 +10,8 @@ namespace isotrain {
 bool is_complete(const Log& log);
 
 /// Reads a log that can be compared. One that is empty, or from a run that did not reach its end,
-/// is refused: it would agree with anything.
+/// is refused: it would agree with anything. A recorded one may be unfinished, since `compare_logs`
+/// never finds that such a one agrees.
 Log read_complete_log(const Path& path);
 
 /// The parts of a step in the order in which each feeds the next, and then an evaluation.
@@ -27,6 +28,7 @@ struct Parting {
   int64_t step = 0;  ///< from 1
   Phase phase = Phase::Inputs;
   std::string column;
+  std::string tensor = {};  ///< of recorded runs
 };
 
 struct Comparison {
@@ -35,6 +37,8 @@ struct Comparison {
   std::string account;
   bool close = false;  ///< not identical, but within the tolerance
   std::optional<Parting> parting = {};
+  /// Of recorded runs: where they first differ by more than rounding explains.
+  std::optional<Parting> fault = {};
 
   bool agrees() const { return identical || close; }
 };

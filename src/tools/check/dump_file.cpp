@@ -1,24 +1,15 @@
 #include "tools/check/dump_file.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 
 #include "base/errors.h"
 #include "base/text.h"
 #include "io/hdf5_file.h"
+#include "tools/check/tensor_difference.h"
 
 namespace isotrain {
 
 namespace {
-
-struct TensorDifference {
-  std::string name;
-  int64_t elements = 0;
-  int64_t differing = 0;
-  std::string example;
-  double share_of_norm = 0;
-};
 
 TensorDifference compare_tensor(const Hdf5File& reference, const Hdf5File& other,
                                 const std::string& group, const std::string& name) {
@@ -27,17 +18,8 @@ TensorDifference compare_tensor(const Hdf5File& reference, const Hdf5File& other
   other.read(group + name, b);
   if (a.size() != b.size())
     refuse("{} has two sizes in {} and {}; rerun both", name, reference.path(), other.path());
-  TensorDifference found{name, std::ssize(a), 0, "", 0};
-  double norm = 0;
-  double error = 0;
-  for (size_t i = 0; i < a.size(); ++i) {
-    norm += std::pow(std::max(std::abs(a[i]), std::abs(b[i])), 2.0);
-    if (std::bit_cast<uint32_t>(a[i]) == std::bit_cast<uint32_t>(b[i])) continue;
-    error += std::pow(double{a[i]} - b[i], 2.0);
-    if (found.differing++ == 0)
-      found.example = fmt::format("element {} is {} against {}", i, a[i], b[i]);
-  }
-  found.share_of_norm = norm > 0 ? std::sqrt(error / norm) : 0;
+  TensorDifference found;
+  found.add({"F32", std::as_bytes(std::span(a))}, {"F32", std::as_bytes(std::span(b))});
   return found;
 }
 
@@ -45,23 +27,23 @@ TensorDifference compare_tensor(const Hdf5File& reference, const Hdf5File& other
 std::vector<std::string> compare_group(const Hdf5File& reference, const Hdf5File& other,
                                        const char* group, const std::vector<std::string>& names,
                                        const char* noun, const char* order) {
-  std::vector<TensorDifference> differences;
+  std::vector<std::pair<std::string, TensorDifference>> differences;
   int64_t tensors = 0;
   for (const std::string& name : names) {
     if (!reference.has(group + name)) continue;
     ++tensors;
     TensorDifference found = compare_tensor(reference, other, group, name);
-    if (found.differing > 0) differences.push_back(std::move(found));
+    if (found.differing() > 0) differences.emplace_back(name, std::move(found));
   }
   if (differences.empty()) return {};
-  const TensorDifference& first = differences.front();
-  const TensorDifference furthest =
-      std::ranges::max(differences, {}, &TensorDifference::share_of_norm);
+  const auto& [name, first] = differences.front();
+  const auto furthest =
+      std::ranges::max(differences, {}, [](const auto& each) { return each.second.distance(); });
   return {fmt::format("the reruns differ in {} of {}", differences.size(), counted(tensors, noun)),
-          fmt::format("the first {} is {}, in {} of {}: {}", order, first.name, first.differing,
-                      counted(first.elements, "element"), first.example),
-          fmt::format("the furthest apart is {}, by {:.1e} of its norm", furthest.name,
-                      furthest.share_of_norm)};
+          fmt::format("the first {} is {}, in {} of {}: {}", order, name, first.differing(),
+                      counted(first.elements(), "element"), first.example()),
+          fmt::format("the furthest apart is {}, by {:.1e} of its norm", furthest.first,
+                      furthest.second.distance())};
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ void name_tensors(std::vector<CheckedRun>& runs, const Launcher& launcher, const
   for (size_t i = 1; i < runs.size(); ++i) {
     CheckedRun& run = runs[i];
     const std::optional<Parting>& parting = run.comparison.parting;
-    if (!reference || !run.log || !parting) continue;
+    if (!reference || !run.log || !parting || run.log->is_recorded()) continue;
     if (!lies_in_a_tensor(parting->phase)) {
       run.tensors = {"nothing was rerun, since the cause is not in a gradient or a weight"};
       continue;

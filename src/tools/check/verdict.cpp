@@ -47,6 +47,13 @@ std::vector<std::string> cells_of(const Log& log) {
           format_bytes(peak_bytes(log))};
 }
 
+nlohmann::ordered_json json_of(const Parting& parting) {
+  nlohmann::ordered_json json{
+      {"step", parting.step}, {"in", name_of(parting.phase)}, {"column", parting.column}};
+  if (!parting.tensor.empty()) json["tensor"] = parting.tensor;
+  return json;
+}
+
 }  // namespace
 
 void compare_runs(std::vector<CheckedRun>& runs, std::optional<double> rtol) {
@@ -71,6 +78,7 @@ std::string verdict_text(const std::vector<CheckedRun>& runs) {
     row.insert(row.begin(), run.name);
     row.emplace_back(result_of(runs, run));
     rows.push_back(std::move(row));
+    if (&run == runs.data() && run.log) continue;
     if (!run.comparison.identical || run.comparison.account != runs[0].comparison.account) {
       findings +=
           fmt::format("{}: {}{}\n", run.name, run.comparison.identical ? "identical in " : "",
@@ -80,7 +88,8 @@ std::string verdict_text(const std::vector<CheckedRun>& runs) {
   }
   const auto traceable = [](const CheckedRun& run) {
     const std::optional<Parting>& parting = run.comparison.parting;
-    return parting && lies_in_a_tensor(parting->phase) && run.tensors.empty();
+    return parting && lies_in_a_tensor(parting->phase) && run.tensors.empty() &&
+           parting->tensor.empty();
   };
   if (std::ranges::any_of(runs, traceable)) findings += "--rerun would name the tensor.\n";
   if (all_identical(runs)) {
@@ -120,10 +129,11 @@ std::string verdict_json(const std::vector<CheckedRun>& runs) {
         entry["test_accuracy"] = test_accuracy(log);
       }
     }
-    if (const std::optional<Parting>& parting = run.comparison.parting) {
-      entry["parted"] = {
-          {"step", parting->step}, {"in", name_of(parting->phase)}, {"column", parting->column}};
-    }
+    if (run.comparison.parting) entry["parted"] = json_of(*run.comparison.parting);
+    if (run.comparison.fault) entry["fault"] = json_of(*run.comparison.fault);
+    const bool has_cause = run.comparison.parting || run.comparison.close;
+    if (has_cause && run.log && run.log->is_recorded())
+      entry["cause"] = run.comparison.fault ? "fault" : "rounding";
     if (!run.tensors.empty()) entry["rerun"] = run.tensors;
     if (run.predicted) {
       entry["predicted_step_seconds"] = run.predicted->step_seconds;

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "tools/check/recorded.h"
 #include "tools/report/chart.h"
 #include "tools/report/sections.h"
 
@@ -56,6 +57,23 @@ std::vector<Series> drift(const std::vector<Entry>& entries,
   return all;
 }
 
+/// The same for all weights of a recorded run.
+std::vector<Series> weight_drift(const std::vector<Entry>& entries) {
+  std::vector<Series> all;
+  for (const Entry& run : entries) {
+    if (!run.log || !run.log->is_recorded() || !is_drawn(run) || !run.reference ||
+        run.comparison.identical)
+      continue;
+    const std::optional<Log>& reference = entries[*run.reference].log;
+    if (!reference) continue;
+    all.push_back(series_of(run, *run.log, [&](const Log& log, size_t i) {
+      const auto steps = static_cast<int64_t>(i + 1);
+      return steps <= reference->steps() ? weight_distance(*reference, log, steps) : 0;
+    }));
+  }
+  return all;
+}
+
 /// Logarithmic where the values span so much that most would lie flat on the axis.
 ChartAxis fitting_axis(const std::vector<Series>& all, std::string title) {
   double low = HUGE_VAL;
@@ -102,16 +120,19 @@ Html curves_section(const std::vector<Entry>& entries) {
       each_run(
           entries,
           [](const Log& log, size_t i) {
-            return ratio(log.train.correct[i], log.train.samples[i]);
+            return log.is_recorded() ? NAN : ratio(log.train.correct[i], log.train.samples[i]);
           },
           [](const Log& log, size_t i) { return ratio(log.eval.correct[i], log.eval.samples[i]); }),
       steps, {"", [](double share) { return fmt::format("{:.4g}%", 100 * share); }});
   const ChartAxis apart{"relative to the reference; equal values leave a gap",
                         [](double value) { return fmt::format("{:.2g}", value); }, true};
+  charts += chart("Distance of the weights", weight_drift(entries), steps, apart);
   charts += chart("Difference in loss", drift(entries, &Log::Train::loss), steps, apart);
   charts +=
       chart("Difference in gradient norm", drift(entries, &Log::Train::grad_norm), steps, apart);
-  add("Gradient norm", "before clipping",
+  const bool has_recorded = std::ranges::any_of(
+      entries, [](const Entry& run) { return run.log && run.log->is_recorded(); });
+  add("Gradient norm", has_recorded ? "of a recorded run, after clipping" : "before clipping",
       each_run(entries, [](const Log& log, size_t i) { return log.train.grad_norm[i]; }));
   add("Step time", "in milliseconds",
       each_run(entries, [](const Log& log, size_t i) { return 1e3 * log.train.step_seconds[i]; }));

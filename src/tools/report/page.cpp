@@ -61,6 +61,8 @@ std::string report_page(std::vector<Entry> entries, const std::string& title,
   std::string heading = title;
   if (heading.empty())
     heading = listing(entries, [](const Entry& entry) { return job_field(entry, "model"); });
+  if (heading.empty())
+    heading = listing(entries, [](const Entry& entry) { return job_field(entry, "framework"); });
   if (heading.empty()) heading = "Report";
 
   Html body = verdict_banner(entries);

@@ -41,7 +41,9 @@ std::vector<std::string> predict_entries(std::vector<Entry>& entries, const std:
   if (!cluster.empty()) named = load_cluster(cluster);
   std::vector<std::string> notices;
   for (Entry& entry : entries) {
-    if (!entry.log || entry.log->planned_steps == 0 || (entry.prediction && !named)) continue;
+    if (!entry.log || entry.log->is_recorded() || entry.log->planned_steps == 0 ||
+        (entry.prediction && !named))
+      continue;
     try {
       entry.prediction = predict(*entry.log, named);
       entry.prediction_is_generic = !named;

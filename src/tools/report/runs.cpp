@@ -36,8 +36,10 @@ Standing standing_of(const Entry& run) {
 std::string finding_of(const Entry& run, const std::vector<Entry>& entries) {
   if (!run.log || !run.failure.empty()) return run.failure;
   if (!is_complete(*run.log)) {
-    return fmt::format("it has not ended, after {} of {}, and is compared with nothing",
-                       run.log->steps(), counted(run.log->planned_steps, "step"));
+    const std::string planned =
+        run.log->is_recorded() ? "" : fmt::format("{} of ", run.log->steps());
+    return fmt::format("it has not ended, after {}{}, and is compared with nothing", planned,
+                       counted(run.log->planned_steps, "step"));
   }
   const std::string& account = run.comparison.account;
   if (!run.reference) return account;
