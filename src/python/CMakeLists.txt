@@ -7,7 +7,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")  # nanobind's own sources are not ours to warn of
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN isotrain core.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN isotrain core.cpp recording.cpp)
 target_compile_options(_core PRIVATE ${host_flags})
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(_core PRIVATE iso_shared)

@@ -15,20 +15,18 @@
 #include <future>
 #include <mutex>
 
+#include "bindings.h"
+
 namespace isotrain {
 namespace {
 
-namespace nb = nanobind;
-
-template <class T>
-using Array = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
 using Floats = Array<float>;
 /// As os.fsencode gives them.
 using Paths = std::vector<nb::bytes>;
 
 constexpr std::chrono::milliseconds kSignalPeriod(20);
 
-std::string raw(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+using isotrain::raw;
 
 tools::Flags raw(const Paths& words) {
   tools::Flags flags;
@@ -39,23 +37,6 @@ tools::Flags raw(const Paths& words) {
 /// A message may quote a path that is not UTF-8.
 nb::object decoded(const std::string& text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
-}
-
-template <class T>
-std::span<const T> span_of(const Array<T>& array) {
-  return {array.data(), array.size()};
-}
-
-template <class T>
-nb::object to_numpy(std::vector<T> values) {
-  const size_t size = values.size();
-  values.reserve(1);  // an empty array too needs an address
-  auto held = std::make_unique<std::vector<T>>(std::move(values));
-  T* data = held->data();
-  const nb::capsule owner(held.release(), [](void* vector) noexcept {
-    std::default_delete<std::vector<T>>()(static_cast<std::vector<T>*>(vector));
-  });
-  return nb::ndarray<nb::numpy, T>(data, {size}, owner).cast();
 }
 
 /// MPI can be started only once, so the world lives until the process ends. A process that fails
@@ -151,9 +132,12 @@ nb::dict to_python(const tools::RunLog::Columns& columns) {
 }
 
 nb::tuple to_python(const tools::RunLog& log) {
+  nb::dict tensors;
+  for (const auto& [group, table] : log.tensors)
+    tensors[group.c_str()] = nb::make_tuple(table.names, to_python(table.arrays));
   return nb::make_tuple(to_python(log.train), to_python(log.eval), to_python(log.memory),
                         std::vector{log.job, log.layout, log.environment}, log.class_names,
-                        log.planned_steps, log.finished);
+                        log.planned_steps, log.finished, tensors);
 }
 
 nb::tuple to_python(LabelledBatch batch) {
@@ -321,4 +305,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   define_model_file(module);
   define_session(module);
   define_data_loader(module);
+  define_recording(module);
 }

@@ -9,6 +9,7 @@ from isotrain import _runtime  # noqa: F401
 from isotrain import _core
 from isotrain._core import InputError, RunError, Stopped, is_root
 from isotrain._data import DataLoader
+from isotrain._recorder import Recorder
 from isotrain._session import Session, StepReport, export_model
 from isotrain._tools import Log, Verdict, check, read_log, simulate, train
 
@@ -18,6 +19,7 @@ __all__ = [
     "DataLoader",
     "InputError",
     "Log",
+    "Recorder",
     "RunError",
     "Session",
     "StepReport",

@@ -9,10 +9,12 @@ _Floats: TypeAlias = NDArray[np.float32]
 _Labels: TypeAlias = NDArray[np.int32]
 _Columns: TypeAlias = dict[str, NDArray[Any]]
 _Report: TypeAlias = tuple[str, str, list[str]]
-_Log: TypeAlias = tuple[_Columns, _Columns, _Columns, list[str], list[str], int, bool]
+_Tables: TypeAlias = dict[str, tuple[list[str], _Columns]]
+_Log: TypeAlias = tuple[_Columns, _Columns, _Columns, list[str], list[str], int, bool, _Tables]
 _Step: TypeAlias = tuple[float, int, float, float, bool, int]
 
 version: str
+sketch_size: int
 
 class InputError(ValueError): ...
 class RunError(RuntimeError): ...
@@ -23,6 +25,18 @@ def train(flags: Sequence[bytes], /) -> _Log: ...
 def check(flags: Sequence[bytes], /) -> tuple[_Report, bool, bool]: ...
 def read_log(path: bytes, /) -> _Log: ...
 def is_root() -> bool: ...
+def summarize(
+    values: NDArray[Any], starts: NDArray[np.int64], tensors: int, /
+) -> tuple[NDArray[np.uint64], NDArray[np.float64]]: ...
+def write_log(
+    file: bytes,
+    train: _Columns,
+    memory: _Columns,
+    texts: Sequence[str],
+    finished: bool,
+    tensors: _Tables,
+    /,
+) -> None: ...
 
 class ModelFile:
     def __init__(self, text: str, weights: Mapping[str, _Floats], /) -> None: ...

@@ -16,6 +16,21 @@ from isotrain._flags import Path, command_line, warn_of
 
 
 @dataclass(frozen=True, eq=False)
+class Tensors:
+    """What a Recorder has kept of some tensors: a row for each step, with an entry for each name.
+    The weights have a first row more, of those that the run started from."""
+
+    names: list[str]
+    elements: NDArray[Any]
+    digest: NDArray[Any]
+    norm: NDArray[Any]
+    spread: NDArray[Any]
+    """How far a tensor's replicas are from the first, at most."""
+    sketch: NDArray[Any]
+    """Two sketches, along the last axis, are about as far apart as their tensors."""
+
+
+@dataclass(frozen=True, eq=False)
 class Log:
     """A run's log.h5. `train` has an entry for each step, `eval` for each evaluation, and
     `memory` for each rank."""
@@ -29,10 +44,13 @@ class Log:
     class_names: list[str]
     planned_steps: int
     finished: bool
+    tensors: dict[str, Tensors] = field(default_factory=dict)
+    """Of a recorded run: its "inputs", "gradients" and "weights"."""
 
     def __repr__(self) -> str:
         steps = len(self.train["loss"])
-        return f"<Log of {self.job.get('model')}: {steps} of {self.planned_steps} steps>"
+        subject = self.job.get("model", self.job.get("framework"))
+        return f"<Log of {subject}: {steps} of {self.planned_steps} steps>"
 
 
 @dataclass(frozen=True)
@@ -53,11 +71,27 @@ class Verdict:
         return self.text
 
 
+def _tensors_of(names: list[str], arrays: dict[str, NDArray[Any]]) -> Tensors:
+    rows = [arrays[name].reshape(-1, len(names)) for name in ("digest", "norm", "spread")]
+    sketch = arrays["sketch"].reshape(-1, len(names), _core.sketch_size)
+    return Tensors(names, arrays["elements"], rows[0], rows[1], rows[2], sketch)
+
+
 def _log_of(parts: _core._Log) -> Log:
-    steps, evaluations, memory, texts, class_names, planned_steps, finished = parts
+    steps, evaluations, memory, texts, class_names, planned_steps, finished, tables = parts
     job, layout, environment = map(json.loads, texts)
+    tensors = {group: _tensors_of(*table) for group, table in tables.items()}
     return Log(
-        steps, evaluations, memory, job, layout, environment, class_names, planned_steps, finished
+        steps,
+        evaluations,
+        memory,
+        job,
+        layout,
+        environment,
+        class_names,
+        planned_steps,
+        finished,
+        tensors,
     )
 
 
@@ -89,7 +123,8 @@ def train(**flags: Any) -> Log:
 
 
 def check(*runs: Path, **flags: Any) -> Verdict:
-    """Compares the logs of `runs` bit for bit, or runs a job on one rank and in each `layout`."""
+    """Compares the logs or the tensors of `runs` bit for bit, or runs a job on one rank and in each
+    `layout`."""
     # A name that starts with a dash is no flag.
     paths = [os.fsencode(run) for run in runs]
     operands = [b"./" + path if path.startswith(b"-") else path for path in paths]

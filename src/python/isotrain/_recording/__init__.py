@@ -1,0 +1,1 @@
+"""The parts of `Recorder`, which need PyTorch."""
