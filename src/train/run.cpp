@@ -5,6 +5,7 @@
 #include "base/signals.h"
 #include "base/terminal.h"
 #include "comm/agreement.h"
+#include "comm/core_sharing.h"
 #include "compiler/print.h"
 #include "compiler/strategy.h"
 #include "compiler/verify.h"
@@ -268,6 +269,8 @@ Log run_training(Job job, const Layout& layout, RunSettings settings, Transport&
   together(transport, [&] {
     trainer = std::make_unique<Trainer>(work, plan, context, loader_threads(settings));
   });
+  share_cores_evenly(transport,
+                     !settings.in_library && plan.device == DeviceKind::Cpu && plan.threads() == 1);
   trainer->agree_on_engines(progress);
   directory->start(*trainer, progress);
   together(transport, [&] {
