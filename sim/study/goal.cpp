@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/duration.h"
 #include "base/errors.h"
-#include "base/pattern.h"
 #include "sim/output/report.h"
 
 namespace isotrain {
@@ -12,27 +12,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Syntax<double> duration() {
-  return {
-      "TIME",
-      [](std::string_view text) {
-        constexpr size_t kLongest = 64;
-        static const Pattern kPart(
-            R"(^\s*(\d+\.?\d*|\.\d+)\s*(w(?:eeks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)(?![a-z])\s*)");
-        std::string rest = to_lower(text);
-        double seconds = 0;
-        for (Pattern::Groups part;
-             rest.size() <= kLongest && !(part = kPart.search(rest)).empty();) {
-          seconds += std::stod(part[1]) * std::array{604800, 86400, 3600, 60, 1}.at(
-                                              std::string_view("wdhms").find(part[2][0]));
-          rest.erase(0, part[0].size());
-        }
-        if (!rest.empty() || seconds <= 0)
-          refuse("expected a time with its unit, such as 7d, 36h or 1h30m");
-        return seconds;
-      },
-      real({}).write};
-}
+Syntax<double> duration() { return {"TIME", parse_duration, real({}).write}; }
 
 double figure(const Json& row, const char* key) { return row.at(key).get<double>(); }
 

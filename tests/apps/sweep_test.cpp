@@ -52,7 +52,7 @@ TEST_F(Binaries, ASweepKeepsARefusedPointAndNamesMistakes) {
 TEST_F(Binaries, SimSaysWhatItAssumesAndWhatItIgnores) {
   EXPECT_TRUE(gives(kSim + "--nodes 1 --tp 2 --lr 0.1 --timeout 5 --loader-threads 2", 0,
                     {"fp32, batch 512, grain 32", "buckets of up to 32.0 MiB", "range",
-                     "tensor parallelism, ZeRO", "depends on: --lr",
+                     "exact sums between TP ranks", "depends on: --lr",
                      "only --replay reads: --timeout", "--loader-threads limits"}));
 }
 

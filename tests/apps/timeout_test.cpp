@@ -39,6 +39,23 @@ TEST_F(Timeout, EachRankNamesTheInstructionAndThePeerThatItWaitedFor) {
   }
 }
 
+// As mpirun does when it cannot reach a host.
+TEST_F(Timeout, EndsALauncherThatOutlivesItsStalledRanks) {
+  const std::string launcher = folder_.write("launcher",
+                                             "#!/bin/sh\necho 'iso-train: error: rank 0 has waited "
+                                             "0.1 s for rank 1' >&2\nexec sleep 600\n");
+  std::filesystem::permissions(launcher, std::filesystem::perms::owner_all);
+  EXPECT_TRUE(gives("iso-train" + kJob + "--dp 2 --launcher " + launcher + out("a"), kExitFailed,
+                    {"rank 0 has waited"}));
+}
+
+TEST_F(Timeout, ASignalReachesTheRanksThatIsoTrainHasStarted) {
+  EXPECT_TRUE(gives(
+      meanwhile("iso-train" + kJob + "--steps 1000000 --ranks 2" + out("a"), "a", "kill -TERM $!"),
+      kExitStopped, {"on 2 ranks"}));
+  EXPECT_TRUE(is_file(folder_ / "a/checkpoint.h5"));
+}
+
 TEST_F(Timeout, CoversTheDiskAndWaitsOutsideTheSteps) {
   // The root hangs in a write, as on a file server that is gone.
   const Outcome outcome =

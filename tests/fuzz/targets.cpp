@@ -1,9 +1,11 @@
 #include "tests/fuzz/targets.h"
 
 #include <array>
+#include <cmath>
 #include <fstream>
 
 #include "base/csv.h"
+#include "base/duration.h"
 #include "base/errors.h"
 #include "base/shell_words.h"
 #include "compiler/schedule.h"
@@ -204,6 +206,11 @@ void layout(std::string_view bytes) {
   }
 }
 
+void duration(std::string_view bytes) {
+  const double seconds = parse_duration(bytes);
+  expect(seconds > 0 && std::isfinite(seconds), "a time is positive");
+}
+
 /// The first byte is the number of stages, as a digit.
 void schedule(std::string_view bytes) {
   const TempFolder folder;
@@ -226,6 +233,7 @@ const std::map<std::string, FuzzTarget>& fuzz_targets() {
                                                           {"bmp", bmp},
                                                           {"cifar", cifar},
                                                           {"command", command},
+                                                          {"duration", duration},
                                                           {"globs", glob_list},
                                                           {"idx", idx},
                                                           {"layout", layout},

@@ -186,10 +186,47 @@ std::string draw_layout(Dice& dice, int max_tp, int blocks, int most_ranks) {
   return layout;
 }
 
+/// GPT-2, or Llama with grouped queries.
+RandomCase draw_decoder(Dice& dice, int layouts, int most_ranks, const TempFolder& folder) {
+  const int kv_heads = dice.pick({1, 2, 3, 4});
+  const int heads = kv_heads * dice.between(1, 2);
+  const int width = heads * dice.pick({4, 8});
+  const int layers = dice.between(1, 3);
+  const int vocabulary = dice.between(11, 150);
+  const int mlp_width = dice.between(7, 70);
+  const bool is_tied = dice.pick({false, true});
+  const std::string shape =
+      dice.pick({false, true})
+          ? fmt::format(
+                R"("model_type": "gpt2", "n_embd": {}, "n_head": {}, "n_layer": {}, "n_inner": {})",
+                width, heads, layers, mlp_width)
+          : fmt::format(
+                R"("model_type": "llama", "hidden_size": {}, "num_attention_heads": {}, "num_key_value_heads": {},
+                       "num_hidden_layers": {}, "intermediate_size": {})",
+                width, heads, kv_heads, layers, mlp_width);
+  const std::string config = fmt::format(
+      R"({{{}, "vocab_size": {}, "tie_word_embeddings": {}, "initializer_range": 0.2}})", shape,
+      vocabulary, is_tied);
+  const int max_tp = dice.pick({1, 2, 4});
+  RandomCase drawn{fmt::format("--model {} --data synthetic --steps 4 --max-tp {}",
+                               folder.write("config.json", config), max_tp),
+                   {}};
+  for (const auto& [flag, most] :
+       {std::pair("seq-len", 19), {"batch-size", 13}, {"grain", 4}, {"eval-samples", 9}})
+    drawn.flags += fmt::format(" --{} {}", flag, dice.between(2, most));
+  drawn.flags +=
+      dice.pick({" --lr 0.02 --momentum 0.9", " --opt adamw --clip-grad 0.1", " --opt muon"});
+  drawn.flags += dice.pick({"", " --precision bf16", " --precision fp16 --initial-loss-scale 256"});
+  for (int i = 0; i < layouts; ++i)
+    drawn.layouts.push_back(draw_layout(dice, max_tp, 2 + 2 * layers, most_ranks));
+  return drawn;
+}
+
 }  // namespace
 
 RandomCase random_case(int seed, int layouts, int most_ranks, const TempFolder& folder) {
   Dice dice(seed);
+  if (seed % 14 == 10) return draw_decoder(dice, layouts, most_ranks, folder);
   const DrawnModel model = draw_model(seed, dice, folder);
   const int max_tp = dice.pick({1, 2, 2, 4, 4, 8});
   const int batch = dice.between(3, 23);

@@ -175,8 +175,8 @@ TEST(PyTorchBaseline, AccumulatesGradientsToFitAndRefusesWhatItLacks) {
   EXPECT_FALSE(step_of(question).fits());
   question.search = true;
   EXPECT_EQ(Study(question).layout().microbatches, 4);
-  question.layout.tp = 2;
-  EXPECT_TRUE(throws([&] { step_of(question); }, {"DDP and FSDP", "--tp"}));
+  question.layout.offload = Offload::Optimizer;
+  EXPECT_TRUE(throws([&] { step_of(question); }, {"DDP, FSDP and Megatron-LM", "--offload"}));
   question = resnet();
   question.unfused_attention = true;
   EXPECT_TRUE(throws([&] { step_of(question); }, {"--framework pytorch"}));
