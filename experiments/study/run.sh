@@ -1,20 +1,16 @@
 #!/usr/bin/env bash
-# The figures of the worked study in docs/planner.md.
+# The figures of the worked study in docs/planner.md.   run.sh OUT_FOLDER
 set -euo pipefail
 source "$(dirname "$0")/../common.sh"
+here=$root/experiments/study
 
-# row TITLE FLAGS...
-row() {
-  echo "== $1"
-  iso-sim --config "$root/experiments/study/job.toml" "${@:2}" | grep -E '^(layout|step|range|run|cost|input| +(compute|a check)| +[0-9.]+x) '
-}
+PYTHONPATH=$root/build/python "${PYTHON:-$root/build/python-venv/bin/python}" "$here/mae.py" "$1/mae"
+study=(iso-sim --config "$here/job.toml" --model "$1/mae" --deadline 1d)
+clusters=(--sweep "cluster=l40s,dgx-a100,dgx-h100,dgx-b200" --sweep "nodes=1,2,4")
 
-for cluster in "dgx-h100 --nodes 8" "dgx-b200 --nodes 4" "l40s --nodes 16"; do
-  read -ra flags <<<"--cluster $cluster"
-  row "$cluster, as it comes" "${flags[@]}"
-  row "$cluster" "${flags[@]}" --search
-  row "$cluster, PyTorch" "${flags[@]}" --search --framework pytorch
-  row "$cluster, 2 ms a sample and 110 kB" "${flags[@]}" --search --set host.sample_us=2000 --set storage.sample_kb=110
-done
-iso-sim --config "$root/experiments/study/job.toml" --search --cluster l40s --nodes 16 --sweep network.nics_per_node=1,2,4,8
-iso-sim --config "$root/experiments/study/job.toml" --search --cluster dgx-h100 --sweep nodes=1,2,4,8,16
+echo "== The cheapest cluster"
+"${study[@]}" "${clusters[@]}" --search --out "$1/sweep" --overwrite
+echo "== In eager PyTorch"
+"${study[@]}" "${clusters[@]}" --search --framework pytorch
+echo "== With a loader that takes 2 or 8 ms for a sample"
+"${study[@]}" --cluster dgx-h100 --nodes 1 --sweep host.sample_us=2000,8000 --sweep loader-threads=8,14
