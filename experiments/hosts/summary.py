@@ -19,7 +19,9 @@ def main(file: str, chosen: str) -> None:
         )
     seconds = {run["name"]: run["median_step_seconds"] for run in runs}
     print(f"The mean error is {statistics.mean(map(abs, errors)):.1%}.")
-    print(f"The planner chose {chosen}: {seconds[chosen] / min(seconds.values()):.3f} of the fastest.")
+    print(
+        f"The planner chose {chosen}: {seconds[chosen] / min(seconds.values()):.3f} of the fastest."
+    )
 
 
 if __name__ == "__main__":
