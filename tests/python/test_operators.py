@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import isotrain
+from isotrain import _session
 
 torch = pytest.importorskip("torch")
 
@@ -37,23 +38,31 @@ def unused():
 
 
 @pytest.fixture(scope="module")
-def folder_of(unused, tmp_path_factory):
-    """Exports one of MODELS, once."""
+def imported(unused, tmp_path_factory):
+    """One of MODELS as a folder, and the errors of its session. One trace serves both."""
 
     @functools.cache
-    def folder_of(name):
+    def imported(name):
         torch.manual_seed(0)
+        module, data = MODELS[name](), batches((6, 3, 9, 8), 5)
         folder = tmp_path_factory.mktemp(name) / "model"
-        isotrain.export_model(MODELS[name](), torch.zeros(1, 3, 9, 8), folder)
-        return folder
+        exported = _session._export(module, data[0][0], None, None)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(_session, "_export", lambda *_: exported)
+            isotrain.export_model(module, data[0][0], folder)
+            return folder, errors(module, data, lr=0.002)
 
-    return folder_of
+    return imported
+
+
+@pytest.fixture
+def folder_of(imported):
+    return lambda name: imported(name)[0]
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_logits_and_five_steps_are_pytorchs(name):
-    torch.manual_seed(0)
-    found = errors(MODELS[name](), batches((6, 3, 9, 8), 5), lr=0.002)
+def test_logits_and_five_steps_are_pytorchs(name, imported):
+    _, found = imported(name)
     assert found["logits"] < 2e-6 and found["loss"] < 1e-5, found
     assert found["weights"] < 1e-3 and found["statistics"] < 1e-5, found
 

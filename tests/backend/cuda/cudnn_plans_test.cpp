@@ -217,7 +217,16 @@ std::vector<Kernel> grouped_kernels(DType type, bool tf32) {
   return kernels;
 }
 
+/// Unless the environment asks for another share of the plans.
+std::optional<ScopedVariable> build_every(const char* count) {
+  if (std::getenv("STAND_IN_BUILD_EVERY") != nullptr) return std::nullopt;
+  return std::make_optional<ScopedVariable>("STAND_IN_BUILD_EVERY", count);
+}
+
 TEST_P(ConvolutionPlans, AreDeterministicFitAndComputeTheirOp) {
+  // Only here does cuDNN compile many of its kernels.
+  const bool compiles = precision_ == "tf32" && backend_->name().ends_with("A100");
+  const auto fewer_compilations = build_every(compiles ? "7" : "1");
   const Allocation output = backend_->allocate_device(kLargestOperandBytes);
   for (const auto& [name, kernel] : kernels_of<Conv>(kResnets)) {
     const auto& op = static_cast<const Conv&>(*kernel.op);
@@ -292,9 +301,7 @@ class AttentionPlans : public CudnnPlans {
 };
 
 TEST_P(AttentionPlans, AreDeterministicFitAndComputeTheirOp) {
-  std::optional<ScopedVariable> fewer_compilations;
-  if (std::getenv("STAND_IN_BUILD_EVERY") == nullptr)
-    fewer_compilations.emplace("STAND_IN_BUILD_EVERY", "17");
+  const auto fewer_compilations = build_every("17");
   const Allocation y = backend_->allocate_device(kLargestOperandBytes);
   const Allocation saved = backend_->allocate_device(kLargestOperandBytes / 64);
   const Allocation dqkv = backend_->allocate_device(kLargestOperandBytes);
