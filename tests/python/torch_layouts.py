@@ -80,7 +80,7 @@ def train(out, layout="", fault="", at=1, clip=None, optimizer_of=None, autocast
             if "pp" in parts:
                 loss = []
                 schedule.step(target=labels, losses=loss) if stage else schedule.step(images)
-                inputs = (None, labels) if stage else (images,)
+                inputs = ((None, labels) if replicas > 1 else labels) if stage else (images,)
             else:
                 model.require_backward_grad_sync = now != "unreduced"
                 with torch.autocast("cpu", enabled=autocast):

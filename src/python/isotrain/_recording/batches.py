@@ -19,6 +19,8 @@ class Samples(NamedTuple):
     digests: Digests
     """One for each."""
     figures: Reals
+    kind: tuple[torch.dtype, int]
+    """Its type, and its number of axes."""
 
 
 Inputs = dict[str, Samples]
@@ -55,7 +57,9 @@ def own_inputs(given: Any) -> Inputs:
         "inputs", given if isinstance(given, Mapping | tuple | list) else [given]
     ):
         samples = len(tensor) if tensor.ndim > 0 else 1
-        inputs[name] = Samples(*_core.summarize(values_of(tensor), WHOLE, samples))
+        inputs[name] = Samples(
+            *_core.summarize(values_of(tensor), WHOLE, samples), (tensor.dtype, tensor.ndim)
+        )
     return inputs
 
 
@@ -104,10 +108,18 @@ def whole_loss(losses: Sequence[Loss | None], samples: Sequence[int]) -> float:
     return mean if any(loss.is_wide for loss, _ in known) else float(np.float32(mean))
 
 
+def _after(first: Inputs, own: Inputs) -> Inputs:
+    """A last stage that gives only its labels has left out the first stage's inputs before them."""
+    name = "inputs[0]"
+    if name not in first or name not in own or first[name].kind == own[name].kind:
+        return own
+    return {f"inputs[{len(first) + index}]": each for index, each in enumerate(own.values())}
+
+
 def whole_inputs(ranks: Sequence[Inputs]) -> Inputs:
     """Ranks with the very same samples are one replica's stages or tensor-parallel ranks."""
     kinds: dict[frozenset[str], list[Inputs]] = {}
-    for inputs in ranks:
+    for inputs in (_after(ranks[0], own) for own in ranks):
         kinds.setdefault(frozenset(inputs), []).append(inputs)
     distinct = {
         names: list(
@@ -121,14 +133,14 @@ def whole_inputs(ranks: Sequence[Inputs]) -> Inputs:
         # Two last stages may have equal labels by chance.
         parts = kinds[names] if len(kinds[names]) == replicas else distinct[names]
         for name in names - whole.keys():
-            digests, figures = zip(*(part[name] for part in parts), strict=True)
-            whole[name] = Samples(np.concatenate(digests), np.sum(figures, axis=0))
+            digests, figures, kind = zip(*(part[name] for part in parts), strict=True)
+            whole[name] = Samples(np.concatenate(digests), np.sum(figures, axis=0), kind[0])
     return dict(sorted(whole.items()))
 
 
 def digest_of(inputs: Sequence[Samples]) -> np.uint64:
     """Of which samples there are, with all of their inputs, in any order."""
     joint: dict[int, Digests] = {}
-    for digests, _ in inputs:
+    for digests, *_ in inputs:
         joint[len(digests)] = scrambled(joint.get(len(digests), np.uint64(0)) + digests)
     return np.concatenate([np.zeros(0, np.uint64), *joint.values()]).sum()
