@@ -47,7 +47,7 @@ void Study::search_eager_layouts() {
   const Layout given = question_.layout;
   const int ranks = search_ranks();
   const bool has_library = assumptions_.eager.value_or(Eager()).library.has_value();
-  const auto choices = [&](const char* name, int own, std::vector<int> open) {
+  const auto choices = [&](const char* name, int own, const std::vector<int>& open) {
     return question_.named.contains(name) ? std::vector{own} : open;
   };
   const auto doublings = [&](int most) {

@@ -62,7 +62,7 @@ double dropout_rate(const JsonSettings& config, const char* key, double usual) {
 }
 
 std::string activation_of(JsonSettings& config, const char* key, const char* usual) {
-  const std::string name = config.word(key, usual);
+  std::string name = config.word(key, usual);
   if (name == "gelu_new" || name == "gelu_pytorch_tanh") return "gelu_tanh";
   if (name == "swish") return "silu";
   if (!is_among(name, std::array{"gelu", "relu", "silu"}))

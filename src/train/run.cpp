@@ -60,7 +60,7 @@ void introduce(const ResolvedJob& work, const RunSettings& settings, const Plan&
   if (device.backend->kind() == DeviceKind::Cuda && job.precision == Precision::Fp32) {
     progress.say(
         "fp32 uses no tensor cores; on a simulated H100, --precision bf16 trains ResNet-50 3.5 and "
-        "ViT-B/16 8.2 times as fast");
+        "ViT-B/16 7.9 times as fast");
   }
   for (const std::string& warning : work.warnings(plan)) progress.warn(warning);
   if (settings.kernels == KernelChoice::Vendor && plan.device == DeviceKind::Cpu)
@@ -208,6 +208,14 @@ std::string shared_settings(const ResolvedJob& work, const Plan& plan, RunSettin
   return to_json(fields);
 }
 
+void require_trainable(const ResolvedJob& work, const RunSettings& settings) {
+  const std::string& model = work.job.model;
+  if (const auto& graph = work.model.graph; graph && (graph->has_loss() || graph->inputs() > 1))
+    refuse("{} has several inputs or a loss of its own; train it in a Session", model);
+  if (work.model.decoder && !(settings.predict_path.empty() && settings.logits_file.empty()))
+    refuse("{} is a decoder, and classifies no images; ask a Session for its logits", model);
+}
+
 }  // namespace
 
 Log run_training(Job job, const Layout& layout, RunSettings settings, Transport& transport) {
@@ -226,10 +234,7 @@ Log run_training(Job job, const Layout& layout, RunSettings settings, Transport&
     if (!settings.choose_layout)
       fit_to_ranks(layout, transport.ranks());  // before the data is read
     work = resolve_job(job);
-    if (const auto& graph = work.model.graph; graph && (graph->has_loss() || graph->inputs() > 1))
-      refuse("{} has several inputs or a loss of its own; train it in a Session", job.model);
-    if (work.model.decoder && !(settings.predict_path.empty() && settings.logits_file.empty()))
-      refuse("{} is a decoder, and classifies no images; ask a Session for its logits", job.model);
+    require_trainable(work, settings);
     if (!settings.predict_path.empty()) open_images_to_classify(work, settings.predict_path);
     if (!settings.dry_run) check_memory_for_model(work, *device.backend, transport);
     plan = plan_run(work, layout, settings, device.target, transport.ranks());

@@ -67,7 +67,7 @@ TEST_F(Libraries, ShardTheirStateAsZeroSays) {
 TEST_F(Libraries, WaitForTheHostWhereALayerIsSmall) {
   Question question = gpt("dp=1,tp=2,recompute=all", 64);
   question.job.seq_len = 32;
-  question.decoder->mlp_width = 64;
+  if (question.decoder) question.decoder->mlp_width = 64;
   question.library = LibraryName::MegatronDeepSpeed;
   question.unfused_attention = true;
   const double of_layer_ms = 1e3 * of(question).step_seconds / 64 / kLayers;

@@ -9,7 +9,7 @@
 namespace isotrain {
 
 double probe_slice_seconds() {
-  constexpr size_t kTurns = 9;
+  constexpr size_t kYields = 9;
   constexpr double kLeastSeconds = 50e-6;  // a yield that is shorter has kept the core
   constexpr double kPatienceSeconds = 0.2;
   std::vector<double> turns;
@@ -21,7 +21,7 @@ double probe_slice_seconds() {
     const std::jthread rival([](const std::stop_token& stop) {
       while (!stop.stop_requested()) continue;
     });
-    for (const Stopwatch all; turns.size() < kTurns && all.seconds() < kPatienceSeconds;) {
+    for (const Stopwatch all; turns.size() < kYields && all.seconds() < kPatienceSeconds;) {
       const Stopwatch turn;
       std::this_thread::yield();
       if (const double seconds = turn.seconds(); seconds > kLeastSeconds) turns.push_back(seconds);
