@@ -32,8 +32,9 @@ if [[ -x $build/python-venv/bin/python ]]; then
   "$venv/bin/mypy" --no-error-summary --python-executable "$build/python-venv/bin/python" \
     --cache-dir "$build/mypy-cache" src/python/isotrain
 fi
-for script in "${python[@]}"; do  # one by one, since some share a name
-  [[ $script == src/python/* || $script == tests/python/* ]] || "$venv/bin/mypy" --no-error-summary "$script"
+# A folder at a time, since scripts in different folders share names.
+for folder in $(dirname "${python[@]}" | sort -u | grep -vE '^(src|tests)/python'); do
+  "$venv/bin/mypy" --no-error-summary "$folder"/*.py
 done
 
 # The CUDA kernels are among what it checks, through the stand-in. Versions of clang-tidy before 22
