@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 #include <numeric>
+#include <span>
 
 namespace isotrain::reference {
 namespace {
@@ -100,14 +101,13 @@ Tensor conv(const Tensor& x, const Tensor& weight, const ConvParams& window) {
   const Shape shape{x.shape.n, window.positions(x.shape.h), window.positions(x.shape.w),
                     weight.shape.n};
   return generate(shape, [&](int64_t n, int64_t h, int64_t w, int64_t out) {
+    const int64_t first = weight.shape.c < x.shape.c ? out / weight.shape.c * weight.shape.c : 0;
     double sum = 0;
     for (int64_t i = 0; i < window.size; ++i) {
       for (int64_t j = 0; j < window.size; ++j) {
         const int64_t row = h * window.stride - window.padding + i;
         const int64_t column = w * window.stride - window.padding + j;
         if (!x.has(row, column)) continue;
-        const int64_t first =
-            weight.shape.c < x.shape.c ? out / weight.shape.c * weight.shape.c : 0;
         const auto pixel = x.values.begin() + x.index(n, row, column, first);
         const auto tap = weight.values.begin() + weight.index(out, i, j, 0);
         sum += std::transform_reduce(pixel, pixel + weight.shape.c, tap, 0.0);
@@ -174,22 +174,14 @@ Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, dou
 
 Tensor attention(const Tensor& qkv, int64_t head_width) {
   const int64_t width = qkv.shape.c / 3;
-  return generate({qkv.shape.n, 1, qkv.shape.w, width},
-                  [&](int64_t n, int64_t, int64_t token, int64_t c) {
-                    const int64_t head = c / head_width * head_width;
-                    double mixture = 0;
-                    double total = 0;
-                    for (int64_t other = 0; other < qkv.shape.w; ++other) {
-                      double score = 0;
-                      for (int64_t i = head; i < head + head_width; ++i) {
-                        score += qkv.at(n, 0, token, i) * qkv.at(n, 0, other, width + i);
-                      }
-                      const double weight = std::exp(score / std::sqrt(head_width));
-                      total += weight;
-                      mixture += weight * qkv.at(n, 0, other, 2 * width + c);
-                    }
-                    return mixture / total;
-                  });
+  const auto third = [&](int64_t which) {
+    return generate({qkv.shape.n, 1, qkv.shape.w, width},
+                    [&](int64_t n, int64_t, int64_t token, int64_t c) {
+                      return qkv.at(n, 0, token, which * width + c);
+                    });
+  };
+  return attention(third(0), third(1), third(2), head_width,
+                   [](int64_t, int64_t, int64_t) { return 0.0; });
 }
 
 Tensor max_pool(const Tensor& x, const ConvParams& window) {
@@ -297,21 +289,27 @@ double broadcast(const Tensor& x, int64_t n, int64_t h, int64_t w, int64_t c) {
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, int64_t head_width,
                  const std::function<double(int64_t, int64_t, int64_t)>& added) {
-  return generate(q.shape, [&](int64_t n, int64_t, int64_t query, int64_t c) {
-    const int64_t head = c / head_width;
+  Tensor y(q.shape);
+  const int64_t heads = q.shape.c / head_width;
+  for (int64_t i = 0; i < q.shape.n * q.shape.w * heads; ++i) {
+    const int64_t n = i / heads / q.shape.w;
+    const int64_t head = i % heads;
     const int64_t shared = head / (q.shape.c / k.shape.c) * head_width;
-    double mixture = 0;
+    const std::span query = std::span(q.values).subspan(i * head_width, head_width);
+    const std::span mixture = std::span(y.values).subspan(i * head_width, head_width);
     double total = 0;
     for (int64_t key = 0; key < k.shape.w; ++key) {
-      double score = 0;
-      for (int64_t i = 0; i < head_width; ++i)
-        score += q.at(n, 0, query, head * head_width + i) * k.at(n, 0, key, shared + i);
-      const double weight = std::exp(score / std::sqrt(head_width) + added(head, query, key));
+      const double score = std::transform_reduce(query.begin(), query.end(),
+                                                 &k.values[k.index(n, 0, key, shared)], 0.0);
+      const double weight =
+          std::exp(score / std::sqrt(head_width) + added(head, i / heads % q.shape.w, key));
       total += weight;
-      mixture += weight * v.at(n, 0, key, shared + c % head_width);
+      const double* value = &v.values[v.index(n, 0, key, shared)];
+      for (int64_t c = 0; c < head_width; ++c) mixture[c] += weight * value[c];
     }
-    return total == 0 ? 0 : mixture / total;
-  });
+    for (double& element : mixture) element = total == 0 ? 0 : element / total;
+  }
+  return y;
 }
 
 }  // namespace isotrain::reference
