@@ -16,7 +16,7 @@ add_library(stand_in_kernels OBJECT ${sources})
 target_include_directories(stand_in_kernels BEFORE PRIVATE kernels)
 target_link_libraries(stand_in_kernels PUBLIC iso_compiler Boost::context)
 # A misaligned pack is a crash on a GPU.
-target_compile_options(stand_in_kernels PRIVATE $<$<CONFIG:Release>:-O1> -fno-strict-aliasing
+target_compile_options(stand_in_kernels PRIVATE $<$<CONFIG:Release>:-O1> -fno-strict-aliasing -Wno-psabi
   -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 # The ordered product is most of the work, and its multiply-adds must be vector instructions.
 # The sanitizer would prevent that. It has only floats, whose packs `touch` checks.

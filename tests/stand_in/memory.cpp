@@ -18,6 +18,12 @@ struct Block {
   std::size_t bytes;
 };
 
+/// Sealing takes time for each page, so all but small blocks lie in whole huge pages.
+std::size_t mapped_bytes(std::size_t bytes) {
+  constexpr std::size_t kHugePage = 2 << 20;
+  return bytes < kHugePage / 8 ? bytes : (bytes + kHugePage - 1) / kHugePage * kHugePage;
+}
+
 struct Memory {
   std::map<std::byte*, Block, std::less<>> blocks;
   bool sealed = true;
@@ -30,17 +36,18 @@ Memory& memory() {
 
 void protect(std::byte* start, const Block& block) {
   if (block.place == Place::Device && block.bytes <= kMostGuardedBytes)
-    ::mprotect(start, block.bytes, memory().sealed ? PROT_NONE : PROT_READ | PROT_WRITE);
+    ::mprotect(start, mapped_bytes(block.bytes),
+               memory().sealed ? PROT_NONE : PROT_READ | PROT_WRITE);
 }
 
 }  // namespace
 
 void* allocate(Place place, std::size_t bytes) {
-  void* start = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+  void* start = ::mmap(nullptr, mapped_bytes(bytes), PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) return nullptr;
   if (bytes <= kMostGuardedBytes) {
-    ::madvise(start, bytes, MADV_HUGEPAGE);  // so that there are few pages to seal
+    ::madvise(start, mapped_bytes(bytes), MADV_HUGEPAGE);
     std::memset(start, 0xFF, bytes);
   }
   const auto added = memory().blocks.emplace(static_cast<std::byte*>(start), Block{place, bytes});
@@ -52,7 +59,7 @@ void release(Place place, void* start) {
   const auto found = memory().blocks.find(static_cast<std::byte*>(start));
   require(found != memory().blocks.end() && found->second.place == place,
           "memory is freed once, by the counterpart of the call that allocated it");
-  ::munmap(start, found->second.bytes);
+  ::munmap(start, mapped_bytes(found->second.bytes));
   memory().blocks.erase(found);
 }
 

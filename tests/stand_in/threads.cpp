@@ -109,11 +109,6 @@ class Scheduler {
 
 }  // namespace
 
-Position& position() {
-  static Position current;
-  return current;
-}
-
 void require_valid_grid(Extent blocks, unsigned threads) {
   if (blocks.x == 0 || std::min(blocks.y, blocks.z) == 0 || std::max(blocks.y, blocks.z) > 65535 ||
       threads == 0 || threads > kMostThreads) {

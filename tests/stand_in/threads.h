@@ -8,7 +8,7 @@ namespace isotrain::stand_in {
 // CUDA's threads, as coroutines on one thread of the host. Each runs until it must wait for others.
 
 struct Extent {
-  Extent(unsigned width = 1, unsigned height = 1, unsigned depth = 1)
+  constexpr Extent(unsigned width = 1, unsigned height = 1, unsigned depth = 1)
       : x(width), y(height), z(depth) {}
   unsigned x, y, z;
 };
@@ -18,7 +18,10 @@ struct Position {
   Extent thread, block, blocks;
 };
 
-Position& position();
+inline Position& position() {
+  static constinit Position current;
+  return current;
+}
 
 void require_valid_grid(Extent blocks, unsigned threads);
 
