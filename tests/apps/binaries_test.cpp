@@ -25,9 +25,9 @@ TEST_P(MpiRandomLayouts, EqualOneRank) {
 INSTANTIATE_TEST_SUITE_P(Seeded, MpiRandomLayouts, testing::Range(100, 108));
 
 TEST_F(Binaries, CheckPassesOnAllThreeKindsAndOnIdleRanks) {
-  EXPECT_TRUE(
-      gives("iso-check" + kJob + "--layout dp=2,tp=2,pp=2 --layout dp=3 --layout dp=5" + out("c"),
-            0, {"All 4 runs are identical"}));
+  EXPECT_TRUE(gives("iso-check --no-predict" + kJob +
+                        "--layout dp=2,tp=2,pp=2 --layout dp=3 --layout dp=5" + out("c"),
+                    0, {"All 4 runs are identical"}));
   EXPECT_TRUE(
       mentions(read_text(folder_ / "c/dp5/output.txt"), {"1 of the 5 replicas get no grain"}));
   const Log log = read_complete_log(folder_ / "c/dp2-tp2-pp2/log.h5");
@@ -37,7 +37,7 @@ TEST_F(Binaries, CheckPassesOnAllThreeKindsAndOnIdleRanks) {
 }
 
 TEST_F(Binaries, CheckPassesThroughPinnedMemory) {
-  EXPECT_TRUE(gives("iso-check" + kJob +
+  EXPECT_TRUE(gives("iso-check --no-predict" + kJob +
                         "--precision bf16 --transport staged --layout dp=2,tp=2,pp=2,zero=3 "
                         "--layout dp=3,zero=0" +
                         out("c"),
@@ -91,16 +91,16 @@ TEST_F(Binaries, APrintedScheduleCanBeRun) {
   const std::string file = folder_.write(
       "order.csv",
       run("iso-sim" + kJob + "--pp 2 --chunks 2 --schedule zero-bubble --print-schedule").output);
-  EXPECT_TRUE(
-      gives("iso-check" + kJob + "--layout pp=2,schedule=" + file + out("c"), 0, {"identical"}));
+  EXPECT_TRUE(gives("iso-check --no-predict" + kJob + "--layout pp=2,schedule=" + file + out("c"),
+                    0, {"identical"}));
   EXPECT_TRUE(gives(mpirun(2) + "iso-train" + kJob + "--pp 2 --schedule " +
                         folder_.write("stuck.csv", "0B0,0F0\n1F0,1B0\n"),
                     kExitBadInput, {"rank 0 would be stuck at 0B0"}));
 }
 
 TEST_F(Binaries, CheckFailsWithFloatSums) {
-  EXPECT_TRUE(gives("iso-check" + kJob + "--sums float --layout dp=2" + out("c"), kExitDifferent,
-                    {"DIFFERENT", "diverge at step 1"}));
+  EXPECT_TRUE(gives("iso-check --no-predict" + kJob + "--sums float --layout dp=2" + out("c"),
+                    kExitDifferent, {"DIFFERENT", "diverge at step 1"}));
 }
 
 TEST_F(Binaries, CheckSweepsWithoutMpi) {

@@ -13,12 +13,14 @@ JOB = dict(model="tied_mlp", data="fashion-mnist-sample", batch_size=16, grain=4
 )
 def test_a_wheel_trains_in_a_fresh_environment(run, monkeypatch):
     monkeypatch.delenv("PYTHONPATH")
-    run("python", "-m", "pip", "wheel", "--no-deps", CHECKOUT)
+    pip = ("python", "-m", "pip")
+    run(*pip, "wheel", "--no-deps", CHECKOUT)
     (wheel,) = Path().glob("isotrain-*.whl")
-    run(sys.executable, "-m", "venv", "fresh")
-    run("fresh/bin/pip", "install", wheel)
+    run(sys.executable, "-m", "venv", "--without-pip", "fresh")
+    pip += ("--python", "fresh/bin/python")
+    run(*pip, "install", "--no-compile", wheel)
     installed = {
-        line.partition("=")[0].split()[0] for line in run("fresh/bin/pip", "freeze").splitlines()
+        line.partition("=")[0].split()[0] for line in run(*pip, "freeze").splitlines()
     }
     assert installed == {"isotrain", "numpy"}
     (package,) = Path("fresh").glob("lib/*/site-packages/isotrain")
