@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/stopping.h"
+#include "config/cli/json_text.h"
 #include "sim/output/sweep_table.h"
 
 namespace isotrain {
@@ -43,7 +44,7 @@ void set(Question& question, const std::string& key, const std::string& value,
 }
 
 Json value_of(const std::string& text) {
-  const Json number = Json::parse(text, nullptr, false);
+  const Json number = json_of<Json>(text, /*throws=*/false);
   return number.is_number() ? number : Json(to_unicode(text));
 }
 
@@ -128,7 +129,7 @@ Json Sweep::points() const {
   for (const Row& row : rows_) {
     Json& point = list.emplace_back();
     for (size_t i = 0; i < keys_.size(); ++i) point["sweep"][keys_[i]] = value_of(row.values[i]);
-    point.update(row.refusal.empty() ? Json::parse(row.forecast)
+    point.update(row.refusal.empty() ? json_of<Json>(row.forecast)
                                      : Json{{"fits", false}, {"refusal", to_unicode(row.refusal)}});
     for (const std::string& warning : warnings_) {
       if (row.refusal.empty()) point["warnings"].push_back(to_unicode(warning));

@@ -5,6 +5,7 @@
 
 #include "api/definition.h"
 #include "base/errors.h"
+#include "config/cli/json_text.h"
 #include "ir/ops/add.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/average_pool.h"
@@ -85,7 +86,7 @@ Activation Net::layer(const std::string& name, const std::string& op,
                       const std::vector<Activation>& inputs, const std::string& keys) {
   std::vector<ValueId> ids(inputs.size());
   std::ranges::transform(inputs, ids.begin(), &Activation::id_);
-  Json object = Json::parse(keys, nullptr, false);
+  Json object = json_of(keys, /*throws=*/false);
   if (!object.is_object()) refuse("the keys of the layer {} are no JSON object; repair them", name);
   for (const auto& [key, value] : object.items()) {
     if (value.is_null())

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/text.h"
+#include "config/cli/json_text.h"
 
 namespace isotrain {
 
@@ -14,8 +15,8 @@ std::optional<std::string> field_difference(std::string_view first, std::string_
                                             std::span<const std::string_view> ignored) {
   using OrderedJson = nlohmann::ordered_json;
   constexpr std::string_view kFingerprint = "_fingerprint";
-  const OrderedJson left = OrderedJson::parse(first);
-  const OrderedJson right = OrderedJson::parse(second);
+  const OrderedJson left = json_of<OrderedJson>(first);
+  const OrderedJson right = json_of<OrderedJson>(second);
   OrderedJson both = left;
   both.update(right);
 
@@ -46,7 +47,7 @@ std::optional<std::string> field_difference(std::string_view first, std::string_
 std::optional<std::string> job_difference(std::string_view first, std::string_view second,
                                           std::vector<std::string_view> ignored) {
   const auto with_defaults = [](std::string_view text) {
-    nlohmann::ordered_json job = nlohmann::ordered_json::parse(text);
+    nlohmann::ordered_json job = json_of<nlohmann::ordered_json>(text);
     for (const auto& [key, usual] :
          {std::pair{"crop_mode", "center"}, {"exif_orientation", "ignore"}})
       job.emplace(key, usual);
@@ -59,13 +60,11 @@ std::optional<std::string> job_difference(std::string_view first, std::string_vi
 }
 
 bool is_portable(std::string_view environment) {
-  return nlohmann::json::parse(environment)["kernels"] == "portable";
+  return json_of(environment)["kernels"] == "portable";
 }
 
 std::optional<std::string> environment_difference(std::string_view first, std::string_view second) {
-  const auto arithmetic = [](std::string_view text) {
-    return nlohmann::json::parse(text)["arithmetic"];
-  };
+  const auto arithmetic = [](std::string_view text) { return json_of(text)["arithmetic"]; };
   if (is_portable(first) && is_portable(second) && arithmetic(first) == arithmetic(second))
     return std::nullopt;
   return platform_difference(first, second);
@@ -74,7 +73,7 @@ std::optional<std::string> environment_difference(std::string_view first, std::s
 std::optional<std::string> platform_difference(std::string_view first, std::string_view second) {
   constexpr std::string_view kOfEvaluation = "evaluation_engines";
   const auto evaluates = [&](std::string_view text) {
-    return nlohmann::json::parse(text).contains(kOfEvaluation);
+    return json_of(text).contains(kOfEvaluation);
   };
   std::vector<std::string_view> ignored{"sm_clock_khz", "memory_clock_khz"};
   if (!evaluates(first) || !evaluates(second)) ignored.push_back(kOfEvaluation);

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "config/cli/json_text.h"
 #include "config/cli/option.h"
 
 namespace isotrain {
@@ -13,7 +14,7 @@ std::vector<std::pair<std::string, std::string>> fields_of(const std::string& js
     return value.is_string() ? upgrade_text(value.get<std::string>()) : value.dump();
   };
   std::vector<std::pair<std::string, std::string>> fields;
-  const OrderedJson object = OrderedJson::parse(json, nullptr, false);
+  const OrderedJson object = json_of<OrderedJson>(json, /*throws=*/false);
   if (!object.is_object()) return fields;
   for (const auto& [key, value] : object.items()) {
     if (value.empty()) continue;

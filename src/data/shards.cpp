@@ -12,6 +12,7 @@
 #include "base/stopping.h"
 #include "base/text.h"
 #include "base/text_file.h"
+#include "config/cli/json_text.h"
 #include "data/decode.h"
 #include "data/image_files.h"
 #include "data/lists/cells.h"
@@ -40,7 +41,7 @@ struct Sample {
 
 std::optional<int> label_in(const std::string& text, bool is_json) {
   if (!is_json) return class_number(lists::plain_label(std::string(trim(text))));
-  nlohmann::json value = nlohmann::json::parse(text, nullptr, false);
+  nlohmann::json value = json_of(text, /*throws=*/false);
   if (value.is_object()) value = value.value("label", value.value("cls", nlohmann::json()));
   return value.is_number() ? label_in(value.dump(), false) : std::nullopt;
 }

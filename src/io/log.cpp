@@ -29,7 +29,7 @@ std::vector<std::string> read_names(const Hdf5File& file, const std::string& att
   if (!file.has_attribute(attribute.c_str())) return {};
   std::string text;
   file.get_attribute(attribute.c_str(), text);
-  const nlohmann::json list = nlohmann::json::parse(text, nullptr, false);
+  const nlohmann::json list = json_of(text, /*throws=*/false);
   if (!list.is_array() ||
       !std::all_of(list.begin(), list.end(), std::mem_fn(&nlohmann::json::is_string)))
     refuse("{} is damaged: its {} are no JSON list; repeat the run", file.path(),

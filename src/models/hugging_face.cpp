@@ -1,6 +1,7 @@
 #include "models/hugging_face.h"
 
 #include "base/text.h"
+#include "config/cli/json_text.h"
 #include "models/configs.h"
 #include "models/families.h"
 #include "models/file/model_graph.h"
@@ -70,7 +71,7 @@ void write_hugging_face(const Path& folder, const ModelSpec& spec,
                         const ModelInterface& interface) {
   if (spec.graph) return replace_file(folder / kModelFile, spec.graph->text(interface));
   if (spec.decoder) {
-    nlohmann::json config = nlohmann::json::parse(spec.config);
+    nlohmann::json config = json_of(spec.config);
     for (const char* stale : {"torch_dtype", "dtype"}) config.erase(stale);
     return replace_file(folder / kConfigFile, config.dump(2) + '\n');
   }

@@ -1,6 +1,7 @@
 #include "base/errors.h"
 #include "base/spelling.h"
 #include "base/text.h"
+#include "config/cli/json_text.h"
 #include "models/configs.h"
 #include "models/families.h"
 
@@ -37,7 +38,7 @@ ModelSpec read_transformers_config(JsonSettings& config) {
 }
 
 Json transformers_config(const ModelSpec& spec, const ModelInterface& interface) {
-  Json config = Json::parse(spec.config);
+  Json config = json_of(spec.config);
   config["architectures"] = {spec.architecture->transformers_class()};
   config["num_channels"] = interface.image.c;
   if (spec.architecture->has_fixed_input_size()) config["image_size"] = interface.image.h;

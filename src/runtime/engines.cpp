@@ -7,6 +7,7 @@
 #include "base/numerics/hash.h"
 #include "base/text.h"
 #include "comm/agreement.h"
+#include "config/cli/json_text.h"
 #include "ir/ops/batched.h"
 
 namespace isotrain {
@@ -46,7 +47,7 @@ Engines::Engines(const Plan& plan, const Backend& backend, Transport& transport)
   const std::vector<std::string> all =
       transport.all_gather(own.dump(-1, ' ', false, Json::error_handler_t::replace));
   for (size_t rank = 0; rank < all.size(); ++rank) {
-    for (const Json& item : Json::parse(all[rank])) {
+    for (const Json& item : json_of<Json>(all[rank])) {
       const Entry entry{{item[1], item[2], item[3]}, item[0], rank};
       const auto& [kernel, first] =
           *entries_.try_emplace(tile_of(plan.kernels[entry.kernel]).describe(), entry).first;
@@ -61,7 +62,7 @@ Engines::Engines(const Plan& plan, const Backend& backend, Transport& transport)
 }
 
 std::string Engines::added_to(const std::string& environment) const {
-  Json fields = Json::parse(environment);
+  Json fields = json_of<Json>(environment);
   for (const bool training : {true, false}) {
     const std::set<std::string> kernels = kernels_of(plan_, training);
     if (kernels.empty()) continue;

@@ -52,7 +52,7 @@ int64_t check_all(const Dataset& images, int threads, Transport& transport, Prog
       faults = read_some(images, start_of(own.begin), start_of(own.end), threads);
     });
     for (const std::string& part : transport.all_gather(nlohmann::json(faults).dump())) {
-      for (const auto& fault : nlohmann::json::parse(part).get<BadSamples>()) {
+      for (const auto& fault : json_of(part).get<BadSamples>()) {
         progress.say(fault.second);
         ++bad;
       }

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "comm/agreement.h"
+#include "config/cli/json_text.h"
 #include "config/cli/option.h"
 #include "config/difference.h"
 #include "data/decode.h"
@@ -56,7 +57,7 @@ TrainEngine::TrainEngine(Job job, const std::string& job_json, const Plan& plan,
       loss_scale_(LossScale::of(job_)) {
   log_.job = job_json;
   log_.layout = layout_json(plan);
-  auto environment = nlohmann::ordered_json::parse(context.backend().environment());
+  auto environment = json_of<nlohmann::ordered_json>(context.backend().environment());
   environment["jpeg"] = jpeg_decoder();
   log_.environment = environment.dump();
   log_.planned_steps = job_.steps.value_or(0);

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
+#include "config/cli/json_text.h"
 #include "isotrain/isotrain.h"
 #include "tests/harness/binaries.h"
 #include "tests/harness/every_layer.h"
@@ -32,8 +33,7 @@ TEST(Release03, SessionsGoOnWithTheBitsThatTheyHadThere) {
 }
 
 TEST(Release03, AModuleThatIsNowSplitOtherwiseGoesOnAsItBegan) {
-  nlohmann::json imported =
-      nlohmann::json::parse(read_text(fixture("release_0_3/gated/isotrain_model.json")));
+  nlohmann::json imported = json_of(read_text(fixture("release_0_3/gated/isotrain_model.json")));
   imported["format_version"] = 2;
   for (nlohmann::json& layer : imported["layers"]) {
     layer.erase("block");

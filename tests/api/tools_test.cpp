@@ -2,6 +2,7 @@
 #include <isotrain/isotrain.h>
 #include <nlohmann/json.hpp>
 
+#include "config/cli/json_text.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"
 
@@ -28,7 +29,7 @@ TEST(Tools, SimulateANetAsItsSessionIsPlanned) {
       std::get<std::vector<int64_t>>(tools::read_log(folder.path()).memory.at("planned_bytes"));
   const tools::Forecast forecast = tools::simulate(
       perceptron(32), {"--batch-size=8", "--grain=2", "--opt=adam", "--pp=2", "--cluster=cpu"});
-  const nlohmann::json stages = nlohmann::json::parse(forecast.json)["stages"];
+  const nlohmann::json stages = json_of(forecast.json)["stages"];
   ASSERT_EQ(stages.size(), planned.size());
   for (size_t stage = 0; stage < planned.size(); ++stage) {
     const nlohmann::json& bytes = stages[stage];

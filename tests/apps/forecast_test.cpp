@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/duration.h"
+#include "config/cli/json_text.h"
 #include "tests/harness/binaries.h"
 
 namespace isotrain {
@@ -12,7 +13,7 @@ class Forecasts : public Binaries {
  protected:
   nlohmann::json json_of(const std::string& line) const {
     const std::string output = run(line + " --json").output;
-    return nlohmann::json::parse(output.substr(std::min(output.find("[\n"), output.find("{\n"))));
+    return json_of(output.substr(std::min(output.find("[\n"), output.find("{\n"))));
   }
 
   std::string page_of(const std::string& name) const {

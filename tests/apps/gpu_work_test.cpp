@@ -4,6 +4,7 @@
 
 #include <regex>
 
+#include "config/cli/json_text.h"
 #include "config/engines_file.h"
 #include "io/log.h"
 #include "tests/harness/binaries.h"
@@ -36,8 +37,7 @@ class GpuWork : public Binaries {
     if (!has_cudnn(*open_kernels(Kernels::StandIn))) GTEST_SKIP() << "this build has no cuDNN";
     Counts seen = seen_in(job, 2);
     std::ranges::transform(seen, seen_in(job, 1), seen.begin(), std::minus());
-    const auto counted =
-        nlohmann::json::parse(run("iso-sim --cluster dgx-h100 --json " + job).output);
+    const auto counted = json_of(run("iso-sim --cluster dgx-h100 --json " + job).output);
     EXPECT_EQ(seen, (Counts{counted["kernel_launches"], counted["longest_kernel_chain"],
                             counted["memory_traffic_bytes"]}))
         << job;

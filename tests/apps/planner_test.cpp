@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
+#include "config/cli/json_text.h"
 #include "io/hdf5_file.h"
 #include "tests/harness/binaries.h"
 
@@ -17,7 +18,7 @@ TEST_F(Binaries, ACalibrationCoversEveryLayoutOfItsJob) {
   EXPECT_TRUE(gives(calibrate, kExitBadInput, {"--overwrite"}));
   for (const char* layout : {"dp=2", "tp=2,split-grains=1", "pp=2,recompute=all",
                              "dp=2,zero=3,offload=all", "dp=4,tp=2,pp=2"}) {
-    const Json report = Json::parse(
+    const Json report = json_of(
         run(fmt::format("iso-sim{}--json --cluster {} --layout {}", kJob, file, layout)).output);
     EXPECT_EQ(report["roofline_share"], 0) << layout;
     EXPECT_GT(report["measured_share"], 0.3) << layout;
@@ -33,7 +34,7 @@ TEST_F(Binaries, CheckPredictsEveryLayoutsMemory) {
       "--layout dp=2,zero=3 --json";
   ASSERT_TRUE(gives(check + out("c"), 0, {"calibrating"}));
   const std::string output = read_text(folder_ / "output");
-  const Json runs = Json::parse(output.substr(output.find('{')))["runs"];
+  const Json runs = json_of(output.substr(output.find('{')))["runs"];
   ASSERT_EQ(runs.size(), 3U);
   for (const Json& each : runs) {
     EXPECT_GT(each["predicted_step_seconds"], 0);
@@ -72,7 +73,7 @@ TEST_F(Binaries, SimulatorAndExecutorTraceTheSameInstructions) {
   ASSERT_TRUE(gives(mpirun(4) + "iso-train --device cpu" + job + folder_ / "measured.json", 0, {}));
   ASSERT_TRUE(gives("iso-sim --cluster cpu" + job + folder_ / "predicted.json", 0, {}));
   const auto without_times = [&](const char* file) {
-    Json events = Json::parse(read_text(folder_ / file))["traceEvents"];
+    Json events = json_of(read_text(folder_ / file))["traceEvents"];
     for (Json& event : events) {
       EXPECT_GE(event.value("dur", 0.0), 0);
       event.erase("ts");
@@ -86,7 +87,7 @@ TEST_F(Binaries, SimulatorAndExecutorTraceTheSameInstructions) {
 
 TEST_F(Binaries, SimWritesItsSearchAsJsonAndHdf5) {
   const std::string line = "iso-sim --model resnet20 --batch-size 512 --cluster dgx-a100 --search";
-  const Json report = Json::parse(run(line + " --json" + out("s")).output);
+  const Json report = json_of(run(line + " --json" + out("s")).output);
   EXPECT_EQ(report["ranks"], 8);
   EXPECT_EQ(report["search"][0]["layout"], report["layout"]);
   EXPECT_EQ(report["search"][0]["step_seconds"], report["step_seconds"]);

@@ -3,6 +3,7 @@
 
 #include "base/process.h"
 #include "base/text.h"
+#include "config/cli/json_text.h"
 #include "tests/harness/binaries.h"
 
 namespace isotrain {
@@ -14,11 +15,11 @@ const std::string kSim = "iso-sim --model resnet18 --batch-size 512 --cluster dg
 
 TEST_F(Binaries, ASweepHasEachCombinationsOwnPrediction) {
   const std::string sweep = kSim + "--search --sweep nodes=1,2 --sweep node.link_gb_per_s=5,300 ";
-  const Json rows = Json::parse(run(sweep + "--json --csv " + folder_ / "s.csv" + out("s")).output);
+  const Json rows = json_of(run(sweep + "--json --csv " + folder_ / "s.csv" + out("s")).output);
   ASSERT_EQ(rows.size(), 4U);
   EXPECT_EQ(rows[2]["sweep"], Json({{"nodes", 2}, {"node.link_gb_per_s", 5}}));
   const Json alone =
-      Json::parse(run(kSim + "--search --json --nodes 2 --set node.link_gb_per_s=5").output);
+      json_of(run(kSim + "--search --json --nodes 2 --set node.link_gb_per_s=5").output);
   for (const char* key :
        {"layout", "step_seconds", "run_seconds", "device_hours", "cost", "goodput",
         "best_checkpoint_seconds", "step_seconds_low", "step_seconds_high"})

@@ -4,6 +4,7 @@
 
 #include "api/definition.h"
 #include "base/text.h"
+#include "config/cli/json_text.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"
 
@@ -17,7 +18,7 @@ std::string every_op() { return read_text(fixture("model_file/isotrain_model.jso
 
 Names with_key(const ModelFile& file, const char* key) {
   Names found;
-  const Json layers = Json::parse(file.text())["layers"];
+  const Json layers = json_of(file.text())["layers"];
   for (const Json& layer : layers) {
     if (layer.value(key, Json(false)) != false)
       found.push_back(layer[key].is_string() ? layer[key] : layer["name"]);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/files.h"
+#include "config/cli/json_text.h"
 
 namespace isotrain::stand_in {
 
@@ -57,7 +58,7 @@ const nlohmann::json& described_gpu() {
     for (const Model& model : kModels) {
       if (name == model.name) return describe(model);
     }
-    return nlohmann::json::parse(read_text(name));
+    return json_of(read_text(name));
   }();
   return kDescription;
 }

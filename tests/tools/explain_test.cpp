@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "config/cli/json_text.h"
 #include "io/hdf5_file.h"
 #include "tests/harness/binaries.h"
 #include "tests/harness/local_run.h"
@@ -126,11 +127,10 @@ TEST_F(Binaries, ARerunUnderMpiNamesTheGradient) {
   EXPECT_TRUE(gives(logs + "--rerun --launcher false" + out("f"), kExitDifferent,
                     {"no tensor is named", "status 1"}));
   EXPECT_TRUE(gives(logs + "--rtol 0.01", 0, {"close", "not bit for bit"}));
-  const auto verdict = nlohmann::json::parse(run(logs + "--rtol 0.01 --json").output);
+  const auto verdict = json_of(run(logs + "--rtol 0.01 --json").output);
   EXPECT_EQ(verdict["identical"], false);
   EXPECT_EQ(verdict["agree"], true);
-  EXPECT_EQ(nlohmann::json::parse(run(logs + "--json").output)["runs"][1]["parted"]["in"],
-            "gradients");
+  EXPECT_EQ(json_of(run(logs + "--json").output)["runs"][1]["parted"]["in"], "gradients");
 }
 
 TEST_F(Binaries, ARerunTellsAFaultThatDoesNotRepeat) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "config/cli/json_text.h"
 #include "io/safetensors.h"
 #include "tests/harness/binaries.h"
 
@@ -46,9 +47,9 @@ TEST_F(TensorFiles, AreComparedBitForBitOrWithinATolerance) {
       gives(check + other, 1,
             {"w differs in 1 of 300000 elements, by 9.1e-04", "element 299999 is 1 against 1.5"}));
   EXPECT_TRUE(gives(check + other + " --rtol 1e-3", 0, {"within --rtol"}));
-  EXPECT_EQ(nlohmann::json::parse(
-                run(check + other + " --rtol 9e-4 --json").output)["runs"][1]["parted"]["tensor"],
-            "w");
+  EXPECT_EQ(
+      json_of(run(check + other + " --rtol 9e-4 --json").output)["runs"][1]["parted"]["tensor"],
+      "w");
 }
 
 TEST_F(TensorFiles, ReportOtherNamesShapesAndTypes) {

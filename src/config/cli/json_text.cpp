@@ -62,6 +62,13 @@ Json parse_json(std::string_view text) {
   return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
 }
 
+template <class Kind>
+Kind json_of(std::string_view text, bool throws) {
+  return Kind::parse(text, nullptr, throws);
+}
+template nlohmann::json json_of(std::string_view, bool);
+template nlohmann::ordered_json json_of(std::string_view, bool);
+
 bool is_json_object(std::string_view text) {
   try {
     return parse_json(text).is_object() && nlohmann::json::accept(text);  // without comments

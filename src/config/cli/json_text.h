@@ -11,6 +11,11 @@ namespace isotrain {
 /// many values is refused before any of it is built. Throws an InputError with the reason alone.
 nlohmann::json parse_json(std::string_view text);
 
+/// `Json::parse`, for the library's two kinds of objects. Its parser is slow to compile, and so is
+/// compiled once. Unless it `throws`, a malformed text gives a discarded value.
+template <class Json = nlohmann::json>
+Json json_of(std::string_view text, bool throws = true);
+
 bool is_json_object(std::string_view text);
 
 /// JSON and TOML hold only Unicode, so a name in another encoding is written with escapes: caf\xe9.

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "config/cli/json_text.h"
 #include "ir/primitives/map.h"
 #include "ir/primitives/views.h"
 #include "models/file/blocks.h"
@@ -88,7 +89,7 @@ ValueId ModelGraph::apply(Builder& b, ValueId x, std::optional<int> classes) con
         source_);
   if (b.options().divides_as_format_1 && file_["format_version"] != 1 && !has_loss() &&
       !file_.contains("inputs") && !file_.contains("outputs")) {
-    nlohmann::json earlier = nlohmann::json::parse(given_text_);
+    nlohmann::json earlier = json_of(given_text_);
     earlier["format_version"] = 1;
     JsonSettings file(source_, std::move(earlier));
     return ModelGraph(file).apply(b, x, classes);

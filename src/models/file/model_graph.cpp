@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/numerics/hash.h"
 #include "base/text.h"
+#include "config/cli/json_text.h"
 #include "ir/ops/convert.h"
 #include "models/file/blocks.h"
 
@@ -36,7 +37,7 @@ std::string line_of(const Json& object, std::initializer_list<const char*> first
 }  // namespace
 
 ModelGraph::ModelGraph(JsonSettings& file)
-    : source_(file.path()), given_text_(file.text()), file_(Json::parse(given_text_)) {
+    : source_(file.path()), given_text_(file.text()), file_(json_of(given_text_)) {
   if (file.find("format") != kModelFormat) file.reject("format", Json(kModelFormat).dump());
   if (const int version = file.integer("format_version", kMostElementsInSample);
       version > kModelFormatVersion) {

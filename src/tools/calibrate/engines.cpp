@@ -5,6 +5,7 @@
 
 #include "base/numerics/rounding.h"
 #include "comm/agreement.h"
+#include "config/cli/json_text.h"
 #include "ir/ops/batched.h"
 #include "ir/scratch/workspace.h"
 #include "tools/calibrate/probes.h"
@@ -111,8 +112,7 @@ void choose_engines(const ResolvedJob& work, Backend& backend, Transport& transp
       table = fastest_engines(work, backend, settings.memory);
   });
   cluster.calibration.engines =
-      nlohmann::json::parse(transport.all_gather(nlohmann::json(table).dump())[0])
-          .get<EngineTable>();
+      json_of(transport.all_gather(nlohmann::json(table).dump())[0]).get<EngineTable>();
   backend.use_engines(cluster.calibration.engines);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "config/cli/json_text.h"
 #include "config/recorded_job.h"
 #include "io/log_figures.h"
 
@@ -113,7 +114,7 @@ std::string verdict_json(const std::vector<CheckedRun>& runs) {
                {"detail", run.comparison.account}};
     if (run.log) {
       const Log& log = *run.log;
-      entry["layout"] = Json::parse(log.layout).value("layout", Json());
+      entry["layout"] = json_of<Json>(log.layout).value("layout", Json());
       entry["ranks"] = log.memory.planned_bytes.size();
       entry["steps"] = log.steps();
       entry["peak_bytes"] = peak_bytes(log);

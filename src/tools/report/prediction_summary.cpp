@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "config/cli/json_text.h"
 #include "sim/output/report.h"
 
 namespace isotrain {
@@ -23,7 +24,7 @@ PredictionSummary::Candidate candidate_of(const Json& json) {
 
 /// Ranks are numbered stage by stage.
 Timeline timeline_of(const ForecastRecord& record, int64_t ranks_in_stage) {
-  const Json names = Json::parse(record.names);
+  const Json names = json_of(record.names);
   const auto name = [&](const char* list, int64_t index) -> const std::string& {
     return names.at(list).at(index).get_ref<const std::string&>();
   };
@@ -62,7 +63,7 @@ std::vector<std::vector<std::string>> lines_of(const Json& prediction) {
 PredictionSummary summary_of(const ForecastRecord& record, const std::string& source) {
   PredictionSummary prediction;
   try {
-    const Json json = Json::parse(record.prediction);
+    const Json json = json_of(record.prediction);
     prediction.job = record.job;
     prediction.cluster = json.at("cluster").get<std::string>();
     prediction.summary = lines_of(json);
