@@ -20,17 +20,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)  # the CUDA plugin links the same librar
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
-# A library's sources are compiled together, so that headers are parsed and templates instantiated
-# once for all of them. Names in their unnamed namespaces must therefore differ.
-set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile the sources of a library in batches")
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 26)
-
-find_program(CCACHE ccache)
-if(CCACHE)
-  # The batches lie in the build folder, and another build folder should find them in the cache.
-  set(cached env CCACHE_BASEDIR=${PROJECT_BINARY_DIR} ${CCACHE})
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${cached})
-endif()
+include(cmake/compile_time.cmake)
 
 # Equal bits need every operation rounded as it is written, so no multiply-add may be fused.
 set(host_flags -ffp-contract=off -fno-math-errno -fno-semantic-interposition
@@ -61,9 +51,10 @@ include(cmake/libcsv.cmake)
 
 # Makes the library iso_NAME of all sources in and below a folder. USES names the other folders that
 # it may call, and LINKS the outside libraries, which stay private to it. COLD marks one that neither
-# a step nor the planner's search waits for, and that is optimized less.
+# a step nor the planner's search waits for, and that is optimized less. VECTORS marks one whose
+# loops should become vector instructions.
 function(add_folder name folder)
-  cmake_parse_arguments(ARG "COLD" "" "USES;LINKS;WITHOUT" ${ARGN})
+  cmake_parse_arguments(ARG "COLD;VECTORS" "" "USES;LINKS;WITHOUT" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   foreach(file IN LISTS ARG_WITHOUT)
     list(FILTER sources EXCLUDE REGEX "/${file}$")
@@ -74,6 +65,12 @@ function(add_folder name folder)
   if(ARG_COLD)
     target_compile_options(iso_${name} PRIVATE ${cold_flags})
   endif()
+  if(ARG_VECTORS)
+    target_compile_options(iso_${name} PRIVATE ${vector_flags} -fopenmp-simd)
+    use_headers(vector_headers iso_${name})
+  else()
+    use_headers(plain_headers iso_${name})
+  endif()
 endfunction()
 
 set(cold_flags $<$<CONFIG:Release>:-O1>)
@@ -83,25 +80,27 @@ string(REGEX MATCH "x86_64|AMD64" is_x86 ${CMAKE_SYSTEM_PROCESSOR})
 if(is_x86)
   list(APPEND vector_flags -march=x86-64-v3 -mprefer-vector-width=512)
 endif()
+add_headers(plain_headers)
+add_headers(vector_headers FLAGS ${vector_flags} -fopenmp-simd ALSO $<$<BOOL:${is_x86}>:<immintrin.h$<ANGLE-R>>)
 
 # The layers, from the lowest up. .ci/layers.py holds the includes to the same order.
 add_folder(base src/base LINKS ${XXHASH_LIBRARY} libcsv Eigen3::Eigen ${CMAKE_DL_LIBS})
 target_include_directories(iso_base PUBLIC include src .)
 target_link_libraries(iso_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
 file(GLOB numerics CONFIGURE_DEPENDS src/base/numerics/*.cpp)
-set_source_files_properties(${numerics} PROPERTIES COMPILE_OPTIONS "${vector_flags}")
+set_source_files_properties(${numerics} PROPERTIES COMPILE_OPTIONS "${vector_flags}"
+  SKIP_PRECOMPILE_HEADERS ON)
 
 add_folder(config src/config COLD USES base LINKS CLI11::CLI11 tomlplusplus::tomlplusplus)
 add_folder(ir src/ir USES config)
 add_folder(io src/io COLD USES config LINKS HDF5::HDF5 Eigen3::Eigen)
 add_folder(models src/models COLD USES ir io)
-add_folder(data src/data USES ir io
+add_folder(data src/data VECTORS USES ir io
   LINKS GIF::GIF JPEG::JPEG LibArchive::LibArchive PkgConfig::EXIF PkgConfig::WEBP PNG::PNG ZLIB::ZLIB)
-target_compile_options(iso_data PRIVATE ${vector_flags} -fopenmp-simd)
 add_folder(compiler src/compiler USES ir)
 add_folder(workload src/workload COLD USES compiler data models)
 
-add_folder(backend src/backend USES compiler WITHOUT "cuda/.*"
+add_folder(backend src/backend VECTORS USES compiler WITHOUT "cuda/.*"
   LINKS PkgConfig::HIGHWAY Threads::Threads ${CMAKE_DL_LIBS})
 # Highway compiles the vector kernels for AVX2 and AVX-512, or else for the compiler's own target.
 if(is_x86)
@@ -110,7 +109,6 @@ if(is_x86)
 else()
   target_compile_definitions(iso_backend PRIVATE HWY_COMPILE_ONLY_STATIC)
 endif()
-target_compile_options(iso_backend PRIVATE ${vector_flags} -fopenmp-simd)
 # Highway includes a source again for each instruction set, so such a source is a batch by itself.
 get_target_property(sources iso_backend SOURCES)
 foreach(source IN LISTS sources)
@@ -126,6 +124,7 @@ set_source_files_properties(src/backend/common/kernel_table.cpp PROPERTIES SKIP_
 add_folder(comm src/comm USES compiler WITHOUT "mpi_.*")
 add_library(iso_mpi STATIC src/comm/mpi_ring.cpp src/comm/mpi_transport.cpp)
 target_link_libraries(iso_mpi PUBLIC iso_comm PRIVATE MPI::MPI_CXX)
+use_headers(plain_headers iso_mpi)
 
 add_folder(runtime src/runtime USES backend comm LINKS Threads::Threads)
 add_folder(train src/train USES runtime workload LINKS Threads::Threads)
@@ -162,6 +161,10 @@ add_executable(iso-report apps/iso_report.cpp)
 target_link_libraries(iso-report PRIVATE iso_report)
 add_executable(iso-sim apps/iso_sim.cpp)
 target_link_libraries(iso-sim PRIVATE iso_commands)
+foreach(program iso-train iso-calibrate iso-check iso-dump iso-report iso-sim)
+  target_compile_options(${program} PRIVATE ${cold_flags})
+  use_headers(plain_headers ${program})
+endforeach()
 
 add_subdirectory(experiments)
 

@@ -37,6 +37,8 @@ TORCH ?= 0
 install_packages = $(if $(filter 1,$(PACKAGES)),.ci/install-packages.sh $(1),true)
 configure = cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DISOTRAIN_WERROR=$(WERROR) \
   -DISOTRAIN_CUDA=$(CUDA) $(if $(filter 1,$(CUDA)),-DISOTRAIN_ARCHS="$(ARCHS)") $(CMAKE_FLAGS)
+# Ninja's default is more compilers than cores, which only evict each other from the caches.
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 find_python = .ci/install-python.sh $(BUILD) $(PACKAGES) $(TORCH)
 
 .PHONY: all configure configure-python python wheel stand-in experiments demo test install deb aarch64 sanitize fuzz soak gpu-check gpu-bundle lint format clean
@@ -77,10 +79,10 @@ stand-in experiments: configure
 demo: all
 	@experiments/demo/run.sh $(BUILD)
 
-# On one machine Open MPI ends up with ob1 anyway, after it has looked for networks for a while.
+# On one machine Open MPI ends up with these anyway, after it has looked for networks for a while.
 test: configure-python
 	cmake --build $(BUILD)
-	ISOTRAIN_TEST_WHEEL=$(filter 1,$(PACKAGES)) OMPI_MCA_pml=ob1 \
+	ISOTRAIN_TEST_WHEEL=$(filter 1,$(PACKAGES)) OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader \
 	  ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error -R "$(TESTS)"
 
 install: configure

@@ -23,6 +23,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 INCLUDE = re.compile(r'^#include ["<](.+)[">]', re.MULTILINE)
 INCLUDE_PATH = [ROOT / folder for folder in (".", "include", "src", "tests/stand_in/kernels")]
+GCC_ONLY = re.compile(r" (-Winvalid-pch -include \S+|--param=\S+|-Wno-psabi)")
 ANALYZE = os.environ.get("ANALYZE") == "1"
 COMMON_HEADERS = [
     "algorithm",
@@ -94,7 +95,7 @@ def tidy(entry: dict[str, str], stamps: Path, scratch: Path) -> bool:
     if not sources:
         return True
 
-    words = shlex.split(entry["command"])
+    words = shlex.split(GCC_ONLY.sub("", entry["command"]))
     # Flags that only steer the code's generation would each need headers of their own.
     flags = [word for word in words[1 : words.index("-o")] if not word.startswith(("-O", "-f"))]
     with PRECOMPILING:
@@ -125,7 +126,7 @@ def main() -> int:
     stamps = build / "lint-passed"
     stamps.mkdir(exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
-    entries = [entry for entry in entries if entry["file"].endswith((".cpp", ".cxx"))]
+    entries = [entry for entry in entries if entry["file"].endswith((".cpp", "_cxx.cxx"))]
     entries.sort(key=lambda entry: -len(included_by(Path(entry["file"]))))  # the longest first
     cores = len(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(cores) as pool:

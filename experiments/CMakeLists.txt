@@ -16,6 +16,7 @@ add_experiment(loader-speed loader/main.cpp LINKS iso_train)
 add_experiment(zero-consistency zero_consistency/main.cpp LINKS iso_api)
 foreach(name validate-simulator search-quality loader-speed zero-consistency)
   target_compile_options(${name} PRIVATE ${cold_flags})
+  use_headers(plain_headers ${name})
 endforeach()
 
 # oneDNN is only this benchmark's peer. Not find_package(dnnl): Debian's would also want OpenCL.

@@ -36,6 +36,10 @@ add_executable(cuda-tests backend/cuda/rules_test.cpp backend/cuda/trials_test.c
   $<$<BOOL:${ISOTRAIN_CUDA}>:backend/cuda/cudnn_plans_test.cpp>)
 target_link_libraries(cuda-tests PRIVATE stand_in test_harness)
 
+add_headers(test_headers ALSO <random> <gtest/gtest.h>)
+target_link_libraries(test_headers PRIVATE GTest::gtest)
+use_headers(test_headers test_harness iso-tests iso-soak cuda-tests)
+
 # The timeout turns a hang into a failure.
 set(ISOTRAIN_TEST_SECONDS 240 CACHE STRING "The time that one test may take")
 foreach(tests iso-tests cuda-tests)
