@@ -11,7 +11,7 @@ namespace {
 /// What a planner must not be left to overlook.
 class Forecasts : public Binaries {
  protected:
-  nlohmann::json json_of(const std::string& line) const {
+  nlohmann::json answer_to(const std::string& line) const {
     const std::string output = run(line + " --json").output;
     return json_of(output.substr(std::min(output.find("[\n"), output.find("{\n"))));
   }
@@ -24,7 +24,8 @@ class Forecasts : public Binaries {
   /// "recommended" of each row, as digits.
   std::string marks(const std::string& goal) const {
     std::string all;
-    for (const nlohmann::json& row : json_of(job_ + "--precision bf16 --sweep nodes=1,2,4 " + goal))
+    for (const nlohmann::json& row :
+         answer_to(job_ + "--precision bf16 --sweep nodes=1,2,4 " + goal))
       all += row.at("recommended") ? '1' : '0';
     return all;
   }
@@ -37,11 +38,11 @@ TEST_F(Forecasts, IdleDevicesShowInEveryFormOfASweep) {
   const std::string sweep = job_ + "--sweep nodes=3,4,8 ";
   EXPECT_TRUE(gives(sweep + "--csv " + folder_ / "s.csv" + out("s"), 0,
                     {"50.0% (--grain 16)", "33.3%", "not validated", "bf16"}));
-  const nlohmann::json rows = json_of(sweep);
+  const nlohmann::json rows = answer_to(sweep);
   EXPECT_NEAR(rows[0].at("idle_share"), 1.0 / 3, 1e-9);
   EXPECT_EQ(rows[1].at("idle_share"), 0);
   EXPECT_EQ(rows[2].at("idle_remedy"), "--grain 16");
-  EXPECT_EQ(json_of(job_ + "--nodes 8 --grain 16").at("idle_share"), 0);
+  EXPECT_EQ(answer_to(job_ + "--nodes 8 --grain 16").at("idle_share"), 0);
   for (const std::string& text : {read_text(folder_ / "s.csv"), page_of("s")})
     EXPECT_TRUE(mentions(
         text, {"--grain 16", "get no grain", "own GPU kernels", "bf16", "resnet50", "fp32"}));
@@ -55,8 +56,8 @@ TEST_F(Forecasts, EpochsNeedTheSizeOfTheData) {
 
 TEST_F(Forecasts, Fp32ComesWithThePriceInBf16) {
   EXPECT_TRUE(gives(job_ + "--nodes 1", 0, {"--precision bf16 would take"}));
-  EXPECT_EQ(json_of(job_ + "--nodes 1").at("bf16_cost"),
-            json_of(job_ + "--nodes 1 --precision bf16").at("cost"));
+  EXPECT_EQ(answer_to(job_ + "--nodes 1").at("bf16_cost"),
+            answer_to(job_ + "--nodes 1 --precision bf16").at("cost"));
 }
 
 TEST_F(Forecasts, ThePageOfASearchSaysWhatTheTerminalDoes) {
@@ -80,7 +81,7 @@ TEST_F(Forecasts, AnImportedModelIsNotValidated) {
 }
 
 TEST_F(Forecasts, AGoalMarksTheBestRowThatMeetsIt) {
-  const nlohmann::json rows = json_of(job_ + "--precision bf16 --sweep nodes=1,2,4");
+  const nlohmann::json rows = answer_to(job_ + "--precision bf16 --sweep nodes=1,2,4");
   const auto between = [&](const char* key, int first) {
     return (rows[first].at(key).get<double>() + rows[first + 1].at(key).get<double>()) / 2;
   };

@@ -48,7 +48,7 @@ std::vector<std::string> cells_of(const Log& log) {
           format_bytes(peak_bytes(log))};
 }
 
-nlohmann::ordered_json json_of(const Parting& parting) {
+nlohmann::ordered_json parting_json(const Parting& parting) {
   nlohmann::ordered_json json{
       {"step", parting.step}, {"in", name_of(parting.phase)}, {"column", parting.column}};
   if (!parting.tensor.empty()) json["tensor"] = parting.tensor;
@@ -130,8 +130,8 @@ std::string verdict_json(const std::vector<CheckedRun>& runs) {
         entry["test_accuracy"] = test_accuracy(log);
       }
     }
-    if (run.comparison.parting) entry["parted"] = json_of(*run.comparison.parting);
-    if (run.comparison.fault) entry["fault"] = json_of(*run.comparison.fault);
+    if (run.comparison.parting) entry["parted"] = parting_json(*run.comparison.parting);
+    if (run.comparison.fault) entry["fault"] = parting_json(*run.comparison.fault);
     const bool has_cause = run.comparison.parting || run.comparison.close;
     if (has_cause && run.log && run.log->is_recorded())
       entry["cause"] = run.comparison.fault ? "fault" : "rounding";
