@@ -24,19 +24,26 @@ std::optional<IssuedInstruction> InstructionCursor::next() const {
 
 std::optional<IssuedInstruction> InstructionCursor::awaited(bool messages_queue) const {
   const std::optional<IssuedInstruction> issued = next();
-  for (const IssuedInstruction& message : in_flight_) {
-    if (!issued || must_follow(*issued, message, messages_queue)) return message;
+  std::optional<IssuedInstruction> oldest;
+  const auto place = [](const IssuedInstruction& of) { return std::pair(of.call_index, of.index); };
+  for (const std::vector<IssuedInstruction>& queue : in_flight_) {
+    const auto message = std::ranges::find_if(queue, [&](const IssuedInstruction& earlier) {
+      return !issued || must_follow(*issued, earlier, messages_queue);
+    });
+    if (message != queue.end() && (!oldest || place(*message) < place(*oldest))) oldest = *message;
   }
-  return std::nullopt;
+  return oldest;
 }
 
 bool InstructionCursor::retire(Reader& reader) {
-  ByStream<bool> busy{};
-  return std::erase_if(in_flight_, [&](const IssuedInstruction& message) {
-           bool& behind_another = busy[message.instruction().route.stream];
-           behind_another = behind_another || !reader.finished(message);
-           return !behind_another;
-         }) > 0;
+  bool any = false;
+  for (std::vector<IssuedInstruction>& queue : in_flight_) {
+    const auto unfinished = std::ranges::find_if_not(
+        queue, [&](const IssuedInstruction& message) { return reader.finished(message); });
+    any = any || unfinished != queue.begin();
+    queue.erase(queue.begin(), unfinished);
+  }
+  return any;
 }
 
 bool InstructionCursor::advance(Reader& reader) {
@@ -46,7 +53,8 @@ bool InstructionCursor::advance(Reader& reader) {
     const std::optional<IssuedInstruction> issued = next();
     if (!issued || awaited(reader.queues_messages())) return moved || retired;
     reader.start(*issued);
-    if (issued->instruction().route.communicates()) in_flight_.push_back(*issued);
+    const Route& route = issued->instruction().route;
+    if (route.communicates()) in_flight_[route.stream].push_back(*issued);
     if (++index_ == count_of(issued->function->instructions)) {
       ++call_;
       index_ = 0;
@@ -54,6 +62,9 @@ bool InstructionCursor::advance(Reader& reader) {
   }
 }
 
-bool InstructionCursor::done() const { return !next() && in_flight_.empty(); }
+bool InstructionCursor::done() const {
+  return !next() &&
+         std::ranges::all_of(in_flight_, [](const auto& queue) { return queue.empty(); });
+}
 
 }  // namespace isotrain

@@ -62,7 +62,7 @@ class InstructionCursor {
   const RankProgram* rank_program_;
   int call_ = 0;
   int index_ = 0;
-  std::vector<IssuedInstruction> in_flight_;
+  ByStream<std::vector<IssuedInstruction>> in_flight_{};  ///< from the oldest on
 };
 
 /// Advances cursors in turn, each with its reader, until none can go on.
