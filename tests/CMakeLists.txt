@@ -61,10 +61,12 @@ add_test(NAME Manual.Tutorial COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/manual/tutoria
 
 set(golden ${CMAKE_CURRENT_SOURCE_DIR}/portable/golden.sh $<TARGET_FILE_DIR:iso-train>)
 add_test(NAME Golden.Cpu COMMAND ${golden} --device cpu)
-add_test(NAME Golden.Avx2 COMMAND env ISOTRAIN_MAX_ISA=avx2 ${golden} --device cpu)
 add_test(NAME Golden.StandIn COMMAND env ISOTRAIN_CUDA_PLUGIN=$<TARGET_FILE:stand-in> ${golden} --device cuda)
-# Where the other tests have run on AVX-512.
-add_test(NAME Kernels.Avx2 COMMAND env ISOTRAIN_MAX_ISA=avx2 $<TARGET_FILE:iso-tests>
+
+set(on_avx2 ${CMAKE_CURRENT_SOURCE_DIR}/portable/on_avx2.sh)
+add_test(NAME Golden.Avx2 COMMAND ${on_avx2} ${golden} --device cpu)
+add_test(NAME Kernels.Avx2 COMMAND ${on_avx2} $<TARGET_FILE:iso-tests>
   --gtest_filter=Table/Order.*/Cpu:Portable/Ops.*/PortableStandIn*)
+set_tests_properties(Golden.Avx2 Kernels.Avx2 PROPERTIES SKIP_RETURN_CODE 77)
 set_tests_properties(GpuCheck.WithFakes Manual.Tutorial Golden.Cpu Golden.Avx2 Golden.StandIn Kernels.Avx2
   PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS})
