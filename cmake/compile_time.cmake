@@ -8,8 +8,9 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 26)
 find_program(CCACHE ccache)
 if(CCACHE)
   # The batches lie in the build folder, and another build folder should find them in the cache.
-  # With CCACHE_DEPEND a miss is not preprocessed first. Precompiled headers need the sloppiness.
-  set(cached env CCACHE_BASEDIR=${PROJECT_BINARY_DIR} CCACHE_DEPEND=1
+  # With CCACHE_DEPEND a miss is not preprocessed first. Precompiled headers need the sloppiness,
+  # and with CCACHE_INODECACHE they are hashed once.
+  set(cached env CCACHE_BASEDIR=${PROJECT_BINARY_DIR} CCACHE_DEPEND=1 CCACHE_INODECACHE=1
     CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
   set(CMAKE_CXX_COMPILER_LAUNCHER ${cached})
 endif()
