@@ -19,9 +19,7 @@ def test_a_wheel_trains_in_a_fresh_environment(run, monkeypatch):
     run(sys.executable, "-m", "venv", "--without-pip", "fresh")
     pip += ("--python", "fresh/bin/python")
     run(*pip, "install", "--no-compile", wheel)
-    installed = {
-        line.partition("=")[0].split()[0] for line in run(*pip, "freeze").splitlines()
-    }
+    installed = {line.partition("=")[0].split()[0] for line in run(*pip, "freeze").splitlines()}
     assert installed == {"isotrain", "numpy"}
     (package,) = Path("fresh").glob("lib/*/site-packages/isotrain")
     assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
