@@ -16,6 +16,7 @@ namespace {
 /// The result is computed in strips of rows, a panel of columns at a time.
 constexpr int kStripRows = 6;
 constexpr int kPanelVectors = kRegisters / 8;
+constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
 
 /// A run of the right factor stays in the second-level cache, which is larger beside AVX-512.
 constexpr int64_t kBlockColumns = kLanes == 16 ? ProductScratch::kMostColumns : 256;
@@ -93,32 +94,61 @@ struct Panel {
   int64_t column, columns;
 };
 
-/// One run of a strip, for one panel.
-template <int Rows, int Vectors>
-HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Strip& strip, const Panel& panel,
-                                             Lookahead::Cursor& ahead) {
+/// The terms of one run. `b_step` is a number or a constant.
+template <int Rows, int Vectors, class Step>
+HWY_INLINE void add_terms(Chains<kLanes, Rows, Vectors>& chains, const Strip& strip, const float* b,
+                          Step b_step, Lookahead::Cursor& cursor) {
   constexpr int kRound = 8;
-  Chains<kLanes, Rows, Vectors> chains;
   const std::array a = strip.a;
-  const float* b = panel.b;
+  const int64_t a_step = strip.a_step;
   int64_t at = 0;
-  const auto step = [&, a_step = strip.a_step, b_step = panel.step] {
-    chains.add([&](int i) { return a[i] + at; }, b);
-    at += a_step;
-    b += b_step;
-    asm("" : "+r"(at), "+r"(b));  // or the compiler keeps each step's offsets, and spills them
-  };
   int64_t left = strip.depth;
-  Lookahead::Cursor cursor = ahead;
+  // With a lambda for the step, GCC would keep the chains in memory.
   for (; left >= kRound; left -= kRound) {
     ISOTRAIN_UNROLL
-    for (int offset = 0; offset < kRound; ++offset) {
+    for (int offset = 0; offset < kRound; ++offset, b += b_step) {
       if (offset % Lookahead::kTermsOfLine == 0) cursor.ask();
-      step();
+      chains.add([&](int i) { return a[i] + at; }, b);
+      at += a_step;
+      asm("" : "+r"(at));  // or it keeps each step's offsets, and spills them
+      if constexpr (std::integral<Step>) asm("" : "+r"(b));
+    }
+  }
+  for (; left > 0; --left, at += a_step, b += b_step)
+    chains.add([&](int i) { return a[i] + at; }, b);
+}
+
+/// One run of a whole strip, for the first `count` panels, which are whole and packed. They lie
+/// `distance` apart. A call for each would leave the multipliers idle in between.
+template <bool kAccumulates>
+HWY_NOINLINE HWY_FLATTEN void multiply_whole_panels(const Strip& shared, const float* b,
+                                                    int64_t distance, int64_t count,
+                                                    Lookahead::Cursor& ahead) {
+  const Strip strip = shared;
+  Lookahead::Cursor cursor = ahead;
+  for (int64_t column = 0; column < count * kPanelColumns; column += kPanelColumns, b += distance) {
+    Chains<kLanes, kStripRows, kPanelVectors> chains;
+    add_terms(chains, strip, b, std::integral_constant<int64_t, kPanelColumns>(), cursor);
+    ISOTRAIN_UNROLL
+    for (int i = 0; i < kStripRows; ++i) {
+      ISOTRAIN_UNROLL
+      for (int j = 0; j < kPanelVectors; ++j) {
+        float* c = shared.c[i] + column + j * kLanes;
+        store(c, (kAccumulates ? load(c) : zeros()) + chains.sums[i][j]);
+      }
     }
   }
   ahead.place = cursor.place;
-  for (; left > 0; --left) step();
+}
+
+/// One run of any strip, for any one panel.
+template <int Rows, int Vectors>
+HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Strip& strip, const Panel& panel,
+                                             Lookahead::Cursor& ahead) {
+  Chains<kLanes, Rows, Vectors> chains;
+  Lookahead::Cursor cursor = ahead;
+  add_terms(chains, strip, panel.b, panel.step, cursor);
+  ahead.place = cursor.place;
 
   const auto finish = [&](auto value, int64_t last_count) {
     ISOTRAIN_UNROLL
@@ -199,8 +229,7 @@ class BlockedProduct {
         block_rows_(one_pass_ ? size_.rows
                               : even_part(size_.rows - corner_.row, ProductScratch::kMostRows,
                                           kPackedRows)),
-        block_columns_(
-            even_part(size_.columns - corner_.column, kBlockColumns, kPanelVectors * kLanes)) {}
+        block_columns_(even_part(size_.columns - corner_.column, kBlockColumns, kPanelColumns)) {}
 
   void run() {
     for (Block block = block_at(corner_.row, corner_.column, 0); block.rows > 0;) {
@@ -224,7 +253,7 @@ class BlockedProduct {
     int64_t run;  ///< the terms of its first run. The last run joins it, if that is short
 
     int64_t strips() const { return ceil_div(rows, kStripRows); }
-    int64_t panel() const { return even_part(columns, kPanelVectors * kLanes, kLanes); }
+    int64_t panel() const { return even_part(columns, kPanelColumns, kLanes); }
   };
 
   /// Whether a run of its rows spreads well enough over the caches' sets to be read where it lies.
@@ -287,15 +316,17 @@ class BlockedProduct {
           ISOTRAIN_UNROLL
           for (int k = 0; k < kRows; ++k) {
             ISOTRAIN_UNROLL
-            for (int i = 0; i < kPanelVectors * kLanes; i += kLanes) {
+            for (int i = 0; i < kPanelColumns; i += kLanes) {
               if (k < count && i < length)
                 store(to + k * stride + i, load(from[k] + first + i, length - i));
             }
           }
         };
-        constexpr int64_t kWhole = kPanelVectors * kLanes;
-        rows == kRows&& columns == kWhole ? copy(kRows, kWhole, kWhole)
-                                          : copy(rows, columns, width);
+        if (rows == kRows && columns == kPanelColumns) {
+          copy(kRows, kPanelColumns, kPanelColumns);
+        } else {
+          copy(rows, columns, width);
+        }
       }
     }
   }
@@ -343,6 +374,25 @@ class BlockedProduct {
     ask_for_right(next, number * right_share, right_share);
   }
 
+  /// The run that starts at the block's `term`.
+  HWY_INLINE void add_run(const Block& block, int64_t panel, const Strip& strip, int64_t term,
+                          Lookahead::Cursor& cursor) const {
+    int64_t whole = 0;
+    if (packs_right_ && strip.rows == kStripRows && panel == kPanelColumns) {
+      whole = block.columns / kPanelColumns;
+      (strip.accumulate ? multiply_whole_panels<true>
+                        : multiply_whole_panels<false>)(strip, right_ + term * panel,
+                                                        panel * block.depth, whole, cursor);
+    }
+    for (int64_t column = whole * panel; column < block.columns; column += panel) {
+      const int64_t columns = std::min(panel, block.columns - column);
+      const int64_t step = packs_right_ ? round_up(columns, kLanes) : p_.b.stride;
+      const float* b = packs_right_ ? right_ + column * block.depth
+                                    : p_.b.row(block.term) + block.column + column;
+      multiply_any_panel(strip, {b + term * step, step, column, columns}, cursor);
+    }
+  }
+
   void sweep(const Block& block, const Block& next) {
     const int64_t panel = block.panel();
     const int64_t panels = ceil_div(block.columns, panel);
@@ -355,21 +405,12 @@ class BlockedProduct {
 
       Strip strip = strip_at(block, number);
       Lookahead::Cursor cursor = ahead_.take(block.depth * panels);
-      const auto add_run = [&](int64_t term) {
-        for (int64_t column = 0; column < block.columns; column += panel) {
-          const int64_t columns = std::min(panel, block.columns - column);
-          const int64_t step = packs_right_ ? round_up(columns, kLanes) : p_.b.stride;
-          const float* b = packs_right_ ? right_ + column * block.depth
-                                        : p_.b.row(block.term) + block.column + column;
-          multiply_any_panel(strip, {b + term * step, step, column, columns}, cursor);
-        }
-      };
-      add_run(0);
+      add_run(block, panel, strip, 0, cursor);
       if (block.run < block.depth) {
         for (const float*& row : strip.a) row += block.run * strip.a_step;
         strip.depth = block.depth - block.run;
         strip.accumulate = true;
-        add_run(block.run);
+        add_run(block, panel, strip, block.run, cursor);
       }
       if (!p_.epilogue.finish || !is_last_run(block)) continue;
       for (int64_t i = 0; i < strip.rows; ++i)
