@@ -8,6 +8,7 @@
 #include "backend/common/formulas.h"
 #include "backend/common/update_operands.h"
 #include "backend/cpu/vectors/kernels-inl.h"
+#include "backend/cpu/vectors/vector-inl.h"
 #include "base/numerics/fixed_point.h"
 #include "base/numerics/pages.h"
 #include "ir/ops/batch_norm.h"
@@ -20,6 +21,14 @@ namespace {
 
 using PageValues = std::array<float, kPageElements>;
 
+/// Asks for a later page. The processor does not by itself, with so much work on each.
+template <class T>
+HWY_INLINE void look_ahead(const T* page) {
+  constexpr int64_t kBytesAhead = 4096;
+  for (int64_t at = 0; at < kPageElements * int64_t{sizeof(T)}; at += 64)
+    prefetch(reinterpret_cast<const char*>(page) + kBytesAhead + at);
+}
+
 /// The gradient of one page, from the sums in input 0.
 PageValues gradient_page(const Call& call, int64_t page) {
   PageValues gradient;
@@ -29,6 +38,7 @@ PageValues gradient_page(const Call& call, int64_t page) {
     return gradient;
   }
   const uint64_t* sums = call.in<uint64_t>(0) + first;
+  look_ahead(sums);
   uint64_t large = 0;
   for (int64_t i = 0; i < kPageElements; ++i) {
     gradient[i] = small_from_fixed(sums[i]);
@@ -193,6 +203,7 @@ HWY_FLATTEN void digest(const Digest& /*op*/, const Call& call) {
   for (int64_t page = 0; page < pages_in(call); ++page) {
     const PageTag tag = call.in<PageTag>(1)[page];
     if (tag.counted == 0) continue;
+    look_ahead(call.in(0) + page * kPageElements);
     *call.out<uint64_t>(0) += page_digest(call.in(0) + page * kPageElements, tag.id);
   }
 }
