@@ -7,6 +7,7 @@
 
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/vectors/kernels-inl.h"
+#include "backend/cpu/vectors/several-inl.h"
 #include "backend/cpu/vectors/sums-inl.h"
 #include "base/numerics/rounding.h"
 
@@ -43,18 +44,29 @@ class Channels {
     return values;
   }
 
-  /// Calls `visit(Place)` for each vector of the rows from `first` on, up to `most` of them.
+  /// Calls `visit(length, place)` for the rows from `first` on, up to `most` of them.
+  /// `place(column, count)` gives a vector's.
   template <class Visit>
-  HWY_FLATTEN void for_each(Visit visit, int64_t first = 0, int64_t most = kAllRows) const {
+  HWY_FLATTEN void for_each_row(Visit visit, int64_t first, int64_t most) const {
     const Columns own = own_;
     const int64_t ahead =
         own.are_all() ? kFloatsInFlight : ceil_div(kFloatsInFlight, own.count) * own.pitch;
     for (int64_t row = first, end = first + std::min(most, rows_ - first), fold = fold_; row < end;
          row += fold) {
-      for_each_vector(std::min(fold, end - row) * own.count, [&](int64_t i, int64_t n) {
-        visit(Place{row, row * own.pitch + own.first + i, i, n, ahead});
+      visit(std::min(fold, end - row) * own.count, [=](int64_t i, int64_t n) {
+        return Place{row, row * own.pitch + own.first + i, i, n, ahead};
       });
     }
+  }
+
+  /// Calls `visit(Place)` for each vector of such rows.
+  template <class Visit>
+  HWY_FLATTEN void for_each(Visit visit, int64_t first = 0, int64_t most = kAllRows) const {
+    for_each_row(
+        [visit](int64_t length, auto place) {
+          for_each_vector(length, [&](int64_t i, int64_t n) { visit(place(i, n)); });
+        },
+        first, most);
   }
 
   /// Calls `visit(first element, length)` for short pieces of a block, and meanwhile asks for the
@@ -123,10 +135,34 @@ struct Affine {
   const float *mean, *gain, *shift;
 };
 
+/// SiLU is common, and its formula so long that the core needs several vectors side by side.
+HWY_FLATTEN void activate_silu(const Channels& channels, const Affine affine, const float* x,
+                               const float* dy, float* y, int64_t first) {
+  channels.for_each_row(
+      [=](int64_t length, auto place) {
+        const auto argument = [&](int64_t i, int64_t n) {
+          return affine(element(x, place(i, n)), place(i, n));
+        };
+        if (dy == nullptr) {
+          return map_row(
+              length, argument, [](auto of) { return Logistic(of).silu(); },
+              [&](int64_t i, int64_t n, Vector<> value) { write(y, place(i, n), value); });
+        }
+        map_row(
+            length, argument, [](auto of) { return Logistic(of).silu_slope(); },
+            [&](int64_t i, int64_t n, Vector<> slope) {
+              write(y, place(i, n), element(dy, place(i, n)) * slope);
+            });
+      },
+      first, Channels::kBlockRows);
+}
+
 /// Leaves a block's activations in output 0, or with `dy` the gradients of their arguments.
 void activate(const Unary& function, const Call& call, const Channels& channels,
               const Affine& affine, const float* x, const float* dy, int64_t first) {
   float* y = call.out(0);
+  if (function.op == UnaryOp::Silu && call.stored == DType::F32)
+    return activate_silu(channels, affine, x, dy, y, first);
   channels.for_each(
       [=](const Place& at) { store(y + at.at, affine(load(x + at.at, at.count), at), at.count); },
       first, Channels::kBlockRows);

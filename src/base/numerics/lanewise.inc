@@ -64,6 +64,20 @@ ISOTRAIN_INLINE X gelu_slope(X x) {
   return fused(x * kNormalPeak, bell, normal_cdf(x, bell));
 }
 
+/// `small` is e^-|x|, and `large` the function's value at |x|.
+template <class X>
+struct Logistic {
+  ISOTRAIN_INLINE explicit Logistic(X of)
+      : x(of), small(exponential(magnitude(x) * -1.0F)), large(1.0F / (1.0F + small)) {}
+
+  ISOTRAIN_INLINE X value() const { return if_below(x, 0.0F, small * large, large); }
+  ISOTRAIN_INLINE X slope() const { return small * large * large; }
+  ISOTRAIN_INLINE X silu() const { return x * value(); }
+  ISOTRAIN_INLINE X silu_slope() const { return value() + x * slope(); }
+
+  X x, small, large;
+};
+
 /// These two change only a row whose scores are all minus infinity, which then gets no weight.
 template <class X>
 ISOTRAIN_INLINE X softmax_shift(X largest) {

@@ -85,9 +85,8 @@ struct ValueAndDerivative {
 };
 
 ISOTRAIN_INLINE ValueAndDerivative logistic(float x) {
-  const float small = exponential(-magnitude(x));
-  const float large = 1 / (1 + small);
-  return {if_below(x, 0, small * large, large), small * large * large};
+  const Logistic<float> at(x);
+  return {at.value(), at.slope()};
 }
 
 ISOTRAIN_INLINE ValueAndDerivative hyperbolic_tangent(float x) {
@@ -146,8 +145,10 @@ ISOTRAIN_INLINE ValueAndDerivative value_and_derivative(Unary f, float x) {
       return {if_above(x, 0, x, f.a * x), if_above(x, 0, 1, f.a)};
     case UnaryOp::Sigmoid:
       return logistic(x);
-    case UnaryOp::Silu:
-      return gated(x, logistic(x));
+    case UnaryOp::Silu: {
+      const Logistic<float> at(x);
+      return {at.silu(), at.silu_slope()};
+    }
     case UnaryOp::Tanh:
       return hyperbolic_tangent(x);
     case UnaryOp::Abs:

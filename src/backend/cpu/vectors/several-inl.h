@@ -40,6 +40,7 @@ HWY_INLINE Vector<> member(float x, int /*i*/) { return splat(x); }
 ISOTRAIN_OF_SEVERAL(+)
 ISOTRAIN_OF_SEVERAL(-)
 ISOTRAIN_OF_SEVERAL(*)
+ISOTRAIN_OF_SEVERAL(/)
 #undef ISOTRAIN_OF_SEVERAL
 
 HWY_INLINE Several fused(const Several& a, const auto& b, const auto& c) {
