@@ -160,6 +160,16 @@ TEST_P(Order, OfProductsOfRandomSizes) {
   }
 }
 
+/// Up to the largest weight that the CPU does not pack, and just past it.
+TEST_P(Order, OfNarrowProducts) {
+  expect_defined_bits({1, 1, 531, 24}, 72, {});
+  expect_defined_bits({1, 1, 257, 8}, 256, {});
+  expect_defined_bits({1, 1, 49, 64}, 40, {});
+  expect_defined_bits({1, 1, 49, 64}, 48, {});
+  expect_defined_bits({1, 1, 3, 16}, 5, {});
+  expect_defined_bits({3, 29, 31, 8}, 16, {3, 2, 1});  // whose patches come in two rounds
+}
+
 TEST_P(Order, OfProductsOfManyBlocks) { expect_defined_bits({1, 1, 830, 260}, 400, {}); }
 
 /// Large enough for a GPU's large tiles. A sample of the rows is held to the definition.

@@ -500,6 +500,7 @@ class BlockedProduct {
 }  // namespace
 
 void multiply(const Gemm& product, std::byte* room) {
+  if (is_narrow(product)) return multiply_narrow(product, room);
   if (!Corner(product).is_empty()) BlockedProduct(product, room).run();
 }
 

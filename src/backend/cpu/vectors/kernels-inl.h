@@ -33,6 +33,9 @@ void add_thor(KernelTable& table);
 /// `room` holds the product's `ProductScratch`.
 void multiply(const Gemm& product, std::byte* room);
 void multiply(const SmallGemm& product);
+/// Whether `multiply` leaves it to `multiply_narrow`, for so small a weight.
+bool is_narrow(const Gemm& product);
+void multiply_narrow(const Gemm& product, std::byte* room);
 
 void winograd(const ConvCall& conv, Workspace& workspace);
 void grouped_winograd(const GroupedConv& op, const Call& call);
