@@ -2,10 +2,9 @@
 #include <hwy/foreach_target.h>
 
 #include <cstring>
-#include <utility>
 
-#include "backend/cpu/vectors/chains-inl.h"
 #include "backend/cpu/vectors/kernels-inl.h"
+#include "backend/cpu/vectors/strips-inl.h"
 #include "backend/cpu/vectors/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -13,173 +12,11 @@ namespace isotrain::cpu::HWY_NAMESPACE {
 
 namespace {
 
-/// The result is computed in strips of rows, a panel of columns at a time.
-constexpr int kStripRows = 6;
-constexpr int kPanelVectors = kRegisters / 8;
-constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
-
 /// A run of the right factor stays in the second-level cache, which is larger beside AVX-512.
 constexpr int64_t kBlockColumns = kLanes == 16 ? ProductScratch::kMostColumns : 256;
 
 /// A strip with fewer multiply-adds in a row is done in the time that asking for the next takes.
 constexpr int64_t kLeastWorkToLookAhead = 4096;
-
-/// The cache lines that the next strip needs. They are asked for at an even pace, between the
-/// arithmetic of this one: a burst would take all of the core's room for misses.
-class Lookahead {
- public:
-  /// A kernel asks for a line after so many terms.
-  static constexpr int kTermsOfLine = 4;
-
-  /// It moves on by at most one line a call.
-  struct Cursor {
-    HWY_INLINE void ask() {
-      prefetch(std::bit_cast<const void*>(lines[place >> 16U]));
-      place += pace;
-    }
-
-    const uintptr_t* lines;
-    uint64_t place, pace;
-  };
-
-  Lookahead() { lines_[0] = reinterpret_cast<uintptr_t>(this); }
-
-  /// `count` elements from `column` on, of some rows.
-  template <class T>
-  HWY_INLINE void add(const Rows<T> matrix, int64_t first, int64_t end, int64_t column,
-                      int64_t count) {
-    const bool is_aligned = (matrix.stride | column) * sizeof(T) % kLineBytes == 0;
-    const int64_t each = ceil_div(count * int64_t{sizeof(T)}, kLineBytes) + (is_aligned ? 0 : 1);
-    int64_t used = end_;
-    for (int64_t row = first; row < end && used + each <= kMostLines; ++row, used += each) {
-      const auto start = reinterpret_cast<uintptr_t>(matrix.row(row) + column);
-      // More are written than are kept, so that these are whole vectors.
-      for (int64_t line = 0; line < each; line += kAtOnce) {
-        for (int i = 0; i < kAtOnce; ++i)
-          lines_[used + line + i] = start + line * kLineBytes + uintptr_t{kLineBytes} * i;
-        asm("");
-      }
-    }
-    end_ = used;
-  }
-
-  /// Spreads what has been added over the `terms` that all kernels of a strip take together.
-  Cursor take(int64_t terms) {
-    const int64_t calls = terms / kTermsOfLine + 1;
-    return {lines_.data(), 0,
-            static_cast<uint64_t>((std::min(std::exchange(end_, 0), calls) << 16U) / calls)};
-  }
-
- private:
-  static constexpr int kLineBytes = 64;
-  static constexpr int kMostLines = 2048;
-  static constexpr int kAtOnce = 4;
-
-  std::array<uintptr_t, kMostLines + kAtOnce> lines_;
-  int64_t end_ = 0;
-};
-
-struct Strip {
-  std::array<const float*, kStripRows> a;
-  std::array<float*, kStripRows> c;
-  int64_t a_step;  ///< from one term to the next
-  int64_t rows, depth;
-  bool accumulate;
-};
-
-/// Some columns of the right factor.
-struct Panel {
-  const float* b;
-  int64_t step;  ///< from one term to the next
-  int64_t column, columns;
-};
-
-/// The terms of one run. `b_step` is a number or a constant.
-template <int Rows, int Vectors, class Step>
-HWY_INLINE void add_terms(Chains<kLanes, Rows, Vectors>& chains, const Strip& strip, const float* b,
-                          Step b_step, Lookahead::Cursor& cursor) {
-  constexpr int kRound = 8;
-  const std::array a = strip.a;
-  const int64_t a_step = strip.a_step;
-  int64_t at = 0;
-  int64_t left = strip.depth;
-  // With a lambda for the step, GCC would keep the chains in memory.
-  for (; left >= kRound; left -= kRound) {
-    ISOTRAIN_UNROLL
-    for (int offset = 0; offset < kRound; ++offset, b += b_step) {
-      if (offset % Lookahead::kTermsOfLine == 0) cursor.ask();
-      chains.add([&](int i) { return a[i] + at; }, b);
-      at += a_step;
-      asm("" : "+r"(at));  // or it keeps each step's offsets, and spills them
-      if constexpr (std::integral<Step>) asm("" : "+r"(b));
-    }
-  }
-  for (; left > 0; --left, at += a_step, b += b_step)
-    chains.add([&](int i) { return a[i] + at; }, b);
-}
-
-/// One run of a whole strip, for the first `count` panels, which are whole and packed. They lie
-/// `distance` apart. A call for each would leave the multipliers idle in between.
-template <bool kAccumulates>
-HWY_NOINLINE HWY_FLATTEN void multiply_whole_panels(const Strip& shared, const float* b,
-                                                    int64_t distance, int64_t count,
-                                                    Lookahead::Cursor& ahead) {
-  const Strip strip = shared;
-  Lookahead::Cursor cursor = ahead;
-  for (int64_t column = 0; column < count * kPanelColumns; column += kPanelColumns, b += distance) {
-    Chains<kLanes, kStripRows, kPanelVectors> chains;
-    add_terms(chains, strip, b, std::integral_constant<int64_t, kPanelColumns>(), cursor);
-    ISOTRAIN_UNROLL
-    for (int i = 0; i < kStripRows; ++i) {
-      ISOTRAIN_UNROLL
-      for (int j = 0; j < kPanelVectors; ++j) {
-        float* c = shared.c[i] + column + j * kLanes;
-        store(c, (kAccumulates ? load(c) : zeros()) + chains.sums[i][j]);
-      }
-    }
-  }
-  ahead.place = cursor.place;
-}
-
-/// One run of any strip, for any one panel.
-template <int Rows, int Vectors>
-HWY_NOINLINE HWY_FLATTEN void multiply_panel(const Strip& strip, const Panel& panel,
-                                             Lookahead::Cursor& ahead) {
-  Chains<kLanes, Rows, Vectors> chains;
-  Lookahead::Cursor cursor = ahead;
-  add_terms(chains, strip, panel.b, panel.step, cursor);
-  ahead.place = cursor.place;
-
-  const auto finish = [&](auto value, int64_t last_count) {
-    ISOTRAIN_UNROLL
-    for (int i = 0; i < Rows; ++i) {
-      if (i == Rows - 1 && i == strip.rows) break;
-      float* c = strip.c[i] + panel.column;
-      ISOTRAIN_UNROLL
-      for (int j = 0; j < Vectors; ++j) {
-        const int64_t count = j < Vectors - 1 ? kLanes : last_count;
-        store(c + j * kLanes, value(c + j * kLanes, count) + chains.sums[i][j], count);
-      }
-    }
-  };
-  const auto stored = [](const float* c, int64_t count) { return load(c, count); };
-  const auto nothing = [](const float* /*c*/, int64_t /*count*/) { return zeros(); };
-  const int64_t last = panel.columns - (Vectors - 1) * kLanes;
-  if (last == kLanes) return strip.accumulate ? finish(stored, kLanes) : finish(nothing, kLanes);
-  finish([&](const float* c, int64_t count) { return strip.accumulate ? load(c, count) : zeros(); },
-         last);
-}
-
-template <int Vectors = kPanelVectors>
-void multiply_any_panel(const Strip& strip, const Panel& panel, Lookahead::Cursor& ahead) {
-  if constexpr (Vectors > 1) {
-    if (panel.columns <= (Vectors - 1) * kLanes)
-      return multiply_any_panel<Vectors - 1>(strip, panel, ahead);
-  }
-  if (strip.rows > 4) return multiply_panel<6, Vectors>(strip, panel, ahead);
-  if (strip.rows > 2) return multiply_panel<4, Vectors>(strip, panel, ahead);
-  multiply_panel<2, Vectors>(strip, panel, ahead);
-}
 
 /// The length of as few even parts as will do, as a multiple of `unit`.
 int64_t even_part(int64_t length, int64_t most, int64_t unit) {
