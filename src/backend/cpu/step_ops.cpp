@@ -22,11 +22,11 @@ namespace {
 using PageValues = std::array<float, kPageElements>;
 
 /// Asks for a later page. The processor does not by itself, with so much work on each.
-template <class T>
-HWY_INLINE void look_ahead(const T* page) {
-  constexpr int64_t kBytesAhead = 4096;
-  for (int64_t at = 0; at < kPageElements * int64_t{sizeof(T)}; at += 64)
-    prefetch(reinterpret_cast<const char*>(page) + kBytesAhead + at);
+HWY_INLINE void look_ahead(const uint64_t* page) {
+  constexpr int64_t kPagesAhead = 4;
+  constexpr int64_t kSumsOfLine = 8;
+  for (int64_t i = 0; i < kPageElements; i += kSumsOfLine)
+    prefetch(page + kPagesAhead * kPageElements + i);
 }
 
 /// The gradient of one page, from the sums in input 0.
@@ -203,7 +203,6 @@ HWY_FLATTEN void digest(const Digest& /*op*/, const Call& call) {
   for (int64_t page = 0; page < pages_in(call); ++page) {
     const PageTag tag = call.in<PageTag>(1)[page];
     if (tag.counted == 0) continue;
-    look_ahead(call.in(0) + page * kPageElements);
     *call.out<uint64_t>(0) += page_digest(call.in(0) + page * kPageElements, tag.id);
   }
 }
