@@ -1,4 +1,4 @@
-# What keeps the build short. None of it changes what is built.
+# What keeps the build short.
 
 # A library's sources are compiled together, so that headers are parsed and templates instantiated
 # once for all of them. Names in their unnamed namespaces must therefore differ.
