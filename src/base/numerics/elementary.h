@@ -70,7 +70,7 @@ constexpr double log(double x) {
   const int64_t exponent = (bits - std::bit_cast<int64_t>(std::numbers::sqrt2 / 2)) >> 52;
   const auto m = std::bit_cast<double>(bits - exponent * (int64_t{1} << 52));
   const double ratio = (m - 1) / (m + 1);
-  const auto doublings = static_cast<double>(exponent - lifted);
+  const auto doublings = static_cast<double>(static_cast<int>(exponent) - lifted);
   return doublings * detail::kLn2High +
          (2 * ratio * detail::odd_series<1>(ratio * ratio) + doublings * detail::kLn2Low);
 }
@@ -96,9 +96,9 @@ constexpr UnitVector at_half_turns(double x) {
   const double angle = (x - quarters / 2) * std::numbers::pi;
   const double cos = detail::taylor_series<0, 2, 16>(-angle * angle);
   const double sin = angle * detail::taylor_series<1, 2, 17>(-angle * angle);
-  const auto quarter = static_cast<uint64_t>(static_cast<int64_t>(quarters));
-  const auto odd = static_cast<double>(quarter & 1U);
-  const double sign = 1 - static_cast<double>(quarter & 2U);
+  const auto quarter = std::bit_cast<uint64_t>(quarters + 0x1.8p52);
+  const double odd = (quarter & 1U) != 0 ? 1 : 0;
+  const double sign = (quarter & 2U) != 0 ? -1 : 1;
   return {sign * ((1 - odd) * cos - odd * sin), sign * ((1 - odd) * sin + odd * cos)};
 }
 

@@ -1,5 +1,6 @@
 #include "base/numerics/random.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -40,17 +41,21 @@ void RandomField::fill_uniform(std::span<float> out, float bound) const {
   });
 }
 
+/// By Box and Muller's method, on enough pairs at a time to fill the vectors.
 void RandomField::fill_normal(std::span<float> out, float deviation) const {
-  fill(*this, out, [deviation](const Bits& words) {
-    std::array<float, 4> values{};
-    for (int i = 0; i < 4; i += 2) {  // Box-Muller
+  constexpr size_t kPiece = 64;
+  for (size_t first = 0; first < out.size(); first += kPiece) {
+    std::array<uint32_t, kPiece> words;
+    for (size_t i = 0; i < kPiece; i += 4) std::ranges::copy(bits((first + i) / 4), &words[i]);
+    std::array<float, kPiece> values;
+    for (size_t i = 0; i < kPiece; i += 2) {
       const double radius = deviation * std::sqrt(-2 * portable::log(to_unit(words[i])));
       const portable::UnitVector direction = portable::at_half_turns(2 * to_unit(words[i + 1]));
       values[i] = static_cast<float>(radius * direction.cos);
       values[i + 1] = static_cast<float>(radius * direction.sin);
     }
-    return values;
-  });
+    std::copy_n(values.begin(), std::min(kPiece, out.size() - first), &out[first]);
+  }
 }
 
 }  // namespace isotrain
