@@ -7,6 +7,7 @@
 #include "base/parallel_for.h"
 #include "base/process.h"
 #include "base/statistics.h"
+#include "config/cli/json_text.h"
 #include "experiments/published/checks.h"
 #include "experiments/published/parallel_row.h"
 
@@ -126,7 +127,7 @@ std::string parallel_json(const std::vector<Row>& rows) {
     for (size_t part = 0; each.refusal.empty() && part < kPartNames.size(); ++part)
       list.back()[std::string(kPartNames.at(part)) + "_seconds"] = each.parts.at(part);
   }
-  return list.dump(1);
+  return json_text(list, 1);
 }
 
 void check_parallel(const std::vector<Row>& rows, Verdicts& verdicts) {

@@ -150,9 +150,7 @@ Json as_json(const Forecast& forecast) {
   return report;
 }
 
-std::string text_of(const Json& json) {
-  return json.dump(2, ' ', false, Json::error_handler_t::replace);
-}
+std::string text_of(const Json& json) { return lenient_json_text(json, 2); }
 
 /// A dataset for each number of the first row.
 void write_columns(Hdf5File& file, const std::string& group, const Json& rows) {
@@ -201,7 +199,7 @@ ForecastRecord record_of(const Forecast& forecast, const std::string& job_json) 
   for (int stream = 0; stream < kStreams; ++stream)
     names["streams"].push_back(to_string(static_cast<StreamId>(stream)));
   for (const Function& function : forecast.plan.functions) names["bodies"].push_back(function.name);
-  record.names = names.dump();
+  record.names = json_text(names);
   return record;
 }
 

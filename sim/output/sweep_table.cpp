@@ -4,6 +4,7 @@
 
 #include "base/csv.h"
 #include "base/text.h"
+#include "config/cli/json_text.h"
 #include "sim/output/report.h"
 
 namespace isotrain {
@@ -46,7 +47,7 @@ constexpr std::array kColumns{"layout",
 std::string plain(const Json& value) {
   if (value.is_array()) return join(value.get<std::vector<std::string>>(), " | ");
   if (value.is_string()) return value;
-  return value.is_null() ? "" : value.dump();
+  return value.is_null() ? "" : json_text(value);
 }
 
 std::string csv_field(const Json& value) {
@@ -72,7 +73,7 @@ std::vector<std::string> figures_of(const Json& row, bool has_bf16) {
     return row.contains(key) ? format_seconds(row.at(key)) : "-";
   };
   const std::string remedy = row.at("idle_remedy");
-  std::vector<std::string> cells{row.at("devices").dump(),
+  std::vector<std::string> cells{json_text(row.at("devices")),
                                  seconds("step_seconds"),
                                  fmt::format("{:.1f}", row.at("images_per_second").get<double>()),
                                  format_bytes(row.at("peak_bytes")),

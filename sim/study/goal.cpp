@@ -4,6 +4,7 @@
 
 #include "base/duration.h"
 #include "base/errors.h"
+#include "config/cli/json_text.h"
 #include "sim/output/report.h"
 
 namespace isotrain {
@@ -19,7 +20,7 @@ double figure(const Json& row, const char* key) { return row.at(key).get<double>
 std::string name_of(const Json& row) {
   std::vector<std::string> values;
   for (const auto& [key, value] : row.at("sweep").items())
-    values.push_back(key + '=' + (value.is_string() ? value.get<std::string>() : value.dump()));
+    values.push_back(key + '=' + (value.is_string() ? value.get<std::string>() : json_text(value)));
   return join(values, ", ");
 }
 

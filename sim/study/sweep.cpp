@@ -139,9 +139,7 @@ Json Sweep::points() const {
   return list;
 }
 
-std::string Sweep::json() const {
-  return points().dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
-}
+std::string Sweep::json() const { return lenient_json_text(points(), 2) + '\n'; }
 
 std::string Sweep::csv() const { return sweep_csv(points()); }
 

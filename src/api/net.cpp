@@ -102,13 +102,14 @@ Activation Net::layer(const std::string& name, const std::string& op,
 
 Activation Net::linear(const std::string& name, Activation x, int outputs,
                        const LayerOptions& options) {
-  x = layer(name, "linear", {x}, product_keys(name, outputs, options).dump());
+  x = layer(name, "linear", {x}, json_text(product_keys(name, outputs, options)));
   return options.gelu ? gelu(x) : x;
 }
 
 Activation Net::conv(const std::string& name, Activation x, int outputs, const ConvWindow& window,
                      const LayerOptions& options) {
-  x = layer(name, "conv", {x}, window_keys(window, product_keys(name, outputs, options)).dump());
+  x = layer(name, "conv", {x},
+            json_text(window_keys(window, product_keys(name, outputs, options))));
   return options.gelu ? gelu(x) : x;
 }
 
@@ -118,15 +119,15 @@ Activation Net::grouped_conv(const std::string& name, Activation x, int groups,
   if (groups < 1 || channels % groups != 0)
     refuse("{} cannot cut {} channels into {} groups; use a divisor", name, channels, groups);
   return layer(name, "conv", {x},
-               window_keys(window, {{"group_channels", channels / groups}}).dump());
+               json_text(window_keys(window, {{"group_channels", channels / groups}})));
 }
 
 Activation Net::batch_norm(const std::string& name, Activation x, const NormOptions& options) {
-  return layer(name, "batch_norm", {x}, Json{{"epsilon", options.epsilon}}.dump());
+  return layer(name, "batch_norm", {x}, json_text(Json{{"epsilon", options.epsilon}}));
 }
 
 Activation Net::layer_norm(const std::string& name, Activation x, double epsilon) {
-  return layer(name, "layer_norm", {x}, Json{{"epsilon", epsilon}}.dump());
+  return layer(name, "layer_norm", {x}, json_text(Json{{"epsilon", epsilon}}));
 }
 
 Activation Net::self_attention(const std::string& name, Activation tokens, int heads) {
@@ -174,21 +175,21 @@ Activation Net::concatenate(const std::vector<Activation>& parts) {
 }
 
 Activation Net::dropout(Activation x, double rate) {
-  return layer("dropout", "dropout", {x}, Json{{"rate", rate}}.dump());
+  return layer("dropout", "dropout", {x}, json_text(Json{{"rate", rate}}));
 }
 
 Activation Net::drop_path(Activation x, double rate) {
-  return layer("drop_path", "drop_path", {x}, Json{{"rate", rate}}.dump());
+  return layer("drop_path", "drop_path", {x}, json_text(Json{{"rate", rate}}));
 }
 
 Activation Net::max_pool(Activation x, const ConvWindow& window) {
-  return layer("max_pool", "max_pool", {x}, window_keys(window).dump());
+  return layer("max_pool", "max_pool", {x}, json_text(window_keys(window)));
 }
 
 Activation Net::mean_pool(Activation x) { return layer("mean_pool", "adaptive_pool", {x}); }
 
 Activation Net::average_pool(Activation x, const ConvWindow& window) {
-  return layer("average_pool", "average_pool", {x}, window_keys(window).dump());
+  return layer("average_pool", "average_pool", {x}, json_text(window_keys(window)));
 }
 
 Activation Net::adaptive_pool(Activation x, int height, int width) {

@@ -13,6 +13,7 @@
 #include "backend/cpu/borrowed_thread.h"
 #include "base/clock.h"
 #include "comm/agreement.h"
+#include "config/cli/json_text.h"
 #include "ir/primitives/gather.h"
 #include "runtime/tensors.h"
 #include "train/memory_check.h"
@@ -64,11 +65,10 @@ Session::Implementation::Implementation(const ModelDefinition& model, const Sett
                      batches, target);
   });
   require_same(*transport, "job", job_json);
-  require_same(
-      *transport, "layout",
-      nlohmann::ordered_json{{"layout", to_unicode(to_string(plan.layout))},
-                             {"batch_sizes", join_numbers(settings.other_batch_sizes, ",")}}
-          .dump());
+  require_same(*transport, "layout",
+               json_text(nlohmann::ordered_json{
+                   {"layout", to_unicode(to_string(plan.layout))},
+                   {"batch_sizes", join_numbers(settings.other_batch_sizes, ",")}}));
   require_same_environment(*transport, backend->environment());
   check_memory_together(plan, transport->local_ranks(), *transport);
 

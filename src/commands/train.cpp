@@ -9,6 +9,7 @@
 #include "commands/parse_together.h"
 #include "compiler/strategy.h"
 #include "config/cli/command_line.h"
+#include "config/cli/json_text.h"
 #include "models/model.h"
 #include "sim/planner/search.h"
 #include "train/check_data.h"
@@ -121,7 +122,7 @@ Log train_command(Arguments arguments, Transport& transport, bool in_library) {
     planning.validate();
     own_ranks.validate(transport);
   });
-  require_same(transport, "settings", nlohmann::json{{"check_data", checks_data}}.dump());
+  require_same(transport, "settings", json_text(nlohmann::json{{"check_data", checks_data}}));
   std::unique_ptr<Transport> in_turns;
   if ((settings.in_library || own_ranks.are_asked_for()) && !launched_by_mpi() &&
       transport.ranks() == 1) {

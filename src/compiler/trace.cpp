@@ -6,6 +6,7 @@
 #include <set>
 
 #include "compiler/print.h"
+#include "config/cli/json_text.h"
 #include "config/cli/option.h"
 
 namespace isotrain {
@@ -15,10 +16,9 @@ using Json = nlohmann::ordered_json;
 std::string trace_events(const Plan& plan, int rank, std::span<const Span> spans) {
   const std::string process =
       fmt::format("rank {}: {}", rank, to_string(plan.mesh().coordinates(rank)));
-  std::string text =
-      Json{{"ph", "M"}, {"name", "process_name"}, {"pid", rank}, {"args", {{"name", process}}}}
-          .dump();
-  const auto add = [&](const Json& event) { text += ",\n" + event.dump(); };
+  std::string text = json_text(
+      Json{{"ph", "M"}, {"name", "process_name"}, {"pid", rank}, {"args", {{"name", process}}}});
+  const auto add = [&](const Json& event) { text += ",\n" + json_text(event); };
   std::set<int64_t> tracks;
   for (const Span& span : spans) {
     const Instruction& instruction = span.first.instruction();
@@ -56,11 +56,10 @@ std::string trace_events(const Plan& plan, int rank, std::span<const Span> spans
 
 std::string trace_file(const Plan& plan, const std::vector<std::string>& parts,
                        const char* origin) {
-  std::string text = Json{
-      {"displayTimeUnit", "ms"},
-      {"otherData", {{"origin", origin}, {"layout", to_unicode(to_string(plan.layout))}}},
-      {"traceEvents",
-       Json::array()}}.dump();
+  std::string text = json_text(
+      Json{{"displayTimeUnit", "ms"},
+           {"otherData", {{"origin", origin}, {"layout", to_unicode(to_string(plan.layout))}}},
+           {"traceEvents", Json::array()}});
   // The ranks' events are text already, and may be millions.
   return text.insert(text.rfind(']'), '\n' + join(parts, ",\n") + '\n') + '\n';
 }

@@ -23,7 +23,7 @@ std::optional<std::string> field_difference(std::string_view first, std::string_
   const auto show = [](const OrderedJson& object, const std::string& key) {
     const OrderedJson value = object.value(key, OrderedJson());
     if (value.is_null()) return std::string("none");
-    return value.is_string() ? value.get<std::string>() : value.dump();
+    return value.is_string() ? value.get<std::string>() : json_text(value);
   };
 
   std::vector<std::string> differences;
@@ -51,7 +51,7 @@ std::optional<std::string> job_difference(std::string_view first, std::string_vi
     for (const auto& [key, usual] :
          {std::pair{"crop_mode", "center"}, {"exif_orientation", "ignore"}})
       job.emplace(key, usual);
-    return job.dump();
+    return json_text(job);
   };
   // What these decide shows in the data's fingerprints.
   ignored.insert(ignored.end(), {"input_rules", "subset", "path_column", "label_column",

@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "base/text_file.h"
+#include "config/cli/json_text.h"
 #include "config/cli/option.h"
 #include "config/job.h"
 
@@ -101,7 +102,7 @@ std::string text_of(const Option& field) {
   OptionJson value;
   field.write(value);
   if (value.is_string()) return upgrade_text(value.get<std::string>());
-  return value.is_array() ? join(list_items(value.dump()), ",") : value.dump();
+  return value.is_array() ? join(list_items(json_text(value)), ",") : json_text(value);
 }
 
 using Settings = std::vector<std::pair<std::string, std::string>>;

@@ -11,7 +11,7 @@ std::vector<std::pair<std::string, std::string>> fields_of(const std::string& js
   using OrderedJson = nlohmann::ordered_json;
   const auto text_of = [](const OrderedJson& value) {
     if (value.is_structured()) return std::string("...");
-    return value.is_string() ? upgrade_text(value.get<std::string>()) : value.dump();
+    return value.is_string() ? upgrade_text(value.get<std::string>()) : json_text(value);
   };
   std::vector<std::pair<std::string, std::string>> fields;
   const OrderedJson object = json_of<OrderedJson>(json, /*throws=*/false);

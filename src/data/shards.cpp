@@ -43,7 +43,7 @@ std::optional<int> label_in(const std::string& text, bool is_json) {
   if (!is_json) return class_number(lists::plain_label(std::string(trim(text))));
   nlohmann::json value = json_of(text, /*throws=*/false);
   if (value.is_object()) value = value.value("label", value.value("cls", nlohmann::json()));
-  return value.is_number() ? label_in(value.dump(), false) : std::nullopt;
+  return value.is_number() ? label_in(json_text(value), false) : std::nullopt;
 }
 
 /// The members of one shard. It reads the headers and the labels, and seeks past the images.

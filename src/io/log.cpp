@@ -40,7 +40,7 @@ std::vector<std::string> read_names(const Hdf5File& file, const std::string& att
 void write_tables(Hdf5File& file, const Log& log) {
   for_each_table(log, [&](const std::string& group, const TensorTable& table, int64_t rows) {
     if (table.names.empty()) return;
-    file.set_attribute(("names_of_" + group).c_str(), nlohmann::json(table.names).dump());
+    file.set_attribute(("names_of_" + group).c_str(), json_text(nlohmann::json(table.names)));
     for_each_array(table, rows,
                    [&](const char* name, const auto& values, const std::vector<int64_t>& dims) {
                      file.write(fmt::format("/tensors/{}/{}", group, name), values, dims);
@@ -62,7 +62,7 @@ void read_tables(const Hdf5File& file, Log& log) {
 }  // namespace
 
 void write_class_names(Hdf5File& file, const std::vector<std::string>& names) {
-  file.set_attribute(kClassNames, nlohmann::json(names).dump());
+  file.set_attribute(kClassNames, json_text(nlohmann::json(names)));
 }
 
 void write_log_into(Hdf5File& file, const std::string& group, const Log& log) {

@@ -138,7 +138,7 @@ void write_safetensors(const Path& path, const std::vector<TensorInfo>& tensors,
                            {"data_offsets", {data_bytes, data_bytes + bytes_in(tensor)}}};
     data_bytes += bytes_in(tensor);
   }
-  std::string text = header.dump();
+  std::string text = json_text(header);
   text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
 
   replace_file(path, [&](const Path& temporary) {

@@ -73,7 +73,7 @@ void write_hugging_face(const Path& folder, const ModelSpec& spec,
   if (spec.decoder) {
     nlohmann::json config = json_of(spec.config);
     for (const char* stale : {"torch_dtype", "dtype"}) config.erase(stale);
-    return replace_file(folder / kConfigFile, config.dump(2) + '\n');
+    return replace_file(folder / kConfigFile, json_text(config, 2) + '\n');
   }
   const bool of_timm = spec.config.empty();
   nlohmann::json config =
@@ -83,8 +83,9 @@ void write_hugging_face(const Path& folder, const ModelSpec& spec,
   if (interface.is_multi_label) config[kProblemKey] = kMultiLabelProblem;
   if (const bool applied = interface.orientation == Orientation::Apply; applied == of_timm)
     config[kOrientationKey] = applied ? "apply" : "ignore";
-  replace_file(folder / kConfigFile, config.dump(2) + '\n');
-  if (!of_timm) replace_file(folder / kPreprocessorFile, image_processor(interface).dump(2) + '\n');
+  replace_file(folder / kConfigFile, json_text(config, 2) + '\n');
+  if (!of_timm)
+    replace_file(folder / kPreprocessorFile, json_text(image_processor(interface), 2) + '\n');
 }
 
 }  // namespace isotrain

@@ -171,7 +171,7 @@ std::vector<std::string> JsonSettings::labels(const char* key) const {
   for (size_t i = 0; given.is_structured() && i < given.size(); ++i) {
     const Json name = given.is_array() ? given[i] : given.value(std::to_string(i), Json());
     if (!name.is_string() && !name.is_number_integer()) return {};
-    names.push_back(name.is_string() ? upgrade_text(name.get<std::string>()) : name.dump());
+    names.push_back(name.is_string() ? upgrade_text(name.get<std::string>()) : json_text(name));
     placeholders = placeholders && names.back() == fmt::format("LABEL_{}", i);
   }
   return placeholders ? std::vector<std::string>() : names;
@@ -205,7 +205,7 @@ double JsonSettings::crop_share() const {
 }
 
 void JsonSettings::require(const char* key, const Json& only) const {
-  if (find(key, only) != only) reject(key, only.dump());
+  if (find(key, only) != only) reject(key, json_text(only));
 }
 
 void JsonSettings::require_known(const std::vector<std::string>& keys) const {
@@ -217,7 +217,7 @@ void JsonSettings::require_known(const std::vector<std::string>& keys) const {
 }
 
 void JsonSettings::reject(const char* key, std::string_view expected) const {
-  refuse("{}: {} = {} is not supported; it must be {}", path_, key, excerpt(find(key).dump()),
+  refuse("{}: {} = {} is not supported; it must be {}", path_, key, excerpt(json_text(find(key))),
          expected);
 }
 

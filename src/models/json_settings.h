@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "config/cli/json_text.h"
 #include "config/resizing.h"
 
 namespace isotrain {
@@ -22,7 +23,7 @@ class JsonSettings {
   JsonSettings(std::string source, Json object);
 
   /// The whole file. The words and counts that were read are spelled as transformers needs them.
-  std::string text() const { return json_.dump(); }
+  std::string text() const { return json_text(json_); }
 
   const std::string& path() const { return path_; }
 

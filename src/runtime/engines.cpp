@@ -44,8 +44,7 @@ Engines::Engines(const Plan& plan, const Backend& backend, Transport& transport)
     if (const auto choice = backend.engine_choice(tile_of(plan.kernels[kernel])))
       own.push_back({kernel, choice->engines, choice->fallback, choice->wrong});
   }
-  const std::vector<std::string> all =
-      transport.all_gather(own.dump(-1, ' ', false, Json::error_handler_t::replace));
+  const std::vector<std::string> all = transport.all_gather(lenient_json_text(own));
   for (size_t rank = 0; rank < all.size(); ++rank) {
     for (const Json& item : json_of<Json>(all[rank])) {
       const Entry entry{{item[1], item[2], item[3]}, item[0], rank};
@@ -72,7 +71,7 @@ std::string Engines::added_to(const std::string& environment) const {
     }
     fields[training ? "engines" : "evaluation_engines"] = format_digest(digest);
   }
-  return fields.dump();
+  return json_text(fields);
 }
 
 std::vector<std::string> Engines::warnings() const {

@@ -51,7 +51,7 @@ int64_t check_all(const Dataset& images, int threads, Transport& transport, Prog
       stop_if_asked();
       faults = read_some(images, start_of(own.begin), start_of(own.end), threads);
     });
-    for (const std::string& part : transport.all_gather(nlohmann::json(faults).dump())) {
+    for (const std::string& part : transport.all_gather(json_text(nlohmann::json(faults)))) {
       for (const auto& fault : json_of(part).get<BadSamples>()) {
         progress.say(fault.second);
         ++bad;
@@ -83,7 +83,7 @@ void check_data(const Job& job, const RunSettings& settings, Transport& transpor
   const std::array<DatasetPtr, 3> splits{data.train, data.eval, unlabelled};
   int64_t all = 0;
   for (const DatasetPtr& images : splits) all += images ? images->size() : 0;
-  require_same(transport, "data", nlohmann::json{{"images", all}}.dump());
+  require_same(transport, "data", json_text(nlohmann::json{{"images", all}}));
   for (const auto& [roles, list] : data.columns) progress.say(fmt::format("{}: {}", list, roles));
   for (const std::string& notice : data.notices) progress.warn(notice);
 

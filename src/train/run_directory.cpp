@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "comm/agreement.h"
 #include "compiler/strategy.h"
+#include "config/cli/json_text.h"
 #include "config/difference.h"
 #include "models/model.h"
 #include "train/resumption.h"
@@ -219,7 +220,7 @@ std::optional<Failure> RunDirectory::try_to_load(const Path& path, TrainEngine& 
   together(transport_, [&] {
     if (!refusal.empty()) refuse("{}", refusal);
   });
-  require_same(transport_, "checkpoint", nlohmann::json{{"step", stored.steps()}}.dump());
+  require_same(transport_, "checkpoint", json_text(nlohmann::json{{"step", stored.steps()}}));
   continue_log(engine.log(), fresh, progress);
   if (const auto fields = environment_difference(stored.environment, engine.log().environment)) {
     progress.warn("the environment has changed in " + *fields +

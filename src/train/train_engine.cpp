@@ -59,7 +59,7 @@ TrainEngine::TrainEngine(Job job, const std::string& job_json, const Plan& plan,
   log_.layout = layout_json(plan);
   auto environment = json_of<nlohmann::ordered_json>(context.backend().environment());
   environment["jpeg"] = jpeg_decoder();
-  log_.environment = environment.dump();
+  log_.environment = json_text(environment);
   log_.planned_steps = job_.steps.value_or(0);
 }
 

@@ -39,11 +39,12 @@ TEST(Release03, AModuleThatIsNowSplitOtherwiseGoesOnAsItBegan) {
     layer.erase("block");
     layer.erase("split");
   }
-  EXPECT_EQ(resumed_digest(ModelFile(imported.dump()).definition(), "gated.h5"),
+  EXPECT_EQ(resumed_digest(ModelFile(json_text(imported)).definition(), "gated.h5"),
             0xe07c6d3f89131e28U);
   imported["layers"][2]["op"] = "tanh";
-  EXPECT_TRUE(throws([&] { resumed_digest(ModelFile(imported.dump()).definition(), "gated.h5"); },
-                     {"another job"}));
+  EXPECT_TRUE(
+      throws([&] { resumed_digest(ModelFile(json_text(imported)).definition(), "gated.h5"); },
+             {"another job"}));
 }
 
 TEST_F(Binaries, ACalibrationAndASweepOfRelease03StillApply) {

@@ -27,7 +27,7 @@ TEST_F(Binaries, ASweepHasEachCombinationsOwnPrediction) {
   const std::vector<std::string> lines = split(trim(read_text(folder_ / "s.csv")), '\n');
   ASSERT_EQ(lines.size(), 5U);
   EXPECT_TRUE(lines[0].starts_with("nodes,node.link_gb_per_s,layout,devices,fits,step_seconds"));
-  EXPECT_NE(lines[3].find(alone["step_seconds"].dump()), std::string::npos);
+  EXPECT_NE(lines[3].find(json_text(alone["step_seconds"])), std::string::npos);
   EXPECT_TRUE(gives(sweep + "--csv " + folder_ / "s.csv", kExitBadInput, {"--overwrite"}));
 
   ASSERT_TRUE(gives("iso-report " + folder_ / "s" + " --out " + folder_ / "r.html", 0, {}));

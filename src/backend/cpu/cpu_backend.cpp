@@ -14,6 +14,7 @@
 #include "base/errors.h"
 #include "base/numerics/rounding.h"
 #include "base/process.h"
+#include "config/cli/json_text.h"
 #include "config/cli/option.h"
 #include "ir/scratch/workspace.h"
 #include "isotrain/version.h"
@@ -134,15 +135,14 @@ class CpuBackend final : public Backend {
   std::string identity() const override { return ""; }
 
   std::string environment() const override {
-    return nlohmann::ordered_json{{"isotrain", kVersion},
-                                  {"arithmetic", kArithmeticVersion},
-                                  {"kernels", "portable"},
-                                  {"device", "cpu"},
-                                  {"processor", to_unicode(processor_name())},
-                                  {"instruction_set", instruction_set()},
-                                  {"compiler", __VERSION__},
-                                  {"libc", gnu_get_libc_version()}}
-        .dump();
+    return json_text(nlohmann::ordered_json{{"isotrain", kVersion},
+                                            {"arithmetic", kArithmeticVersion},
+                                            {"kernels", "portable"},
+                                            {"device", "cpu"},
+                                            {"processor", to_unicode(processor_name())},
+                                            {"instruction_set", instruction_set()},
+                                            {"compiler", __VERSION__},
+                                            {"libc", gnu_get_libc_version()}});
   }
 
   Allocation allocate_device(int64_t bytes) override { return map_pages(bytes); }

@@ -18,6 +18,7 @@
 #include "base/pattern.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "config/cli/json_text.h"
 #include "ir/scratch/conv.h"
 #include "isotrain/version.h"
 
@@ -173,7 +174,7 @@ class CudaBackend final : public Backend {
     for (const char* variable : kArithmeticVariables) {
       if (const char* value = std::getenv(variable)) fields[variable] = value;
     }
-    return fields.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    return lenient_json_text(fields);
   }
 
   std::string identity() const override {

@@ -69,6 +69,20 @@ Kind json_of(std::string_view text, bool throws) {
 template nlohmann::json json_of(std::string_view, bool);
 template nlohmann::ordered_json json_of(std::string_view, bool);
 
+template <class Kind>
+std::string json_text(const Kind& value, int indent) {
+  return value.dump(indent);
+}
+template std::string json_text(const nlohmann::json&, int);
+template std::string json_text(const nlohmann::ordered_json&, int);
+
+template <class Kind>
+std::string lenient_json_text(const Kind& value, int indent) {
+  return value.dump(indent, ' ', false, Kind::error_handler_t::replace);
+}
+template std::string lenient_json_text(const nlohmann::json&, int);
+template std::string lenient_json_text(const nlohmann::ordered_json&, int);
+
 bool is_json_object(std::string_view text) {
   try {
     return parse_json(text).is_object() && nlohmann::json::accept(text);  // without comments

@@ -16,6 +16,13 @@ nlohmann::json parse_json(std::string_view text);
 template <class Json = nlohmann::json>
 Json json_of(std::string_view text, bool throws = true);
 
+/// `Json::dump`, which is compiled once for the same reason. It throws at a string that is not
+/// UTF-8, and the lenient one writes U+FFFD for such bytes.
+template <class Json>
+std::string json_text(const Json& value, int indent = -1);
+template <class Json>
+std::string lenient_json_text(const Json& value, int indent = -1);
+
 bool is_json_object(std::string_view text);
 
 /// JSON and TOML hold only Unicode, so a name in another encoding is written with escapes: caf\xe9.

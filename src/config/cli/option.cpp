@@ -7,6 +7,7 @@
 
 #include "base/spelling.h"
 #include "base/text_file.h"
+#include "config/cli/json_text.h"
 
 namespace isotrain {
 namespace {
@@ -113,13 +114,13 @@ std::string json_key(const Option& option) { return replace_all(option.name, "-"
 std::string Option::json() const {
   OptionJson value;
   write(value);
-  return value.dump();
+  return json_text(value);
 }
 
 std::string to_json(const Options& options) {
   OptionJson object = OptionJson::object();
   for (const Option& option : options) option.write(object[json_key(option)]);
-  return object.dump();
+  return json_text(object);
 }
 
 void write_text(std::string_view text, OptionJson& json) { json = to_unicode(text); }

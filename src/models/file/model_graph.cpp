@@ -31,14 +31,14 @@ std::string line_of(const Json& object, std::initializer_list<const char*> first
     if (object.contains(key)) ordered[key] = object[key];
   }
   ordered.update(nlohmann::ordered_json(object));
-  return ordered.dump();
+  return json_text(ordered);
 }
 
 }  // namespace
 
 ModelGraph::ModelGraph(JsonSettings& file)
     : source_(file.path()), given_text_(file.text()), file_(json_of(given_text_)) {
-  if (file.find("format") != kModelFormat) file.reject("format", Json(kModelFormat).dump());
+  if (file.find("format") != kModelFormat) file.reject("format", json_text(Json(kModelFormat)));
   if (const int version = file.integer("format_version", kMostElementsInSample);
       version > kModelFormatVersion) {
     refuse("{} has model format {}, and this isotrain reads up to format {}; upgrade isotrain",
@@ -71,7 +71,7 @@ ModelGraph::ModelGraph(JsonSettings& file)
   }
   if (!head_.empty()) arithmetic[0].back().erase("outputs");
   description_ = fmt::format("model file of {}, {}", counted(count_of(layers_), "layer"),
-                             format_digest(hash_of(arithmetic.dump())));
+                             format_digest(hash_of(json_text(arithmetic))));
 }
 
 void ModelGraph::read_inputs(JsonSettings& file) {

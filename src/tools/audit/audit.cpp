@@ -5,6 +5,7 @@
 #include "base/stopping.h"
 #include "base/terminal.h"
 #include "comm/local_transport.h"
+#include "config/cli/json_text.h"
 #include "config/difference.h"
 #include "train/checkpoint.h"
 #include "train/memory_check.h"
@@ -154,7 +155,7 @@ std::string Audit::json() const {
         {"step", parting->step}, {"in", name_of(parting->phase)}, {"column", parting->column}};
   }
   if (!comparison.identical) fields["account"] = to_unicode(comparison.account);
-  return fields.dump(2) + '\n';
+  return json_text(fields, 2) + '\n';
 }
 
 }  // namespace isotrain

@@ -112,7 +112,7 @@ void choose_engines(const ResolvedJob& work, Backend& backend, Transport& transp
       table = fastest_engines(work, backend, settings.memory);
   });
   cluster.calibration.engines =
-      json_of(transport.all_gather(nlohmann::json(table).dump())[0]).get<EngineTable>();
+      json_of(transport.all_gather(json_text(nlohmann::json(table)))[0]).get<EngineTable>();
   backend.use_engines(cluster.calibration.engines);
 }
 

@@ -7,6 +7,7 @@
 #include "base/stopping.h"
 #include "base/text.h"
 #include "base/text_file.h"
+#include "config/cli/json_text.h"
 #include "io/checkpoint_file.h"
 #include "io/safetensors.h"
 #include "tools/check/tensor_source.h"
@@ -191,8 +192,8 @@ std::string TensorVerdict::json() const {
     }
     runs.push_back(std::move(entry));
   }
-  return Json{{"identical", identical()}, {"agree", agree()}, {"runs", runs}}.dump(
-             2, ' ', false, Json::error_handler_t::replace) +
+  return lenient_json_text(Json{{"identical", identical()}, {"agree", agree()}, {"runs", runs}},
+                           2) +
          '\n';
 }
 

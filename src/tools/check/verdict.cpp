@@ -142,7 +142,7 @@ std::string verdict_json(const std::vector<CheckedRun>& runs) {
     }
     verdict["runs"].push_back(entry);
   }
-  return verdict.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  return lenient_json_text(verdict, 2) + '\n';
 }
 
 bool all_identical(const std::vector<CheckedRun>& runs) {

@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "config/cli/json_text.h"
 #include "sim/output/report.h"
 #include "sim/output/sweep_table.h"
 #include "tools/report/prediction_summary.h"
@@ -40,7 +41,7 @@ std::map<std::string, std::string> shared_by(const OrderedJson& rows) {
     std::set<std::string> values;
     for (const OrderedJson& row : rows) {
       if (const OrderedJson value = row.value(key, OrderedJson()); !value.is_null())
-        values.insert(value.is_string() ? value.get<std::string>() : value.dump());
+        values.insert(value.is_string() ? value.get<std::string>() : json_text(value));
     }
     if (values.size() == 1) shared[replace_all(key, "_", "-")] = *values.begin();
   }
@@ -63,7 +64,8 @@ SweepSummary read_sweep(const Path& path) {
     for (const OrderedJson& row : rows) {
       SweepPoint& point = sweep.points.emplace_back();
       for (const auto& [key, value] : row.at("sweep").items())
-        point.values.emplace_back(key, value.is_string() ? value.get<std::string>() : value.dump());
+        point.values.emplace_back(key,
+                                  value.is_string() ? value.get<std::string>() : json_text(value));
       point.layout = row.at(row.contains("refusal") ? "refusal" : "layout");
       point.fits = row.at("fits");
       point.summary = lines_of(nlohmann::json(row));
