@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 #include <random>
+#include <set>
 
 #include "base/numerics/rounding.h"
 #include "ir/autodiff.h"
@@ -195,14 +196,12 @@ TEST_P(Ops, MatchTheReferenceAndItsFiniteDifferences) {
     const std::vector<float> gradient = gradient_of(leaves_[argument]);
     ASSERT_EQ(gradient.size(), arguments_[argument].values.size());
     ASSERT_TRUE(std::ranges::all_of(gradient, [](float value) { return std::isfinite(value); }));
-    std::vector<size_t> elements{0, gradient.size() - 1};
-    while (elements.size() < 30) elements.push_back(random_() % gradient.size());
-    std::vector<double> slopes(elements.size());
-    std::ranges::transform(elements, slopes.begin(),
-                           [&](size_t i) { return derivative(argument, i); });
-    for (size_t i = 0; i < elements.size(); ++i) {
-      ASSERT_NEAR(gradient[elements[i]], slopes[i], tolerance(gradient))
-          << "argument " << argument << ", element " << elements[i];
+    std::set<size_t> elements{0, gradient.size() - 1};
+    for (int drawn = 0; drawn < 28; ++drawn) elements.insert(random_() % gradient.size());
+    const double slack = tolerance(gradient);
+    for (const size_t i : elements) {
+      ASSERT_NEAR(gradient[i], derivative(argument, i), slack)
+          << "argument " << argument << ", element " << i;
     }
   }
 }

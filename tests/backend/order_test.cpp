@@ -23,13 +23,17 @@ namespace {
 
 using Floats = std::vector<float>;
 
-/// Adds the runs of the products of `factors(term)` to `total`.
-template <class Factors>
-float add_runs(float total, int64_t terms, Factors factors) {
+struct Strided {
+  const float* first;
+  int64_t stride;
+};
+
+/// Adds the runs of a dot product to `total`.
+float add_runs(float total, int64_t terms, Strided a, Strided b) {
   for (int64_t first = 0; first < terms; first += 256) {
     float chain = 0;
     for (int64_t i = first; i < std::min<int64_t>(first + 256, terms); ++i)
-      chain = std::fma(factors(i).first, factors(i).second, chain);
+      chain = std::fma(a.first[i * a.stride], b.first[i * b.stride], chain);
     total += chain;
   }
   return total;
@@ -46,20 +50,25 @@ struct DefinedConv {
     return i < 0 || i >= x.h || j < 0 || j >= x.w ? -1 : (out / (y.h * y.w) * x.h + i) * x.w + j;
   }
 
-  float patch(const Floats& image, int64_t out, int64_t term) const {
-    const int64_t pixel = source(out, term / x.c);
-    return pixel < 0 ? 0 : image[pixel * x.c + term % x.c];
+  /// A row for each pixel of y.
+  Floats patches(const Floats& image) const {
+    Floats rows(y.rows() * taps() * x.c);
+    for (int64_t at = 0; at < y.rows() * taps(); ++at) {
+      const int64_t pixel = source(at / taps(), at % taps());
+      if (pixel >= 0) std::copy_n(&image[pixel * x.c], x.c, &rows[at * x.c]);
+    }
+    return rows;
   }
 
   Floats forward(const Floats& image, const Floats& weight) const {
     const int64_t depth = taps() * x.c;
     const int64_t segment = x.c >= 32 ? x.c : depth;
+    const Floats rows = patches(image);
     Floats result(y.elements());
     for (int64_t at = 0; at < y.elements(); ++at) {
       for (int64_t first = 0; first < depth; first += segment) {
-        result[at] = add_runs(result[at], segment, [&](int64_t i) {
-          return std::pair(patch(image, at / y.c, first + i), weight[at % y.c * depth + first + i]);
-        });
+        result[at] = add_runs(result[at], segment, {&rows[at / y.c * depth + first], 1},
+                              {&weight[at % y.c * depth + first], 1});
       }
     }
     return result;
@@ -67,12 +76,13 @@ struct DefinedConv {
 
   Floats input_gradient(const Floats& dy, const Floats& weight) const {
     Floats result(x.elements());
-    for (int64_t term = 0; term < taps() * x.c; ++term) {
+    for (int64_t tap = 0; tap < taps(); ++tap) {
       for (int64_t out = 0; out < y.rows(); ++out) {
-        if (source(out, term / x.c) < 0) continue;
-        result[source(out, term / x.c) * x.c + term % x.c] += add_runs(0, y.c, [&](int64_t i) {
-          return std::pair(dy[out * y.c + i], weight[i * taps() * x.c + term]);
-        });
+        const int64_t pixel = source(out, tap);
+        for (int64_t c = 0; pixel >= 0 && c < x.c; ++c) {
+          result[pixel * x.c + c] +=
+              add_runs(0, y.c, {&dy[out * y.c], 1}, {&weight[tap * x.c + c], taps() * x.c});
+        }
       }
     }
     return result;
@@ -80,12 +90,10 @@ struct DefinedConv {
 
   Floats weight_gradient(const Floats& dy, const Floats& image) const {
     const int64_t depth = taps() * x.c;
+    const Floats rows = patches(image);
     Floats result(y.c * depth);
-    for (int64_t at = 0; at < y.c * depth; ++at) {
-      result[at] = add_runs(0, y.rows(), [&](int64_t out) {
-        return std::pair(dy[out * y.c + at / depth], patch(image, out, at % depth));
-      });
-    }
+    for (int64_t at = 0; at < y.c * depth; ++at)
+      result[at] = add_runs(0, y.rows(), {&dy[at / depth], y.c}, {&rows[at % depth], depth});
     return result;
   }
 

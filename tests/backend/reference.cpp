@@ -100,21 +100,26 @@ std::pair<double, double> sum_over(const Tensor& x, int64_t n, int64_t c, int64_
 Tensor conv(const Tensor& x, const Tensor& weight, const ConvParams& window) {
   const Shape shape{x.shape.n, window.positions(x.shape.h), window.positions(x.shape.w),
                     weight.shape.n};
-  return generate(shape, [&](int64_t n, int64_t h, int64_t w, int64_t out) {
-    const int64_t first = weight.shape.c < x.shape.c ? out / weight.shape.c * weight.shape.c : 0;
-    double sum = 0;
+  const int64_t group = weight.shape.c;
+  Tensor y(shape);
+  for (int64_t pixel = 0; pixel < shape.rows(); ++pixel) {
+    const int64_t n = pixel / shape.w / shape.h;
+    const int64_t top = pixel / shape.w % shape.h * window.stride - window.padding;
+    const int64_t left = pixel % shape.w * window.stride - window.padding;
     for (int64_t i = 0; i < window.size; ++i) {
       for (int64_t j = 0; j < window.size; ++j) {
-        const int64_t row = h * window.stride - window.padding + i;
-        const int64_t column = w * window.stride - window.padding + j;
-        if (!x.has(row, column)) continue;
-        const auto pixel = x.values.begin() + x.index(n, row, column, first);
-        const auto tap = weight.values.begin() + weight.index(out, i, j, 0);
-        sum += std::transform_reduce(pixel, pixel + weight.shape.c, tap, 0.0);
+        if (!x.has(top + i, left + j)) continue;
+        const double* inputs = &x.values[x.index(n, top + i, left + j, 0)];
+        for (int64_t out = 0, first = 0; out < shape.c; ++out) {
+          if (group < x.shape.c && out == first + group) first = out;
+          y.values[pixel * shape.c + out] +=
+              std::transform_reduce(inputs + first, inputs + first + group,
+                                    &weight.values[weight.index(out, i, j, 0)], 0.0);
+        }
       }
     }
-    return sum;
-  });
+  }
+  return y;
 }
 
 Tensor add(const Tensor& x, const Tensor& repeated) {
