@@ -19,16 +19,22 @@ class LazyDevice::LazyStream final : public Stream {
   void run(const KernelCall& call) override { add(resolved(call, true)); }
   /// One thread at a time goes as far as it may.
   void run_together(const std::vector<ThreadedCall>& calls) override {
-    std::vector<bool> added(calls.size());
-    for (size_t left = calls.size(); left > 0;) {
-      const int thread = calls[device_.random_() % calls.size()].thread;
-      for (size_t i = 0; i < calls.size(); ++i) {
-        if (added[i] || calls[i].thread != thread) continue;
-        if (std::ranges::any_of(calls[i].follows, [&](int index) { return !added[index]; })) break;
+    std::map<int, int> next;  // of each thread that has calls left
+    for (int i = 0; i < count_of(calls); ++i) next.try_emplace(calls[i].thread, i);
+    const auto is_added = [&](int index) {
+      const auto found = next.find(calls[index].thread);
+      return found == next.end() || index < found->second;
+    };
+    while (!next.empty()) {
+      const auto chosen =
+          std::next(next.begin(), static_cast<int>(device_.random_() % next.size()));
+      auto& [thread, i] = *chosen;
+      for (; i < count_of(calls); ++i) {
+        if (calls[i].thread != thread) continue;
+        if (!std::ranges::all_of(calls[i].follows, is_added)) break;
         run(calls[i].call);
-        added[i] = true;
-        --left;
       }
+      if (i == count_of(calls)) next.erase(chosen);
     }
   }
 
