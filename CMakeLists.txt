@@ -50,9 +50,9 @@ find_library(XXHASH_LIBRARY xxhash REQUIRED)
 include(cmake/libcsv.cmake)
 
 # Makes the library iso_NAME of all sources in and below a folder. USES names the other folders that
-# it may call, and LINKS the outside libraries, which stay private to it. COLD marks one that neither
-# a step nor the planner's search waits for, and that is optimized less. VECTORS marks one whose
-# loops should become vector instructions.
+# it may call, and LINKS the outside libraries, which stay private to it. COLD marks one in which
+# neither a step nor the planner's search spends its time, and that is optimized less. VECTORS marks
+# one whose loops should become vector instructions.
 function(add_folder name folder)
   cmake_parse_arguments(ARG "COLD;VECTORS" "" "USES;LINKS;WITHOUT" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
@@ -73,7 +73,6 @@ function(add_folder name folder)
   endif()
 endfunction()
 
-set(cold_flags $<$<CONFIG:Release>:-O1>)
 # The build type Quick optimizes nothing else.
 set(vector_flags $<$<CONFIG:Release,Quick>:-O3> -fno-trapping-math)
 string(REGEX MATCH "x86_64|AMD64" is_x86 ${CMAKE_SYSTEM_PROCESSOR})
@@ -127,7 +126,7 @@ target_link_libraries(iso_mpi PUBLIC iso_comm PRIVATE MPI::MPI_CXX)
 use_headers(plain_headers iso_mpi)
 
 add_folder(runtime src/runtime USES backend comm LINKS Threads::Threads)
-add_folder(train src/train USES runtime workload LINKS Threads::Threads)
+add_folder(train src/train COLD USES runtime workload LINKS Threads::Threads)
 add_folder(sim sim USES workload LINKS Threads::Threads)
 
 add_folder(check src/tools/check COLD USES workload sim)

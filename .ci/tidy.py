@@ -23,7 +23,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 INCLUDE = re.compile(r'^#include ["<](.+)[">]', re.MULTILINE)
 INCLUDE_PATH = [ROOT / folder for folder in (".", "include", "src", "tests/stand_in/kernels")]
-GCC_ONLY = re.compile(r" (-Winvalid-pch -include \S+|--param=\S+|-Wno-psabi)")
+GCC_ONLY = re.compile(
+    r" (-Winvalid-pch -include \S+|--param=\S+|-Wno-(psabi|maybe-\S+)"
+    r"|-f(no-)?(tree-\S+|ipa-\S+|dse))"
+)
 ANALYZE = os.environ.get("ANALYZE") == "1"
 COMMON_HEADERS = [
     "algorithm",

@@ -18,6 +18,12 @@ endif()
 # GCC collects its garbage only from 1 GiB on, which most batches never reach.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1048576>)
 
+# For code that nobody waits for. These passes are the dearest of GCC's -O1, and gain it little.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(skipped_passes -fno-tree-pta -fno-ipa-modref -fno-tree-dse -fno-dse -fno-tree-dominator-opts)
+endif()
+set(cold_flags $<$<CONFIG:Release>:-O1> ${skipped_passes})
+
 # Precompiles the headers that nearly all sources include. A target that is compiled for the same
 # processor takes them with use_headers.
 function(add_headers name)

@@ -5,16 +5,25 @@ add_subdirectory(stand_in)
 
 # The tests look for their files beside the binaries' data, so that they can be moved together.
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fixtures ${PROJECT_BINARY_DIR}/share/fixtures SYMBOLIC)
-add_compile_options($<$<CONFIG:Release>:-O1>)
+# At this level, GCC warns of values in <regex> that are set.
+add_compile_options($<$<CONFIG:Release>:-Og> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp)
 add_library(test_harness STATIC ${sources})
 target_link_libraries(test_harness PUBLIC iso_api iso_audit iso_dump GTest::gtest_main ZLIB::ZLIB)
+target_compile_options(test_harness PRIVATE ${cold_flags})
+
+# The op table spends much of its time in the definitions.
+add_library(test_reference OBJECT backend/reference.cpp)
+target_link_libraries(test_reference PRIVATE iso_ir)
+target_compile_options(test_reference PRIVATE ${vector_flags} -fopenmp-simd)
+use_headers(vector_headers test_reference)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/backend/reference.cpp$")
 list(FILTER sources EXCLUDE REGEX "/tests/(backend/cuda|harness|stand_in|stand_in/cudnn)/[^/]*$")
 add_executable(iso-tests ${sources})
-target_link_libraries(iso-tests PRIVATE test_harness)
+target_link_libraries(iso-tests PRIVATE test_harness test_reference)
 # Batches by folder, so that a new file brings no others together.
 set_target_properties(iso-tests PROPERTIES UNITY_BUILD_MODE GROUP)
 foreach(batch "api|apps" "backend|base|ir|runtime" "compiler|sim|train|workload" "config|data|fuzz|io|models|tools")
@@ -42,9 +51,19 @@ use_headers(test_headers test_harness iso-tests iso-soak cuda-tests)
 
 # The timeout turns a hang into a failure.
 set(ISOTRAIN_TEST_SECONDS 240 CACHE STRING "The time that one test may take")
+# A case of these suites takes less time than a process needs to start, so each suite has one.
+set(quick Augmentation ClusterFile Decode Events Explaining FixedPoint Fusion GpuModel Groups
+  HuggingFace Inputs Libraries Logs MessageCosts ModelFiles Models/RealSizes Published Session
+  Simulator Study Table/StepOps TypedFiles Verifier WideSum)
+foreach(suite IN LISTS quick)
+  add_test(NAME ${suite}.All COMMAND iso-tests --gtest_filter=${suite}.*)
+  set_tests_properties(${suite}.All PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS}
+    FAIL_REGULAR_EXPRESSION "Running 0 tests")
+endforeach()
+list(JOIN quick ".*:" quick)
 foreach(tests iso-tests cuda-tests)
   gtest_discover_tests(${tests} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-    TEST_FILTER "-*/Ops.*" PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS})
+    TEST_FILTER "-*/Ops.*:${quick}.*" PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS})
 endforeach()
 
 # The op table has too many cases for a process each. It takes one for each kind of kernels.

@@ -101,7 +101,8 @@ class Scheduler {
 
   const std::function<void()>* kernel_ = nullptr;
   unsigned threads_ = 0, started_ = 0, finished_ = 0, next_ready_ = 0;
-  boost::context::pooled_fixedsize_stack stacks_{64 << 10};
+  /// With a power of two, the tops of all stacks would contend for the same sets of the caches.
+  boost::context::pooled_fixedsize_stack stacks_{(64 << 10) + 1280};
   std::vector<Fiber> host_, idle_, ready_, in_block_;
   std::array<Warp, kMostThreads / kWarpSize> warps_;
   std::vector<Fiber>* joined_ = nullptr;  ///< by the fiber that has last stopped
@@ -126,9 +127,11 @@ void run_grid(Extent blocks, unsigned threads, const std::function<void()>& kern
   }
 }
 
-void wait_for_block() { Scheduler::instance().wait_for_block(); }
+// After a switch of fibers, the processor mispredicts each return. So these are flat.
 
-std::uint64_t exchange_in_warp(std::uint64_t value, int distance) {
+[[gnu::flatten]] void wait_for_block() { Scheduler::instance().wait_for_block(); }
+
+[[gnu::flatten]] std::uint64_t exchange_in_warp(std::uint64_t value, int distance) {
   return Scheduler::instance().exchange(value, distance);
 }
 

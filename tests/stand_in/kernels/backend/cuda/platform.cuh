@@ -27,7 +27,7 @@ inline void __syncthreads() { isotrain::stand_in::wait_for_block(); }
 inline void __syncwarp() { isotrain::stand_in::exchange_in_warp(0, 0); }
 
 template <class T>
-T __shfl_xor_sync(unsigned /*mask*/, T value, int distance) {
+[[gnu::always_inline]] inline T __shfl_xor_sync(unsigned /*mask*/, T value, int distance) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof(T));
   bits = isotrain::stand_in::exchange_in_warp(bits, distance);
