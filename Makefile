@@ -79,11 +79,13 @@ stand-in experiments: configure
 demo: all
 	@experiments/demo/run.sh $(BUILD)
 
-# On one machine Open MPI ends up with these anyway, after it has looked for networks for a while.
+# On one machine Open MPI ends up with ob1 and vader anyway, after it has looked for networks and
+# through the PCI devices. With more tests than cores, a rank that waits leaves its core to another.
 test: configure-python
 	cmake --build $(BUILD)
 	ISOTRAIN_TEST_WHEEL=$(filter 1,$(PACKAGES)) OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader \
-	  ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error -R "$(TESTS)"
+	  HWLOC_COMPONENTS=-pci,-linuxio,-opencl,-gl OPENBLAS_NUM_THREADS=1 \
+	  ctest --test-dir $(BUILD) --parallel $$(($$(nproc) + 2)) --output-on-failure --no-tests=error -R "$(TESTS)"
 
 install: configure
 	cmake --build $(BUILD) --target installed
