@@ -50,19 +50,31 @@ find_library(XXHASH_LIBRARY xxhash REQUIRED)
 include(cmake/libcsv.cmake)
 
 # Makes the library iso_NAME of all sources in and below a folder. USES names the other folders that
-# it may call, and LINKS the outside libraries, which stay private to it. COLD marks one in which
-# neither a step nor the planner's search spends its time, and that is optimized less. VECTORS marks
-# one whose loops should become vector instructions.
+# it may call, and LINKS the outside libraries, which stay private to it. VECTORS marks one whose
+# loops should become vector instructions. COOL and COLD mark one that is optimized less, as
+# cmake/compile_time.cmake explains, and COOL_PARTS such sources of another.
 function(add_folder name folder)
-  cmake_parse_arguments(ARG "COLD;VECTORS" "" "USES;LINKS;WITHOUT" ${ARGN})
+  cmake_parse_arguments(ARG "COOL;COLD;VECTORS" COOL_PARTS "USES;LINKS;WITHOUT" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   foreach(file IN LISTS ARG_WITHOUT)
     list(FILTER sources EXCLUDE REGEX "/${file}$")
   endforeach()
-  add_library(iso_${name} STATIC ${sources})
   list(TRANSFORM ARG_USES PREPEND iso_)
+  if(ARG_COOL_PARTS)
+    set(parts ${sources})
+    list(FILTER parts INCLUDE REGEX "/${folder}/(${ARG_COOL_PARTS})")
+    list(REMOVE_ITEM sources ${parts})
+    add_library(iso_${name}_cool OBJECT ${parts})
+    target_link_libraries(iso_${name}_cool PRIVATE ${ARG_USES} ${ARG_LINKS})
+    target_compile_options(iso_${name}_cool PRIVATE ${cool_flags})
+    use_headers(plain_headers iso_${name}_cool)
+    list(APPEND sources $<TARGET_OBJECTS:iso_${name}_cool>)
+  endif()
+  add_library(iso_${name} STATIC ${sources})
   target_link_libraries(iso_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LINKS})
-  if(ARG_COLD)
+  if(ARG_COOL)
+    target_compile_options(iso_${name} PRIVATE ${cool_flags})
+  elseif(ARG_COLD)
     target_compile_options(iso_${name} PRIVATE ${cold_flags})
   endif()
   if(ARG_VECTORS)
@@ -92,12 +104,13 @@ set_source_files_properties(${numerics} PROPERTIES COMPILE_OPTIONS "${vector_fla
 
 add_folder(config src/config COLD USES base LINKS CLI11::CLI11 tomlplusplus::tomlplusplus)
 add_folder(ir src/ir USES config)
-add_folder(io src/io COLD USES config LINKS HDF5::HDF5 Eigen3::Eigen)
-add_folder(models src/models COLD USES ir io)
+add_folder(io src/io COOL USES config LINKS HDF5::HDF5 Eigen3::Eigen)
+add_folder(models src/models COOL USES ir io)
 add_folder(data src/data VECTORS USES ir io
+  COOL_PARTS "lists/|image_f|open_data|pickle|shard"
   LINKS GIF::GIF JPEG::JPEG LibArchive::LibArchive PkgConfig::EXIF PkgConfig::WEBP PNG::PNG ZLIB::ZLIB)
 add_folder(compiler src/compiler USES ir)
-add_folder(workload src/workload COLD USES compiler data models)
+add_folder(workload src/workload COOL USES compiler data models)
 
 add_folder(backend src/backend VECTORS USES compiler WITHOUT "cuda/.*"
   LINKS PkgConfig::HIGHWAY Threads::Threads ${CMAKE_DL_LIBS})
@@ -126,10 +139,11 @@ target_link_libraries(iso_mpi PUBLIC iso_comm PRIVATE MPI::MPI_CXX)
 use_headers(plain_headers iso_mpi)
 
 add_folder(runtime src/runtime USES backend comm LINKS Threads::Threads)
-add_folder(train src/train COLD USES runtime workload LINKS Threads::Threads)
-add_folder(sim sim USES workload LINKS Threads::Threads)
+add_folder(train src/train COOL USES runtime workload LINKS Threads::Threads)
+add_folder(sim sim USES workload LINKS Threads::Threads
+  COOL_PARTS "output/|study/|cluster|validity|whole_run|run_costs")
 
-add_folder(check src/tools/check COLD USES workload sim)
+add_folder(check src/tools/check COOL USES workload sim)
 add_folder(report src/tools/report COLD USES check)
 add_folder(audit src/tools/audit COLD USES check train)
 add_folder(dump src/tools/dump COLD USES check train)
@@ -138,7 +152,7 @@ add_folder(calibrate src/tools/calibrate COLD USES train sim)
 add_folder(commands src/commands COLD USES audit LINKS Threads::Threads)
 
 # What a program that includes <isotrain/isotrain.h> links. Wherever it lies, it finds the presets.
-add_folder(api src/api COLD USES commands mpi LINKS Threads::Threads)
+add_folder(api src/api COOL USES commands mpi LINKS Threads::Threads)
 target_compile_features(iso_api PUBLIC cxx_std_20)
 file(CONFIGURE OUTPUT links/build_folder.cpp CONTENT
   "extern \"C\" const char* isotrain_build_folder() { return R\"(${PROJECT_BINARY_DIR})\"; }\n")

@@ -84,7 +84,7 @@ demo: all
 test: configure-python
 	cmake --build $(BUILD)
 	ISOTRAIN_TEST_WHEEL=$(filter 1,$(PACKAGES)) OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader \
-	  HWLOC_COMPONENTS=-pci,-linuxio,-opencl,-gl OPENBLAS_NUM_THREADS=1 \
+	  OMPI_MCA_mpi_yield_when_idle=1 HWLOC_COMPONENTS=-pci,-linuxio,-opencl,-gl OPENBLAS_NUM_THREADS=1 \
 	  ctest --test-dir $(BUILD) --parallel $$(($$(nproc) + 2)) --output-on-failure --no-tests=error -R "$(TESTS)"
 
 install: configure

@@ -24,7 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 INCLUDE = re.compile(r'^#include ["<](.+)[">]', re.MULTILINE)
 INCLUDE_PATH = [ROOT / folder for folder in (".", "include", "src", "tests/stand_in/kernels")]
 GCC_ONLY = re.compile(
-    r" (-Winvalid-pch -include \S+|--param=\S+|-Wno-(psabi|maybe-\S+)"
+    r" (-Winvalid-pch -include \S+|--param=\S+|-Wno-(psabi|maybe-\S+|stringop-\S+)"
     r"|-f(no-)?(tree-\S+|ipa-\S+|dse))"
 )
 ANALYZE = os.environ.get("ANALYZE") == "1"

@@ -18,11 +18,16 @@ endif()
 # GCC collects its garbage only from 1 GiB on, which most batches never reach.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1048576>)
 
-# For code that nobody waits for. These passes are the dearest of GCC's -O1, and gain it little.
+# Neither a step nor the planner's search spends its time in cool code. These passes are the dearest
+# of GCC's -O1, and gain it little.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set(skipped_passes -fno-tree-pta -fno-ipa-modref -fno-tree-dse -fno-dse -fno-tree-dominator-opts)
+  # Without them, GCC warns of paths that cannot be taken.
+  set(false_alarms -Wno-maybe-uninitialized -Wno-stringop-overflow)
 endif()
-set(cold_flags $<$<CONFIG:Release>:-O1> ${skipped_passes})
+set(cool_flags $<$<CONFIG:Release>:-O1> ${skipped_passes} ${false_alarms})
+# Cold code reads options, calls the rest and prints.
+set(cold_flags $<$<CONFIG:Release>:-Og> ${false_alarms})
 
 # Precompiles the headers that nearly all sources include. A target that is compiled for the same
 # processor takes them with use_headers.

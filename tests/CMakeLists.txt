@@ -5,13 +5,12 @@ add_subdirectory(stand_in)
 
 # The tests look for their files beside the binaries' data, so that they can be moved together.
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fixtures ${PROJECT_BINARY_DIR}/share/fixtures SYMBOLIC)
-# At this level, GCC warns of values in <regex> that are set.
-add_compile_options($<$<CONFIG:Release>:-Og> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+add_compile_options(${cold_flags})
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp)
 add_library(test_harness STATIC ${sources})
 target_link_libraries(test_harness PUBLIC iso_api iso_audit iso_dump GTest::gtest_main ZLIB::ZLIB)
-target_compile_options(test_harness PRIVATE ${cold_flags})
+target_compile_options(test_harness PRIVATE ${cool_flags})
 
 # The op table spends much of its time in the definitions.
 add_library(test_reference OBJECT backend/reference.cpp)

@@ -8,7 +8,8 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "")  # nanobind's own source
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN isotrain core.cpp recording.cpp)
-target_compile_options(_core PRIVATE ${host_flags})
+target_compile_options(_core PRIVATE ${host_flags} ${cold_flags})
+target_compile_options(nanobind-static PRIVATE ${cold_flags})
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(_core PRIVATE iso_shared)
 set(package ${PROJECT_BINARY_DIR}/python/isotrain)

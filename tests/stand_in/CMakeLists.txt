@@ -16,7 +16,7 @@ add_library(stand_in_kernels OBJECT ${sources})
 target_include_directories(stand_in_kernels BEFORE PRIVATE kernels)
 target_link_libraries(stand_in_kernels PUBLIC iso_compiler Boost::context)
 # A misaligned pack is a crash on a GPU.
-target_compile_options(stand_in_kernels PRIVATE ${cold_flags} -fno-strict-aliasing -Wno-psabi
+target_compile_options(stand_in_kernels PRIVATE ${cool_flags} -fno-strict-aliasing -Wno-psabi
   -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 string(REPLACE -fno- -f all_passes "${skipped_passes}")
 # The ordered product is most of the work, and its multiply-adds must be vector instructions.
@@ -30,7 +30,8 @@ add_library(stand_in OBJECT cublaslt.cpp float16.cpp gpus.cpp matrices.cpp memor
   runtime.cpp streams.cpp traffic.cpp wire.cpp)
 target_link_libraries(stand_in PUBLIC iso_cuda_host stand_in_kernels PRIVATE Eigen3::Eigen)
 target_sources(stand_in INTERFACE $<TARGET_OBJECTS:iso_cuda_host> $<TARGET_OBJECTS:stand_in_kernels>)
-set_source_files_properties(float16.cpp matrices.cpp PROPERTIES COMPILE_OPTIONS "${vector_flags}")
+target_compile_options(stand_in PRIVATE ${cool_flags})
+set_source_files_properties(float16.cpp matrices.cpp PROPERTIES COMPILE_OPTIONS "${vector_flags};${all_passes}")
 
 if(ISOTRAIN_CUDA)
   file(GLOB sources CONFIGURE_DEPENDS cudnn/*.cpp)

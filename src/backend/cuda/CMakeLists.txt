@@ -7,7 +7,7 @@ if(NOT ISOTRAIN_CUDA)
 endif()
 add_library(iso_cuda_host OBJECT ${sources} ../common/kernel_table.cpp)
 target_link_libraries(iso_cuda_host PUBLIC iso_compiler)
-target_compile_options(iso_cuda_host PRIVATE ${cold_flags})  # a step is launched from graphs
+target_compile_options(iso_cuda_host PRIVATE ${cool_flags})  # a step is launched from graphs
 use_headers(plain_headers iso_cuda_host)
 if(NOT ISOTRAIN_CUDA)
   return()
