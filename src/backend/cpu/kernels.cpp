@@ -20,9 +20,9 @@ void add_vector_kernels(KernelTable& table) {
     add(table);
 }
 
-/// The best of several trials, each with as many chains as a product has.
+/// The best of several trials. More chains than ISOTRAIN_UNROLL unrolls would be kept in memory.
 double measure_peak() {
-  constexpr int kChains = kRegisters * 3 / 4;
+  constexpr int kChains = std::min(kRegisters * 3 / 4, 16);
   constexpr int kPasses = 1 << 19;
   double best = 0;
   for (int trial = 0; trial < 40; ++trial) {
