@@ -32,14 +32,34 @@ void Patches::for_each_line(int64_t first, int64_t rows, int step, Visit visit) 
 
 Matrix Patches::unfold(const float* x, int64_t begin, int64_t rows, float* room) const {
   if (window_.pointwise()) return {x + begin * depth_, depth_};
-  for_each_line(begin, rows, 1, [&](int64_t patch, int64_t offset, int64_t image, int64_t length) {
-    float* to = room + (patch - begin) * depth_;
-    if (length == 0) {
-      std::fill_n(to, depth_, 0.0F);
-    } else {
-      copy_line(x + image, length, to + offset);
+  const int64_t size = window_.size, stride = window_.stride, padding = window_.padding;
+  const auto copy_each = [&](int64_t first, int64_t end) {
+    for_each_line(first, end - first, 1,
+                  [&](int64_t patch, int64_t offset, int64_t image, int64_t length) {
+                    float* to = room + (patch - begin) * depth_;
+                    if (length == 0) return void(std::fill_n(to, depth_, 0.0F));
+                    copy_line(x + image, length, to + offset);
+                  });
+  };
+  // In a line of y, the patches that have no padding are copied together.
+  const int64_t first_whole = ceil_div(padding, stride);
+  const int64_t end_whole = (x_.w + padding + stride - size) / stride;
+  for (int64_t patch = begin, end = begin; patch < begin + rows; patch = end) {
+    const int64_t line = patch / y_.w;
+    end = std::min((line + 1) * y_.w, begin + rows);
+    const int64_t top = line % y_.h * stride - padding;
+    const bool is_inside = top >= 0 && top + size <= x_.h;
+    const int64_t first = is_inside ? std::clamp(line * y_.w + first_whole, patch, end) : end;
+    const int64_t last = std::clamp(line * y_.w + end_whole, first, end);
+    const int64_t corner =
+        (line / y_.h * x_.h + top) * x_.w + (first - line * y_.w) * stride - padding;
+    copy_each(patch, first);
+    for (int64_t i = 0; first < last && i < size; ++i) {
+      copy_rows(last - first, size * x_.c, x + (corner + i * x_.w) * x_.c, stride * x_.c,
+                room + (first - begin) * depth_ + i * size * x_.c, depth_);
     }
-  });
+    copy_each(last, end);
+  }
   return {room, depth_};
 }
 

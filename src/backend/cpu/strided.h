@@ -8,30 +8,41 @@
 
 namespace isotrain::cpu {
 
+inline constexpr int64_t kFloatsOfMove = 8;
+
+/// GCC would split a memcpy of this size into moves of 16 bytes.
+inline void copy_at_once(const float* from, float* to) {
+  using Floats __attribute__((vector_size(kFloatsOfMove * 4), aligned(4), may_alias)) = float;
+  *reinterpret_cast<Floats*>(to) = *reinterpret_cast<const Floats*>(from);
+}
+
 /// Most lines are so short that a call of memcpy would take longer than the copy.
 inline void copy_line(const float* from, int64_t length, float* to) {
-  constexpr int64_t kPiece = 8;
-  if (length < kPiece) {
-    for (int64_t i = 0; i < kPiece - 1; ++i) {
+  if (length < kFloatsOfMove) {
+    for (int64_t i = 0; i < kFloatsOfMove - 1; ++i) {
       if (i < length) to[i] = from[i];
     }
     return;
   }
-  std::memcpy(to + length - kPiece, from + length - kPiece, kPiece * sizeof(float));
-  for (int64_t i = 0; i + kPiece < length; i += kPiece) {
-    std::memcpy(to + i, from + i, kPiece * sizeof(float));
+  for (int64_t i = 0; i + kFloatsOfMove < length; i += kFloatsOfMove) {
+    copy_at_once(from + i, to + i);
     asm("");  // or the compiler makes that call of the loop
   }
+  copy_at_once(from + length - kFloatsOfMove, to + length - kFloatsOfMove);
 }
 
 inline void copy_rows(int64_t rows, int64_t width, const float* from, int64_t from_stride,
                       float* to, int64_t to_stride) {
-  if (width == 1) {
-    for (int64_t row = 0; row < rows; ++row) to[row * to_stride] = from[row * from_stride];
-    return;
-  }
-  for (int64_t row = 0; row < rows; ++row)
-    copy_line(from + row * from_stride, width, to + row * to_stride);
+  const auto for_each_row = [=](auto copy) {
+    for (int64_t row = 0; row < rows; ++row) copy(from + row * from_stride, to + row * to_stride);
+  };
+  if (width == 1) return for_each_row([](const float* own, float* into) { *into = *own; });
+  if (width < kFloatsOfMove || width > 3 * kFloatsOfMove)
+    return for_each_row([=](const float* own, float* into) { copy_line(own, width, into); });
+  const int64_t last = width - kFloatsOfMove;
+  for_each_row([last, middle = std::min(last, kFloatsOfMove)](const float* own, float* into) {
+    for (const int64_t at : {int64_t{0}, middle, last}) copy_at_once(own + at, into + at);
+  });
 }
 
 /// Calls `visit(element, its place in the source, length)` for each run along the last axis, among
@@ -59,6 +70,20 @@ void for_each_run(const StridedView& view, int64_t first, int64_t end, Visit vis
   }
 }
 
+/// Where an element of a view lies in its source.
+inline int64_t place_of(const StridedView& view, int64_t element) {
+  int64_t found = 0;
+  for_each_run(view, element, element + 1,
+               [&](int64_t /*element*/, int64_t place, int64_t /*length*/) { found = place; });
+  return found;
+}
+
+/// Calls `visit(stride)`, with a constant for the pairs of a rotary embedding.
+template <class Visit>
+void with_stride(int64_t stride, Visit visit) {
+  stride == 2 ? visit(std::integral_constant<int64_t, 2>()) : visit(stride);
+}
+
 /// Copies those elements of a view.
 inline void read_view(const StridedView& view, const float* source, int64_t first, int64_t end,
                       float* to) {
@@ -67,7 +92,10 @@ inline void read_view(const StridedView& view, const float* source, int64_t firs
     float* run = to + (element - first);
     if (stride == 1) return copy_line(source + place, length, run);
     if (stride == 0) return void(std::fill_n(run, length, source[place]));
-    for (int64_t i = 0; i < length; ++i) run[i] = source[place + i * stride];
+    with_stride(stride, [=](auto step) {
+#pragma omp simd
+      for (int64_t i = 0; i < length; ++i) run[i] = source[place + i * step];
+    });
   });
 }
 
