@@ -17,9 +17,16 @@ class MapKernel {
   }
 
   void operator()(const Addresses& at) const {
-    for (auto [first, end] = at.part.of(tiles_.outputs[0].elements(), 16); first < end;
-         first += kPiece)
-      run(at, first, std::min(kPiece, end - first));
+    for (auto [first, end] = at.part.of(tiles_.outputs[0].elements(), 16); first < end;) {
+      int64_t count = std::min(kPiece, end - first);
+      for (int i = 0; i < program_.inputs; ++i) {
+        if (!has_long_runs(i)) continue;
+        const int64_t length = broadcasts_[i].view.last().size;
+        count = std::min(count, length - first % length);
+      }
+      run(at, first, count);
+      first += count;
+    }
   }
 
  private:
@@ -37,11 +44,32 @@ class MapKernel {
     }
   }
 
+  bool repeats(int input) const {
+    return tiles_.inputs[input].elements() < tiles_.outputs[0].elements();
+  }
+
+  /// Such a view is read where it lies, and a piece ends with its run.
+  bool has_long_runs(int input) const {
+    const Broadcast& of = broadcasts_[input];
+    return !of.is_dense && tiles_.inputs[input].type == DType::F32 && of.view.last().stride == 1 &&
+           of.view.last().size >= kPiece / 2 && !repeats(input);
+  }
+
+  /// Of an input that is dense or has long runs.
+  const float* address(int input, const std::byte* tile, int64_t element) const {
+    const auto* floats = reinterpret_cast<const float*>(tile);
+    const auto& [is_dense, sample_stride, view] = broadcasts_[input];
+    if (is_dense) return floats + element;
+    const int64_t sample = tiles_.outputs[0].sample_elements();
+    return floats + element / sample * sample_stride + place_of(view, element % sample);
+  }
+
   /// Returns where the piece lies: in the tile, or in `room`.
   const float* fetch(int input, const std::byte* tile, int64_t first, std::span<float> room) const {
     const DType type = tiles_.inputs[input].type;
     const auto& [is_dense, sample_stride, view] = broadcasts_[input];
-    if (is_dense && type == DType::F32) return reinterpret_cast<const float*>(tile) + first;
+    if ((is_dense && type == DType::F32) || has_long_runs(input))
+      return address(input, tile, first);
     if (is_dense) read(type, tile, first, room);
     const int64_t sample = tiles_.outputs[0].sample_elements();
     for (int64_t done = 0; !is_dense && done < std::ssize(room);) {
@@ -83,16 +111,17 @@ class MapKernel {
   }
 
   /// Asks for one step's share of a later piece, so that memory is not idle while it computes.
-  void look_ahead(const Addresses& at, int64_t first, int step) const {
+  void look_ahead(const Addresses& at, int64_t first, int64_t count, int step) const {
     constexpr int kLine = 16;
-    const auto [begin, end] = KernelPart{step, count_of(program_.steps)}.of(kPiece, kLine);
-    const auto ask = [&, from = first + begin, to = first + end](const std::byte* tile) {
-      for (int64_t i = from; i < to; i += kLine) __builtin_prefetch(tile + i * 4, 0, 2);
+    const auto [begin, end] = KernelPart{step, count_of(program_.steps)}.of(count, kLine);
+    const auto ask = [floats = end - begin](const float* from) {
+      for (int64_t i = 0; i < floats; i += kLine) __builtin_prefetch(from + i, 0, 2);
     };
     for (int i = 0; i < program_.inputs; ++i) {
-      if (broadcasts_[i].is_dense) ask(at.inputs[i]);
+      if (broadcasts_[i].is_dense || has_long_runs(i)) ask(address(i, at.inputs[i], first + begin));
     }
-    std::ranges::for_each(at.outputs, ask);
+    for (const std::byte* tile : at.outputs)
+      ask(reinterpret_cast<const float*>(tile) + first + begin);
   }
 
   void run(const Addresses& at, int64_t first, int64_t count) const {
@@ -102,7 +131,7 @@ class MapKernel {
       values[i] = fetch(i, at.inputs[i], first, std::span(rooms[i]).first(count));
     int steps_done = 0;
     for (int value = program_.inputs; const MapStep& step : program_.steps) {
-      if (looks_ahead_) look_ahead(at, first + 2 * kPiece, steps_done++);
+      if (looks_ahead_) look_ahead(at, first + 2 * kPiece, count, steps_done++);
       const auto output = std::ranges::find(program_.results, value) - program_.results.begin();
       const bool is_stored =
           output < std::ssize(program_.results) && tiles_.outputs[output].type == DType::F32;
@@ -123,8 +152,10 @@ class MapKernel {
   MapProgram program_;
   Signature tiles_;
   std::vector<Broadcast> broadcasts_;
-  bool looks_ahead_ =
-      tiles_.outputs[0].type == DType::F32 && tiles_.outputs[0].elements() > 64 * kPiece;
+  /// A single step would ask for all of a piece at once, which is more than the core takes.
+  bool looks_ahead_ = program_.steps.size() > 1 &&
+                      tiles_.outputs[0].type ==
+                          DType::F32&& tiles_.outputs[0].elements() > 64 * kPiece;
 };
 
 }  // namespace
