@@ -95,13 +95,20 @@ class DirectGroups {
     }
   }
 
+  /// For a depthwise block, which is one line of the cache, or two with AVX-512.
+  HWY_INLINE void look_ahead(const TapTable& next, int first, int count,
+                             const std::array<int64_t, 2>& channels) const {
+    if constexpr (kLanes == 16) look_ahead(next, first, count, channels[0]);
+    look_ahead(next, first, count, channels[1]);
+  }
+
   template <bool kByTaps>
   HWY_NOINLINE HWY_FLATTEN void convolve_channels(const TapTable& table, const TapTable& next,
                                                   int64_t block) const {
     constexpr int kRows = 4;
     const std::array channels{blocks_.channel(block, 0), blocks_.channel(block, 1)};
     for (int first = 0; first < table.pixels; first += kRows) {
-      look_ahead(next, first, kRows, channels[1]);
+      look_ahead(next, first, kRows, channels);
       Chains<kLanes, kRows, 2> chains;
       const float* weights = weights_of(block) + table.first_tap * 2 * kLanes;
       for (const PixelRow& tap : table.taps) {
@@ -187,7 +194,7 @@ class DirectGroups {
       const PixelRow* taps = &table.taps[first];
       go_on<kLanes, kTapsAtOnce, 2>(weights_of(block) + first * 2 * kLanes, [&](auto& chains) {
         for (int pixel = 0; pixel < table.pixels; ++pixel) {
-          if (first == 0) look_ahead(next, pixel, 1, channels[1]);
+          if (first == 0) look_ahead(next, pixel, 1, channels);
           const float* dy = (*table.own)[pixel];
           const Vector<> factors[2] = {load(dy + channels[0]), load(dy + channels[1])};
           ISOTRAIN_UNROLL

@@ -69,12 +69,13 @@ class GroupedWinograd {
     }
   }
 
-  /// Asks for the same channel of the square below.
+  /// Asks for the same channels of the square below. Vectors that share a line share its rows.
   template <int Side, class T>
-  HWY_INLINE void look_ahead(const Pixels<Side, T>& square, int64_t channel, int64_t first_row,
-                             int rows) const {
-    const int64_t ahead = (4 * x_.w * x_.c + channel) * 4;
-    for (int64_t row = first_row; row < first_row + rows; ++row) {
+  HWY_INLINE void look_ahead(const Pixels<Side, T>& square, int64_t vector) const {
+    constexpr int kRows = kLanes / 4;
+    const int64_t ahead = (4 * x_.w * x_.c + blocks_.channel(0, vector)) * 4;
+    const int64_t first_row = vector * kRows % 4;
+    for (int64_t row = first_row; row < first_row + kRows; ++row) {
       ISOTRAIN_UNROLL
       for (int column = 0; column < 4; ++column)
         prefetch(std::bit_cast<const void*>(
@@ -86,7 +87,8 @@ class GroupedWinograd {
   void read_group(const Square& squares, int64_t count, int64_t first,
                   const Grid<float>& to) const {
     for (int64_t i = 0; i < count; ++i) {
-      transform<Transform>(squares[i].from(first), to.from(i * blocks_.group), blocks_.group);
+      transform<Transform>(squares[i].from(first), to.from(i * blocks_.group), blocks_.group,
+                           blocks_.group);
     }
   }
 
@@ -108,8 +110,8 @@ class GroupedWinograd {
     for (int64_t vector = 2 * own_.first; vector < end_of_vectors(); ++vector) {
       const int64_t c = blocks_.channel(0, vector);
       const float* weights = points_of(weights_, vector / 2).first + vector % 2 * kLanes;
-      look_ahead(x, c, vector % 2 * 2, 2);
-      look_ahead(y, c, vector % 2 * 2, 2);
+      look_ahead(x, vector);
+      look_ahead(y, vector);
       Vector<> products[6][6];
       transform_square<FromInputs>([&](int i, int j) { return load(x(i, j) + c); },
                                    [&](int i, int j, Vector<> value) {
@@ -144,6 +146,10 @@ class GroupedWinograd {
                 {kPoints, of_x_.stride, blocks_.floats(1), of_y_.stride},
                 {static_cast<int>(group / width), 0, blocks_.floats(kPoints), width}});
       for (int64_t i = 0; i < count; ++i) {
+        for (int64_t c = first + group; c < first + 2 * group; c += 16) {
+          ISOTRAIN_UNROLL
+          for (int pixel = 0; pixel < 16; ++pixel) prefetch(y[i](0, pixel) + c);
+        }
         transform<ToOutputs>(of_y_.from(i * group), y[i].from(first), group);
       }
     }
@@ -180,8 +186,8 @@ class GroupedWinograd {
     for (int64_t vector = 2 * own_.first; vector < end_of_vectors(); ++vector) {
       const int64_t c = blocks_.channel(0, vector);
       float* chains = points_of(all_chains, vector / 2).first + vector % 2 * kLanes;
-      look_ahead(x, c, vector % 2 * 2, 2);
-      look_ahead(dy, c, vector % 2 * 2, 2);
+      look_ahead(x, vector);
+      look_ahead(dy, vector);
       Vector<> factors[6][6];
       transform_square<FromOutputGradients>(
           [&](int i, int j) { return load(dy(i, j) + c); },

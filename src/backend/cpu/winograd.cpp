@@ -204,8 +204,13 @@ class Winograd {
         continue;
       }
       for (int part = 0; part < images.parts; ++part) {
-        transform<Transform>(square.template in<const float>(images.tiles[part], zeros_),
-                             points.from(part * images.channels), images.channels);
+        const auto pixels = square.template in<const float>(images.tiles[part], zeros_);
+        const Grid<float> own = points.from(part * images.channels);
+        if (tiling_.in_cache) {  // then the products ask for the next squares
+          transform<Transform>(pixels, own, images.channels);
+        } else {
+          transform<Transform>(pixels, own, images.channels, 4 * x_.w * images.channels);
+        }
       }
     }
   }

@@ -80,6 +80,22 @@ HWY_FLATTEN void transform(const auto& from, const auto& to, int64_t channels) {
   });
 }
 
+/// The same for pixels that are not in cache. With each that no earlier square has, it asks for
+/// what lies so many floats `ahead`.
+template <class Transform>
+HWY_FLATTEN void transform(const auto& pixels, const Grid<float>& to, int64_t channels,
+                           int64_t ahead) {
+  for_each_of_channels(channels, [ahead, from = pixels.from(0), to](auto lanes, int64_t c) {
+    transform_square<Transform>(
+        [&, own = from.from(c)](int i, int j) {
+          const float* at = own(i, j);
+          if (std::min(i, j) >= Transform::kIn - 4) prefetch(at + ahead);
+          return hn::LoadU(lanes, at);
+        },
+        [own = to.from(c)](int i, int j, auto value) { store(own(i, j), value); });
+  });
+}
+
 /// Walks over the squares of some images.
 template <int Side>
 class SquareCursor {
