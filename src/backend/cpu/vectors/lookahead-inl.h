@@ -17,8 +17,8 @@ namespace isotrain::cpu::HWY_NAMESPACE {
 /// arithmetic of this one: a burst would take all of the core's room for misses.
 class Lookahead {
  public:
-  /// A kernel asks for a line after so many terms.
-  static constexpr int kTermsOfLine = 4;
+  /// A kernel asks for a line after so many terms. Wider vectors use up lines faster.
+  static constexpr int kTermsOfLine = kLanes == 16 ? 1 : 4;
 
   /// It moves on by at most one line a call.
   struct Cursor {
