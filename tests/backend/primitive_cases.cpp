@@ -216,6 +216,16 @@ std::vector<OpCase> composite_cases() {
       fused_attention_case("CausalAttentionInBlocks", {1, 1, 305, 24}, 8, true, {}),
       fused_attention_case("AttentionWithABiasForEachHead", {2, 1, 53, 48}, 8, false, {2, 53, 53}),
       fused_attention_case("CausalAttentionWithOneBias", {2, 1, 56, 48}, 8, true, {56, 56}),
+      {"LongSlicesThatMapsReadInPlace",
+       {{2, 1, 2, 1060}},
+       [](Builder& b, const Ids& in) {
+         const Symbol x(b, in[0]);
+         return unary({UnaryOp::Tanh}, slice(x, -1, 0, 532)) * slice(x, -1, 528, 1060);
+       },
+       each_element({2, 1, 2, 532},
+                    [](const Tensors& in, int64_t n, int64_t, int64_t w, int64_t c) {
+                      return std::tanh(in[0].at(n, 0, w, c)) * in[0].at(n, 0, w, 528 + c);
+                    })},
       {"SlicesThatMapsReadThrough",
        {{2, 1, 6, 16}},
        [](Builder& b, const Ids& in) {

@@ -153,9 +153,8 @@ class MapKernel {
   Signature tiles_;
   std::vector<Broadcast> broadcasts_;
   /// A single step would ask for all of a piece at once, which is more than the core takes.
-  bool looks_ahead_ = program_.steps.size() > 1 &&
-                      tiles_.outputs[0].type ==
-                          DType::F32&& tiles_.outputs[0].elements() > 64 * kPiece;
+  bool looks_ahead_ = (program_.steps.size() > 1 && tiles_.outputs[0].type == DType::F32 &&
+                       tiles_.outputs[0].elements() > 64 * kPiece);
 };
 
 }  // namespace
