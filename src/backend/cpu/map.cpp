@@ -61,7 +61,8 @@ class MapKernel {
     const auto& [is_dense, sample_stride, view] = broadcasts_[input];
     if (is_dense) return floats + element;
     const int64_t sample = tiles_.outputs[0].sample_elements();
-    return floats + element / sample * sample_stride + place_of(view, element % sample);
+    return floats + element / sample * sample_stride +
+           view.source(static_cast<int>(element % sample));
   }
 
   /// Returns where the piece lies: in the tile, or in `room`.

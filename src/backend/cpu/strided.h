@@ -70,14 +70,6 @@ void for_each_run(const StridedView& view, int64_t first, int64_t end, Visit vis
   }
 }
 
-/// Where an element of a view lies in its source.
-inline int64_t place_of(const StridedView& view, int64_t element) {
-  int64_t found = 0;
-  for_each_run(view, element, element + 1,
-               [&](int64_t /*element*/, int64_t place, int64_t /*length*/) { found = place; });
-  return found;
-}
-
 /// Calls `visit(stride)`, with a constant for the pairs of a rotary embedding.
 template <class Visit>
 void with_stride(int64_t stride, Visit visit) {
