@@ -35,6 +35,18 @@ class Loading {
     items_.push_back({&feed_.at(input), counted, position, memory});
   }
 
+  /// Returns the input digest. It starts the other threads itself, since the device would wait for
+  /// a caller that did.
+  uint64_t run(int threads) {
+    std::vector<std::future<uint64_t>> others;
+    for (int i = 1; i < threads; ++i)
+      others.push_back(std::async(std::launch::async, &Loading::work, this));
+    uint64_t digest = work();
+    for (std::future<uint64_t>& other : others) digest += other.get();
+    return digest;
+  }
+
+ private:
   uint64_t work() {
     uint64_t digest = 0;
     std::exception_ptr failure;
@@ -53,7 +65,6 @@ class Loading {
     return digest;
   }
 
- private:
   Feed feed_;
   std::vector<Item> items_;
   std::atomic<size_t> next_ = 0;
@@ -105,8 +116,7 @@ void Executor::stage(const Batch& batch, const Feed& feed, int threads) {
                       }
                     });
   }
-  for (int i = 0; i < threads; ++i)
-    next_.loaders.push_back(std::async(std::launch::async, &Loading::work, loading));
+  if (threads > 0) next_.loader = std::async(std::launch::async, &Loading::run, loading, threads);
 }
 
 std::string Executor::name_of_step(const StepSettings& settings) const {
@@ -118,11 +128,11 @@ StepResult Executor::run(const StepSettings& settings, const std::function<void(
   last_ = std::move(next_);
   next_ = {};
   const Stopwatch waiting;
-  for (std::future<uint64_t>& loader : last_.loaders) {
+  if (last_.loader.valid()) {
     const Watchdog::Wait wait(transport().watchdog(),
                               [&] { return "for its samples of " + name_of_step(settings); });
     try {
-      last_.input_digest += loader.get();
+      last_.input_digest = last_.loader.get();
     } catch (const std::exception&) {
       last_.failure = std::current_exception();
     }

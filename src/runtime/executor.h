@@ -100,8 +100,8 @@ class Executor {
   struct Staged {
     const Program* program = nullptr;
     int side = 0;
-    /// Each returns its share of the input digest. They are waited for when they are dropped.
-    std::vector<std::future<uint64_t>> loaders;
+    /// It returns the input digest, and is waited for when it is dropped.
+    std::future<uint64_t> loader;
     uint64_t input_digest = 0;
     std::exception_ptr failure = {};
   };
