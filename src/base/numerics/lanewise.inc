@@ -68,9 +68,10 @@ ISOTRAIN_INLINE X gelu_slope(X x) {
 template <class X>
 struct Logistic {
   ISOTRAIN_INLINE explicit Logistic(X of)
-      : x(of), small(exponential(magnitude(x) * -1.0F)), large(1.0F / (1.0F + small)) {}
+      : x(of), small(exponential(magnitude(x) * -1.0F)), large(reciprocal(1.0F + small)) {}
 
-  ISOTRAIN_INLINE X value() const { return if_below(x, 0.0F, small * large, large); }
+  /// A NaN comes through `small`.
+  ISOTRAIN_INLINE X value() const { return if_above(x, 0.0F, large, small * large); }
   ISOTRAIN_INLINE X slope() const { return small * large * large; }
   ISOTRAIN_INLINE X silu() const { return x * value(); }
   ISOTRAIN_INLINE X silu_slope() const { return value() + x * slope(); }

@@ -50,6 +50,10 @@ HWY_INLINE Several if_below(const Several& x, float bound, const auto& then,
                             const auto& otherwise) {
   ISOTRAIN_SEVERAL(if_below(x.at[i], bound, member(then, i), member(otherwise, i)));
 }
+HWY_INLINE Several if_above(const Several& x, float bound, const auto& then,
+                            const auto& otherwise) {
+  ISOTRAIN_SEVERAL(if_above(x.at[i], bound, member(then, i), member(otherwise, i)));
+}
 HWY_INLINE Several magnitude(const Several& x) { ISOTRAIN_SEVERAL(magnitude(x.at[i])); }
 HWY_INLINE Several reciprocal(const Several& x) { ISOTRAIN_SEVERAL(reciprocal(x.at[i])); }
 HWY_INLINE Several low_bits_as_exponent(const Several& x) {
