@@ -22,12 +22,12 @@ OPS_SHOWN = 10
 BF16 = "<__nv_bfloat16, 8"
 KERNELS = {
     "batch_norm": {
-        "sums": f"column_kernel.*Passes{BF16}>::measure",
-        "outputs": f"Passes{BF16}>::normalize",
+        "sums": f"column_kernel.*Passes{BF16}, false>::measure",
+        "outputs": f"Passes{BF16}, false>::normalize",
     },
     "batch_norm_grad": {
-        "sums": f"column_kernel.*Passes{BF16}>::gradient",
-        "outputs": f"pack_kernel.*Passes{BF16}>::gradient",
+        "sums": f"column_kernel.*Passes{BF16}, false>::sum_gradient",
+        "outputs": f"Passes{BF16}, false>::write_gradient",
     },
     "bias_gelu": {"": f"GeluKernel{BF16}>"},
     "bias_gelu_grad": {"": f"column_kernel.*GeluGradientKernel{BF16}>"},

@@ -115,6 +115,19 @@ OpCase matmul_case(std::string name, const std::string& side, const Shape& a, co
                    }));
 }
 
+/// It picks each row of a table twice, and the last row never.
+OpCase gather_case(std::string name, const Shape& x) {
+  return {std::move(name),
+          {x},
+          [x](Builder& b, const Ids& in) {
+            const Symbol rows = for_each_sample(unary({UnaryOp::Floor}, iota(b, x.w) / 2.0));
+            return gather(weight(b, "table", {x.w / 2 + 2, x.c}, {}), rows) * Symbol(b, in[0]);
+          },
+          each_element(x, [](const Tensors& in, int64_t n, int64_t h, int64_t w, int64_t c) {
+            return in[1].at(0, 0, w / 2, c) * in[0].at(n, h, w, c);
+          })};
+}
+
 /// The weight is the last argument.
 OpCase weight_case(std::string name, const Shape& x, const Dims& dims) {
   return {std::move(name),
@@ -258,6 +271,8 @@ std::vector<OpCase> primitive_cases() {
                   [](double x, double y) { return x - y; }),
       binary_case("MultiplyOverTwoRuns", "multiply", image, {3, 1, 5, 1},
                   [](double x, double y) { return x * y; }),
+      binary_case("MultiplyOverManyPixels", "multiply", {3, 7, 11, 8}, {3, 1, 1, 8},
+                  [](double x, double y) { return x * y; }),
       binary_case("Maximum", "maximum", image, {3, 1, 1, 8}, larger),
       binary_case("Minimum", "minimum", image, image,
                   [](double x, double y) { return std::min(x, y); }),
@@ -297,16 +312,9 @@ std::vector<OpCase> primitive_cases() {
                               [](const Tensors& in, int64_t n, int64_t h, int64_t w, int64_t c) {
                                 return in[0].has(h - 2, w) ? in[0].at(n, h - 2, w, c) : 0.5;
                               })),
-      {"GatherFromATable",
-       {{3, 1, 9, 8}},
-       [](Builder& b, const Ids& in) {
-         const Symbol rows = for_each_sample(unary({UnaryOp::Floor}, iota(b, 9) / 2.0));
-         return gather(weight(b, "table", {6, 8}, {}), rows) * Symbol(b, in[0]);
-       },
-       each_element({3, 1, 9, 8},
-                    [](const Tensors& in, int64_t n, int64_t h, int64_t w, int64_t c) {
-                      return in[1].at(0, 0, w / 2, c) * in[0].at(n, h, w, c);
-                    })},
+      gather_case("GatherFromATable", {3, 1, 9, 8}),
+      gather_case("GatherOfFewRows", {1, 1, 3, 5}),
+      gather_case("GatherOfWideRows", {4, 1, 9, 35}),
       {"Divide",
        {image, {3, 4, 1, 1}},
        [](Builder& b, const Ids& in) {

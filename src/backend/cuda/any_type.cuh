@@ -28,13 +28,18 @@ struct AnyInput {
 /// The same for an output, which has a float type.
 struct AnyOutput {
   AnyOutput() = default;
+  AnyOutput(std::byte* only, DType of) : data(only), type(of) {}
   AnyOutput(const Tiles& tiles, int index)
       : data(tiles.out<std::byte>(index)), type(tiles.output(index).type) {}
 
   template <size_t N>
   __device__ void write(int64_t at, const std::array<float, N>& values) const {
     const auto value = [&](int i) { return values[i]; };
-    if (type == DType::F32) store<N>(reinterpret_cast<float*>(data.own()) + at, value);
+    constexpr int kAtOnce = std::min<int>(N, 4);
+    for (int first = 0; type == DType::F32 && first < int{N}; first += kAtOnce) {
+      store<kAtOnce>(reinterpret_cast<float*>(data.own()) + at + first,
+                     [&](int i) { return values[first + i]; });
+    }
     if (type == DType::BF16) store<N>(reinterpret_cast<Bf16*>(data.own()) + at, value);
     if (type == DType::F16) store<N>(reinterpret_cast<Fp16*>(data.own()) + at, value);
   }

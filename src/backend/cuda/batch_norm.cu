@@ -4,7 +4,8 @@
 #include "backend/cuda/columns.cuh"
 #include "backend/cuda/kernels.h"
 
-// Each way takes two passes over the tile: one for the sums, and one that applies them.
+// Each way takes two passes over the tile: one for the sums, and one that applies them. The first
+// goes backwards.
 
 namespace isotrain::cuda {
 
@@ -33,7 +34,7 @@ struct Upstream {
     Started<At> started{dy.template start<N>(at)};
     if (mask) {
       const uint8_t* const first = mask + static_cast<unsigned>(at.first(dy.channels)) / N;
-      const unsigned step = static_cast<unsigned>(At::step(dy.channels)) / N;
+      const unsigned step = static_cast<unsigned>(at.step(dy.channels)) / N;
       at.for_each([&](int row) { started.bits[row] = fetch(first + row * step); });
     } else {
       started.bits.fill(~0U);
@@ -65,50 +66,65 @@ struct Upstream {
   Tiled<const uint8_t> mask = {};
 };
 
-/// The activation after the norm, if `kIsThere`. It rounds as the map that it stands for would.
-template <class T, bool kIsThere>
-struct Activation {
-  __device__ float value(float normal) const { return kIsThere ? at(normal).value : normal; }
-  __device__ float gradient(float dy, float normal) const {
-    return rounded_to<T>(dy * at(normal).derivative);
-  }
+/// Calls `use(element, ValueAndDerivative)` with the activation of each of the norm's outputs.
+/// Those are rounded as they would be before the map that it stands for.
+template <class T, int N, class Use>
+__device__ void activate(const Unary& function, const Floats<N>& normal, Use use) {
+  const auto each = [&](auto formula) {
+    ISOTRAIN_UNROLL
+    for (int i = 0; i < N; ++i) use(i, formula(rounded_to<T>(normal[i])));
+  };
+  if (function.op == UnaryOp::Silu)
+    return each([](float x) { return value_and_derivative({UnaryOp::Silu}, x); });
+  if (function.op == UnaryOp::HardSwish)
+    return each([](float x) { return value_and_derivative({UnaryOp::HardSwish}, x); });
+  each([&](float x) { return clamped(x, function.a, function.b); });
+}
 
-  __device__ ValueAndDerivative at(float normal) const {
-    const float x = rounded_to<T>(normal);
-    if (function.op == UnaryOp::Silu) return value_and_derivative({UnaryOp::Silu}, x);
-    if (function.op == UnaryOp::HardSwish) return value_and_derivative({UnaryOp::HardSwish}, x);
-    return clamped(x, function.a, function.b);
-  }
-
-  Unary function;
-};
-
-/// The gradient before the activation, whose argument it computes from x again.
+/// The gradient before the activation, if `kIsThere`. It computes the argument from x again.
 template <class T, int N, bool kIsThere>
-struct ThroughActivation {
-  __device__ Floats<N> operator()(Floats<N> dy, const Floats<N>& x, int column) const {
+class ThroughActivation {
+ public:
+  ThroughActivation(const BatchNorm& op, const Tiles& tiles)
+      : function_(op.activation.value_or(Unary{})),
+        scales_(tiles.in<T>(2)),
+        shifts_(kIsThere ? tiles.in<T>(4) : Tiled<const T>()),
+        saved_(tiles.in(3)),
+        channels_(static_cast<int>(tiles.input(0).c)) {}
+
+  /// Returns a function of the packs of dy and x at this column.
+  __device__ auto at(int column) const {
     if constexpr (kIsThere) {
-      const Floats<N> mean = look_up<N>(saved + column);
-      const Floats<N> inverse = look_up<N>(saved + channels + column);
-      const Floats<N> scale = look_up<N>(scales + column);
-      const Floats<N> shift = look_up<N>(shifts + column);
-      for (int i = 0; i < N; ++i)
-        dy[i] = activation.gradient(
-            dy[i], batch_norm_output(x[i], mean[i], scale[i] * inverse[i], shift[i]));
+      const Floats<N> mean = look_up<N>(saved_ + column);
+      const Floats<N> shift = look_up<N>(shifts_ + column);
+      Floats<N> gain = look_up<N>(scales_ + column);
+      for (int i = 0; const float inverse : look_up<N>(saved_ + channels_ + column))
+        gain[i++] *= inverse;
+      return [this, mean, gain, shift](Floats<N> dy, Floats<N> x) {
+        for (int i = 0; i < N; ++i) x[i] = batch_norm_output(x[i], mean[i], gain[i], shift[i]);
+        activate<T, N>(function_, x, [&](int i, ValueAndDerivative activation) {
+          dy[i] = rounded_to<T>(dy[i] * activation.derivative);
+        });
+        return dy;
+      };
+    } else {
+      return [](const Floats<N>& dy, const Floats<N>& /*x*/) { return dy; };
     }
-    return dy;
   }
 
-  Activation<T, kIsThere> activation;
-  Tiled<const T> scales, shifts;
-  Tiled<const float> saved;
-  int channels;
+ private:
+  Unary function_;
+  Tiled<const T> scales_, shifts_;
+  Tiled<const float> saved_;
+  int channels_;
 };
 
 template <class T, int N, bool kActivates = false>
 struct Passes {
   /// What a thread of a second pass takes, so that two rows share what it looks up.
   using Rows = Group<2, 1>;
+  /// An activation's constants leave registers for fewer.
+  using SummedRows = Group<kActivates ? 2 : 4, kColumnLanes>;
 
   static void run(const BatchNorm& op, const Tiles& tiles) {
     if constexpr (N > 1 && !kActivates) {
@@ -116,12 +132,17 @@ struct Passes {
     }
     Workspace workspace = tiles.workspace(op);
     const Tiled<float> gains = tiles.take(workspace, tiles.input(0).c);
+    const Tiles backwards = tiles.backwards();
     if (op.pass == BatchNorm::Pass::Training) {
-      Passes<T, N>::measure(op.epsilon, tiles, workspace, gains);
+      Passes<T, N>::measure(op.epsilon, backwards, workspace, backwards.ordered(gains));
       normalize(op, tiles, tiles.source<T>(0).again(), tiles.out(1).read_only(), gains,
                 tiles.out<uint8_t>(4));
     } else if (op.pass == BatchNorm::Pass::Gradient) {
-      gradient(op, tiles, workspace, gains);
+      const Tiled<float> offsets = tiles.take(workspace, tiles.input(0).c);
+      const Tiled<float> slopes = tiles.take(workspace, tiles.input(0).c);
+      sum_gradient(op, backwards, workspace, backwards.ordered(gains), backwards.ordered(offsets),
+                   backwards.ordered(slopes));
+      write_gradient(op, tiles, gains, offsets, slopes);
     } else if constexpr (!kActivates) {
       const bool is_forward = op.pass == BatchNorm::Pass::Evaluation;
       running_gains(op.epsilon, tiles, tiles.in(is_forward ? 4 : 2), gains);
@@ -187,7 +208,7 @@ struct Passes {
     const Source<T> residual = tiles.source<T>(op.residual_input());
     const auto shifts = tiles.in<T>(2);
     const Tiled<T> y = tiles.out<T>(0);
-    const Activation<T, kActivates> activation{op.activation.value_or(Unary{})};
+    const Unary function = op.activation.value_or(Unary{});
     for_each_group<N, Rows::kSize>(tiles, tiles.input(0), [=] __device__(Rows at) {
       auto values = x.template start<N>(at);
       HeldGroup<T, N, Rows> residuals;
@@ -203,12 +224,18 @@ struct Passes {
         const Floats<N> value = values[row].floats();
         const Floats<N> skipped = residual ? residuals[row].floats() : no_term<N>();
         unsigned bits = 0;
-        store<N>(y + first, [&](int i) {
-          const float output =
+        Floats<N> output;
+        for (int i = 0; i < N; ++i) {
+          output[i] =
               rectify(batch_norm_output(value[i], mean[i], gain[i], shift[i]) + skipped[i], floor);
-          bits |= (rounded_to<T>(output) > 0 ? 1U : 0U) << i;
-          return activation.value(output);
-        });
+          bits |= (rounded_to<T>(output[i]) > 0 ? 1U : 0U) << i;
+        }
+        if (kActivates) {
+          activate<T, N>(function, output, [&](int i, ValueAndDerivative activation) {
+            output[i] = activation.value;
+          });
+        }
+        store<N>(y + first, [&](int i) { return output[i]; });
         if (mask) put(mask + first / N, static_cast<uint8_t>(bits));
       });
     });
@@ -230,31 +257,24 @@ struct Passes {
     });
   }
 
-  static void gradient(const BatchNorm& op, const Tiles& tiles, Workspace& workspace,
-                       Tiled<float> gains) {
+  static void sum_gradient(const BatchNorm& op, const Tiles& tiles, Workspace& workspace,
+                           Tiled<float> gains, Tiled<float> offsets, Tiled<float> slopes) {
     const auto count = static_cast<double>(tiles.input(0).rows());
-    auto upstream = Upstream<T, N>::of(op, tiles);
+    const auto upstream = Upstream<T, N>::of(op, tiles);
     const Source<T> x = tiles.source<T>(1);
     const auto scale = tiles.in<T>(2);
     const auto saved = tiles.in(3);
-    const Sink<T> dx = tiles.sink<T>(0);
     const Tiled<T> dscale = tiles.out<T>(1);
     const Tiled<T> dshift = tiles.out<T>(2);
     const Sink<T> dresidual = tiles.sink<T>(3);
     const int channels = x.channels;
-    const Tiled<float> offsets = tiles.take(workspace, channels);
-    const Tiled<float> slopes = tiles.take(workspace, channels);
-    const ThroughActivation<T, N, kActivates> before{{op.activation.value_or(Unary{})},
-                                                     scale,
-                                                     kActivates ? tiles.in<T>(4) : Tiled<const T>(),
-                                                     saved,
-                                                     channels};
-
+    const ThroughActivation<T, N, kActivates> through(op, tiles);
     sum_columns<2, N>(
         tiles, workspace,
         [=] __device__(int column, Lane rows, ColumnSums<2, N>& sums) {
           const Floats<N> mean = look_up<N>(saved + column);
-          rows.in_groups(column, [&](LaneGroup at) {
+          const auto before = through.at(column);
+          rows.template in_groups<SummedRows>(column, [&](SummedRows at) {
             const auto started = upstream.start(at);
             auto values = x.template start<N>(at);
             const auto above_of = upstream.complete(at, started);
@@ -262,7 +282,7 @@ struct Passes {
             if (dresidual) dresidual.template write<N>(at, above_of);
             at.for_each([&](int row) {
               const Floats<N> value = values[row].floats();
-              const Floats<N> above = before(above_of(row), value, column);
+              const Floats<N> above = before(above_of(row), value);
               for (int i = 0; i < N; ++i) {
                 sums[0][i] += above[i];
                 sums[1][i] += above[i] * (value[i] - mean[i]);
@@ -279,20 +299,31 @@ struct Passes {
           slopes[c] = channel.slope;
           gains[c] = static_cast<float>(scale[c]) * inverse;
         });
+  }
 
-    if (dresidual) upstream = {dresidual.read_back(channels)};  // it holds the same, in one tile
+  static void write_gradient(const BatchNorm& op, const Tiles& tiles, Tiled<float> gains,
+                             Tiled<float> offsets, Tiled<float> slopes) {
+    const Source<T> x = tiles.source<T>(1);
+    const auto saved = tiles.in(3);
+    const Sink<T> dx = tiles.sink<T>(0);
+    const Sink<T> dresidual = tiles.sink<T>(3);
+    const ThroughActivation<T, N, kActivates> through(op, tiles);
+    // The residual's gradient holds the same, in one tile.
+    const auto upstream =
+        dresidual ? Upstream<T, N>{dresidual.read_back(x.channels)} : Upstream<T, N>::of(op, tiles);
     for_each_group<N, Rows::kSize>(tiles, tiles.input(0), [=] __device__(Rows at) {
       const auto started = upstream.start(at);
       auto values = x.template start<N>(at);
       const auto above_of = upstream.complete(at, started);
       x.template complete<N>(at, values);
       const Floats<N> mean = look_up<N>(saved + at.column);
+      const auto before = through.at(at.column);
       const Floats<N> offset = look_up<N>(offsets + at.column);
       const Floats<N> slope = look_up<N>(slopes + at.column);
       const Floats<N> gain = look_up<N>(gains + at.column);
       dx.template write<N>(at, [&](int row) {
         const Floats<N> value = values[row].floats();
-        Floats<N> gradient = before(above_of(row), value, at.column);
+        Floats<N> gradient = before(above_of(row), value);
         for (int i = 0; i < N; ++i)
           gradient[i] =
               batch_norm_gradient(gradient[i], value[i] - mean[i], offset[i], slope[i], gain[i]);

@@ -15,16 +15,11 @@ using LaneGroup = Group<4, kColumnLanes>;
 
 /// The rows that one thread takes: a lane of a run.
 struct Lane {
-  template <class Visit>
-  __device__ void for_each(Visit visit) const {
-    for (int row = first; row < end; row += kColumnLanes) visit(row);
-  }
-
-  /// Calls `visit(LaneGroup)`, so that the groups cover the pack at `column` of each row.
-  template <class Visit>
+  /// Calls `visit(At)`, so that the groups cover the pack at `column` of each row.
+  template <class At = LaneGroup, class Visit>
   __device__ void in_groups(int column, Visit visit) const {
-    for (int row = first; row < end; row += LaneGroup::kSize * kColumnLanes)
-      visit(LaneGroup{row, column, (end - row + kColumnLanes - 1) / kColumnLanes});
+    for (int row = first; row < end; row += At::kSize * kColumnLanes)
+      visit(At{row, column, (end - row + kColumnLanes - 1) / kColumnLanes});
   }
 
   int first, end;
@@ -62,12 +57,12 @@ struct RunSums {
 /// A block has 2^`width_bits` packs of a row, and as many runs of rows as its threads allow.
 template <int K, int N, class AddTerms>
 __global__ void __launch_bounds__(kThreads)
-    column_kernel(int rows, int columns, int width_bits, Divisor strips, const RunSums<K> partial,
-                  const AddTerms add_terms) {
+    column_kernel(int rows, int columns, int width_bits, Divisor strips, bool is_backwards,
+                  const RunSums<K> partial, const AddTerms add_terms) {
   const int thread = static_cast<int>(threadIdx.x);
   const int width = 1 << width_bits;
   const int lane = (thread >> width_bits) % kColumnLanes;
-  const auto [band, strip] = strips.divide(static_cast<int>(blockIdx.x));
+  const auto [band, strip] = strips.divide(block_number(is_backwards));
   const int column = (strip * width + (thread & (width - 1))) * N;
   const int run = ((band * kThreads + thread) >> width_bits) / kColumnLanes;
   const bool is_inside = column < columns && run < partial.runs;
@@ -114,7 +109,7 @@ void sum_columns(const Tiles& tiles, Workspace& workspace, AddTerms add_terms, F
   launch(column_kernel<K, N, AddTerms>,
          tiles.blocks(strips * ceil_div(int64_t{partial.runs} * width * kColumnLanes, kThreads)),
          kThreads, tiles.stream, static_cast<int>(tile.rows()), columns, std::countr_zero(width),
-         Divisor(strips), partial, add_terms);
+         Divisor(strips), tiles.is_backwards, partial, add_terms);
   finish_columns(tiles, columns, partial, finish);
 }
 

@@ -72,8 +72,8 @@ struct GeluGradientKernel {
 }  // namespace
 
 void add_gelu(KernelTable& table) {
-  table.add(by_first_input<Gelu, GeluKernel>);
-  table.add(by_first_input<GeluGradient, GeluGradientKernel>);
+  table.add(backwards_by_first_input<Gelu, GeluKernel>);
+  table.add(backwards_by_first_input<GeluGradient, GeluGradientKernel>);
 }
 
 }  // namespace isotrain::cuda

@@ -36,6 +36,15 @@ struct Group {
 
 using OnePack = Group<1, 0>;
 
+/// A group across a row, whose step is known only as the kernel runs.
+template <int kPacks>
+struct GroupAcross : Group<kPacks, 0> {
+  __device__ int column_of(int i) const { return this->column + i * column_step; }
+  __device__ int step(int /*width*/) const { return column_step; }
+
+  int column_step;
+};
+
 /// A pack that waits in registers. It is kept as words, since the compiler would otherwise take
 /// 16-bit elements apart as soon as they are loaded, and so wait for each load.
 template <class T, int N>
@@ -61,7 +70,8 @@ class Held {
   __device__ Floats<N> floats() const { return widened(pack()); }
 
  private:
-  using Bits = std::conditional_t<sizeof(T) * N == 16, Pack<uint32_t, 4>, Pack<T, N>>;
+  using Bits =
+      std::conditional_t<(sizeof(T) * N > 4), Pack<uint32_t, (sizeof(T) * N + 3) / 4>, Pack<T, N>>;
   Bits bits_{};
 };
 
@@ -79,7 +89,7 @@ __device__ HeldGroup<T, N, At> fetch_group(const T* first, int64_t step, const A
 /// The same from a tile whose rows have `width` elements.
 template <int N, class T, class At>
 __device__ HeldGroup<T, N, At> fetch_from_rows(const T* tile, int width, const At& at) {
-  return fetch_group<N>(tile + at.first(width), At::step(width), at);
+  return fetch_group<N>(tile + at.first(width), at.step(width), at);
 }
 
 }  // namespace isotrain::cuda

@@ -3,8 +3,8 @@
 #include "backend/cuda/kernels.h"
 #include "ir/ops/layer_norm.h"
 
-// A warp takes a row, in strips. If one strip is the whole row, it stays in registers, and is read
-// only once.
+// A team of threads takes a row, in strips. It is a warp or, for a narrow row in 16 bits, a part of
+// one. If one strip is the whole row, that stays in registers, and is read only once.
 
 namespace isotrain::cuda {
 
@@ -17,8 +17,12 @@ struct Strips {
   static constexpr int kWidth = kPacks * kWarpSize * N;
   static constexpr bool kIsWholeRow = kWhole;
 
-  __device__ static Share share(int row, int strip, Warp warp, int width) {
-    const int column = strip + warp.lane * N;
+  /// A team has 2 to this many threads.
+  static constexpr int team_bits(int /*width*/) { return 5; }
+
+  /// `member` counts the threads of the team.
+  __device__ static Share share(int row, int strip, int member, int width) {
+    const int column = strip + member * N;
     return {row, column, (width - column + kWarpSize * N - 1) / (kWarpSize * N)};
   }
 
@@ -33,7 +37,42 @@ struct Strips {
   }
 };
 
-/// Calls `Kernel<T, N, Strips>::run` with the narrowest strip that holds a row: 768 or 1024
+/// Rows of up to 384 elements, in teams of 4, 8 or 16.
+struct NarrowRows : Strips<8, 3, true> {
+  using Share = GroupAcross<3>;
+
+  static constexpr int team_bits(int width) { return width <= 96 ? 2 : width <= 192 ? 3 : 4; }
+
+  __device__ static Share share(int row, int /*strip*/, int member, int width) {
+    const int bits = team_bits(width);
+    return {{row, member * 8, (width / 8 - member + (1 << bits) - 1) >> bits}, 8 << bits};
+  }
+};
+
+/// A thread's place in its team. Past the tile's last row it has no packs, but still takes part in
+/// its warp's exchanges.
+template <class InStrips>
+struct Team {
+  __device__ Team(int thread, int row_width)
+      : width(row_width),
+        bits(InStrips::team_bits(width)),
+        number(thread >> bits),
+        member(thread & ((1 << bits) - 1)) {}
+
+  __device__ InStrips::Share share(int row, int rows, int strip) const {
+    auto at = InStrips::share(std::min(row, rows - 1), strip, member, width);
+    if (row >= rows) at.inside = 0;
+    return at;
+  }
+
+  __device__ float mean(float term) const {
+    return Warp::sum(term, 1 << bits) / static_cast<float>(width);
+  }
+
+  int width, bits, number, member;
+};
+
+/// Calls `Kernel<T, N, Strips>::run` with the narrowest strip that holds a row: up to 768 or 1024
 /// elements. Rows that are wider, or odd in 16 bits, take several.
 template <template <class, int, class> class Kernel>
 struct ByWidth {
@@ -45,6 +84,9 @@ struct ByWidth {
       constexpr int kN = sizeof(T) == 4 ? 1 : 8;
       const int64_t width = tiles.input(0).c;
       if (width % kN != 0) return Kernel<T, 1, Strips<1, 8, false>>::run(op, tiles);
+      if constexpr (kN == 8) {
+        if (width <= 384) return Kernel<T, kN, NarrowRows>::run(op, tiles);
+      }
       if (width <= 768) return Kernel<T, kN, Strips<kN, 24 / kN, true>>::run(op, tiles);
       if (width <= 1024) return Kernel<T, kN, Strips<kN, 32 / kN, true>>::run(op, tiles);
       Kernel<T, kN, Strips<kN, kN == 1 ? 8 : 2, false>>::run(op, tiles);
@@ -53,7 +95,7 @@ struct ByWidth {
 
   template <class Either>
   static void run(const Either& op, const Call& call) {
-    dispatch_type<Of>(call.tiles.inputs[0].type, op, Tiles(call));
+    dispatch_type<Of>(call.tiles.inputs[0].type, op, Tiles(call).backwards());
   }
 };
 
@@ -72,12 +114,15 @@ struct NormalizeRows {
     const auto shifts = tiles.in<T>(2);
     const Tiled<T> y = tiles.out<T>(0);
     const Tiled<float> saved = tiles.out(1);
-    for_each_row(tiles, tiles.input(0).rows(), [=] __device__(int64_t number, Warp warp) {
-      const auto row = static_cast<int>(number);
+    const auto rows = static_cast<int>(tiles.input(0).rows());
+    const int in_warp = kWarpSize >> InStrips::team_bits(width);
+    for_each_row(tiles, ceil_div(rows, in_warp), [=] __device__(int64_t number, Warp warp) {
+      const Team<InStrips> team(warp.lane, width);
+      const int row = static_cast<int>(number) * in_warp + team.number;
       HeldGroup<T, N, Share> values;
       float sum = 0;
       InStrips::for_each(width, [&](int strip) {
-        const Share at = InStrips::share(row, strip, warp, width);
+        const Share at = team.share(row, rows, strip);
         values = x.template read<N>(at);
         x.template keep<N>(at, values);
         at.for_each([&](int pack) {
@@ -87,17 +132,17 @@ struct NormalizeRows {
       // Calls `visit(first column, floats)` for each of the thread's packs.
       const auto once_more = [&](auto visit) {
         InStrips::for_each(width, [&](int strip) {
-          const Share at = InStrips::share(row, strip, warp, width);
+          const Share at = team.share(row, rows, strip);
           if (!InStrips::kIsWholeRow) values = again.template read<N>(at);
           at.for_each([&](int pack) { visit(at.column_of(pack), values[pack].floats()); });
         });
       };
-      const float mean = Warp::sum(sum) / static_cast<float>(width);
+      const float mean = team.mean(sum);
       float squares = 0;
       once_more([&](int /*column*/, const Floats<N>& pack) {
         for (const float value : pack) squares += (value - mean) * (value - mean);
       });
-      const float variance = Warp::sum(squares) / static_cast<float>(width);
+      const float variance = team.mean(squares);
       const auto inverse = static_cast<float>(inverse_deviation(variance, epsilon));
       T* const result = y + row * width;
       once_more([&](int column, const Floats<N>& value) {
@@ -106,7 +151,8 @@ struct NormalizeRows {
         store<N>(result + column,
                  [&](int i) { return standardize(value[i], mean, inverse) * scale[i] + shift[i]; });
       });
-      if (warp.lane < 2) saved[2 * number + warp.lane] = warp.lane == 0 ? mean : inverse;
+      if (team.member < 2 && row < rows)
+        saved[int64_t{2} * row + team.member] = team.member == 0 ? mean : inverse;
     });
   }
 };
@@ -122,9 +168,9 @@ struct GradientOperands {
 
 /// Along a row, the sums or the means of dy times the scale, and of that times the standardized x.
 struct RowSums {
-  __device__ RowSums means(int width) const {
-    return {Warp::sum(scaled) / static_cast<float>(width),
-            Warp::sum(slope) / static_cast<float>(width)};
+  template <class InStrips>
+  __device__ RowSums means(const Team<InStrips>& team) const {
+    return {team.mean(scaled), team.mean(slope)};
   }
 
   float scaled, slope;
@@ -190,7 +236,7 @@ class GradientShare {
   Floats<2> moments_;
 };
 
-/// A block takes a run of rows, and each of its warps a lane of that. It goes down each strip, for
+/// A block takes a run of rows, and each of its teams a lane of that. It goes down each strip, for
 /// dx and for the sums of dscale and dshift at once. Rows of several strips are summed before that.
 /// Where the registers allow two blocks on a multiprocessor, one loads while the other computes.
 template <class T, int N, class InStrips>
@@ -199,43 +245,54 @@ __global__ void __launch_bounds__(kThreads, InStrips::kWidth <= 768 && sizeof(T)
   static_assert(kThreads == kWarpSize * kColumnLanes);
   using Share = InStrips::Share;
   __shared__ RowSums row_means[InStrips::kIsWholeRow ? 1 : kRun];
-  const Warp warp{static_cast<int>(threadIdx.x % kWarpSize)};
-  const int lane = static_cast<int>(threadIdx.x / kWarpSize);
-  const int run = static_cast<int>(blockIdx.x);
+  const auto thread = static_cast<int>(threadIdx.x);
+  const int run = block_number(true);
   const int first = run * on.rows_in_run;
   const int width = on.dy.channels;
-  const Lane rows{first + lane, std::min(on.rows, first + on.rows_in_run)};
+  const int end = std::min(on.rows, first + on.rows_in_run);
+  const Team<InStrips> team(thread, width);
+  const auto for_each_own_row = [&](auto visit) {
+    const int first_of_warp = first + (thread / kWarpSize * kWarpSize >> team.bits);
+    for (int down = 0; first_of_warp + down < end; down += kThreads >> team.bits)
+      visit(first + team.number + down);
+  };
   const auto read = [&](int row, int strip) {
-    return GradientShare<T, N, Share>(on, InStrips::share(row, strip, warp, width));
+    return GradientShare<T, N, Share>(on, team.share(row, end, strip));
   };
 
   if constexpr (!InStrips::kIsWholeRow) {
-    rows.for_each([&](int row) {
+    for_each_own_row([&](int row) {
       RowSums sums{};
       InStrips::for_each(width, [&](int strip) { read(row, strip).add_to(sums); });
-      const RowSums means = sums.means(width);
-      if (warp.leads()) row_means[row - first] = means;
+      const RowSums means = sums.means(team);
+      if (team.member == 0) row_means[row - first] = means;
     });
     Warp::meet();
   }
 
   InStrips::for_each(width, [&](int strip) {
     std::array<ColumnSums<2, N>, Share::kSize> sums{};
-    rows.for_each([&](int row) {
+    for_each_own_row([&](int row) {
       const auto share = read(row, strip);
       if constexpr (InStrips::kIsWholeRow) {
         RowSums own{};
         share.add_to(own);
-        share.finish(own.means(width), sums);
+        share.finish(own.means(team), sums);
       } else {
         share.finish(row_means[row - first], sums);
       }
     });
     // All threads join each pack that the first of them has.
-    InStrips::share(0, strip, Warp{0}, width).for_each([&](int pack) {
-      const int column = InStrips::share(0, strip, warp, width).column_of(pack);
+    InStrips::share(0, strip, 0, width).for_each([&](int pack) {
+      for (int distance = 1 << team.bits; distance < kWarpSize; distance *= 2) {
+        for (Floats<N>& sum : sums[pack]) {
+          for (float& each : sum) each += Warp::exchange(each, distance);
+        }
+      }
+      const int column = InStrips::share(0, strip, team.member, width).column_of(pack);
       __syncthreads();
-      partial.join<N>(sums[pack], lane, kWarpSize, run, column, column < width);
+      partial.join<N>(sums[pack], thread / kWarpSize, kWarpSize, run, column,
+                      column < width && thread % kWarpSize == team.member);
     });
   });
 }
@@ -260,7 +317,7 @@ struct DifferentiateRows {
                                        tiles.in(3),
                                        tiles.sink<T>(0),
                                        narrow_count(shape.elements()) / static_cast<int>(shape.c),
-                                       static_cast<int>(layer_norm_run(shape.type))};
+                                       static_cast<int>(layer_norm_run(shape))};
     Workspace workspace = tiles.workspace(op);
     const RunSums<2> partial(tiles, shape, workspace, operands.rows_in_run);
     launch(layer_norm_gradient_kernel<T, N, InStrips>, tiles.blocks(partial.runs), kThreads,

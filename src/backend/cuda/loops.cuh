@@ -15,6 +15,11 @@ inline constexpr int kWarpSize = 32;
 
 __device__ inline int64_t thread_number() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
 
+/// A block's place in its tile.
+__device__ inline int block_number(bool is_backwards) {
+  return static_cast<int>(is_backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+}
+
 template <class Visit>
 __global__ void __launch_bounds__(kThreads) each_kernel(int64_t count, const Visit visit) {
   if (thread_number() < count) visit(thread_number());
@@ -29,8 +34,8 @@ void for_each(const Where& where, int64_t count, Visit visit) {
 
 template <int N, class Visit>
 __global__ void __launch_bounds__(kThreads)
-    pack_kernel(int packs, Divisor packs_in_row, const Visit visit) {
-  const auto pack = static_cast<int>(blockIdx.x * kThreads + threadIdx.x);
+    pack_kernel(int packs, Divisor packs_in_row, bool is_backwards, const Visit visit) {
+  const int pack = block_number(is_backwards) * kThreads + static_cast<int>(threadIdx.x);
   const auto [row, within] = packs_in_row.divide(pack);
   if (pack < packs) visit(row, within * N);
 }
@@ -40,7 +45,7 @@ template <int N, class Visit>
 void for_each_pack(const Where& where, const Shape& tile, Visit visit) {
   const int packs = narrow_count(tile.elements()) / N;
   launch(pack_kernel<N, Visit>, where.blocks(ceil_div(packs, kThreads)), kThreads, where.stream,
-         packs, Divisor(tile.c / N), visit);
+         packs, Divisor(tile.c / N), where.is_backwards, visit);
 }
 
 template <int kRows, class Visit>
@@ -70,10 +75,13 @@ struct Warp {
     return __shfl_xor_sync(0xFFFFFFFFU, value, distance);
   }
 
+  /// A bit for each lane.
+  __device__ static unsigned vote(bool holds) { return __ballot_sync(0xFFFFFFFFU, holds); }
+
+  /// Over so many neighbouring lanes, a power of two.
   template <class T>
-  __device__ static T sum(T value) {
-    for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
-      value += exchange(value, distance);
+  __device__ static T sum(T value, int lanes = kWarpSize) {
+    for (int distance = lanes / 2; distance > 0; distance /= 2) value += exchange(value, distance);
     return value;
   }
 
@@ -114,8 +122,9 @@ struct Warp {
 static_assert(kWarpSize == kRowLanes, "a warp sums a row in the order that the CPU keeps");
 
 template <class Visit>
-__global__ void __launch_bounds__(kThreads) row_kernel(int64_t rows, const Visit visit) {
-  const int64_t row = thread_number() / kWarpSize;
+__global__ void __launch_bounds__(kThreads)
+    row_kernel(int64_t rows, bool is_backwards, const Visit visit) {
+  const int64_t row = (int64_t{block_number(is_backwards)} * kThreads + threadIdx.x) / kWarpSize;
   if (row < rows) visit(row, Warp{static_cast<int>(threadIdx.x % kWarpSize)});
 }
 
@@ -123,7 +132,7 @@ __global__ void __launch_bounds__(kThreads) row_kernel(int64_t rows, const Visit
 template <class Visit>
 void for_each_row(const Where& where, int64_t rows, Visit visit) {
   launch(row_kernel<Visit>, where.blocks(ceil_div(rows * kWarpSize, kThreads)), kThreads,
-         where.stream, rows, visit);
+         where.stream, rows, where.is_backwards, visit);
 }
 
 /// Copies rows of `rows.c` elements, which are `from_stride` and `to_stride` elements apart.
@@ -138,6 +147,12 @@ void round_floats(const Where& where, const Shape& tile, Tiled<const float> from
 template <class AnyOp, template <class, int> class Kernel>
 void by_first_input(const AnyOp& op, const Call& call) {
   dispatch<Kernel>(call.tiles.inputs[0], op, Tiles(call));
+}
+
+/// The same for an op that lies between two products.
+template <class AnyOp, template <class, int> class Kernel>
+void backwards_by_first_input(const AnyOp& op, const Call& call) {
+  dispatch<Kernel>(call.tiles.inputs[0], op, Tiles(call).backwards());
 }
 
 }  // namespace isotrain::cuda

@@ -8,6 +8,12 @@
 
 namespace isotrain::cuda {
 
+template <class... Arguments>
+void launch(void (*kernel)(Arguments...), dim3 blocks, dim3 threads, void* stream,
+            Arguments... arguments) {
+  launch_with_shared_memory(kernel, blocks, threads, 0, stream, arguments...);
+}
+
 // A thread moves 16 bytes of a tile at a time where the rows' length allows, and one element
 // otherwise. It computes in fp32.
 
@@ -64,12 +70,17 @@ __device__ Floats<N> look_up(const T* from) {
   return widened(*reinterpret_cast<const Pack<T, N>*>(from));
 }
 
+template <int N>
+__device__ Floats<N> filled(float with) {
+  Floats<N> values;
+  for (float& value : values) value = with;
+  return values;
+}
+
 /// Stands for a term that is absent. Adding -0 changes nothing, not even the sign of a zero.
 template <int N>
 __device__ Floats<N> no_term() {
-  Floats<N> values;
-  for (float& value : values) value = -0.0F;
-  return values;
+  return filled<N>(-0.0F);
 }
 
 /// Stores `of(i)` for each element of a pack.

@@ -24,10 +24,16 @@ __device__ inline void store_at_once(void* to, const std::array<std::uint32_t, 4
   __stwb(static_cast<uint4*>(to), uint4{words[0], words[1], words[2], words[3]});
 }
 
+/// As much as the block's launch has asked for.
+__device__ inline void* dynamic_shared_memory() {
+  extern __shared__ uint4 words[];
+  return words;
+}
+
 template <class... Arguments>
-void launch(void (*kernel)(Arguments...), dim3 blocks, dim3 threads, void* stream,
-            Arguments... arguments) {
-  kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(stream)>>>(arguments...);
+void launch_with_shared_memory(void (*kernel)(Arguments...), dim3 blocks, dim3 threads,
+                               size_t shared_bytes, void* stream, Arguments... arguments) {
+  kernel<<<blocks, threads, shared_bytes, static_cast<cudaStream_t>(stream)>>>(arguments...);
   check(cudaGetLastError(), "a kernel's launch");
 }
 

@@ -1,6 +1,6 @@
 #include "backend/common/averaging.h"
 #include "backend/cuda/kernels.h"
-#include "backend/cuda/loops.cuh"
+#include "backend/cuda/long_sums.cuh"
 #include "backend/cuda/windows.cuh"
 #include "ir/ops/pool.h"
 
@@ -66,17 +66,8 @@ struct MeanForward {
     const auto width = static_cast<int>(tiles.input(0).c);
     const int pixels =
         narrow_count(tiles.input(0).elements()) / width / static_cast<int>(tiles.input(0).n);
-    const auto x = tiles.in<T>(0);
-    const Tiled<T> y = tiles.out<T>(0);
-    for_each_pack<N>(tiles, tiles.output(0), [=] __device__(int sample, int column) {
-      Floats<N> sum{};
-      for (int pixel = sample * pixels; pixel < (sample + 1) * pixels; ++pixel) {
-        const Floats<N> value = load<N>(x + (pixel * width + column));
-        for (int i = 0; i < N; ++i) sum[i] += value[i];
-      }
-      store<N>(y + (sample * width + column),
-               [&](int i) { return sum[i] / static_cast<float>(pixels); });
-    });
+    add_up<N>(tiles, tiles.output(0), pixels, static_cast<float>(pixels), tiles.in<T>(0),
+              tiles.out<T>(0), RowsOfSample{pixels, width});
   }
 };
 

@@ -98,9 +98,14 @@ template <class Values>
 __device__ PageShare share_of_page(const Values& values, int64_t page, int lane) {
   PageShare share;
   const auto pair_at = values.of_page(page);
+  std::array<Floats<2>, kPageElements / kNormLanes> pairs;
+  ISOTRAIN_UNROLL
+  for (int pair = 0; pair < kPageElements / kNormLanes; ++pair)
+    pairs[pair] = pair_at(page * kPageElements + pair * kNormLanes + 2 * lane);
+  ISOTRAIN_UNROLL
   for (int pair = 0; pair < kPageElements / kNormLanes; ++pair) {
     const int at = pair * kNormLanes + 2 * lane;
-    for (int k = 0; const float value : pair_at(page * kPageElements + at)) {
+    for (int k = 0; const float value : pairs[pair]) {
       share.lanes[k] += static_cast<double>(value) * value;
       share.terms += digest_term(value, at + k++);
     }
@@ -114,7 +119,7 @@ __device__ PageShare share_of_page(const Values& values, int64_t page, int lane)
 template <class Values>
 void measure_pages(const Call& call, Values values, const PageTag* tags, uint64_t* digest,
                    NormSums norms) {
-  constexpr int kPagesPerWarp = 32;
+  constexpr int kPagesPerWarp = 16;
   const int64_t pages = call.tiles.inputs[0].elements() / kPageElements;
 
   for_each_row(

@@ -17,7 +17,8 @@ struct SumRowsKernel {
     sum_columns<1, N>(
         tiles, workspace,
         [=] __device__(int column, Lane rows, ColumnSums<1, N>& sums) {
-          rows.in_groups(column, [&](LaneGroup at) {
+          using Rows = Group<8, kColumnLanes>;
+          rows.in_groups<Rows>(column, [&](Rows at) {
             const auto values = fetch_from_rows<N>(x.own(), width, at);
             at.for_each([&](int row) {
               const Floats<N> value = values[row].floats();

@@ -18,6 +18,7 @@ struct Where {
 
   void* stream;
   unsigned grains = 1, slices = 1;
+  bool is_backwards = false;  ///< see `Tiles::backwards`
 };
 
 /// The tiles of a call. An operand past its last is absent.
@@ -27,6 +28,22 @@ class Tiles : public Where {
     if (grid_ == nullptr) return;
     grains = grid_->op.grains;
     slices = grid_->op.slices;
+  }
+
+  /// The same tiles, which a launch takes from the end of the last to the start of the first. It so
+  /// finds in cache what the launch before it has left there, and leaves what the next starts with.
+  Tiles backwards() const {
+    Tiles reversed = *this;
+    reversed.is_backwards = true;
+    return reversed;
+  }
+
+  /// Tiles that were found going forwards, in the order of these.
+  template <class T>
+  Tiled<T> ordered(const Tiled<T>& tiles) const {
+    if (!is_backwards || !tiles) return tiles;
+    return {tiles.first + ((grains - 1) * tiles.grain_stride + (slices - 1) * tiles.slice_stride),
+            -tiles.grain_stride, -tiles.slice_stride};
   }
 
   const Shape& input(int index) const { return call_.tiles.inputs[index]; }
@@ -72,7 +89,7 @@ class Tiles : public Where {
   /// A piece of each tile's workspace.
   Tiled<float> take(Workspace& workspace, int64_t floats) const {
     const int64_t stride = grid_ == nullptr ? 0 : grid_->workspace_bytes() / bytes_of(DType::F32);
-    return {workspace.take<float>(floats), stride * slices, stride};
+    return ordered<float>({workspace.take<float>(floats), stride * slices, stride});
   }
 
   Workspace workspace(const Op& op) const { return {op, call_, DeviceKind::Cuda}; }
@@ -84,9 +101,10 @@ class Tiles : public Where {
   }
 
   template <class T>
-  Tiled<T> run(bool is_output, int number) const {
+  Tiled<T> run(bool is_output, int number, int64_t slice_stride = 0) const {
     const TileGrid::Run all = grid_->run(is_output, number);
-    return {reinterpret_cast<T*>(all.first), all.grain_bytes / static_cast<int64_t>(sizeof(T))};
+    return ordered<T>({reinterpret_cast<T*>(all.first),
+                       all.grain_bytes / static_cast<int64_t>(sizeof(T)), slice_stride});
   }
 
   template <class T>
@@ -106,9 +124,7 @@ class Tiles : public Where {
       return reinterpret_cast<T*>((is_output ? call_.at.outputs : call_.at.inputs)[index]);
     const FusedOperand of = view(is_output, index);
     grid_->require_plain(of);
-    Tiled<T> tiles = run<T>(is_output, of.first);
-    tiles.slice_stride = piece_stride<T>(is_output, of);
-    return tiles;
+    return run<T>(is_output, of.first, piece_stride<T>(is_output, of));
   }
 
   const Call& call_;

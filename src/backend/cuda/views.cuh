@@ -86,7 +86,7 @@ struct Source {
   __device__ void keep(const At& at, const HeldGroup<T, N, At>& sum) const {
     if (!kept) return;
     T* const first = kept + at.first(channels);
-    at.for_each([&](int i) { put_pack(first + i * At::step(channels), sum[i].pack()); });
+    at.for_each([&](int i) { put_pack(first + i * at.step(channels), sum[i].pack()); });
   }
 
   /// The source that later passes read.
@@ -102,7 +102,7 @@ struct Source {
 
   template <int N, class At>
   __device__ HeldGroup<T, N, At> term(int number, const At& at) const {
-    return fetch_group<N>(terms[number] + parts.first(at), At::step(parts.width.value()), at);
+    return fetch_group<N>(terms[number] + parts.first(at), at.step(parts.width.value()), at);
   }
 
   template <int N, class At>
@@ -131,7 +131,7 @@ struct Sink {
   template <int N, class At, class Of>
   __device__ void write(const At& at, Of of) const {
     const int64_t first = parts.first(at);
-    const int step = At::step(parts.width.value());
+    const int step = at.step(parts.width.value());
     HeldGroup<T, N, At> others;
     if (addend) others = fetch_group<N>(addend + first, step, at);
     at.for_each([&](int i) {

@@ -28,7 +28,7 @@ ValueId layer_norm(Builder& b, const std::string& name, ValueId x, double epsilo
 }
 
 int64_t LayerNormGradient::workspace_bytes(const Signature& tiles, DeviceKind device) const {
-  return column_sums_workspace(tiles.inputs[0], device, layer_norm_run(tiles.inputs[0].type));
+  return column_sums_workspace(tiles.inputs[0], device, layer_norm_run(tiles.inputs[0]));
 }
 
 }  // namespace isotrain

@@ -21,8 +21,18 @@ void Gather::differentiate(Backward& backward) const {
   backward.emit(make_op<Scatter>(), {backward.output_gradient(), backward.input(1)}, {0});
 }
 
+int64_t Scatter::terms(const Signature& tiles) {
+  const GatherSize size(tiles.outputs[0], tiles.inputs[1], tiles.inputs[0]);
+  return size.samples / tiles.outputs[0].n * size.picks;
+}
+
 int64_t Scatter::workspace_bytes(const Signature& tiles, DeviceKind device) const {
-  return device == DeviceKind::Cuda ? round_up(flat(tiles.outputs[0].elements()).bytes(), 256) : 0;
+  const bool has_spans = device == DeviceKind::Cuda && finds_spans(tiles);
+  return has_spans ? round_up(flat(2 * tiles.outputs[0].rows()).bytes(), 256) : 0;
+}
+
+GpuPasses Scatter::gpu_passes(const OperandBytes& on) const {
+  return {finds_spans(on.tiles()) ? 3 : 1, on.once().bytes};
 }
 
 Symbol gather(Symbol table, Symbol indices) {

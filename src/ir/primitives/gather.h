@@ -44,7 +44,12 @@ struct Gather final : ScratchlessOp {
 struct Scatter final : Op {
   std::string describe() const override { return "scatter"; }
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
-  GpuPasses gpu_passes(const OperandBytes& on) const override { return on.once(); }
+  GpuPasses gpu_passes(const OperandBytes& on) const override;
+
+  /// How many indices could name a row.
+  static int64_t terms(const Signature& tiles);
+  /// With more than a few, a GPU first finds the span of those that do name it.
+  static bool finds_spans(const Signature& tiles) { return terms(tiles) > 4; }
 };
 
 /// Picks rows of a matrix: the result has the axes of `indices`, and then that of a row. If `table`

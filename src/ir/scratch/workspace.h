@@ -11,8 +11,11 @@ namespace isotrain {
 inline constexpr int64_t kWideRow = 128;
 
 /// The rows that a GPU's block takes of LayerNorm's gradient. In 16 bits, where the order is free,
-/// they are so few that its second look at them finds them in cache.
-constexpr int64_t layer_norm_run(DType type) { return type == DType::F32 ? kRun : 32; }
+/// they are few enough to make many blocks, and to be in cache for a second look.
+constexpr int64_t layer_norm_run(const Shape& tile) {
+  if (tile.type == DType::F32 || tile.c <= 96) return kRun;
+  return tile.c <= 192 ? 128 : tile.c <= 1024 ? 64 : 32;
+}
 
 /// Room for the partial sums of two quantities over a tile's columns, and for a few coefficients
 /// for each column.

@@ -3,9 +3,11 @@
 // Takes the place of src/backend/cuda/platform.cuh, so that the host's compiler can build the CUDA
 // kernels and the stand-in can run them.
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
+#include <vector>
 
 #include "tests/stand_in/float16.h"
 #include "tests/stand_in/launch.h"
@@ -35,8 +37,18 @@ template <class T>
   return value;
 }
 
+inline unsigned __ballot_sync(unsigned mask, bool holds) {
+  unsigned votes = (holds ? 1U : 0U) << threadIdx.x % 32;
+  for (int distance = 1; distance < 32; distance *= 2)
+    votes |= __shfl_xor_sync(mask, votes, distance);
+  return votes;
+}
+
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
 /// There is none for floats, so a kernel that wants one does not compile.
 inline void atomicAdd(unsigned long long* total, unsigned long long term) { *total += term; }
+inline void atomicMax(unsigned* largest, unsigned term) { *largest = std::max(*largest, term); }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 namespace isotrain::cuda {
@@ -69,12 +81,20 @@ inline void store_at_once(void* to, const std::array<std::uint32_t, 4>& words) {
   *static_cast<Aligned*>(to) = {words};
 }
 
+/// The most that a kernel gets without asking for more. A launch has its end, where ASan watches.
+inline std::vector<std::array<std::uint32_t, 4>> shared_words((48 << 10) / 16);
+inline size_t first_shared_word = 0;
+
+inline void* dynamic_shared_memory() { return &shared_words.at(first_shared_word); }
+
 template <class... Arguments>
-void launch(void (*kernel)(Arguments...), dim3 blocks, dim3 threads, void* stream,
-            Arguments... arguments) {
+void launch_with_shared_memory(void (*kernel)(Arguments...), dim3 blocks, dim3 threads,
+                               size_t shared_bytes, void* stream, Arguments... arguments) {
   static_assert((sizeof(Arguments) + ...) <= 4096, "CUDA's limit on a kernel's arguments");
-  stand_in::launch_grid(stream, reinterpret_cast<const void*>(kernel), blocks, threads.x,
-                        [=] { kernel(arguments...); });
+  stand_in::launch_grid(stream, reinterpret_cast<const void*>(kernel), blocks, threads.x, [=] {
+    first_shared_word = shared_words.size() - (shared_bytes + 15) / 16;
+    kernel(arguments...);
+  });
 }
 
 inline void clear_bytes(void* memory, std::int64_t bytes, void* stream) {
