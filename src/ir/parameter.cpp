@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "base/errors.h"
 #include "base/numerics/random.h"
 
 namespace isotrain {
@@ -58,6 +59,12 @@ void Parameter::insert(int slice, std::span<const float> stored, std::span<float
 }
 
 std::vector<float> initial_value(const Parameter& parameter, int index, int64_t seed) {
+  if (parameter.initializer.kind == Initializer::Kind::None) {
+    refuse(
+        "{} is a table that the model computes with, and cannot start random; keep the model's "
+        "model.safetensors in its folder, or export it again",
+        parameter.name);
+  }
   const auto scale = static_cast<float>(parameter.initializer.scale);
   std::vector<float> values(parameter.shape.elements(), scale);
   const RandomField field{seed, Purpose::InitialWeights, 0, static_cast<uint32_t>(index)};

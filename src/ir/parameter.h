@@ -25,7 +25,12 @@ struct Cut {
 };
 
 struct Initializer {
-  enum class Kind : uint8_t { Constant, Uniform, Normal };
+  enum class Kind : uint8_t {
+    Constant,
+    Uniform,
+    Normal,
+    None,  ///< it must be loaded
+  };
   Kind kind = Kind::Constant;
   double scale = 0;  ///< the constant, the bound or the standard deviation
 

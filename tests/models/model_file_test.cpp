@@ -2,6 +2,8 @@
 #include <isotrain/isotrain.h>
 #include <nlohmann/json.hpp>
 
+#include <regex>
+
 #include "api/definition.h"
 #include "base/text.h"
 #include "config/cli/json_text.h"
@@ -123,6 +125,13 @@ TEST(ModelFiles, AreSplitWhereMegatronWouldSplitThem) {
   }
 }
 
+TEST(ModelFiles, DoNotTrainWithoutTheirConstants) {
+  const std::string text = std::regex_replace(
+      composites(), std::regex(R"("full","shape":\[24\],"value":0)"), R"("constant","shape":[24])");
+  EXPECT_TRUE(throws([&] { Session(ModelFile(text).definition(), {"--batch-size 3"}); },
+                     {"zeros.weight is a table", "model.safetensors"}));
+}
+
 TEST(ModelFiles, ComputeTheSameInAnyNumberOfSlices) {
   const auto gradients = [](int slices) {
     Session session(ModelFile(composites()).definition(),
@@ -132,7 +141,7 @@ TEST(ModelFiles, ComputeTheSameInAnyNumberOfSlices) {
     session.step(images, std::vector{0, 1, 2});
     std::map<std::string, std::vector<float>> all;
     for (const std::string& name : session.names()) {
-      if (!std::set<std::string>{"zeros.weight", "stem.mean", "stem.variance"}.contains(name))
+      if (!std::set<std::string>{"stem.mean", "stem.variance"}.contains(name))
         all[name] = session.gradient(name);
     }
     return all;

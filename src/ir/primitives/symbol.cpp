@@ -57,7 +57,7 @@ Symbol weight(Builder& b, const std::string& name, const Dims& dims,
 }
 
 Symbol constant(Builder& b, const std::string& name, const Dims& dims) {
-  Parameter table{name, dims, {}, {}, Initializer::constant(0), true};
+  Parameter table{name, dims, {}, {}, {Initializer::Kind::None}, true};
   table.group.frozen = true;
   return load_parameter(b, std::move(table));
 }
