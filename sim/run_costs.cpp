@@ -11,8 +11,9 @@ namespace {
 
 /// The uncertainty of what has been measured on the machine itself.
 constexpr double kMeasuredUncertainty = 0.1;
-/// Assumed: by how much more isotrain's own GPU kernels may be slower, as they have not been timed.
-constexpr double kUntimedKernels = 1.2;
+/// Assumed: by how much more isotrain's own GPU kernels may be slower. The presets are fitted to
+/// other code.
+constexpr double kOwnKernels = 1.2;
 
 bool continues(const Instruction& before, const Instruction& next) {
   const auto is_in_line = [](const Route& route) {
@@ -133,8 +134,8 @@ double RunCosts::leaning(double uncertainty) const {
 double RunCosts::leaning(Source source) const {
   if (source != Source::Roofline || assumptions_.kernel_factor != 1)
     return leaning(kMeasuredUncertainty);
-  const bool untimed = assumptions_.lean > 0 && !is_cpu() && !eager_;
-  return leaning(cluster_.uncertainty.kernels) * (untimed ? kUntimedKernels : 1);
+  const bool are_own = assumptions_.lean > 0 && !is_cpu() && !eager_;
+  return leaning(cluster_.uncertainty.kernels) * (are_own ? kOwnKernels : 1);
 }
 
 LocalCost RunCosts::local_cost(const Instruction& instruction) {

@@ -147,8 +147,8 @@ double GpuModel::product_seconds(const GemmWork& product, double bytes, int call
 double GpuModel::grouped_seconds(const GroupedConv& op, const Signature& tiles, int calls) const {
   const auto bytes = real(tiles.bytes());
   if (op.conv.shapes(tiles).weight.c > 1) {
-    GemmWork product = product_of(op.conv, op.of_bundle(tiles));
-    product.count = real(op.bundles(tiles));
+    GemmWork product = product_of(op.conv, op.of_bundle(tiles, DeviceKind::Cuda));
+    product.count = real(op.bundles(tiles, DeviceKind::Cuda));
     return product_seconds(product, bytes, calls);
   }
   const double rate = flops_per_multiprocessor(DType::F32, false) * device_.multiprocessors *

@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "compiler/launches.h"
 #include "compiler/print.h"
+#include "ir/merged_grains.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/batched.h"
@@ -12,6 +13,7 @@
 #include "ir/ops/fused_conv.h"
 #include "ir/ops/grouped_conv.h"
 #include "ir/scratch/attention.h"
+#include "ir/scratch/conv.h"
 
 namespace isotrain {
 
@@ -108,8 +110,9 @@ double KernelCosts::gemm_seconds(const Kernel& kernel) const {
 double KernelCosts::gpu_seconds(const Kernel& kernel) const {
   const GpuModel model(cluster_);
   const GpuWork work = gpu_work(kernel);
-  const Kernel& tile = tile_of(kernel);
-  const int calls = calls_of(kernel);
+  const std::optional<Kernel> merged = merged_grains(kernel);
+  const Kernel& tile = merged ? *merged : tile_of(kernel);
+  const int calls = merged ? as_batched(kernel)->slices : calls_of(kernel);
   const double launches = static_cast<double>(work.launches) / calls;
   const double bytes = static_cast<double>(work.bytes) / calls;
   // The launches around a product, which pad or unfold its operands.
@@ -117,9 +120,11 @@ double KernelCosts::gpu_seconds(const Kernel& kernel) const {
     return model.pass_seconds(calls * std::max(bytes - own_bytes, 0.0), launches - 1);
   };
   if (const Conv* conv = conv_of(tile.op.get())) {
-    const Signature own = conv_tiles(tile);
+    const std::optional<WidenedStem> stem = widened_stem(*conv, conv_tiles(tile));
+    const Signature own = stem ? stem->tiles : conv_tiles(tile);
     const auto own_bytes = static_cast<double>(own.bytes());
-    return model.product_seconds(product_of(*conv, own), own_bytes, calls) + around(own_bytes);
+    return model.product_seconds(product_of(stem ? stem->op : *conv, own), own_bytes, calls) +
+           around(own_bytes);
   }
   if (const auto* grouped = dynamic_cast<const GroupedConv*>(tile.op.get())) {
     const auto own_bytes = static_cast<double>(tile.tiles.bytes());

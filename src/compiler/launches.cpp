@@ -2,15 +2,17 @@
 
 #include <map>
 
+#include "ir/merged_grains.h"
 #include "ir/operand_bytes.h"
-#include "ir/ops/batched.h"
 
 namespace isotrain {
 
 GpuWork gpu_work(const Kernel& kernel) {
-  const GpuPasses passes = kernel.op->gpu_passes(OperandBytes(kernel));
+  const std::optional<Kernel> merged = merged_grains(kernel);
+  const Kernel& launched = merged ? *merged : kernel;
+  const GpuPasses passes = launched.op->gpu_passes(OperandBytes(launched));
   const Batched* batched = as_batched(kernel);
-  const int tiles = batched != nullptr ? batched->tiles() : 1;
+  const int tiles = batched == nullptr ? 1 : merged ? batched->slices : batched->tiles();
   const int calls = batched != nullptr && batched->on_branches() ? tiles : 1;
   return {passes.launches * calls, passes.launches * ceil_div(calls, kBranches),
           passes.bytes * tiles + passes.bytes_for_all};

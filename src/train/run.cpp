@@ -59,8 +59,8 @@ void introduce(const ResolvedJob& work, const RunSettings& settings, const Plan&
   }
   if (device.backend->kind() == DeviceKind::Cuda && job.precision == Precision::Fp32) {
     progress.say(
-        "fp32 uses no tensor cores; on a simulated H100, --precision bf16 trains ResNet-50 3.5 and "
-        "ViT-B/16 7.9 times as fast");
+        "fp32 uses no tensor cores; on an H100, --precision bf16 trains ResNet-50 about 5 and "
+        "ViT-B/16 about 12 times as fast");
   }
   for (const std::string& warning : work.warnings(plan)) progress.warn(warning);
   if (settings.kernels == KernelChoice::Vendor && plan.device == DeviceKind::Cpu)

@@ -126,6 +126,19 @@ TEST_F(Cuda, BranchesAndGraphsCanBeSwitchedOffAndChangeNoBit) {
                     {"ISOTRAIN_CUDA_GRAPHS is 'off'; set it to 0 or 1"}));
 }
 
+TEST_F(Cuda, GrainsAreMergedOnlyWhereThatChangesNoBit) {
+  const std::string train =
+      "iso-train --device cuda --precision bf16 --model tied_mlp --data fashion-mnist-sample "
+      "--image-size 16 --batch-size 512 --grain 128 --steps 2 --no-eval";
+  // No tile has so many columns.
+  const std::string wide = over_stand_in("STAND_IN_WIDE=512 ISOTRAIN_EXPLAIN_ENGINES=1");
+  EXPECT_GT(count("kernels,", "ISOTRAIN_CUDA_MERGING=0 " + train + out("apart")),
+            count("kernels,", train + out("merged")));
+  ASSERT_TRUE(gives(wide + train + out("refused"), 0, {"gives other bits"}));
+  EXPECT_TRUE(gives("iso-check " + folder_ / "apart " + folder_ / "merged " + folder_ / "refused",
+                    0, {"All 3 runs are identical"}));
+}
+
 TEST_F(Cuda, OnBlackwellAnOldCublasLtRunsOneProductAtATime) {
   const std::string old = "STAND_IN_GPU=B200 STAND_IN_FAULT=cublasLtGetVersion:130100 ";
   const std::string train = kTrain + "--no-eval --steps 1";
@@ -143,23 +156,10 @@ TEST_F(Cuda, ALinearLayerDoesWithoutABiasThatCublasLtRefuses) {
   EXPECT_GT(count(kernels, "STAND_IN_FAULT=cublasLtBias:1 " + train), count(kernels, train));
 }
 
-TEST_F(Cuda, ARunInFp32SaysWhatTheSimulatorExpectsOfBf16) {
-  const auto gain = [&](const std::string& model) {
-    const auto speed = [&](const std::string& precision) {
-      const std::string output = run("iso-sim --cluster dgx-h100 --batch-size 256 --model " +
-                                     model + " --precision " + precision)
-                                     .output;
-      std::smatch found;
-      EXPECT_TRUE(std::regex_search(output, found, std::regex("([\\d.]+) images/s"))) << output;
-      return found.empty() ? 0 : std::stod(found[1]);
-    };
-    return speed("bf16") / speed("fp32");
-  };
+TEST_F(Cuda, ARunInFp32SaysWhatBf16WouldGain) {
   const std::string train = "iso-train" + kJob + "--steps 1 --no-eval ";
-  EXPECT_TRUE(gives(
-      over_stand_in() + train, 0,
-      {"fp32 uses no tensor cores", fmt::format("ResNet-50 {:.1f} and ViT-B/16 {:.1f} times",
-                                                gain("resnet50"), gain("vit_base_patch16_224"))}));
+  EXPECT_TRUE(gives(over_stand_in() + train, 0,
+                    {"fp32 uses no tensor cores", "--precision bf16 trains ResNet-50 about"}));
   EXPECT_FALSE(
       mentions(run(over_stand_in() + train + "--precision tf32").output, {"tensor cores"}));
   EXPECT_FALSE(mentions(run(train + "--device cpu").output, {"tensor cores"}));

@@ -105,6 +105,7 @@ TEST_P(RealSizes, RepeatTheirBitsAndMatchTheCpu) {
            fmt::format("--precision bf16 {} {}", size.flags, small ? size.small_flags : ""),
            {small ? 2 : size.grain})) {
     if (number++ % kShares != share) continue;
+    if (!small) fmt::print(stderr, "{}\n", name);  // the GPU check takes silence for a hang
     std::vector<Bytes> inputs = inputs_for(kernel);
     const std::vector<Bytes> actual = guarded_call(*backend, kernel, inputs);
     const std::vector<Bytes> expected = on_cpu(kernel, inputs);

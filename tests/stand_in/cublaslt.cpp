@@ -1,6 +1,6 @@
 // cuBLASLt's products, as plain loops. STAND_IN_SPLIT_K=N makes its heuristic choose an algorithm
 // with other bits. After that it offers one that splits each sum once more, and then the first with
-// another shape of clusters.
+// another shape of clusters. STAND_IN_WIDE=N splits all of them once more from N columns on.
 
 #include <cublasLt.h>
 
@@ -251,7 +251,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   if (checked.matmul.epilogue == CUBLASLT_EPILOGUE_BIAS &&
       (checked.d.rows == 1 || depth == 1 || injected_fault("cublasLtBias")))
     return CUBLAS_STATUS_INVALID_VALUE;
-  const int first = setting("STAND_IN_SPLIT_K", 1);
+  const bool is_wide = checked.d.columns * checked.d.batch >= setting("STAND_IN_WIDE", 1 << 30);
+  const int first = setting("STAND_IN_SPLIT_K", 1) + (is_wide ? 1 : 0);
   std::vector<std::pair<int, int>> offers{{first, 0}, {first + 1, 0}, {first, 1}};
   if (preference.reductions == CUBLASLT_REDUCTION_SCHEME_NONE) offers = {{1, 0}};
   return cublas_call(__func__, [&] {

@@ -22,10 +22,10 @@ struct BlockDiagonal {
 template <class Device>
 Launch bundle_by_bundle(const GroupedConv& op, const Signature& tiles, const KernelTable& plain,
                         DeviceKind device) {
-  const Signature bundle = op.of_bundle(tiles);
+  const Signature bundle = op.of_bundle(tiles, device);
   const Launch dense = plain.compile({make_op<Conv>(op.conv), bundle});
   const Conv::Shapes all = op.conv.shapes(tiles);
-  const int64_t bundles = op.bundles(tiles);
+  const int64_t bundles = op.bundles(tiles, device);
   const BlockDiagonal blocks{static_cast<int>(all.weight.h * all.weight.w),
                              static_cast<int>(all.weight.c), static_cast<int>(all.x.c / bundles)};
   const std::array shapes{bundle.inputs[0], bundle.inputs[1], bundle.outputs[0]};

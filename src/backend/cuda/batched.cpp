@@ -77,4 +77,18 @@ Launch over_all_tiles(const Kernel& kernel, Launch tile, Branches& branches) {
   };
 }
 
+Launch over_all_slices(const Kernel& kernel, Launch slice, int64_t workspace_bytes,
+                       Branches& branches) {
+  return [kernel, of_slice = std::move(slice), each = round_up(workspace_bytes, 256),
+          &branches](const Addresses& at) {
+    const TileGrid grid{*as_batched(kernel), kernel.tiles, at};
+    branches.run(at.stream, std::min(grid.op.slices, kBranches), [&](int branch, void* stream) {
+      for (int number = branch; number < grid.op.slices; number += kBranches) {
+        of_slice({addresses_of(grid, false, 0, number), addresses_of(grid, true, 0, number),
+                  at.workspace + branch * each, stream});
+      }
+    });
+  };
+}
+
 }  // namespace isotrain::cuda

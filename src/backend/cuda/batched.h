@@ -38,4 +38,8 @@ int narrow_count(int64_t elements);
 /// Runs a `Batched` kernel, given the launch for its tile. `branches` must outlive the result.
 Launch over_all_tiles(const Kernel& kernel, Launch tile, Branches& branches);
 
+/// The same, given the launch for its `merged_grains`, which takes so much workspace.
+Launch over_all_slices(const Kernel& kernel, Launch slice, int64_t workspace_bytes,
+                       Branches& branches);
+
 }  // namespace isotrain::cuda

@@ -55,41 +55,6 @@ struct Fold {
   }
 };
 
-/// Gives each row of a narrow tensor 8 channels, of which the new ones are zero.
-template <class T>
-struct PadChannels {
-  static void run(void* stream, const Shape& narrow, const std::byte* from, std::byte* to) {
-    const auto channels = static_cast<int>(narrow.c);
-    for_each(stream, narrow.rows(), [=] __device__(int64_t row) {
-      const T* values = reinterpret_cast<const T*>(from) + row * channels;
-      store<8>(reinterpret_cast<T*>(to) + row * 8,
-               [&](int i) { return i < channels ? load<1>(values + i)[0] : 0.0F; });
-    });
-  }
-};
-
-/// A stem on copies of its images and its weight that lie after the library's workspace. cuDNN
-/// would copy the far larger outputs too.
-Launch padded_conv(const Conv& op, const Signature& tiles, const Signature& padded,
-                   Libraries& libraries) {
-  const Launch wider = libraries.convolution(op, padded);
-  if (!wider) return {};
-  const int64_t x_offset = op.workspace_bytes(padded, DeviceKind::Cuda);
-  const int64_t weight_offset = x_offset + round_up(op.shapes(padded).x.bytes(), 256);
-  return [=, shapes = op.shapes(tiles),
-          forward = op.pass == Conv::Pass::Forward](const Addresses& at) {
-    std::byte* x = at.workspace + x_offset;
-    std::byte* weight = at.workspace + weight_offset;
-    dispatch_type<PadChannels>(shapes.x.type, at.stream, shapes.x, at.inputs[forward ? 0 : 1], x);
-    if (forward) {
-      dispatch_type<PadChannels>(shapes.x.type, at.stream, shapes.weight, at.inputs[1], weight);
-      return wider({std::array{x, weight}, at.outputs, at.workspace, at.stream});
-    }
-    wider({std::array{at.inputs[0], x}, std::array{weight}, at.workspace, at.stream});
-    copy_rows(at.stream, shapes.weight, weight, 8, at.outputs[0], shapes.weight.c);
-  };
-}
-
 /// A pass as a product of matrices, in which each of `rows` output pixels is a row that holds its
 /// input patch.
 GemmShape gemm_shape(const Conv& op, const Signature& tiles, int64_t rows, DType result) {
@@ -215,9 +180,9 @@ Launch conv(const Conv& op, const Signature& tiles, Libraries& libraries) {
     };
   }
   if (!is_patch_embedding(op, tiles)) {
-    const std::optional<Signature> padded = padded_for_tensor_cores(op, tiles);
+    const std::optional<WidenedStem> stem = widened_stem(op, tiles);
     if (Launch fused =
-            padded ? padded_conv(op, tiles, *padded, libraries) : libraries.convolution(op, tiles))
+            stem ? stem_conv(op, tiles, *stem, libraries) : libraries.convolution(op, tiles))
       return fused;
   }
   return PatchGemm(op, tiles, libraries);

@@ -12,6 +12,7 @@
 #include "backend/cuda/cublaslt.h"
 #include "backend/cuda/cudnn_graphs.h"
 #include "backend/cuda/kernels.h"
+#include "backend/cuda/merge_trial.h"
 #include "backend/cuda/stream.h"
 #include "backend/open_backend.h"
 #include "base/errors.h"
@@ -19,6 +20,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "config/cli/json_text.h"
+#include "ir/merged_grains.h"
 #include "ir/scratch/conv.h"
 #include "isotrain/version.h"
 
@@ -38,6 +40,15 @@ constexpr std::array kArithmeticVariables{"NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULAT
 bool names_engines(const std::string& wanted, const std::string& engines) {
   static const Pattern kClusterShape(" cluster \\d+");
   return wanted == engines || wanted == kClusterShape.replace(engines, "");
+}
+
+/// What the names of a tile's engines begin with, where the libraries are given another problem
+/// than version 0.3.0 gave them. What its files name for such a tile is no engine for this problem.
+std::string method_of(const Kernel& tile) {
+  if (dynamic_cast<const GroupedConv*>(tile.op.get()) != nullptr) return "groups by ";
+  const auto* conv = dynamic_cast<const Conv*>(tile.op.get());
+  const auto stem = conv != nullptr ? widened_stem(*conv, tile.tiles) : std::nullopt;
+  return stem && stem->fold > 1 ? "folded by " : "";
 }
 
 /// A launcher may show a rank all of a node's GPUs or only its own. Ranks beyond their number
@@ -143,6 +154,7 @@ class CudaBackend final : public Backend {
   CudaBackend(int local_rank, Multiplier multiplier)
       : properties_(choose_device(local_rank)),
         portable_(multiplier == Multiplier::Portable),
+        merges_(multiplier == Multiplier::Vendor && !is_switched_off("ISOTRAIN_CUDA_MERGING")),
         libraries_(open_libraries(multiplier == Multiplier::Vendor)),
         kernels_(kernel_table(*libraries_)),
         branches_(!is_switched_off("ISOTRAIN_CUDA_BRANCHES") && !needs_gpu_to_itself()) {}
@@ -230,6 +242,13 @@ class CudaBackend final : public Backend {
         portable_ && batched->on_branches() && branches_.are_parallel() ? batched->workspaces() : 1;
     Launch& tile = tiles_[{batched->tile.describe(), side_by_side}];
     if (!tile) tile = compile_tile(batched->tile, side_by_side);
+    if (const std::optional<Kernel> merged = merges_ ? merged_grains(kernel) : std::nullopt) {
+      const auto [slice, is_new] =
+          slices_.try_emplace(batched->tile.describe() + merged->describe());
+      if (is_new) slice->second = compile_merged(batched->tile, tile, *merged);
+      if (slice->second)
+        return over_all_slices(kernel, slice->second, merged->workspace_bytes(kind()), branches_);
+    }
     return over_all_tiles(kernel, tile, branches_);
   }
 
@@ -246,6 +265,7 @@ class CudaBackend final : public Backend {
   void use_engines(const EngineTable& table) override {
     if (!portable_) wanted_ = table;
     tiles_.clear();
+    slices_.clear();
   }
 
   std::optional<EngineChoice> engine_choice(const Kernel& kernel) const override {
@@ -267,12 +287,16 @@ class CudaBackend final : public Backend {
  private:
   Launch compile_at(const Kernel& tile, int place, int side_by_side = 1) {
     choice_ = {{}, place, side_by_side};
-    return kernels_.compile(tile);
+    Launch launch = kernels_.compile(tile);
+    if (!choice_.engines.empty()) choice_.engines.insert(0, method_of(tile));
+    return launch;
   }
 
   Launch compile_tile(const Kernel& tile, int side_by_side = 1) {
     const std::string description = tile.describe();
-    const auto wanted = wanted_.find(description);
+    auto wanted = wanted_.find(description);
+    if (wanted != wanted_.end() && !wanted->second.starts_with(method_of(tile)))
+      wanted = wanted_.end();
     for (int place = 0; place < kMostEngines; ++place) {
       Launch launch = compile_at(tile, place, side_by_side);
       if (wanted != wanted_.end() && !names_engines(wanted->second, choice_.engines)) continue;
@@ -285,6 +309,26 @@ class CudaBackend final : public Backend {
         "iso-calibrate here, or leave --engines out",
         wanted->second, description, name(),
         choice_.wrong.empty() ? "" : ", or which gives a wrong result");
+  }
+
+  /// With the first engine that gives the tiles' bits. Nothing, if none does.
+  Launch compile_merged(const Kernel& tile, const Launch& of_tile, const Kernel& merged) {
+    std::optional<MergeTrial> trial;
+    std::string tried;
+    for (int place = 0; place < kMostEngines; ++place) {
+      choice_ = {{}, place, 1, true};
+      Launch launch = kernels_.compile(merged);
+      if (!choice_.fallback.empty() || (place > 0 && choice_.engines == tried)) break;
+      tried = choice_.engines;
+      if (!trial) trial.emplace(tile, of_tile, merged);
+      const bool passes = trial->passes(launch);
+      if (explains_engines()) {
+        fmt::print(stderr, "merged, {}: {} gives {} bits\n", merged.describe(),
+                   tried.empty() ? "our own kernel" : tried, passes ? "the tiles'" : "other");
+      }
+      if (passes) return launch;
+    }
+    return {};
   }
 
   std::unique_ptr<Libraries> open_libraries(bool tries_engines) {
@@ -318,6 +362,7 @@ class CudaBackend final : public Backend {
   cudaDeviceProp properties_;
   int number_ = current_device();
   bool portable_;
+  bool merges_;
   EngineRequest choice_;  ///< for the kernel that is being compiled
   std::unique_ptr<Libraries> libraries_;
   KernelTable kernels_;
@@ -326,6 +371,7 @@ class CudaBackend final : public Backend {
   /// Each is prepared once, for any number of them. The ordered kernels also go by how many run at
   /// once.
   std::map<std::pair<std::string, int>, Launch> tiles_;
+  std::map<std::string, Launch> slices_;  ///< of all grains; empty where those do not merge
   Branches branches_;
   std::unique_ptr<Stream> between_steps_ = open_stream();
 };

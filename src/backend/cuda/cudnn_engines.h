@@ -2,9 +2,7 @@
 
 #include <cudnn_frontend.h>
 
-#include <cstdlib>
-
-#include "backend/backend.h"
+#include "backend/cuda/libraries.h"
 #include "base/errors.h"
 #include "base/pattern.h"
 #include "base/text.h"
@@ -15,11 +13,10 @@ namespace isotrain::cuda {
 
 namespace fe = cudnn_frontend;
 
-inline bool explains_engines() { return std::getenv("ISOTRAIN_EXPLAIN_ENGINES") != nullptr; }
-
 /// What an engine must be, beside deterministic.
 struct EngineDemands {
   std::vector<fe::NumericalNote_t> barred;
+  std::string barred_engine;  ///< its name without the knobs
   bool prefers_tensor_cores = false;
   int64_t workspace_bytes = 0;
   int place = 0;  ///< as in `EngineRequest`
@@ -138,7 +135,9 @@ class EngineGraph final : public fe::graph::Graph {
       return object(fmt::format("{} {}", engine_name(), reason));
     };
     if (has(fe::NumericalNote_t::NONDETERMINISTIC)) return pass_over("is not deterministic");
-    if (std::ranges::any_of(demands.barred, has)) return pass_over("is not precise enough");
+    if (std::ranges::any_of(demands.barred, has) ||
+        split(engine_name(), '_')[0] == demands.barred_engine)
+      return pass_over("is not precise enough");
     if (only_tensor_cores && !has(fe::NumericalNote_t::TENSOR_CORE))
       return pass_over("has no tensor cores");
     // It would choose an algorithm there that neither our demands nor the digest of engines cover.

@@ -73,21 +73,21 @@ class Operation {
 
   /// Returns whether it has an engine. See `EngineDemands`. `trial(workspace's bytes, launch)` says
   /// whether one is right.
-  bool prepare(std::vector<fe::NumericalNote_t> barred, bool prefers_tensor_cores,
-               EngineRequest& choice, Trials& trials,
+  bool prepare(EngineDemands demands, EngineRequest& choice, Trials& trials,
                const std::function<bool(int64_t, const Launch&)>& trial) const {
     const auto leave_stream = [&] {  // which may be gone
       check(cudnnSetStream(handle_.get(), nullptr), "cudnnSetStream");
     };
-    const auto is_right = [&](const std::string& engine) {
+    demands.workspace_bytes = workspace_bytes_;
+    demands.place = choice.place;
+    demands.is_right = [&](const std::string& engine) {
       const bool right = trials.passes(graph_->subject(), "cuDNN " + engine, choice,
                                        [&] { return trial(workspace_bytes_, *this); });
       leave_stream();
       return right;
     };
     leave_stream();
-    if (!graph_->choose(handle_.get(), {std::move(barred), prefers_tensor_cores, workspace_bytes_,
-                                        choice.place, is_right})) {
+    if (!graph_->choose(handle_.get(), demands)) {
       choice.fall_back(graph_->objection());
       return false;
     }
@@ -263,14 +263,20 @@ Launch Cudnn::convolution(const Op& whole, const Conv& op, const Signature& tile
   operation.output(result, channels_last(tiles.outputs[0]), 0);
 
   using Note = fe::NumericalNote_t;
-  std::vector barred{Note::DOWN_CONVERT_INPUTS, Note::REDUCED_PRECISION_REDUCTION, Note::FFT,
-                     Note::WINOGRAD};
+  EngineDemands demands;
+  demands.barred = {Note::DOWN_CONVERT_INPUTS, Note::REDUCED_PRECISION_REDUCTION, Note::FFT,
+                    Note::WINOGRAD};
+  // This one uses Winograd's method too, and has no note of it.
+  if (op.pass == Conv::Pass::WeightGradient) demands.barred_engine = "eng17";
   const bool allows_tensor_cores = op.tf32 || is_16_bit(tiles.inputs[0].type);
-  if (!allows_tensor_cores) barred.push_back(Note::TENSOR_CORE);
+  if (!allows_tensor_cores) demands.barred.push_back(Note::TENSOR_CORE);
   const auto trial = [&](int64_t workspace, const Launch& launch) {
     return try_convolution(op, tiles, workspace, launch);
   };
-  if (!operation.prepare(barred, allows_tensor_cores, choice, trials_, trial)) return {};
+  // For a depthwise convolution, the engines on tensor cores launch kernels for each channel.
+  const bool is_depthwise = op.shapes(tiles).weight.c == 1 && &whole != &op;
+  demands.prefers_tensor_cores = allows_tensor_cores && !is_depthwise;
+  if (!operation.prepare(demands, choice, trials_, trial)) return {};
   return operation;
 }
 
@@ -311,7 +317,7 @@ Launch Cudnn::attention(const Attention& op, const Signature& tiles, EngineReque
     const auto trial = [&](int64_t workspace, const Launch& launch) {
       return try_attention(op, tiles, samples, workspace, launch);
     };
-    if (operation.prepare({}, false, choice, trials_, trial)) continue;
+    if (operation.prepare({}, choice, trials_, trial)) continue;
     // Without the means to compile them, cuDNN may just leave its fused engines off the list.
     if (operation.graph().has_supported_form() && op.head_width <= kWidestSureHead &&
         first_version != 0 && choice.wrong.empty() && !op.extras.has_bias)

@@ -56,7 +56,9 @@ struct Copies {
 void add_grouped_conv(KernelTable& table, Libraries& libraries) {
   table.add_prepared<GroupedConv>(
       [plain = table, &libraries](const GroupedConv& op, const Signature& tiles) {
-        const Launch direct = libraries.grouped_convolution(op, tiles);
+        if (op.has_strips_on_gpu(tiles)) return depthwise_by_strips(op, tiles);
+        const Launch direct =
+            op.is_dense_on_gpu(tiles) ? Launch() : libraries.grouped_convolution(op, tiles);
         return direct ? direct : bundle_by_bundle<Copies>(op, tiles, plain, DeviceKind::Cuda);
       });
 }

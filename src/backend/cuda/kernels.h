@@ -4,6 +4,7 @@
 
 #include "backend/common/kernel_table.h"
 #include "backend/cuda/libraries.h"
+#include "ir/scratch/conv.h"
 
 namespace isotrain::cuda {
 
@@ -41,6 +42,13 @@ void add_uniform(KernelTable& table);
 Gemm ordered_gemm(const GemmShape& shape, int side_by_side);
 Launch winograd(const Conv& op, const Signature& tiles, int side_by_side);
 Launch depthwise(const GroupedConv& op, const Signature& tiles);
+
+/// For a convolution that `has_strips_on_gpu`.
+Launch depthwise_by_strips(const GroupedConv& op, const Signature& tiles);
+
+/// Nothing, where the libraries have no kernel for the widened convolution.
+Launch stem_conv(const Conv& op, const Signature& tiles, const WidenedStem& stem,
+                 Libraries& libraries);
 
 /// `libraries` must outlive the table and what it compiles.
 inline KernelTable kernel_table(Libraries& libraries) {

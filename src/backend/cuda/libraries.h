@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdlib>
 #include <functional>
 
 #include "backend/backend.h"
@@ -37,6 +38,8 @@ struct GemmShape {
 using Gemm =
     std::function<void(const void* a, const void* b, void* c, void* workspace, void* stream)>;
 
+inline bool explains_engines() { return std::getenv("ISOTRAIN_EXPLAIN_ENGINES") != nullptr; }
+
 /// Which of the engines that a heuristic offers is to be taken, and which was.
 struct EngineRequest : EngineChoice {
   /// Among those that repeat their bits, fit the workspace and pass their trial. Past the last, it
@@ -44,6 +47,8 @@ struct EngineRequest : EngineChoice {
   int place = 0;
   /// How many calls run at once. It depends on the layout, so only the ordered kernels may heed it.
   int side_by_side = 1;
+  /// It is held against engines that have passed their trials, and so needs none of its own.
+  bool is_merged = false;
 };
 
 /// All that the kernels ask of cuBLASLt and cuDNN, or of our own ordered kernels in their place.

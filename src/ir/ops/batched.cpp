@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "ir/merged_grains.h"
 #include "ir/scratch/workspace.h"
 
 namespace isotrain {
@@ -29,8 +30,11 @@ std::string Batched::describe() const {
   return text + ' ';
 }
 
-int64_t Batched::workspace_bytes(const Signature& /*tiles*/, DeviceKind device) const {
-  return workspaces() * round_up(tile.workspace_bytes(device), 256);
+int64_t Batched::workspace_bytes(const Signature& tiles, DeviceKind device) const {
+  const std::optional<Kernel> merged = merged_grains(*this, tiles);
+  return std::max(
+      workspaces() * round_up(tile.workspace_bytes(device), 256),
+      merged ? std::min(slices, kBranches) * round_up(merged->workspace_bytes(device), 256) : 0);
 }
 
 }  // namespace isotrain

@@ -42,7 +42,8 @@ struct Batched final : Op {
       : tile(std::move(of_one_tile)), grains(grain_count), slices(slice_count) {}
 
   int tiles() const { return grains * slices; }
-  /// Products get one tile a call, on parallel branches. Other ops take all in each launch.
+  /// Products get one tile a call, or one slice of `merged_grains`, on parallel branches. Other ops
+  /// take all in each launch.
   bool on_branches() const { return tile.op->flops(tile.tiles) > 0; }
   /// How many tiles are under way at once.
   int workspaces() const { return on_branches() ? std::min(tiles(), kBranches) : tiles(); }

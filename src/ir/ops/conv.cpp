@@ -97,8 +97,8 @@ int64_t Conv::workspace_bytes(const Signature& tiles, DeviceKind device) const {
 
 GpuPasses Conv::gpu_passes(const OperandBytes& on) const {
   const auto [x, weight, y] = shapes(on.tiles());
-  if (const std::optional<Signature> padded = padded_for_tensor_cores(*this, on.tiles())) {
-    const Conv::Shapes wider = shapes(*padded);
+  if (const std::optional<WidenedStem> stem = widened_stem(*this, on.tiles())) {
+    const Conv::Shapes wider = shapes(stem->tiles);
     const Shape& read_back = pass == Conv::Pass::Forward ? wider.weight : weight;
     return {3, on.tiles().bytes() + 2 * wider.x.bytes() + wider.weight.bytes() + read_back.bytes()};
   }

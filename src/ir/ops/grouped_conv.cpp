@@ -9,10 +9,24 @@ namespace isotrain {
 namespace {
 
 constexpr int64_t kWidestBundle = 128;
+constexpr int64_t kWidestOnTensorCores = 1024;
 
 }  // namespace
 
-int64_t GroupedConv::bundles(const Signature& tiles) const {
+bool GroupedConv::is_dense_on_gpu(const Signature& tiles) const {
+  const Shape weight = conv.shapes(tiles).weight;
+  return (conv.tf32 || is_16_bit(weight.type)) && 32 % weight.c != 0 && weight.c % 32 != 0 &&
+         weight.n <= kWidestOnTensorCores;
+}
+
+bool GroupedConv::has_strips_on_gpu(const Signature& tiles) const {
+  const Shape weight = conv.shapes(tiles).weight;
+  return is_16_bit(weight.type) && weight.c == 1 && weight.n % 4 == 0 && conv.window.stride <= 2 &&
+         (weight.h == 3 || weight.h == 5 || weight.h == 7);
+}
+
+int64_t GroupedConv::bundles(const Signature& tiles, DeviceKind device) const {
+  if (device == DeviceKind::Cuda && is_dense_on_gpu(tiles)) return 1;
   const Shape weight = conv.shapes(tiles).weight;
   const int64_t groups = weight.n / weight.c;
   int64_t count = std::min(ceil_div(weight.n, kWidestBundle), groups);
@@ -20,9 +34,9 @@ int64_t GroupedConv::bundles(const Signature& tiles) const {
   return count;
 }
 
-Signature GroupedConv::of_bundle(const Signature& tiles) const {
+Signature GroupedConv::of_bundle(const Signature& tiles, DeviceKind device) const {
   auto [x, weight, y] = conv.shapes(tiles);
-  x.c = y.c = weight.n = weight.c = x.c / bundles(tiles);
+  x.c = y.c = weight.n = weight.c = x.c / bundles(tiles, device);
   if (conv.pass == Conv::Pass::Forward) return {{x, weight}, {y}};
   if (conv.pass == Conv::Pass::InputGradient) return {{y, weight}, {x}};
   return {{y, x}, {weight}};
@@ -68,13 +82,16 @@ int64_t GroupedConv::workspace_bytes(const Signature& tiles, DeviceKind device) 
 
 GpuPasses GroupedConv::gpu_passes(const OperandBytes& on) const {
   const auto [x, weight, y] = conv.shapes(on.tiles());
-  if (conv.tf32 || is_16_bit(x.type)) return {1, on.tiles().bytes()};
+  if (has_strips_on_gpu(on.tiles()) && conv.pass == Conv::Pass::WeightGradient)
+    return {2, on.tiles().bytes()};
+  if ((conv.tf32 || is_16_bit(x.type)) && !is_dense_on_gpu(on.tiles()))
+    return {1, on.tiles().bytes()};
   if (weight.c == 1) {
     if (conv.pass != Conv::Pass::WeightGradient) return {1, on.tiles().bytes()};
     return {3, on.tiles().bytes() + 2 * depthwise_run_sums(*this, on.tiles()).bytes()};
   }
-  const int64_t count = bundles(on.tiles());
-  const Signature bundle = of_bundle(on.tiles());
+  const int64_t count = bundles(on.tiles(), DeviceKind::Cuda);
+  const Signature bundle = of_bundle(on.tiles(), DeviceKind::Cuda);
   const Conv::Shapes dense = conv.shapes(bundle);
   const int64_t copied = count > 1 ? 2 * (dense.x.bytes() + dense.y.bytes()) : 0;
   return {count * (count > 1 ? 4 : 2),

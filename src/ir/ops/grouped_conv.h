@@ -14,8 +14,13 @@ struct GroupedConv final : Op {
   explicit GroupedConv(Conv pass) : conv(std::move(pass)) {}
 
   /// The `Conv`'s signature for one bundle, and how many there are.
-  Signature of_bundle(const Signature& tiles) const;
-  int64_t bundles(const Signature& tiles) const;
+  Signature of_bundle(const Signature& tiles, DeviceKind device = DeviceKind::Cpu) const;
+  int64_t bundles(const Signature& tiles, DeviceKind device = DeviceKind::Cpu) const;
+  /// Whether a GPU's tensor cores take all groups as one bundle. cuDNN would first copy groups of
+  /// this width into wider ones, which takes longer than multiplying the zeros.
+  bool is_dense_on_gpu(const Signature& tiles) const;
+  /// Whether it is one of the usual depthwise ones in 16 bits, for which a GPU has our own kernels.
+  bool has_strips_on_gpu(const Signature& tiles) const;
 
   std::string describe() const override { return "grouped " + conv.describe(); }
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;

@@ -43,10 +43,10 @@ int64_t cuda_bytes(const Conv& op, const Signature& tiles) {
   const auto [x, weight, y] = op.shapes(tiles);
   const ConvMethod method = conv_method(op, tiles);
   if (method == ConvMethod::Pointwise) return library_workspace(tiles.bytes());
-  if (const std::optional<Signature> padded = padded_for_tensor_cores(op, tiles)) {
-    const Conv::Shapes wider = op.shapes(*padded);
+  if (const std::optional<WidenedStem> stem = widened_stem(op, tiles)) {
+    const Conv::Shapes wider = op.shapes(stem->tiles);
     const int64_t own = round_up(wider.x.bytes(), 256) + round_up(wider.weight.bytes(), 256);
-    return std::max(cuda_bytes(op, *padded) + own,
+    return std::max(cuda_bytes(stem->op, stem->tiles) + own,
                     library_workspace(tiles.bytes()) + vendor_bytes(op, tiles));
   }
   // One plan serves the portable kernels and the vendor's.
@@ -88,15 +88,24 @@ bool is_patch_embedding(const Conv& op, const Signature& tiles) {
          op.shapes(tiles).x.c % 8 != 0;
 }
 
-std::optional<Signature> padded_for_tensor_cores(const Conv& op, const Signature& tiles) {
-  const auto [x, weight, y] = op.shapes(tiles);
+std::optional<WidenedStem> widened_stem(const Conv& op, const Signature& tiles) {
+  auto [x, weight, y] = op.shapes(tiles);
   if (x.c >= 8 || y.c % 8 != 0 || op.window.pointwise() || is_patch_embedding(op, tiles) ||
       op.pass == Conv::Pass::InputGradient || (!op.tf32 && !is_16_bit(x.type)))
     return std::nullopt;
-  Signature padded = tiles;
-  padded.inputs[1].c = 8;
-  (op.pass == Conv::Pass::Forward ? padded.inputs : padded.outputs)[0].c = 8;
-  return padded;
+  const bool folds = op.window.stride == 2 && op.window.size > 2 && x.c <= 4;
+  Conv wider = op;
+  x.c = weight.c = folds ? 16 : 8;
+  if (folds) {
+    wider.window = {ceil_div(op.window.size, 2)};
+    weight.h = weight.w = wider.window.size;
+    x.h = y.h + weight.h - 1;
+    x.w = y.w + weight.w - 1;
+  }
+  return WidenedStem{
+      wider,
+      op.pass == Conv::Pass::Forward ? Signature{{x, weight}, {y}} : Signature{{y, x}, {weight}},
+      folds ? 2 : 1};
 }
 
 int64_t conv_workspace(const Conv& op, const Signature& tiles, DeviceKind device) {

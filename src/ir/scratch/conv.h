@@ -29,8 +29,17 @@ inline ConvMethod conv_method(const Conv& op, const Signature& tiles) {
 /// padding.
 bool is_patch_embedding(const Conv& op, const Signature& tiles);
 
-/// A stem's shapes with 8 input channels, which tensor cores want. Nothing for any other.
-std::optional<Signature> padded_for_tensor_cores(const Conv& op, const Signature& tiles);
+/// A stem as a convolution over more channels, which tensor cores want. With a stride of 2, each
+/// square of four pixels becomes one pixel of 16 channels, and the padding is part of the image.
+/// Any other stem gets 8 channels. What is added is zero.
+struct WidenedStem {
+  Conv op;
+  Signature tiles;
+  int fold;  ///< the side of such a square
+};
+
+/// Nothing for what is no stem.
+std::optional<WidenedStem> widened_stem(const Conv& op, const Signature& tiles);
 
 /// How many patches the CPU unfolds at a time: whole runs.
 inline constexpr int64_t kPatchesAtOnce = 2 * kRun;

@@ -15,13 +15,13 @@ constexpr int64_t kWidestVector = 16;
 }  // namespace
 
 int64_t bundled_conv_workspace(const GroupedConv& op, const Signature& tiles, DeviceKind device) {
-  const Signature bundle = op.of_bundle(tiles);
+  const Signature bundle = op.of_bundle(tiles, device);
   const auto [x, weight, y] = op.conv.shapes(bundle);
   const auto copy = [&](const Shape& shape) {
     return round_up((device == DeviceKind::Cpu ? flat(shape.elements()) : shape).bytes(), 256);
   };
   return round_up(op.conv.workspace_bytes(bundle, device), 256) + copy(weight) +
-         (op.bundles(tiles) > 1 ? copy(x) + copy(y) : 0);
+         (op.bundles(tiles, device) > 1 ? copy(x) + copy(y) : 0);
 }
 
 GroupedOrder::GroupedOrder(const GroupedConv& op, const Signature& tiles)

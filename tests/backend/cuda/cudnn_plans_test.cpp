@@ -203,7 +203,8 @@ std::vector<Kernel> grouped_kernels(DType type, bool tf32) {
                                                       {112, 48, 1, {3, 2, 0, 1}},
                                                       {56, 40, 1, {5, 2, 2}},
                                                       {14, 336, 1, {5, 1, 2}},
-                                                      {14, 168, 24, {3, 1, 1}},
+                                                      {14, 64, 1, {9, 1, 4}},
+                                                      {7, 1056, 24, {3, 1, 1}},
                                                       {56, 64, 16, {3, 2, 1}},
                                                       {56, 64, 4, {3, 1, 1}}}) {
     const Shape x{32, side, side, channels, type};
@@ -239,8 +240,11 @@ TEST_P(ConvolutionPlans, AreDeterministicFitAndComputeTheirOp) {
 TEST_P(ConvolutionPlans, OfGroupsAreSoToo) {
   const Allocation output = backend_->allocate_device(kLargestOperandBytes);
   needs_tensor_cores_ = false;
-  for (const Kernel& kernel : grouped_kernels(type_, precision_ == "tf32"))
-    EXPECT_TRUE(check(kernel, static_cast<const GroupedConv&>(*kernel.op).conv, output.get()));
+  for (const Kernel& kernel : grouped_kernels(type_, precision_ == "tf32")) {
+    const auto& op = static_cast<const GroupedConv&>(*kernel.op);
+    if (op.has_strips_on_gpu(kernel.tiles)) continue;
+    EXPECT_TRUE(check(kernel, op.conv, output.get()));
+  }
 }
 
 class AttentionPlans : public CudnnPlans {

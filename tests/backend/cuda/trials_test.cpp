@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 
 #include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/merge_trial.h"
 #include "ir/scratch/workspace.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/scoped_variable.h"
@@ -47,6 +48,46 @@ TEST(Trials, LeaveTheSumWholeIfAllSplitsAreWrong) {
   const auto [sum, choice] = sum_of_ones(Multiplier::Vendor, "9");
   EXPECT_EQ(sum, 11528);
   EXPECT_TRUE(mentions(choice.engines, {"split 1 "}));
+}
+
+TEST(Trials, SeeAnotherOrderInOneSmallGrainOfAMergedCall) {
+  const std::unique_ptr<Backend> backend = cuda::open(0, Multiplier::Vendor);
+  for (const DType type : {DType::BF16, DType::F16}) {
+    for (const Conv::Pass pass : {Conv::Pass::Forward, Conv::Pass::InputGradient}) {
+      const auto kernel = [&](int64_t samples) {
+        const Shape x{samples, 1, 4, 64, type};
+        return Kernel{make_op<Conv>(ConvParams{}, pass, false), {{x, {64, 1, 1, 64, type}}, {x}}};
+      };
+      const Launch usual = backend->compile(kernel(1));
+      const ScopedVariable first_offer("STAND_IN_SPLIT_K", "2");
+      const Launch split = backend->compile(kernel(1));
+      const auto ending_with = [&](const Launch& last) -> Launch {
+        return [&, bytes = kernel(1).tiles.inputs[0].bytes()](const Addresses& at) {
+          for (int grain = 0; grain < 3; ++grain) {
+            (grain < 2 ? usual : last)({std::array{at.inputs[0] + grain * bytes, at.inputs[1]},
+                                        std::array{at.outputs[0] + grain * bytes}, at.workspace,
+                                        at.stream});
+          }
+        };
+      };
+      cuda::MergeTrial trial(kernel(1), usual, kernel(3));
+      EXPECT_TRUE(trial.passes(ending_with(usual)));
+      EXPECT_FALSE(trial.passes(ending_with(split)));
+      EXPECT_FALSE(trial.passes(ending_with([](const Addresses& /*at*/) {})));
+    }
+  }
+}
+
+TEST(Trials, AnEngineThatWasTunedForAnotherMethodIsLeftOut) {
+  const std::unique_ptr<Backend> backend = cuda::open(0, Multiplier::Vendor);
+  const Kernel stem{make_op<Conv>(ConvParams{7, 2, 3}, Conv::Pass::Forward, true),
+                    {{{2, 8, 8, 3}, {8, 7, 7, 3}}, {{2, 4, 4, 8}}}};
+  const std::string usual = backend->engines_for(stem).at(0);
+  backend->use_engines({{stem.describe(), "cuDNN eng999"}});  // as version 0.3.0 would name it
+  backend->compile(stem);
+  EXPECT_EQ(backend->engine_choice(stem).value_or(EngineChoice{}).engines, usual);
+  backend->use_engines({{stem.describe(), "folded by cuDNN eng999"}});
+  EXPECT_TRUE(throws([&] { backend->compile(stem); }, {"--engines names"}));
 }
 
 TEST(Trials, SeeOneMissingTermOfALongSumIn16Bits) {

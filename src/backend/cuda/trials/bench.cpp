@@ -18,7 +18,8 @@ TrialBench::TrialBench() : stream_(open_stream()) {}
 
 std::byte* TrialBench::allocate(int64_t bytes) {
   void* memory = nullptr;
-  check(cudaMalloc(&memory, std::max<int64_t>(bytes, 1)), "the trial of an engine");
+  // As a tile in the arena: cuBLASLt may read the whole word that a last element lies in.
+  check(cudaMalloc(&memory, round_up(std::max<int64_t>(bytes, 1), 256)), "the trial of an engine");
   return memory_.emplace_back(static_cast<std::byte*>(memory), cudaFree).get();
 }
 

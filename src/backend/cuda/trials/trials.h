@@ -32,9 +32,9 @@ class Trials {
   explicit Trials(bool run) : run_(run) {}
 
   /// An engine that fails is noted in `choice`.
-  bool passes(const std::string& shape, const std::string& engine, EngineChoice& choice,
+  bool passes(const std::string& shape, const std::string& engine, EngineRequest& choice,
               const std::function<bool()>& trial) {
-    if (!run_) return true;
+    if (!run_ || choice.is_merged) return true;
     auto verdict = verdicts_.find({shape, engine});
     if (verdict == verdicts_.end()) verdict = verdicts_.insert({{shape, engine}, trial()}).first;
     if (!verdict->second && choice.wrong.empty()) choice.wrong = engine;
