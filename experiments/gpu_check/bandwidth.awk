@@ -9,6 +9,7 @@ BEGIN { FS = "\",\"" }
     for (i = 1; i <= NF; ++i) column[$i] = i
     next
   }
+  if ($column["Kernel Name"] ~ /::(fill|note_difference)[<(]/) next  # of the engines' trials
   value = $column["Metric Value"]
   gsub(/,/, "", value)
   kernel[$column["ID"]] = $column["Kernel Name"]

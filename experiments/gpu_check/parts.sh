@@ -14,6 +14,12 @@ if [[ $device == cpu || ${ISOTRAIN_CUDA_PLUGIN:-} == *stand-in* ]]; then
   rehearses=1 models=(small_vit) batch=4 steps=2 sizes=(--grain 2)
   [[ $device == cuda ]] || tests=Cpu
 fi
+batch=${BATCH:-$batch}
+[[ -z ${MODELS:-} ]] || models=()
+for model in ${MODELS:-}; do
+  models+=("$(basename "$model")")
+  configs[${models[-1]}]=$model
+done
 
 source "$here/gtests.sh"
 
@@ -51,12 +57,12 @@ vendor() {
   return $status
 }
 
-# with_switches COMMAND...: if it fails, tells whether branches or graphs are to blame.
+# with_switches COMMAND...: if it fails, tells whether branches, graphs or merged grains are to blame.
 with_switches() {
   "$@" && return
   local switch result
   finding=$(tail -n 1 "$work/$PART.txt")
-  for switch in BRANCHES GRAPHS; do
+  for switch in BRANCHES GRAPHS MERGING; do
     result=passes
     (export "ISOTRAIN_CUDA_$switch=0" PART=$PART.without_${switch,,} && "$@") || result=fails
     finding+="; without ${switch,,} it $result"
@@ -78,16 +84,19 @@ portable_kernels() {
 }
 golden() { "$root/tests/portable/golden.sh" "$BIN" --device "$device"; }
 
-# sanitized TOOL FILTER. The libraries probe with calls that fail, and that is no fault.
+# sanitized TOOL FILTER FLAGS...: the libraries probe with calls that fail, and that is no fault.
 sanitized() {
   ((!rehearses)) && command -v compute-sanitizer >/dev/null || skip "it needs a GPU and compute-sanitizer"
-  gtests "$2" 4 compute-sanitizer --tool "$1" --target-processes all --report-api-errors no --error-exitcode 1
+  gtests "$2" 4 compute-sanitizer --tool "$1" --target-processes all --report-api-errors no \
+    --error-exitcode 1 "${@:3}"
 }
 memcheck() {
   sanitized memcheck '*ViewsOnCuda*/Gpu:Table/Ops.*/Gpu_bf16*:Portable/Ops.*/PortableGpu*:Table/StepOps.*/Gpu'
 }
+# Of our own kernels: the tool reports hazards in all of cuDNN's fused attention.
 racecheck() {
-  sanitized racecheck 'Table/Ops.*/Gpu_bf16*:Table/StepOps.*/Gpu:Table/Order.OfConvolutions/PortableGpu-*_Conv*:*_Linear*:*_Attention*'
+  sanitized racecheck 'Table/Ops.*/Gpu_bf16*:Table/StepOps.*/Gpu:Table/Order.OfConvolutions/PortableGpu-*_Conv*:*_Linear*:*_Attention*' \
+    --kernel-name kns=isotrain
 }
 
 # layouts JOB...: real ranks, which share the GPU if there is only one.

@@ -23,7 +23,7 @@ def timm_model(name: str) -> torch.nn.Module:
     """The counterpart of one of isotrain's models, with random weights."""
     size = image_size(name)
     settings = {"img_size": size} if name.startswith("vit") else {}
-    return timm.create_model(name.replace(f"_{size}", "_224"), **settings)
+    return timm.create_model(name.replace(f"_{size}", "_224"), num_classes=1000, **settings)
 
 
 def images_per_second(name: str, mode: str, device: str, batch: int, steps: int) -> float:

@@ -2,7 +2,7 @@
 # Everything that needs a GPU, as three runs of at most eight minutes. It goes on after a failure,
 # prints each part's row as it ends, and keeps all that they write in one archive.
 #
-#   [RUN=1|2|3] [PARTS="NAME..."] [OUT=FOLDER] [DEVICE=cpu] run.sh [FOLDER_OF_BINARIES]
+#   [RUN=1|2|3] [PARTS="NAME..."] [MODELS="..."] [BATCH=N] [OUT=FOLDER] [DEVICE=cpu] run.sh [FOLDER_OF_BINARIES]
 #
 # On the CPU and over the stand-in it rehearses, with small jobs.
 set -uo pipefail
@@ -25,8 +25,9 @@ fi
 runs=([1]='2 device
            5 op_table portable_kernels golden nccl vendor four_ranks
            3 own_speed'
-  [2]='3 random_layouts resnet_layouts large_layouts fashion_mnist
-       4 vit_layouts real_sizes first_step
+  [2]='2 random_layouts resnet_layouts large_layouts fashion_mnist
+       2 vit_layouts first_step
+       3 real_sizes
        1 fp32_speed
        2 prediction'
   [3]='2 ncu_pass

@@ -63,10 +63,10 @@ variants() {
       ISOTRAIN_CUDA_PLUGIN=$plugin profile "${name%.so}" "$model" || status=1
       beside_defaults "${name%.so}" "$model"
     done
-    ISOTRAIN_CUDA_BRANCHES=0 measure without_branches "$model" || status=1
-    beside_defaults without_branches "$model"
-    ISOTRAIN_CUDA_GRAPHS=0 measure without_graphs "$model" || status=1
-    beside_defaults without_graphs "$model"
+    for name in BRANCHES GRAPHS MERGING; do
+      (export "ISOTRAIN_CUDA_$name=0" && measure "without_${name,,}" "$model") || status=1
+      beside_defaults "without_${name,,}" "$model"
+    done
   done
   return $status
 }

@@ -48,7 +48,7 @@ tar -xOf out/gpu-check.tar.gz gpu-check/nccl.0.txt | grep -c 'OK.*Suite.First' >
 says 1 'PARTS=nccl CASES="First Crawls" RUN_SECONDS=3' \
   '^nccl +TIMEOUT .* 1 passed; 1 unfinished, such as Suite.Crawls$'
 says 1 'RUN=1 CASES="A B C"' '^device +FAIL .*no luck' '^vendor +FAIL' '^op_table +pass .* 3 passed$' '^own_speed +FAIL'
-says 1 'PARTS=random_layouts CASES=Branches' 'Suite.Branches; without branches it passes; without graphs it fails$'
+says 1 'PARTS=random_layouts CASES=Branches' 'Suite.Branches; without branches it passes; without graphs it fails; without merging it fails$'
 says 2 'PARTS=op_tabel' "there is no part 'op_tabel'"
 says 2 'RUN=4' 'it must be 1, 2 or 3'
 
