@@ -65,13 +65,12 @@ foreach(tests iso-tests cuda-tests)
     TEST_FILTER "-*/Ops.*:${quick}.*" PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS})
 endforeach()
 
-# The op table has too many cases for a process each. It takes one for each kind of kernels.
-foreach(kernels Cpu StandIn Gpu PortableStandIn PortableGpu)
-  add_test(NAME Ops.${kernels} COMMAND iso-tests --gtest_filter=*/Ops.*/${kernels}_*)
-  set_tests_properties(Ops.${kernels} PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS}
-    FAIL_REGULAR_EXPRESSION "Running 0 tests" COST 20)
-endforeach()
-set_tests_properties(Ops.Gpu Ops.PortableGpu PROPERTIES
+# The op table has too many cases for a process each. The kernels in a process share its references.
+add_test(NAME Ops.WithoutGpu COMMAND iso-tests --gtest_filter=*/Ops.*-*Gpu_*)
+add_test(NAME Ops.Gpu COMMAND iso-tests --gtest_filter=*/Ops.*Gpu_*)
+set_tests_properties(Ops.WithoutGpu Ops.Gpu PROPERTIES TIMEOUT ${ISOTRAIN_TEST_SECONDS}
+  FAIL_REGULAR_EXPRESSION "Running 0 tests" COST 40)
+set_tests_properties(Ops.Gpu PROPERTIES
   SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests\\.\n.  SKIPPED ")
 
 add_test(NAME GpuCheck.WithFakes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check/with_fakes.sh)

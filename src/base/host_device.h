@@ -14,7 +14,7 @@
 /// Before a short loop of a fixed length, whose arrays must become registers.
 #if defined(__CUDA_ARCH__) || (defined(__clang__) && !defined(__CUDACC__))
 #define ISOTRAIN_UNROLL _Pragma("unroll")
-#elif defined(__CUDACC__)
+#elif defined(__CUDACC__) || defined(ISOTRAIN_KEEP_LOOPS)
 #define ISOTRAIN_UNROLL
 #else
 #define ISOTRAIN_UNROLL _Pragma("GCC unroll 16")

@@ -144,8 +144,13 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
   }
 
   /// The derivative of <output, upstream> by one element of an argument, by central differences.
+  /// All kinds of kernels get the same arguments, and so share it.
   double derivative(size_t argument, size_t element) const {
     constexpr double kStep = 1e-6;
+    static std::map<std::tuple<Precision, int, size_t, size_t>, double> known;
+    const auto [entry, is_new] = known.try_emplace(
+        {std::get<Precision>(GetParam()), std::get<int>(GetParam()), argument, element});
+    if (!is_new) return entry->second;
     const auto at = [&](double shift) {
       Tensors moved = arguments_;
       moved[argument].values[element] += shift;
@@ -155,7 +160,7 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
     const std::vector<double> below = at(-kStep);
     double sum = 0;
     for (size_t i = 0; i < above.size(); ++i) sum += (above[i] - below[i]) * upstream_[i];
-    return sum / (2 * kStep);
+    return entry->second = sum / (2 * kStep);
   }
 
   /// A sum of n terms errs by about sqrt(n) roundings of its largest value. No sum here is longer

@@ -18,11 +18,12 @@ target_link_libraries(stand_in_kernels PUBLIC iso_compiler Boost::context)
 # A misaligned pack is a crash on a GPU.
 target_compile_options(stand_in_kernels PRIVATE ${cool_flags} -fno-strict-aliasing -Wno-psabi
   -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+target_compile_options(stand_in_kernels PRIVATE -DISOTRAIN_KEEP_LOOPS)  # which compile faster
 string(REPLACE -fno- -f all_passes "${skipped_passes}")
 # The ordered product is most of the work, and its multiply-adds must be vector instructions.
 # The sanitizer would prevent that. It has only floats, whose packs `touch` checks.
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/kernels/gemm.cpp PROPERTIES
-  COMPILE_OPTIONS "${vector_flags};${all_passes};-fno-sanitize=alignment;-DCHECK_PACKS")
+  COMPILE_OPTIONS "${vector_flags};${all_passes};-fno-sanitize=alignment;-DCHECK_PACKS;-UISOTRAIN_KEEP_LOOPS")
 # Boost's fibers switch stacks without telling ASan. Switching is much of a small kernel's time.
 set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=address")
 
