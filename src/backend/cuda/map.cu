@@ -21,8 +21,8 @@ struct MapCall {
   struct Read {
     enum class Way : uint8_t { Bf16Pack, Fp16Pack, Pack, OneForAll, OneByOne };
 
-    __device__ int place(int at, int sample, int element) const {
-      return is_dense ? at : sample * sample_stride + view.source(element);
+    __device__ int place(int at, int of_sample, int element) const {
+      return is_dense ? at : of_sample * sample_stride + view.source(element);
     }
 
     AnyInput tile;
