@@ -117,6 +117,7 @@ class Ops : public testing::TestWithParam<std::tuple<Kernels, Precision, int>> {
     if (block.forward.size() + block.backward.size() == nodes) return;
     const std::map<ValueId, Bytes> apart = memory_;
     std::erase_if(memory_, [&](const auto& entry) {
+      if (entry.first >= count_of(graph.values)) return true;  // of an earlier leaf's gradient
       return entry.first > leaves_.at(op().inputs.size() - 1) && entry.first != seed_ &&
              std::ranges::count(leaves_, entry.first) == 0 &&
              graph.values[entry.first].role != Role::Parameter;
