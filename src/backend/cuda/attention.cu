@@ -73,7 +73,8 @@ struct Extras {
             sequence * of_sequence + head * of_head + query * heads.tokens, 0, 0};
     if (positions == nullptr) return own;
     own.position = positions[sequence / windows];
-    own.group = first_dropout_group(static_cast<int64_t>(head_numbers[head]), sequence % windows,
+    // An int cannot overflow the product, whatever a rehearsal finds in memory.
+    own.group = first_dropout_group(static_cast<int>(head_numbers[head]), sequence % windows,
                                     windows, query, heads.tokens);
     return own;
   }
