@@ -5,7 +5,6 @@
 #include "base/errors.h"
 #include "compiler/launches.h"
 #include "compiler/print.h"
-#include "ir/merged_grains.h"
 #include "ir/ops/attention.h"
 #include "ir/ops/batch_norm.h"
 #include "ir/ops/batched.h"
@@ -48,11 +47,6 @@ Kernel with_samples(Kernel kernel, int64_t samples) {
   }
   for (Shape& output : kernel.tiles.outputs) output.n = samples;
   return kernel;
-}
-
-int calls_of(const Kernel& kernel) {
-  const Batched* batched = as_batched(kernel);
-  return batched != nullptr && batched->on_branches() ? batched->tiles() : 1;
 }
 
 double efficiency(const Cluster::Device& device, const Op& op) {
@@ -109,12 +103,11 @@ double KernelCosts::gemm_seconds(const Kernel& kernel) const {
 /// The launches and passes that the CUDA backend makes.
 double KernelCosts::gpu_seconds(const Kernel& kernel) const {
   const GpuModel model(cluster_);
-  const GpuWork work = gpu_work(kernel);
-  const std::optional<Kernel> merged = merged_grains(kernel);
-  const Kernel& tile = merged ? *merged : tile_of(kernel);
-  const int calls = merged ? as_batched(kernel)->slices : calls_of(kernel);
-  const double launches = static_cast<double>(work.launches) / calls;
-  const double bytes = static_cast<double>(work.bytes) / calls;
+  const GpuCalls on_gpu(kernel);
+  const Kernel& tile = on_gpu.merged ? *on_gpu.merged : tile_of(kernel);
+  const int calls = on_gpu.count;
+  const double launches = static_cast<double>(on_gpu.work.launches) / calls;
+  const double bytes = static_cast<double>(on_gpu.work.bytes) / calls;
   // The launches around a product, which pad or unfold its operands.
   const auto around = [&](double own_bytes) {
     return model.pass_seconds(calls * std::max(bytes - own_bytes, 0.0), launches - 1);

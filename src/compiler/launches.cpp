@@ -7,14 +7,13 @@
 
 namespace isotrain {
 
-GpuWork gpu_work(const Kernel& kernel) {
-  const std::optional<Kernel> merged = merged_grains(kernel);
-  const Kernel& launched = merged ? *merged : kernel;
-  const GpuPasses passes = launched.op->gpu_passes(OperandBytes(launched));
+GpuCalls::GpuCalls(const Kernel& kernel) : merged(merged_grains(kernel)) {
   const Batched* batched = as_batched(kernel);
   const int tiles = batched == nullptr ? 1 : merged ? batched->slices : batched->tiles();
-  const int calls = batched != nullptr && batched->on_branches() ? tiles : 1;
-  return {passes.launches * calls, passes.launches * ceil_div(calls, kBranches),
+  if (batched != nullptr && batched->on_branches()) count = tiles;
+  const Kernel& launched = merged ? *merged : kernel;
+  const GpuPasses passes = launched.op->gpu_passes(OperandBytes(launched));
+  work = {passes.launches * count, passes.launches * ceil_div(count, kBranches),
           passes.bytes * tiles + passes.bytes_for_all};
 }
 

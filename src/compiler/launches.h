@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "compiler/plan.h"
 
@@ -17,8 +18,16 @@ struct GpuWork {
   int64_t bytes = 0;
 };
 
-/// The launches and bytes with which the CUDA backend runs a kernel.
-GpuWork gpu_work(const Kernel& kernel);
+/// How the CUDA backend runs a kernel.
+struct GpuCalls {
+  explicit GpuCalls(const Kernel& kernel);
+
+  std::optional<Kernel> merged;  ///< what a call computes, if it takes all grains of a slice
+  int count = 1;                 ///< of the calls, which share the branches
+  GpuWork work;                  ///< of all calls
+};
+
+inline GpuWork gpu_work(const Kernel& kernel) { return GpuCalls(kernel).work; }
 
 /// The launches and bytes of one rank's step. For a CPU it counts the kernels, and each of their
 /// operands once.
