@@ -47,14 +47,18 @@ std::vector<std::byte*> addresses_of(const TileGrid& grid, bool of_outputs, int 
   return addresses;
 }
 
-/// The slices of a grain, which may read the same operand, are on neighbouring branches.
-void run_branch(const TileGrid& grid, const Launch& tile, int branch, void* stream) {
-  for (int number = branch; number < grid.op.tiles(); number += kBranches) {
-    const int grain = number / grid.op.slices;
-    const int slice = number % grid.op.slices;
-    tile({addresses_of(grid, false, grain, slice), addresses_of(grid, true, grain, slice),
-          grid.at.workspace + branch * grid.workspace_bytes(), stream});
-  }
+/// Makes a call for each of the first `calls` tiles, with `workspace_bytes` for each branch. The
+/// slices of a grain, which may read the same operand, are on neighbouring branches.
+void run_on_branches(const TileGrid& grid, const Launch& launch, int calls, int64_t workspace_bytes,
+                     Branches& branches) {
+  branches.run(grid.at.stream, std::min(calls, kBranches), [&](int branch, void* stream) {
+    for (int number = branch; number < calls; number += kBranches) {
+      const int grain = number / grid.op.slices;
+      const int slice = number % grid.op.slices;
+      launch({addresses_of(grid, false, grain, slice), addresses_of(grid, true, grain, slice),
+              grid.at.workspace + branch * workspace_bytes, stream});
+    }
+  });
 }
 
 }  // namespace
@@ -72,8 +76,7 @@ Launch over_all_tiles(const Kernel& kernel, Launch tile, Branches& branches) {
     if (!grid.op.on_branches())
       return of_tile({addresses_of(grid, false, 0, 0), addresses_of(grid, true, 0, 0), at.workspace,
                       at.stream, &grid});
-    branches.run(at.stream, grid.op.workspaces(),
-                 [&](int branch, void* stream) { run_branch(grid, of_tile, branch, stream); });
+    run_on_branches(grid, of_tile, grid.op.tiles(), grid.workspace_bytes(), branches);
   };
 }
 
@@ -82,12 +85,7 @@ Launch over_all_slices(const Kernel& kernel, Launch slice, int64_t workspace_byt
   return [kernel, of_slice = std::move(slice), each = round_up(workspace_bytes, 256),
           &branches](const Addresses& at) {
     const TileGrid grid{*as_batched(kernel), kernel.tiles, at};
-    branches.run(at.stream, std::min(grid.op.slices, kBranches), [&](int branch, void* stream) {
-      for (int number = branch; number < grid.op.slices; number += kBranches) {
-        of_slice({addresses_of(grid, false, 0, number), addresses_of(grid, true, 0, number),
-                  at.workspace + branch * each, stream});
-      }
-    });
+    run_on_branches(grid, of_slice, grid.op.slices, each, branches);
   };
 }
 

@@ -206,13 +206,12 @@ void sum_strips(const Call& call, int64_t padding) {
           });
         }
         ISOTRAIN_UNROLL
-        for (int k = 0; k < kSize * kQuad; ++k) {
-          float sum = sums[k / kQuad][k % kQuad];
-          for (int distance = kQuadsAcross; distance < kWarpSize; distance *= 2)
-            sum += Warp::exchange(sum, distance);
-          if (warp.lane < kQuadsAcross && end > 0)
-            partial[(((channel + k % kQuad) * kSize + down) * kSize + k / kQuad) * runs + run] =
-                sum;
+        for (int tap = 0; tap < kSize; ++tap) {
+          Warp::sum_across(sums[tap], kQuadsAcross);
+          if (warp.lane >= kQuadsAcross || end == 0) continue;
+          ISOTRAIN_UNROLL
+          for (int i = 0; i < kQuad; ++i)
+            partial[(((channel + i) * kSize + down) * kSize + tap) * runs + run] = sums[tap][i];
         }
       });
   T* const gradient = call.out<T>(0);

@@ -284,11 +284,7 @@ __global__ void __launch_bounds__(kThreads, InStrips::kWidth <= 768 && sizeof(T)
     });
     // All threads join each pack that the first of them has.
     InStrips::share(0, strip, 0, width).for_each([&](int pack) {
-      for (int distance = 1 << team.bits; distance < kWarpSize; distance *= 2) {
-        for (Floats<N>& sum : sums[pack]) {
-          for (float& each : sum) each += Warp::exchange(each, distance);
-        }
-      }
+      for (Floats<N>& sum : sums[pack]) Warp::sum_across(sum, 1 << team.bits);
       const int column = InStrips::share(0, strip, team.member, width).column_of(pack);
       __syncthreads();
       partial.join<N>(sums[pack], thread / kWarpSize, kWarpSize, run, column,

@@ -44,9 +44,7 @@ void add_up(const Where& where, const Shape& shape, int count, float divisor, Ti
             for (int i = 0; i < N; ++i) sum[i] += term[i];
           });
         }
-        for (int distance = side_by_side.value(); distance < kWarpSize; distance *= 2) {
-          for (float& each : sum) each += Warp::exchange(each, distance);
-        }
+        Warp::sum_across(sum, side_by_side.value());
         if (pack < packs && lane == 0)
           store<N>(to + pack * N, [&](int i) { return divisor == 1 ? sum[i] : sum[i] / divisor; });
       });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "backend/cuda/tiles.cuh"
@@ -83,6 +84,14 @@ struct Warp {
   __device__ static T sum(T value, int lanes = kWarpSize) {
     for (int distance = lanes / 2; distance > 0; distance /= 2) value += exchange(value, distance);
     return value;
+  }
+
+  /// Over the lanes that are a multiple of `apart`, a power of two, from each other.
+  template <size_t N>
+  __device__ static void sum_across(std::array<float, N>& values, int apart) {
+    for (int distance = apart; distance < kWarpSize; distance *= 2) {
+      for (float& value : values) value += exchange(value, distance);
+    }
   }
 
   template <class T>
