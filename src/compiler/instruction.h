@@ -45,12 +45,15 @@ template <class T>
 using ByStream = ArrayOver<StreamId, kStreams, T>;
 
 struct Buffer {
+  static constexpr int kSeveralThreads = -1;
+
   std::string name;
   Segment segment = Segment::Scratch;
   int64_t bytes = 0;
   int64_t offset = 0;  ///< within its segment
   bool kept = false;   ///< it has its content before a step begins
   int chunk = 0;       ///< of a frame
+  int thread = 0;      ///< that uses it, if it is scratch
 };
 
 /// A part of a buffer. It may be longer than the tile in it, up to where the next tile starts.

@@ -20,6 +20,13 @@ class Lifetimes {
     item.last = std::max(item.last, until);
   }
 
+  /// Packs its things, and is then one thing of `outer`.
+  template <class Outer>
+  void pack_into(Lifetimes<Outer>& outer, const Outer& key) {
+    outer.use(key, pack_all(), items_.front().first,
+              std::ranges::max(items_, {}, &Lifetime::last).last);
+  }
+
   int64_t pack_all() { return pack(items_); }
   int64_t offset(const Key& key) const { return items_[numbers_.at(key)].offset; }
 
@@ -28,19 +35,34 @@ class Lifetimes {
   std::vector<Lifetime> items_;
 };
 
+/// Scratch buffers take each other's place only within a pool, so that a core writes to lines that
+/// it has used itself, and waits for no other. Each thread has a pool. The buffers that threads
+/// share have one for each size, since those of one size are divided alike.
+using Pool = std::pair<int, int64_t>;
+
+Pool pool_of(const Buffer& buffer) {
+  return {buffer.thread, buffer.thread == Buffer::kSeveralThreads ? buffer.bytes : 0};
+}
+
 void assign_scratch(Plan& plan, Function& function) {
-  Lifetimes<int> scratch;
+  if (plan.threads() > 1) split_scratch_by_thread(plan, function);
+  std::map<Pool, Lifetimes<int>> pools;
   for (int i = 0; i < count_of(function.instructions); ++i) {
     function.instructions[i].for_each_operand([&](const Operand& operand, bool, bool) {
       const Buffer& buffer = plan.buffers[operand.buffer];
-      if (buffer.segment == Segment::Scratch) scratch.use(operand.buffer, buffer.bytes, i, i);
+      if (buffer.segment == Segment::Scratch)
+        pools[pool_of(buffer)].use(operand.buffer, buffer.bytes, i, i);
     });
   }
+  Lifetimes<Pool> scratch;
+  for (auto& [pool, buffers] : pools) buffers.pack_into(scratch, pool);
   scratch.pack_all();
   for (const Instruction& instruction : function.instructions) {
     instruction.for_each_operand([&](const Operand& operand, bool, bool) {
       Buffer& buffer = plan.buffers[operand.buffer];
-      if (buffer.segment == Segment::Scratch) buffer.offset = scratch.offset(operand.buffer);
+      if (buffer.segment == Segment::Scratch)
+        buffer.offset =
+            scratch.offset(pool_of(buffer)) + pools[pool_of(buffer)].offset(operand.buffer);
       function.chunk[buffer.segment] = buffer.chunk;
       int64_t& extent = function.extent_bytes[buffer.segment];
       extent = std::max(extent, buffer.offset + round_up(buffer.bytes, kTileAlignment));

@@ -76,6 +76,9 @@ void emit_traces(Emitter& emit);
 void emit_inversion(Emitter& emit, const UpdateRule& rule);
 PageArray emit_directions(Emitter& emit, int unit);
 
+/// thread_buffers.cpp: a scratch buffer for each tile that is used by itself, with its `thread`.
+void split_scratch_by_thread(Plan& plan, Function& function);
+
 /// memory.cpp: offsets for scratch buffers and for frames, from their lifetimes.
 void assign_memory(Plan& plan);
 
