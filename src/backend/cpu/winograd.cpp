@@ -12,12 +12,21 @@ namespace isotrain::cpu::HWY_NAMESPACE {
 
 namespace {
 
+/// The first of some channels or squares, and their end.
+using Span = std::pair<int64_t, int64_t>;
+
 /// Images that lie in one tile, or in two slices' tiles.
 template <class T>
 struct Images {
   int64_t all_channels() const { return parts * channels; }
   /// Whether the two slices share a vector.
   bool are_halves() const { return parts == 2 && 2 * channels == kLanes; }
+
+  /// Those of a slice's channels that are among some of all.
+  Span of_part(int part, const Span& some) const {
+    return {std::clamp<int64_t>(some.first - part * channels, 0, channels),
+            std::clamp<int64_t>(some.second - part * channels, 0, channels)};
+  }
 
   std::array<T*, 2> tiles;
   int parts;
@@ -36,6 +45,7 @@ class Winograd {
         tiling_(x_, y_, conv.op.cut),
         x_parts_(static_cast<int>(tiling_.x_channels / x_.c)),
         y_parts_(static_cast<int>(tiling_.y_channels / y_.c)),
+        own_(own_channels()),
         weights_(take(workspace, tiling_.x_channels * tiling_.y_channels)),
         of_x_(take(workspace, tiling_.at_once * tiling_.x_width)),
         of_y_(take(workspace, tiling_.at_once * tiling_.y_width)),
@@ -49,9 +59,10 @@ class Winograd {
     // The products want the outputs along their vectors, so the weight is transposed, some at a
     // time.
     constexpr int64_t kTurned = WinogradTiling::kOutputsTransposed;
+    const Images<float> y{{conv_.result(0), conv_.result(1)}, y_parts_, y_.c};
     for (int slice = 0; slice < conv_.slices(); ++slice) {
-      for (int64_t first = 0; first < y_.c; first += kTurned) {
-        const int64_t outputs = std::min(kTurned, y_.c - first);
+      for (auto [first, end] = y.of_part(slice % y_parts_, own_); first < end; first += kTurned) {
+        const int64_t outputs = std::min(kTurned, end - first);
         transpose([&](int64_t i) { return conv_.second(slice) + (first + i) * 9 * x_.c; }, outputs,
                   9 * x_.c, turned_, kTurned);
         for (int64_t in = 0; in < x_.c; ++in) {
@@ -61,18 +72,18 @@ class Winograd {
         }
       }
     }
-    convolve({{conv_.first(0), conv_.first(1)}, x_parts_, x_.c}, of_x_,
-             {{conv_.result(0), conv_.result(1)}, y_parts_, y_.c}, of_y_);
+    convolve({{conv_.first(0), conv_.first(1)}, x_parts_, x_.c}, of_x_, y, of_y_);
   }
 
   /// The convolution of dy with the weight mirrored.
   void input_gradient() const {
+    const Images<float> dx{{conv_.result(0), conv_.result(1)}, x_parts_, x_.c};
     for_each_output([&](int slice, int64_t out, const Grid<float>& points) {
-      transform<FromWeights>(Grid{conv_.second(slice) + (out * 9 + 8) * x_.c, 3, -x_.c}, points,
-                             x_.c);
+      const auto [first, end] = dx.of_part(slice % x_parts_, own_);
+      transform<FromWeights>(Grid{conv_.second(slice) + (out * 9 + 8) * x_.c + first, 3, -x_.c},
+                             points.from(first), end - first);
     });
-    convolve({{conv_.first(0), conv_.first(1)}, y_parts_, y_.c}, of_y_,
-             {{conv_.result(0), conv_.result(1)}, x_parts_, x_.c}, of_x_);
+    convolve({{conv_.first(0), conv_.first(1)}, y_parts_, y_.c}, of_y_, dx, of_x_);
   }
 
   void weight_gradient() const {
@@ -80,11 +91,12 @@ class Winograd {
     const Images<const float> x{{conv_.second(0), conv_.second(1)}, x_parts_, x_.c};
     const int64_t inputs = tiling_.x_channels;
     const int64_t outputs = tiling_.y_channels;
-    const auto [first_output, last_output] = conv_.part().of(outputs);
+    const auto [first_output, last_output] = own_;
+    if (first_output == last_output) return;
     for (int64_t first = 0; first < tiling_.squares.count; first += tiling_.at_once) {
       const int64_t count = std::min(tiling_.at_once, tiling_.squares.count - first);
-      read_squares<FromInputs>(x, first, count, of_x_);
-      read_squares<FromOutputGradients>(dy, first, count, of_y_);
+      read_squares<FromInputs>(x, {0, inputs}, first, count, of_x_);
+      read_squares<FromOutputGradients>(dy, own_, first, count, of_y_);
       multiply({last_output - first_output,
                 inputs,
                 count,
@@ -102,8 +114,7 @@ class Winograd {
                 kSquaresOfRun});
     }
     for_each_output([&](int slice, int64_t out, const Grid<float>& points) {
-      const auto [begin, end] = conv_.part().of(outputs);
-      if (first_out(slice) + out < begin || first_out(slice) + out >= end) return;
+      if (first_out(slice) + out < own_.first || first_out(slice) + out >= own_.second) return;
       float* row = conv_.deposits() ? turned_ : conv_.result(slice) + out * 9 * x_.c;
       transform<ToWeightGradients>(points, Grid{row, 3, x_.c}, x_.c);
       if (conv_.deposits()) deposit(conv_.deposit(slice), out * 9 * x_.c, row, 9 * x_.c);
@@ -114,6 +125,22 @@ class Winograd {
   static Grid<float> take(Workspace& workspace, int64_t floats_a_point) {
     const int64_t stride = WinogradTiling::stride(floats_a_point);
     return {workspace.take<float>(kPoints * stride), 6, stride};
+  }
+
+  int64_t result_channels() const {
+    return conv_.op.conv.pass == Conv::Pass::InputGradient ? tiling_.x_channels
+                                                           : tiling_.y_channels;
+  }
+
+  /// Parts that divide the squares each transform all of the weight, and those that divide the
+  /// result's channels all of the images.
+  bool divides_channels() const {
+    return conv_.op.conv.pass == Conv::Pass::WeightGradient ||
+           result_channels() > tiling_.squares.count;
+  }
+
+  Span own_channels() const {
+    return (divides_channels() ? conv_.part() : KernelPart()).of(result_channels(), 8);
   }
 
   int64_t first_in(int slice) const { return slice % x_parts_ * x_.c; }
@@ -162,19 +189,20 @@ class Winograd {
                 const Images<float>& to, const Grid<float>& of_outputs) const {
     const int64_t outputs = to.all_channels();
     const int terms = from.parts;
-    for (auto [first, end] = conv_.part().of(tiling_.squares.count); first < end;
-         first += tiling_.at_once) {
+    const KernelPart of_squares = divides_channels() ? KernelPart() : conv_.part();
+    for (auto [first, end] = of_squares.of(tiling_.squares.count);
+         first < end && own_.first < own_.second; first += tiling_.at_once) {
       const int64_t count = std::min(tiling_.at_once, end - first);
-      read_squares<FromInputs>(from, first, count, of_inputs);
+      read_squares<FromInputs>(from, {0, from.all_channels()}, first, count, of_inputs);
       multiply({count,
-                outputs,
+                own_.second - own_.first,
                 from.channels,
                 of_inputs.first,
                 from.all_channels(),
                 1,
-                weights_.first,
+                weights_.first + own_.first,
                 outputs,
-                of_outputs.first,
+                of_outputs.first + own_.first,
                 outputs,
                 false,
                 needed_next(rows_of(from, first + count, to, first)),
@@ -187,8 +215,8 @@ class Winograd {
   }
 
   template <class Transform>
-  HWY_FLATTEN void read_squares(const Images<const float>& images, int64_t first, int64_t count,
-                                const Grid<float>& all) const {
+  HWY_FLATTEN void read_squares(const Images<const float>& images, const Span channels,
+                                int64_t first, int64_t count, const Grid<float>& all) const {
     SquareCursor<Transform::kIn> square(x_, images.channels, first);
     for (int64_t i = 0; i < count; ++i, square.advance()) {
       const Grid<float> points = all.from(i * images.all_channels());
@@ -205,11 +233,12 @@ class Winograd {
       }
       for (int part = 0; part < images.parts; ++part) {
         const auto pixels = square.template in<const float>(images.tiles[part], zeros_);
-        const Grid<float> own = points.from(part * images.channels);
+        const auto [begin, end] = images.of_part(part, channels);
+        const Grid<float> own = points.from(part * images.channels + begin);
         if (tiling_.in_cache) {  // then the products ask for the next squares
-          transform<Transform>(pixels, own, images.channels);
+          transform<Transform>(pixels.from(begin), own, end - begin);
         } else {
-          transform<Transform>(pixels, own, images.channels, 4 * x_.w * images.channels);
+          transform<Transform>(pixels.from(begin), own, end - begin, 4 * x_.w * images.channels);
         }
       }
     }
@@ -218,8 +247,8 @@ class Winograd {
   /// A second term lies `to_second` after the first, if that is not 0.
   HWY_FLATTEN void write_square(const Grid<float>& points, int64_t to_second,
                                 const SquareCursor<4>& square, const Images<float>& to) const {
-    const auto pixels = square.in(to.tiles[0], unused_);
     if (to.are_halves()) {
+      const auto pixels = square.in(to.tiles[0], unused_);
       const auto high = square.in(to.tiles[1], unused_);
       return transform_square<ToOutputs>(
           [&](int row, int column) { return load(points(row, column)); },
@@ -230,37 +259,42 @@ class Winograd {
     }
     const bool has_residual = conv_.op.epilogue == FusedConv::Epilogue::Residual;
     if (to_second == 0 && !has_residual) {
-      transform<ToOutputs>(points, pixels, to.channels);
-      if (to.parts == 2)
-        transform<ToOutputs>(points.from(to.channels), square.in(to.tiles[1], unused_),
-                             to.channels);
+      for (int part = 0; part < to.parts; ++part) {
+        const auto [begin, end] = to.of_part(part, own_);
+        transform<ToOutputs>(points.from(part * to.channels + begin),
+                             square.in(to.tiles[part], unused_).from(begin), end - begin);
+      }
       return;
     }
-    for_each_of_channels(to.channels, [&](auto lanes, int64_t c) {
-      const auto term = [&](int64_t first, auto take) {
-        transform_square<ToOutputs>(
-            [&, own = points.from(first)](int i, int j) { return hn::LoadU(lanes, own(i, j)); },
-            take);
-      };
-      hn::Vec<decltype(lanes)> sums[16];
-      term(c, [&](int i, int j, auto value) { sums[4 * i + j] = value; });
-      if (to_second != 0)
-        term(to_second + c,
-             [&](int i, int j, auto value) { sums[4 * i + j] = sums[4 * i + j] + value; });
-      const auto finish = [&](auto of) {
-        ISOTRAIN_UNROLL
-        for (int i = 0; i < 16; ++i) store(pixels(0, i) + c, of(i));
-      };
-      if (!has_residual) return finish([&](int i) { return sums[i]; });
-      const auto residual = square.in<const float>(conv_.epilogue_input(0), zeros_);
-      finish([&](int i) { return sums[i] + hn::LoadU(lanes, residual(0, i) + c); });
-    });
+    const auto pixels = square.in(to.tiles[0], unused_);
+    for_each_of_channels(
+        own_.second - own_.first, [&, begin = own_.first](auto lanes, int64_t offset) {
+          const int64_t c = begin + offset;
+          const auto term = [&](int64_t first, auto take) {
+            transform_square<ToOutputs>(
+                [&, own = points.from(first)](int i, int j) { return hn::LoadU(lanes, own(i, j)); },
+                take);
+          };
+          hn::Vec<decltype(lanes)> sums[16];
+          term(c, [&](int i, int j, auto value) { sums[4 * i + j] = value; });
+          if (to_second != 0)
+            term(to_second + c,
+                 [&](int i, int j, auto value) { sums[4 * i + j] = sums[4 * i + j] + value; });
+          const auto finish = [&](auto of) {
+            ISOTRAIN_UNROLL
+            for (int i = 0; i < 16; ++i) store(pixels(0, i) + c, of(i));
+          };
+          if (!has_residual) return finish([&](int i) { return sums[i]; });
+          const auto residual = square.in<const float>(conv_.epilogue_input(0), zeros_);
+          finish([&](int i) { return sums[i] + hn::LoadU(lanes, residual(0, i) + c); });
+        });
   }
 
   const ConvCall& conv_;
   Shape x_, y_;
   WinogradTiling tiling_;
   int x_parts_, y_parts_;
+  Span own_;
   Grid<float> weights_, of_x_, of_y_;
   float *zeros_, *unused_, *turned_;
 };
