@@ -78,27 +78,32 @@ class DirectConv {
         depth_(patches_.depth()),
         workspace_(workspace) {}
 
-  /// Of two slices, the first leaves its term in the result, and the second adds its own.
+  /// Where two slices give terms of the result, the first leaves its own there, and the second adds
+  /// to it.
   void pointwise() {
     std::byte* room = workspace_.rest();
-    if (pass_ == Pass::WeightGradient)
-      return multiply(weight_gradient({conv_.first(), y_.c}, {conv_.second(), x_.c}, y_.rows()),
-                      room);
-    const int64_t width = pass_ == Pass::Forward ? y_.c : x_.c;
+    if (pass_ == Pass::WeightGradient) {
+      for (int slice = 0; slice < conv_.slices(); ++slice)
+        multiply(weight_gradient({conv_.first(slice), conv_.y_stride()},
+                                 {conv_.second(slice), x_.c}, y_.rows(), 0, slice),
+                 room);
+      return;
+    }
+    const bool is_forward = pass_ == Pass::Forward;
+    const int64_t width = is_forward ? y_.c : x_.c;
     const auto product_of = [&](int slice) -> Gemm {
-      const int64_t depth = x_.c + y_.c - width;
-      return {{y_.rows(), width, depth},
-              {conv_.first(slice), depth},
-              {conv_.second(slice), x_.c, nullptr, pass_ == Pass::Forward},
-              {conv_.result(), width},
+      return {{y_.rows(), width, x_.c + y_.c - width},
+              {conv_.first(slice), is_forward ? x_.c : conv_.y_stride()},
+              {conv_.second(slice), x_.c, nullptr, is_forward},
+              {conv_.result(slice), is_forward ? conv_.y_stride() : x_.c},
               false,
               {},
               conv_.part()};
     };
     Gemm last = product_of(conv_.slices() - 1);
     last.epilogue.touched[0] = {touched_by(conv_), width};
-    if (conv_.slices() == 2) {
-      multiply(product_of(0), room);
+    if (conv_.slices() == 2) multiply(product_of(0), room);
+    if (conv_.op.sums_slices()) {
       last.c = {};
       last.epilogue.touched[1] = {conv_.result(), width};
       last.epilogue.finish = [&](int64_t row, int64_t column, int64_t count, float* sums) {
@@ -149,13 +154,13 @@ class DirectConv {
     }
   }
 
-  /// Patches are unfolded into the workspace, some runs at a time.
+  /// Patches are unfolded into the workspace, some runs at a time. Two slices of y share them.
   void by_patches() {
     auto* patches = workspace_.take<float>(std::min(y_.rows(), kPatchesAtOnce) * depth_);
     std::byte* room = workspace_.rest();
-    float* result = conv_.result();
-    const Matrix weight{conv_.second(), depth_};
     if (pass_ == Pass::InputGradient) {
+      float* result = conv_.result();
+      const Matrix weight{conv_.second(), depth_};
       const auto [first, last] = conv_.part().of(y_.rows(), y_.h * y_.w);
       const int64_t pixels = y_.h * y_.w;
       std::fill(result + first / pixels * x_.sample_elements(),
@@ -174,21 +179,25 @@ class DirectConv {
     const auto [first, last] = (pass_ == Pass::Forward ? conv_.part() : KernelPart()).of(y_.rows());
     for (int64_t begin = first; begin < last; begin += kPatchesAtOnce) {
       const int64_t rows = std::min(kPatchesAtOnce, last - begin);
-      if (pass_ == Pass::Forward) {
-        multiply({{rows, y_.c, depth_},
-                  patches_.unfold(conv_.first(), begin, rows, patches),
-                  weight.transpose(),
-                  {result + begin * y_.c, y_.c}},
-                 room);
-      } else {
-        multiply({{y_.c, depth_, rows},
-                  Matrix{conv_.first() + begin * y_.c, y_.c}.transpose(),
-                  patches_.unfold(conv_.second(), begin, rows, patches),
-                  {result, depth_},
-                  begin > 0,
-                  {},
-                  conv_.part()},
-                 room);
+      const Matrix unfolded = patches_.unfold(
+          pass_ == Pass::Forward ? conv_.first() : conv_.second(), begin, rows, patches);
+      for (int slice = 0; slice < conv_.slices(); ++slice) {
+        if (pass_ == Pass::Forward) {
+          multiply({{rows, y_.c, depth_},
+                    unfolded,
+                    Matrix{conv_.second(slice), depth_}.transpose(),
+                    {conv_.result(slice) + begin * y_.c, y_.c}},
+                   room);
+        } else {
+          multiply({{y_.c, depth_, rows},
+                    Matrix{conv_.first(slice) + begin * y_.c, y_.c}.transpose(),
+                    unfolded,
+                    {conv_.result(slice), depth_},
+                    begin > 0,
+                    {},
+                    conv_.part()},
+                   room);
+        }
       }
     }
   }
@@ -211,16 +220,16 @@ class DirectConv {
   }
 
   /// Of the tap whose weights start at `column`.
-  Gemm weight_gradient(const Matrix& dy, const Matrix& x, int64_t pixels,
-                       int64_t column = 0) const {
+  Gemm weight_gradient(const Matrix& dy, const Matrix& x, int64_t pixels, int64_t column = 0,
+                       int slice = 0) const {
     Gemm product{{y_.c, x_.c, pixels}, dy.transpose(), x};
     product.part = conv_.part();
     if (!conv_.deposits()) {
-      product.c = {conv_.result() + column, depth_};
+      product.c = {conv_.result(slice) + column, depth_};
       return product;
     }
-    product.epilogue.touched[0] = {conv_.deposit().sums + column, depth_, sizeof(uint64_t)};
-    product.epilogue.finish = [into = conv_.deposit(), column, depth = depth_](
+    product.epilogue.touched[0] = {conv_.deposit(slice).sums + column, depth_, sizeof(uint64_t)};
+    product.epilogue.finish = [into = conv_.deposit(slice), column, depth = depth_](
                                   int64_t row, int64_t first, int64_t count, float* sums) {
       deposit(into, row * depth + column + first, sums, count);
     };

@@ -34,9 +34,17 @@ class ConvCall {
   bool deposits() const { return op.epilogue == FusedConv::Epilogue::Deposit; }
 
   /// The `Conv`'s two inputs and its result, for a slice.
-  const float* first(int slice = 0) const { return call_.in(slice % tiles_[0]); }
+  const float* first(int slice = 0) const {
+    return call_.in(slice % tiles_[0]) +
+           (op.conv.pass != Conv::Pass::Forward ? first_of_y(slice) : 0);
+  }
   const float* second(int slice = 0) const { return call_.in(tiles_[0] + slice % tiles_[1]); }
-  float* result(int slice = 0) const { return call_.out(slice % tiles_[2]); }
+  float* result(int slice = 0) const {
+    return call_.out(slice % tiles_[2]) +
+           (op.conv.pass == Conv::Pass::Forward ? first_of_y(slice) : 0);
+  }
+  /// From one pixel of y, or of its gradient, to the next.
+  int64_t y_stride() const { return (op.has_whole_y ? 2 : 1) * shapes.y.c; }
 
   const float* epilogue_input(int index) const { return call_.in(tiles_[0] + tiles_[1] + index); }
   float* epilogue_output() const { return call_.out(tiles_[2]); }
@@ -50,6 +58,8 @@ class ConvCall {
   Conv::Shapes shapes;  ///< of one slice
 
  private:
+  int64_t first_of_y(int slice) const { return op.has_whole_y ? slice * shapes.y.c : 0; }
+
   const Call& call_;
   std::array<int, 3> tiles_;
 };

@@ -13,6 +13,10 @@ namespace {
 
 using Epilogue = FusedConv::Epilogue;
 
+bool takes_epilogues(ConvMethod method) {
+  return method == ConvMethod::Pointwise || method == ConvMethod::Winograd;
+}
+
 class Fuser {
  public:
   Fuser(const Network& network, const Graph& graph, const Block& block,
@@ -27,21 +31,24 @@ class Fuser {
     for (size_t i = 0; i < nodes.size(); ++i) {
       const auto* conv = nodes[i].op_as<Conv>();
       const auto method = conv == nullptr || conv->tf32 ? std::nullopt : method_of(*conv, nodes[i]);
-      if (!method || *method == ConvMethod::Patches) continue;
+      if (!method) continue;
       FusedConv op(*conv, CutAxis::None, Epilogue::None);
       Node node = nodes[i];
       std::span rest = std::span(nodes).subspan(i);
       join_slices(*method, op, node, rest);
       std::optional<Node> after;
       if (op.conv.pass == Conv::Pass::WeightGradient) {
-        add_deposit(op, node);
-      } else if (*method != ConvMethod::Taps && (op.cut == CutAxis::None || op.sums_slices())) {
+        if (*method != ConvMethod::Patches) add_deposit(op, node);
+      } else if (takes_epilogues(*method) && (op.cut == CutAxis::None || op.sums_slices())) {
         after = add_epilogue(*method, op, node, rest);
       }
       if (op.cut == CutAxis::None && op.epilogue == Epilogue::None) continue;
       node.op = make_op<FusedConv>(op);
       rest.front() = std::move(node);
       if (after) nodes.insert(nodes.end() - std::ssize(rest) + 1, std::move(*after));
+    }
+    for (Node& node : nodes) {
+      if (options_.takes_slices_together && node.kind == NodeKind::Split) read_whole(node, nodes);
     }
     std::erase_if(nodes, [](const Node& node) { return node.outputs.empty(); });
   }
@@ -68,7 +75,50 @@ class Fuser {
             nodes.end()};
   }
 
-  /// Two slices share a transform, or add their terms in cache.
+  /// Whether a value has two equal slices of its channels.
+  bool is_in_halves(ValueId id) const {
+    const Value& of = value(id);
+    return of.tiles.size() == 2 && of.tiles[0] == of.tiles[1] && of.axis == -1 && of.groups == 1;
+  }
+
+  /// Where only a pointwise convolution's gradients read the slices, they read the whole instead.
+  void read_whole(Node& split, std::vector<Node>& nodes) const {
+    const ValueId dy = split.outputs[0];
+    std::vector<Node*> readers;
+    for (Node& node : nodes) {
+      const Conv* conv = conv_of(node.op.get());
+      if (conv == nullptr || conv->tf32 || !conv->window.pointwise() || node.inputs[0] != dy)
+        continue;
+      const bool is_of_weight =
+          conv->pass == Conv::Pass::WeightGradient && value(node.inputs[1]).tiles.size() == 1;
+      if (is_of_weight || (conv->pass == Conv::Pass::InputGradient && node.takes_all_slices))
+        readers.push_back(&node);
+    }
+    if (!is_in_halves(dy) || count_of(readers) != readers_[dy]) return;
+    for (Node* node : readers) {
+      const auto* fused = node->op_as<FusedConv>();
+      FusedConv op =
+          fused != nullptr ? *fused : FusedConv(*node->op_as<Conv>(), {}, Epilogue::None);
+      op.cut = CutAxis::Rows;
+      op.has_whole_y = true;
+      node->op = make_op<FusedConv>(op);
+      node->inputs[0] = split.inputs[0];
+      node->takes_all_slices = true;
+    }
+    split = {};
+  }
+
+  /// Takes the place of the node of this kind that alone reads its result.
+  bool absorb(NodeKind kind, Node& node, std::span<Node>& rest) const {
+    const std::span reader = from_reader(rest, node.outputs[0]);
+    if (readers_[node.outputs[0]] != 1 || reader.empty() || reader.front().kind != kind)
+      return false;
+    node.outputs = reader.front().outputs;
+    std::exchange(rest, reader).front() = {};
+    return true;
+  }
+
+  /// Two slices share a transform or their patches, add their terms in cache, or write the whole.
   void join_slices(ConvMethod method, FusedConv& op, Node& node, std::span<Node>& rest) {
     if (!options_.takes_slices_together || graph_.slices(node) != 2 || method == ConvMethod::Taps)
       return;
@@ -79,12 +129,12 @@ class Fuser {
     FusedConv both = op;
     both.cut = value(y).sharding == Sharding::Sharded ? CutAxis::Rows : CutAxis::Columns;
     if (both.sums_slices()) {
-      const std::span sum = from_reader(rest, node.outputs[0]);
-      if (readers_[node.outputs[0]] != 1 || sum.empty() || sum.front().kind != NodeKind::AllReduce)
-        return;
-      node.outputs = sum.front().outputs;
-      std::exchange(rest, sum).front() = {};
-    } else if (method != ConvMethod::Winograd) {
+      if (method == ConvMethod::Patches || !absorb(NodeKind::AllReduce, node, rest)) return;
+    } else if (method == ConvMethod::Pointwise) {
+      both.has_whole_y = op.conv.pass == Conv::Pass::Forward && is_in_halves(y) &&
+                         absorb(NodeKind::AllGather, node, rest);
+      if (!both.has_whole_y) return;
+    } else if (method == ConvMethod::Patches && both.cut != CutAxis::Rows) {
       return;
     }
     op = both;

@@ -9,14 +9,21 @@ namespace isotrain {
 
 std::array<int, 3> FusedConv::tiles() const {
   const int x = cut == CutAxis::Columns ? 2 : 1;
-  const int y = cut == CutAxis::Rows ? 2 : 1;
-  if (conv.pass == Conv::Pass::Forward) return {x, x * y, y};
-  return conv.pass == Conv::Pass::InputGradient ? std::array{y, x * y, x} : std::array{y, x, x * y};
+  const int y = cut == CutAxis::Rows && !has_whole_y ? 2 : 1;
+  if (conv.pass == Conv::Pass::Forward) return {x, slices(), y};
+  return conv.pass == Conv::Pass::InputGradient ? std::array{y, slices(), x}
+                                                : std::array{y, x, slices()};
+}
+
+bool FusedConv::sums_slices() const {
+  return (cut == CutAxis::Columns && conv.pass == Conv::Pass::Forward) ||
+         (cut == CutAxis::Rows && conv.pass == Conv::Pass::InputGradient);
 }
 
 Signature FusedConv::of_slice(const Signature& all) const {
   Signature one{{all.inputs[0], all.inputs[tiles()[0]]}, {all.outputs[0]}};
   one.outputs[0].type = DType::F32;
+  if (has_whole_y) (conv.pass == Conv::Pass::Forward ? one.outputs : one.inputs)[0].c /= 2;
   return one;
 }
 
@@ -26,6 +33,7 @@ std::string FusedConv::describe() const {
   std::string text = conv.describe();
   text.insert(std::min(text.find(' '), text.size()), kEpilogues.at(static_cast<size_t>(epilogue)));
   if (cut != CutAxis::None) text += cut == CutAxis::Rows ? " 2 by rows" : " 2 by columns";
+  if (has_whole_y) text += " joined";
   return uses == 1 ? text : fmt::format("{} 1/{}", text, uses);
 }
 

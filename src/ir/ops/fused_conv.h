@@ -34,7 +34,7 @@ struct FusedConv final : Op {
   std::array<int, 3> tiles() const;
   /// The `Conv`'s signature for one slice.
   Signature of_slice(const Signature& all) const;
-  bool sums_slices() const { return cut != CutAxis::None && tiles()[2] == 1; }
+  bool sums_slices() const;
 
   bool divides() const override { return true; }
   std::string describe() const override;
@@ -48,6 +48,9 @@ struct FusedConv final : Op {
   CutAxis cut;
   Epilogue epilogue;
   int uses;
+  /// Whether the slices of y, or of its gradient, lie side by side in one tile. Only a pointwise
+  /// convolution that is cut by rows has this.
+  bool has_whole_y = false;
 };
 
 /// The convolution that a `Conv` or a `FusedConv` computes. Null for any other op.
