@@ -70,7 +70,7 @@ void RunCosts::add_to_run(KernelRun& run, const Instruction& instruction, const 
   double seconds = 0;
   if (!instruction.route.communicates()) {
     const LocalCost cost = local_cost(instruction);
-    seconds = cost.seconds / instruction.part.count;
+    seconds = cost.seconds * instruction.part.share();
     run.seconds.at(static_cast<size_t>(cost.source)) += seconds;
     append(run, instruction, seconds, threads);
   } else if (!instruction.route.travels() && eager_) {

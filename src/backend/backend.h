@@ -25,6 +25,7 @@ struct Addresses {
   /// Within the CUDA backend: the other tiles of the launch, if those above are only the first.
   const TileGrid* grid = nullptr;
   KernelPart part = {};
+  bool shares_sums = true;  ///< whether other kernels may be adding to its fixed-point sums
 };
 
 /// A kernel that is ready to run. Equal operands give equal bits, wherever they lie. One thread at
@@ -39,9 +40,10 @@ struct KernelCall {
   std::vector<std::byte*> outputs;
   std::byte* workspace = nullptr;
   KernelPart part = {};
+  bool shares_sums = true;
 
   void operator()(void* native = nullptr) const {
-    (*launch)({inputs, outputs, workspace, native, nullptr, part});
+    (*launch)({inputs, outputs, workspace, native, nullptr, part, shares_sums});
   }
 };
 

@@ -35,15 +35,22 @@ struct GpuPasses {
 /// One of several CPU threads that run a kernel together. Each computes other elements of the
 /// results, so no bit depends on their number.
 struct KernelPart {
-  /// Its share of `length` things, which begins at a multiple of `unit`.
+  /// Its share of `length` things, which begins at the nearest multiple of `unit`.
   constexpr std::pair<int64_t, int64_t> of(int64_t length, int64_t unit = 1) const {
     const auto start = [&](int part) {
-      return std::min(ceil_div(ceil_div(length, unit) * part, count) * unit, length);
+      if (part == count) return length;
+      return std::min((length * part / count + unit / 2) / unit * unit, length);
     };
     return {start(number), start(number + 1)};
   }
 
+  /// Of the kernel's work.
+  constexpr double share() const { return 1.0 / (count * rounds); }
+
   int number = 0, count = 1;
+  /// Parts that need each other's sums run twice, and all end the first round before any begins
+  /// the second. They then share one workspace, which has the op's size for each of them.
+  int round = 0, rounds = 1;
 };
 
 /// An operation with its attributes, and all that the compiler and the simulator know of it. Each
@@ -69,6 +76,8 @@ struct Op {
 
   /// Whether its CPU kernel heeds a `KernelPart`.
   virtual bool divides() const { return false; }
+  /// The `KernelPart::rounds` of so many parts, which are more than one.
+  virtual int rounds(const Signature& /*tiles*/, int /*parts*/) const { return 1; }
 
   /// The CPU computes in fp32, on copies of the operands that it widens or rounds first. These say
   /// that an op takes any float type as it is, and that it multiplies fp32 operands in tf32.

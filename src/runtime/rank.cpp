@@ -192,10 +192,12 @@ std::span<std::byte> Rank::bytes(const Operand& operand, const FunctionCall& cal
 KernelCall Rank::bind(const IssuedInstruction& issued) const {
   const Instruction& instruction = issued.instruction();
   const auto address = [&](const Operand& operand) { return bytes(operand, *issued.call).data(); };
-  KernelCall call{&kernels_->of(instruction), std::vector<std::byte*>(instruction.inputs.size()),
+  KernelCall call{&kernels_->of(instruction),
+                  std::vector<std::byte*>(instruction.inputs.size()),
                   std::vector<std::byte*>(instruction.outputs.size()),
                   instruction.workspace ? address(*instruction.workspace) : nullptr,
-                  instruction.part};
+                  instruction.part,
+                  instruction.outputs[0].commutes};
   std::ranges::transform(instruction.inputs, call.inputs.begin(), address);
   std::ranges::transform(instruction.outputs, call.outputs.begin(), address);
   return call;

@@ -44,7 +44,7 @@ void Profile::add(const Executor& executor, double seconds) {
     const Kernel* kernel = instruction.kernel < 0 ? nullptr : &plan.kernels[instruction.kernel];
     const double bytes = moved_bytes(instruction, kernel);
     const double multiplied = kernel != nullptr && on_cpu_ ? cpu::multiplied_flops(*kernel) : 0;
-    const double share = 1.0 / instruction.part.count;
+    const double share = instruction.part.share();
     const auto count = [&](Entry& entry) {
       entry.seconds += span.end - span.begin;
       entry.calls += share;

@@ -19,7 +19,9 @@ std::vector<Bytes> call_once(Backend& backend, const Kernel& kernel, const Launc
   }
   std::vector<Bytes> operands = inputs;
   operands.insert(operands.end(), outputs.begin(), outputs.end());
-  operands.emplace_back(kernel.workspace_bytes(backend.kind()),
+  const int parts = recorded && backend.kind() == DeviceKind::Cpu && kernel.divides() ? 3 : 1;
+  const int rounds = parts > 1 ? kernel.op->rounds(kernel.tiles, parts) : 1;
+  operands.emplace_back((rounds > 1 ? parts : 1) * kernel.workspace_bytes(backend.kind()),
                         recorded ? std::byte{0x3C} : kPoison);
 
   Bytes before(guard_bytes, kPoison);
@@ -40,9 +42,8 @@ std::vector<Bytes> call_once(Backend& backend, const Kernel& kernel, const Launc
   const std::unique_ptr<Stream> stream = backend.open_stream();
   const std::function<void()> launch_graph = recorded ? stream->capture({call}) : nullptr;
   // The last first, and with what the one before has left in the workspace.
-  const int parts = recorded && backend.kind() == DeviceKind::Cpu && kernel.divides() ? 3 : 1;
-  for (int part = parts - 1; part >= 0; --part) {
-    call.part = {part, parts};
+  for (int i = 0; i < rounds * parts; ++i) {
+    call.part = {parts - 1 - i % parts, parts, i / parts, rounds};
     launch_graph ? launch_graph() : stream->run(call);
   }
   stream->drain();

@@ -190,6 +190,14 @@ std::vector<OpCase> shaped_cases() {
       batch_norm_case("BatchNormRelu", {2, 3, 3, 300}, true, false),
       batch_norm_case("BatchNormResidualRelu", {3, 7, 7, 16}, true, true),
       batch_norm_case("BatchNormInManyParts", {2, 16, 17, 136}, false, true),
+      batch_norm_case("BatchNormByRows", {3, 23, 23, 8}, true, true),
+      layer_norm_case("LayerNormByRows", {3, 1, 529, 8}),
+      {"BiasGeluByRows",
+       {{3, 1, 529, 8}},
+       [](Builder& b, const Ids& in) { return bias(b, "c", gelu(b, bias(b, "b", in[0]))); },
+       [](const Tensors& in) {
+         return reference::add(reference::gelu(reference::add(in[0], in[1])), in[2]);
+       }},
       batch_norm_case("BatchNormFrozenRelu", {3, 5, 5, 7}, true, false, true),
       batch_norm_case("BatchNormFrozenResidual", {2, 3, 3, 300}, false, true, true),
       batch_norm_case("BatchNormFrozenResidualRelu", {3, 7, 7, 16}, true, true, true),

@@ -36,7 +36,9 @@ class Workspace {
   Workspace(const Op& op, const Call& call, DeviceKind device = DeviceKind::Cpu)
       : next_(call.at.workspace),
         left_bytes_(op.workspace_bytes(call.tiles, device)),
-        alignment_(device == DeviceKind::Cpu ? 64 : 256) {}
+        alignment_(device == DeviceKind::Cpu ? 64 : 256) {
+    if (call.at.part.rounds > 1) next_ += call.at.part.number * left_bytes_;
+  }
 
   template <class T>
   T* take(int64_t count) {

@@ -16,18 +16,25 @@ namespace isotrain::cpu::HWY_NAMESPACE {
 
 namespace {
 
-/// The channels of one part of the kernel. It takes eight narrow rows as one, so that even 8
-/// channels fill the vectors. What belongs to a channel is then repeated along such a row.
+/// The channels and rows of one part of the kernel. It takes eight narrow rows as one, so that even
+/// 8 channels fill the vectors. What belongs to a channel is then repeated along such a row.
+///
+/// Parts that divide the rows take the first pass of a training step or a gradient in one round,
+/// and the second in the next.
 class Channels {
  public:
-  static constexpr int64_t kAllRows = std::numeric_limits<int64_t>::max();
   static constexpr int64_t kBlockRows = ColumnSums<2>::kBlockRows;
 
   Channels(const BatchNorm& op, const Call& call)
       : rows_(call.tiles.inputs[0].rows()),
-        own_(call.tiles.inputs[0], call.at.part),
-        fold_(own_.are_all() && own_.count < kWideRow ? kColumnLanes : 1),
-        workspace_(op, call) {}
+        workspace_(op, call),
+        sums_(call, workspace_, call.tiles.inputs[0].c < kWideRow ? kColumnLanes : 1),
+        own_(sums_.columns()),
+        fold_(sums_.fold()) {}
+
+  ColumnSums<2>& sums() { return sums_; }
+  /// The rows of its last pass.
+  std::pair<int64_t, int64_t> own_rows() const { return sums_.of_rows().of(rows_, kBlockRows); }
 
   int64_t begin() const { return own_.first; }
   int64_t end() const { return own_.first + own_.count; }
@@ -59,9 +66,15 @@ class Channels {
     }
   }
 
-  /// Calls `visit(Place)` for each vector of such rows.
+  /// Calls `visit(Place)` for each vector of its own rows.
   template <class Visit>
-  HWY_FLATTEN void for_each(Visit visit, int64_t first = 0, int64_t most = kAllRows) const {
+  void for_each(Visit visit) const {
+    const auto [first, end] = own_rows();
+    for_each(visit, first, end - first);
+  }
+
+  template <class Visit>
+  HWY_FLATTEN void for_each(Visit visit, int64_t first, int64_t most) const {
     for_each_row(
         [visit](int64_t length, auto place) {
           for_each_vector(length, [&](int64_t i, int64_t n) { visit(place(i, n)); });
@@ -89,13 +102,12 @@ class Channels {
     }
   }
 
-  ColumnSums<2> sums() { return {rows_, own_, workspace_, fold_}; }
-
  private:
   int64_t rows_;
+  Workspace workspace_;
+  ColumnSums<2> sums_;
   Columns own_;
   int64_t fold_;
-  Workspace workspace_;
 };
 
 HWY_INLINE Vector<> element(const float* tile, const Place& place) {
@@ -120,10 +132,10 @@ HWY_INLINE Vector<> upstream(const float* dy, const float* y, const Place& place
 
 /// What x becomes before the residual and the activation.
 struct Affine {
-  template <class Inverse>
-  Affine(Channels& channels, const float* means, Inverse inverse, const float* scales,
+  template <class Mean, class Inverse>
+  Affine(Channels& channels, Mean mean_of, Inverse inverse, const float* scales,
          const float* shifts)
-      : mean(channels.spread([&](int64_t c) { return means[c]; })),
+      : mean(channels.spread(mean_of)),
         gain(channels.spread([&](int64_t c) { return scales[c] * inverse(c); })),
         shift(shifts != nullptr ? channels.spread([&](int64_t c) { return shifts[c]; }) : nullptr) {
   }
@@ -177,12 +189,10 @@ void activate(const Unary& function, const Call& call, const Channels& channels,
                 : channels.for_each_piece(first, {x, y}, apply);
 }
 
-template <class Inverse>
-void normalize(const BatchNorm& op, const Call& call, Channels& channels, const float* means,
-               Inverse inverse) {
-  const Affine affine(channels, means, inverse, call.in(1), call.in(2));
+void normalize(const BatchNorm& op, const Call& call, const Channels& channels,
+               const Affine affine) {
   if (const std::optional<Unary> function = op.activation) {
-    for (int64_t first = 0; first < call.tiles.inputs[0].rows(); first += Channels::kBlockRows)
+    for (auto [first, end] = channels.own_rows(); first < end; first += Channels::kBlockRows)
       activate(*function, call, channels, affine, call.in(0), nullptr, first);
     return;
   }
@@ -198,33 +208,36 @@ void normalize(const BatchNorm& op, const Call& call, Channels& channels, const 
 void training(const BatchNorm& op, const Call& call, Channels& channels) {
   const float* x = call.in(0);
   const float* origin = channels.spread([&](int64_t c) { return x[c]; });
-  ColumnSums<2> sums = channels.sums();
-  sums.add_all([=](const Place& at) {
+  const bool has_sums = channels.sums().add_all([=](const Place& at) {
     const Vector<> offset = element(x, at) - channel(origin, at);
     return Terms<2>{{offset, offset * offset}};
   });
-  float* saved_mean = call.out(1);
-  float* saved_inverse = saved_mean + channels.count();
-  for (int64_t c = channels.begin(); c < channels.end(); ++c) {
-    const ChannelMoments moments(sums.total(0, c - channels.begin()),
-                                 sums.total(1, c - channels.begin()), channels.rows(), op.epsilon,
-                                 x[c]);
-    saved_mean[c] = call.out(2)[c] = moments.mean;
-    saved_inverse[c] = moments.inverse;
-    call.out(3)[c] = moments.unbiased_variance;
-  }
-  normalize(op, call, channels, saved_mean, [&](int64_t c) { return saved_inverse[c]; });
+  if (!has_sums) return;
+  const auto of = [&](int64_t c) {
+    return ChannelMoments(channels.sums().total(0, c), channels.sums().total(1, c), channels.rows(),
+                          op.epsilon, x[c]);
+  };
+  const auto inverse = [&](int64_t c) {
+    const ChannelMoments moments = of(c);
+    if (channels.sums().leads()) {
+      call.out(1)[c] = call.out(2)[c] = moments.mean;
+      call.out(1)[channels.count() + c] = moments.inverse;
+      call.out(3)[c] = moments.unbiased_variance;
+    }
+    return moments.inverse;
+  };
+  normalize(op, call, channels,
+            {channels, [&](int64_t c) { return of(c).mean; }, inverse, call.in(1), call.in(2)});
 }
 
 /// The second pass. `above(x, Place)` is the gradient before the activation.
 template <class Above>
-void finish_gradient(const Call& call, Channels& channels, const Affine& affine,
-                     const ColumnSums<2>& sums, Above above) {
+void finish_gradient(const Call& call, Channels& channels, const Affine& affine, Above above) {
   const auto of = [&, inverse = call.in(3) + channels.count()](int64_t c) {
-    const int64_t own = c - channels.begin();
-    return ChannelGradients(sums.total(0, own), sums.total(1, own), channels.rows(), inverse[c]);
+    return ChannelGradients(channels.sums().total(0, c), channels.sums().total(1, c),
+                            channels.rows(), inverse[c]);
   };
-  for (int64_t c = channels.begin(); c < channels.end(); ++c) {
+  for (int64_t c = channels.begin(); channels.sums().leads() && c < channels.end(); ++c) {
     call.out(1)[c] = of(c).dscale;
     call.out(2)[c] = of(c).dshift;
   }
@@ -242,9 +255,9 @@ void gradient(const BatchNorm& op, const Call& call, Channels& channels) {
   const float* dy = call.in(0);
   const float* x = call.in(1);
   const Affine affine(
-      channels, call.in(3), [&](int64_t c) { return call.in(3)[channels.count() + c]; }, call.in(2),
+      channels, [&](int64_t c) { return call.in(3)[c]; },
+      [&](int64_t c) { return call.in(3)[channels.count() + c]; }, call.in(2),
       op.activation ? call.in(4) : nullptr);
-  ColumnSums<2> sums = channels.sums();
   const auto terms = [=](auto above) {
     return [=](const Place& at) {
       const Vector<> value = element(x, at);
@@ -260,24 +273,28 @@ void gradient(const BatchNorm& op, const Call& call, Channels& channels) {
     const auto rectified = [=](Vector<> value, const Place& at) {
       return rectify_gradient(element(dy, at), affine(value, at));
     };
-    sums.add_all(terms(rectified));
-    return finish_gradient(call, channels, affine, sums, rectified);
+    if (channels.sums().add_all(terms(rectified)))
+      finish_gradient(call, channels, affine, rectified);
+    return;
   }
   if (op.activation) {
-    sums.add_all(terms(from(call.out(0))),
-                 [&](int64_t first) { activate(function, call, channels, affine, x, dy, first); });
-    return finish_gradient(call, channels, affine, sums, from(call.out(0)));
+    const auto prepare = [&](int64_t first) {
+      activate(function, call, channels, affine, x, dy, first);
+    };
+    if (channels.sums().add_all(terms(from(call.out(0))), prepare))
+      finish_gradient(call, channels, affine, from(call.out(0)));
+    return;
   }
   // The first pass leaves what has passed the ReLU, so that the second has one tile less to read.
   const float* y = op.relu ? call.in(4) : nullptr;
   float* dresidual = call.outputs() == 4 ? call.out(3) : nullptr;
   float* kept = dresidual != nullptr || y == nullptr ? dresidual : call.out(0);
-  sums.add_all(terms([=](Vector<> /*x*/, const Place& at) {
+  const bool has_sums = channels.sums().add_all(terms([=](Vector<> /*x*/, const Place& at) {
     const Vector<> above = upstream(dy, y, at);
     if (kept != nullptr) write(kept, at, above);
     return above;
   }));
-  finish_gradient(call, channels, affine, sums, from(kept != nullptr ? kept : dy));
+  if (has_sums) finish_gradient(call, channels, affine, from(kept != nullptr ? kept : dy));
 }
 
 void frozen_gradient(const BatchNorm& op, const Call& call, Channels& channels) {
@@ -298,8 +315,10 @@ void batch_norm(const BatchNorm& op, const Call& call) {
   if (op.pass == BatchNorm::Pass::Training) {
     training(op, call, channels);
   } else if (op.pass == BatchNorm::Pass::Evaluation) {
-    normalize(op, call, channels, call.in(3),
-              [&](int64_t c) { return inverse_deviation(call.in(4)[c], op.epsilon); });
+    normalize(op, call, channels,
+              {channels, [&](int64_t c) { return call.in(3)[c]; },
+               [&](int64_t c) { return inverse_deviation(call.in(4)[c], op.epsilon); }, call.in(1),
+               call.in(2)});
   } else if (op.pass == BatchNorm::Pass::FrozenGradient) {
     frozen_gradient(op, call, channels);
   } else {

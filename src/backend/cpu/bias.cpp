@@ -46,11 +46,11 @@ void bias(const Bias& /*op*/, const Call& call) {
 
 void sum_rows(const SumRows& op, const Call& call) {
   Workspace workspace(op, call);
-  ColumnSums<1> sums(call.tiles.inputs[0].rows(), {call.tiles.inputs[0], call.at.part}, workspace,
-                     kColumnLanes);
-  sums.add_all(
-      [x = call.in(0)](const Place& place) { return Terms<1>{{load(x + place.at, place.count)}}; });
-  sums.round_into(0, call.out(0));
+  ColumnSums<1> sums(call, workspace, kColumnLanes);
+  const auto terms = [x = call.in(0)](const Place& place) {
+    return Terms<1>{{load(x + place.at, place.count)}};
+  };
+  if (sums.add_all(terms)) sums.round_into(0, call.out(0));
 }
 
 /// Stores `finish(place, formula(x + bias))` for some rows and columns of output 0.
@@ -93,14 +93,15 @@ void gelu_gradient(const GeluGradient& op, const Call& call) {
   };
   if (!op.has_bias) return write(call.at.part.of(shape.rows()), {shape, {}});
   Workspace workspace(op, call);
-  const Columns own(shape, call.at.part);
-  ColumnSums<1> sums(shape.rows(), own, workspace);
-  sums.add_all([dx = call.out(0)](
-                   const Place& place) { return Terms<1>{{load(dx + place.at, place.count)}}; },
-               [&](int64_t first) {
-                 write({first, std::min(first + ColumnSums<1>::kBlockRows, shape.rows())}, own);
-               });
-  sums.round_into(0, call.out(1));
+  ColumnSums<1> sums(call, workspace);
+  const bool has_sums = sums.add_all(
+      [dx = call.out(0)](const Place& place) {
+        return Terms<1>{{load(dx + place.at, place.count)}};
+      },
+      [&](int64_t first) {
+        write({first, std::min(first + ColumnSums<1>::kBlockRows, shape.rows())}, sums.columns());
+      });
+  if (has_sums) sums.round_into(0, call.out(1));
 }
 
 }  // namespace

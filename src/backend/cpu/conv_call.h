@@ -8,16 +8,18 @@ namespace isotrain::cpu {
 
 /// Where a gradient is added to its fixed-point sums.
 struct Deposit {
-  Deposit(uint64_t* into, Faults* of_weight, const StepControl& control, int uses)
+  Deposit(uint64_t* into, Faults* of_weight, const StepControl& control, int uses, bool shared)
       : sums(into),
         faults(of_weight),
         unscale(control.unscale()),
-        limit(AccumulateGrad::limit(control, uses)) {}
+        limit(AccumulateGrad::limit(control, uses)),
+        is_shared(shared) {}
 
   uint64_t* sums;
   Faults* faults;
   float unscale;
   double limit;
+  bool is_shared;  ///< with other threads
 };
 
 /// The operands of a convolution, by their roles.
@@ -51,7 +53,7 @@ class ConvCall {
 
   Deposit deposit(int slice = 0) const {
     return {call_.out<uint64_t>(slice), call_.out<Faults>(tiles_[2]),
-            *call_.in<StepControl>(tiles_[0] + tiles_[1]), op.uses};
+            *call_.in<StepControl>(tiles_[0] + tiles_[1]), op.uses, call_.at.shares_sums};
   }
 
   const FusedConv& op;

@@ -1,6 +1,8 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/deposit.cpp"
 #include <hwy/foreach_target.h>
 
+#include <optional>
+
 #include "backend/cpu/page_lock.h"
 #include "backend/cpu/vectors/kernels-inl.h"
 #include "backend/cpu/vectors/vector-inl.h"
@@ -21,14 +23,16 @@ float largest_magnitude(const float* values, int64_t count) {
 void deposit(const Deposit& into, int64_t first, const float* gradients, int64_t count) {
   const float unscale = into.unscale;
   for (uint64_t* sums = into.sums + first; count > 0;) {
-    const int64_t length = std::min(count, PageLock::bytes_from(sums) / 8);
+    const int64_t length = std::min(
+        count, (into.is_shared ? PageLock::bytes_from(sums) : int64_t{PageLock::kPageBytes}) / 8);
     const float largest = largest_magnitude(gradients, length) * unscale;
     // Beyond the limit it leaves nonsense in the sums, which the skipped step never applies.
     if (!(largest < into.limit)) {
       const PageLock lock(into.faults);
       into.faults->check(largest, into.limit);
     }
-    const PageLock lock(sums);
+    std::optional<PageLock> lock;
+    if (into.is_shared) lock.emplace(sums);
     if (largest < kSmallGradient) {
       for (int64_t i = 0; i < length; ++i) sums[i] += small_to_fixed(gradients[i] * unscale);
     } else {

@@ -69,20 +69,22 @@ HWY_FLATTEN void input_gradient(const Call& call, int64_t row) {
 void gradient(const LayerNormGradient& op, const Call& call) {
   const int64_t rows = call.tiles.inputs[0].rows();
   Workspace workspace(op, call);
-  ColumnSums<2> sums(rows, {call.tiles.inputs[0], call.at.part}, workspace);
-  for (int64_t first = 0; first < rows; first += ColumnSums<2>::kBlockRows) {
-    // Parts share the rows of dx, and the columns of the sums.
-    for (auto [row, end] = call.at.part.of(std::min(ColumnSums<2>::kBlockRows, rows - first));
-         row < end; ++row)
-      input_gradient(call, first + row);
-    sums.add_block(
-        first, [dy = call.in(0), x = call.in(1), saved = call.in(3)](const Place& place) {
-          const Vector<> above = load(dy + place.at, place.count);
-          const Vector<> normal = standardize(load(x + place.at, place.count), saved[2 * place.row],
-                                              saved[2 * place.row + 1]);
-          return Terms<2>{{above * normal, above}};
-        });
-  }
+  ColumnSums<2> sums(call, workspace);
+  // Parts that divide the columns of the sums divide each block's rows of dx.
+  const KernelPart of_block = sums.of_rows().count > 1 ? KernelPart() : call.at.part;
+  const bool has_sums = sums.add_all(
+      [dy = call.in(0), x = call.in(1), saved = call.in(3)](const Place& place) {
+        const Vector<> above = load(dy + place.at, place.count);
+        const Vector<> normal = standardize(load(x + place.at, place.count), saved[2 * place.row],
+                                            saved[2 * place.row + 1]);
+        return Terms<2>{{above * normal, above}};
+      },
+      [&](int64_t first) {
+        for (auto [row, end] = of_block.of(std::min(ColumnSums<2>::kBlockRows, rows - first));
+             row < end; ++row)
+          input_gradient(call, first + row);
+      });
+  if (!has_sums) return;
   sums.round_into(0, call.out(1));
   sums.round_into(1, call.out(2));
 }

@@ -68,7 +68,7 @@ void accumulate_grad(const AccumulateGrad& op, const Call& call) {
   const int terms = count_of(op.terms);
   for (int i = 0; i < terms; ++i) {
     const Deposit into(call.out<uint64_t>(i), call.out<Faults>(terms) + op.terms[i].parameter,
-                       *call.in<StepControl>(terms), op.terms[i].uses);
+                       *call.in<StepControl>(terms), op.terms[i].uses, call.at.shares_sums);
     const int64_t elements = call.tiles.inputs[i].elements();
     call.tiles.outputs[i].type == DType::F32
         ? add_as_floats(into, call.in(i), elements, call.out(i))

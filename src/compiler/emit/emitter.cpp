@@ -20,10 +20,9 @@ Operand Emitter::scratch(std::string name, int64_t bytes) {
 }
 
 Operand Emitter::temporary(const std::string& name, int64_t bytes, int thread) {
-  const auto [entry, is_new] = temporaries_.try_emplace({name, bytes});
-  const int64_t stride = round_up(bytes, kTileAlignment);
-  if (is_new) entry->second = scratch(name, stride * (plan_.threads() - 1) + bytes);
-  return entry->second.part(stride * thread, bytes);
+  const auto [entry, is_new] = temporaries_.try_emplace({name, bytes, thread});
+  if (is_new) entry->second = scratch(name, bytes);
+  return entry->second;
 }
 
 Operand Emitter::append(Buffer buffer, int64_t& used_bytes) {
@@ -56,16 +55,20 @@ Instruction& Emitter::kernel(OpPtr op, const std::vector<TensorView>& inputs,
       team_ > 1 && !on_host && kernel.divides() && kernel.tiles.bytes() >= kLeastBytesToDivide
           ? team_
           : 1;
+  const int rounds = parts > 1 ? kernel.op->rounds(kernel.tiles, parts) : 1;
   const auto [entry, is_new] = kernel_numbers_.emplace(kernel.describe(), count_of(plan_.kernels));
   if (is_new) plan_.kernels.push_back(std::move(kernel));
   instruction.kernel = entry->second;
   if (on_host) instruction.route.stream = StreamId::Host;
-  for (int part = 0;; ++part) {
-    instruction.thread = on_host ? 0 : thread_ + part;
-    instruction.part = {part, parts};
-    if (workspace_bytes > 0)
+  for (int i = 0;; ++i) {
+    instruction.part = {i % parts, parts, i / parts, rounds};
+    instruction.thread = on_host ? 0 : thread_ + instruction.part.number;
+    if (rounds > 1) {
+      instruction.workspace = temporary("shared workspace", parts * workspace_bytes, thread_);
+    } else if (workspace_bytes > 0) {
       instruction.workspace = temporary("workspace", workspace_bytes, instruction.thread);
-    if (part + 1 == parts) return add(std::move(instruction));
+    }
+    if (i + 1 == parts * rounds) return add(std::move(instruction));
     add(instruction);
   }
 }

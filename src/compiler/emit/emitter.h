@@ -74,7 +74,7 @@ class Emitter {
   int thread_ = 0;
   int team_ = 1;  ///< of the threads from that one on
   Function function_;
-  std::map<std::pair<std::string, int64_t>, Operand> temporaries_;
+  std::map<std::tuple<std::string, int64_t, int>, Operand> temporaries_;
   std::unordered_map<std::string, int> kernel_numbers_;
 };
 

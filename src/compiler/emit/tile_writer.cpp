@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "compiler/emit/node_writer.h"
 #include "ir/ops/fused_conv.h"
 #include "ir/optim/step_ops.h"
@@ -13,41 +15,99 @@ class TileWriter final : public NodeWriter {
  public:
   using NodeWriter::NodeWriter;
 
+  /// Threads that share a grain share each of its kernels, and so each keeps its own rows. But a
+  /// weight gradient that divides badly waits for another of its size, to run beside it.
   void write(const Node& node) override {
-    const Range slices = node.takes_all_slices ? Range{0, 1} : microbatch().slices(node.outputs[0]);
-    const Range grains = microbatch().own_grains(node.outputs[0]);
-    const bool merges = merges_grains(node, slices, grains);
-    for (int slice = slices.begin; slice < slices.end; ++slice) {
-      if (merges) {
-        emit().take_tile(0, 1);
-        emit().kernel(node.op, merged(node, node.inputs, slice, grains),
-                      merged(node, node.outputs, slice, grains));
-      }
-      for (int grain = grains.begin; !merges && grain < grains.end; ++grain) {
-        const auto [task, tasks] =
-            task_of(node, slice - slices.begin, slices.size(), grains.size());
-        emit().take_tile((grain - grains.begin) * tasks + task, grains.size() * tasks);
-        write_tile(node, slice, grain);
-      }
+    if (!wants_partner(node)) return write_task(node);
+    if (waiting_ != nullptr && flops(*waiting_) == flops(node)) {
+      write_task(*std::exchange(waiting_, nullptr), 0, 2);
+      return write_task(node, 1, 2);
     }
-    emit().release_temporaries();
+    finish_block();
+    waiting_ = &node;
+  }
+
+  void finish_block() override {
+    if (waiting_ != nullptr) write_task(*std::exchange(waiting_, nullptr));
   }
 
  private:
   /// With fewer rows, packing a weight takes a noticeable share of a product's time.
   static constexpr int64_t kFewRows = 1024;
 
-  /// Threads that share a grain mostly share each of its kernels, and so each keeps its own rows.
-  /// But a BatchNorm divides badly, and is done slice beside slice. The parts of a Winograd weight
-  /// gradient would each transform all of the images, and so that runs beside the input gradient.
-  std::pair<int, int> task_of(const Node& node, int slice, int slices, int grains) const {
-    if (2 * grains > emit().plan().threads()) return {0, 1};
-    if (node.norm() == Op::Norm::OfGrain || !can_divide(node)) return {slice, slices};
+  /// As one of so many `tasks`, which the threads do side by side.
+  void write_task(const Node& node, int task = 0, int tasks = 1) {
+    const Range slices = slices_of(node);
+    const Range grains = microbatch().own_grains(node.outputs[0]);
+    const bool merges = merges_grains(node, slices, grains);
+    const bool by_slices = tasks == 1 && shares_grains(node) && divides_badly(node);
+    if (by_slices) tasks = slices.size();
+    const bool by_weights = tasks == 1 && outweighs_its_operands(node);
+    shares_sums_ = grains.size() > 1 && emit().plan().threads() > 1 && !by_weights;
+    for (int slice = slices.begin; slice < slices.end; ++slice) {
+      if (by_slices) task = slice - slices.begin;
+      if (merges) {
+        emit().take_tile(0, 1);
+        emit().kernel(node.op, merged(node, node.inputs, slice, grains),
+                      merged(node, node.outputs, slice, grains));
+      }
+      for (int grain = grains.begin; !merges && grain < grains.end; ++grain) {
+        by_weights ? emit().take_tile(0, 1)
+                   : emit().take_tile((grain - grains.begin) * tasks + task, grains.size() * tasks);
+        write_tile(node, slice, grain);
+      }
+    }
+    emit().release_temporaries();
+  }
+
+  Range slices_of(const Node& node) const {
+    return node.takes_all_slices ? Range{0, 1} : microbatch().slices(node.outputs[0]);
+  }
+
+  Signature first_tiles(const Node& node) const {
+    return microbatch().graph().kernel(node, 0, microbatch().samples(0)).tiles;
+  }
+
+  bool shares_grains(const Node& node) const {
+    const int grains = microbatch().own_grains(node.outputs[0]).size();
+    return grains > 0 && 2 * grains <= emit().plan().threads();
+  }
+
+  /// Whether each of its parts would transform or unfold all of the images.
+  bool repeats_work(const Node& node) const {
     const Conv* conv = conv_of(node.op.get());
-    if (conv == nullptr || conv->pass == Conv::Pass::Forward) return {0, 1};
-    const Signature tiles = microbatch().graph().kernel(node, 0, microbatch().samples(0)).tiles;
-    if (conv_method(*conv, tiles) != ConvMethod::Winograd) return {0, 1};
-    return {conv->pass == Conv::Pass::WeightGradient ? 1 : 0, 2};
+    if (conv == nullptr || conv->pass != Conv::Pass::WeightGradient) return false;
+    const ConvMethod method = conv_method(*conv, first_tiles(node));
+    return method == ConvMethod::Winograd || method == ConvMethod::Patches;
+  }
+
+  /// Then each thread takes a part of a weight's gradient for all grains, and its sums stay with
+  /// it.
+  bool outweighs_its_operands(const Node& node) const {
+    const auto* fused = node.op_as<FusedConv>();
+    if (fused == nullptr || fused->epilogue != FusedConv::Epilogue::Deposit ||
+        microbatch().grains() == 0 || repeats_work(node))
+      return false;
+    const Signature tiles = first_tiles(node);
+    return 2 * tiles.outputs[0].bytes() > tiles.inputs[0].bytes() + tiles.inputs[1].bytes();
+  }
+
+  bool divides_badly(const Node& node) const {
+    if (!can_divide(node)) return true;
+    if (node.norm() != Op::Norm::OfGrain) return repeats_work(node);
+    const Range grains = microbatch().own_grains(node.outputs[0]);
+    const int team = emit().plan().threads() / grains.size();
+    return !sums_by_rows(first_tiles(node).inputs[0], team);
+  }
+
+  bool wants_partner(const Node& node) const {
+    return shares_grains(node) && node.may_wait && slices_of(node).size() == 1 &&
+           repeats_work(node) && value(node.outputs[0]).accumulated();
+  }
+
+  double flops(const Node& node) const {
+    return conv_of(node.op.get())->flops(first_tiles(node)) *
+           (node.takes_all_slices ? microbatch().graph().slices(node) : 1);
   }
 
   bool can_divide(const Node& node) const {
@@ -147,6 +207,7 @@ class TileWriter final : public NodeWriter {
     for (const TileId& tile : tiles) outputs.push_back(sums_of(tile, keep_shape));
     const int number = value(tiles[0].value).parameter;
     outputs.push_back(faults({number, number + 1}, outputs[0].operand.commutes));
+    for (size_t i = 0; !shares_sums_ && i < tiles.size(); ++i) outputs[i].operand.commutes = false;
     return outputs;
   }
 
@@ -163,6 +224,9 @@ class TileWriter final : public NodeWriter {
       emit().kernel(op, {tile, control()}, sums_and_faults({id})).accumulations = {id};
     }
   }
+
+  const Node* waiting_ = nullptr;
+  bool shares_sums_ = false;  ///< whether threads add different grains of this node at once
 };
 
 }  // namespace

@@ -24,17 +24,21 @@ void advance(ThreadClock& clock, const ThreadClock& other) {
   std::ranges::transform(clock, other, clock.begin(), [](int a, int b) { return std::max(a, b); });
 }
 
+/// Its place among all parts of all rounds.
+int place_of(const KernelPart& part) { return part.round * part.count + part.number; }
+
 /// Whether it is the next part of the kernel that the instruction before it has a part of.
 bool continues(const Instruction& part, const Instruction& before) {
-  return part.part.number == before.part.number + 1 && part.part.count == before.part.count &&
-         part.kernel == before.kernel && part.thread > before.thread;
+  return place_of(part.part) == place_of(before.part) + 1 && part.part.count == before.part.count &&
+         part.kernel == before.kernel && (part.thread > before.thread || part.part.number == 0);
 }
 
 bool lacks_a_part(const std::vector<Instruction>& all, int i) {
   const KernelPart& part = all[i].part;
   const bool has_next = i + 1 < count_of(all) && continues(all[i + 1], all[i]);
   const bool has_previous = i > 0 && continues(all[i], all[i - 1]);
-  return (part.number + 1 < part.count && !has_next) || (part.number > 0 && !has_previous);
+  return (place_of(part) + 1 < part.rounds * part.count && !has_next) ||
+         (place_of(part) > 0 && !has_previous);
 }
 
 /// Within one call. All threads meet before the next.

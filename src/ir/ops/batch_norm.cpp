@@ -97,6 +97,11 @@ void require_enough_values(const Network& network, int64_t grain_samples, std::s
   }
 }
 
+int BatchNorm::rounds(const Signature& tiles, int parts) const {
+  const bool has_sums = pass == Pass::Training || pass == Pass::Gradient;
+  return has_sums ? column_sums_rounds(tiles.inputs[0], parts) : 1;
+}
+
 int64_t BatchNorm::workspace_bytes(const Signature& tiles, DeviceKind device) const {
   return column_sums_workspace(tiles.inputs[0], device);
 }

@@ -34,6 +34,7 @@ struct BatchNorm final : Op {
   /// The number that the residual has among the inputs of a forward pass.
   int residual_input() const { return pass == Pass::Training ? 3 : 5; }
   bool divides() const override { return true; }
+  int rounds(const Signature& tiles, int parts) const override;
   std::string describe() const override;
   Norm norm() const override { return Norm::OfGrain; }
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;

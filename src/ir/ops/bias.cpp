@@ -17,6 +17,10 @@ ValueId bias(Builder& b, const std::string& name, ValueId x) {
   return b.apply(make_op<Bias>(), {x, shift}, {b.like(x)});
 }
 
+int SumRows::rounds(const Signature& tiles, int parts) const {
+  return column_sums_rounds(tiles.inputs[0], parts);
+}
+
 int64_t SumRows::workspace_bytes(const Signature& tiles, DeviceKind device) const {
   return column_sums_workspace(tiles.inputs[0], device);
 }

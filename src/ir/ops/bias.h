@@ -18,6 +18,7 @@ struct Bias final : ScratchlessOp {
 /// x -> the sum of its rows: the gradient of a bias.
 struct SumRows final : Op {
   bool divides() const override { return true; }
+  int rounds(const Signature& tiles, int parts) const override;
   std::string describe() const override { return "sum_rows"; }
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override { return {2, on.in(0)}; }

@@ -15,6 +15,10 @@ void Gelu::differentiate(Backward& backward) const {
 
 ValueId gelu(Builder& b, ValueId x) { return b.apply(make_op<Gelu>(false), {x}, {b.like(x)}); }
 
+int GeluGradient::rounds(const Signature& tiles, int parts) const {
+  return has_bias ? column_sums_rounds(tiles.inputs[0], parts) : 1;
+}
+
 int64_t GeluGradient::workspace_bytes(const Signature& tiles, DeviceKind device) const {
   return column_sums_workspace(tiles.inputs[0], device);
 }

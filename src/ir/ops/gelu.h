@@ -21,6 +21,7 @@ struct Gelu final : ScratchlessOp {
 struct GeluGradient final : Op {
   explicit GeluGradient(bool fused_with_bias) : has_bias(fused_with_bias) {}
   bool divides() const override { return true; }
+  int rounds(const Signature& tiles, int parts) const override;
   std::string describe() const override { return has_bias ? "bias_gelu_grad" : "gelu_grad"; }
   const MapProgram* as_map(int inputs) const override;
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;

@@ -27,6 +27,10 @@ ValueId layer_norm(Builder& b, const std::string& name, ValueId x, double epsilo
                   })});
 }
 
+int LayerNormGradient::rounds(const Signature& tiles, int parts) const {
+  return column_sums_rounds(tiles.inputs[0], parts);
+}
+
 int64_t LayerNormGradient::workspace_bytes(const Signature& tiles, DeviceKind device) const {
   return column_sums_workspace(tiles.inputs[0], device, layer_norm_run(tiles.inputs[0]));
 }

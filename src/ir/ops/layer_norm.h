@@ -20,6 +20,7 @@ struct LayerNorm final : ScratchlessOp {
 /// dy, x, scale, saved -> dx, dscale, dshift.
 struct LayerNormGradient final : Op {
   bool divides() const override { return true; }
+  int rounds(const Signature& tiles, int parts) const override;
   std::string describe() const override { return "layer_norm_grad"; }
   Norm norm() const override { return Norm::OfRows; }
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;

@@ -24,8 +24,20 @@ constexpr int64_t column_sums_workspace(const Shape& tile, DeviceKind device,
   if (device == DeviceKind::Cuda)
     return 8 * ceil_div(tile.rows(), gpu_run) * tile.c + 64 * (tile.c + 256);
   const int64_t runs = ceil_div(tile.rows(), kRun);
-  return (8 * kColumnLanes + 16 * std::min<int64_t>(runs, kRowLanes)) * tile.c +
-         24 * (tile.c + kColumnLanes * kWideRow);
+  return round_up((8 * (kColumnLanes + runs) + 16 * std::min<int64_t>(runs, kRowLanes)) * tile.c +
+                      24 * (tile.c + kColumnLanes * kWideRow),
+                  256);
+}
+
+/// Whether so many CPU threads share the sums down a tile's columns by runs of rows, as they share
+/// the products around them. Otherwise they do by columns.
+constexpr bool sums_by_rows(const Shape& tile, int parts) {
+  return parts > 1 && tile.rows() > tile.c && tile.rows() >= 2 * kRun * parts;
+}
+
+/// By rows, they sum their runs in one round, and add all runs in the next.
+constexpr int column_sums_rounds(const Shape& tile, int parts) {
+  return sums_by_rows(tile, parts) ? 2 : 1;
 }
 
 /// What cuBLASLt and cuDNN may use for themselves in a call that touches `operand_bytes`. NVIDIA

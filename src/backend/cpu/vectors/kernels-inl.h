@@ -40,7 +40,7 @@ void multiply_narrow(const Gemm& product, std::byte* room);
 void winograd(const ConvCall& conv, Workspace& workspace);
 void grouped_winograd(const GroupedConv& op, const Call& call);
 
-/// Adds gradients to their fixed-point sums, from element `first` on. Threads may share the sums.
+/// Adds gradients to their fixed-point sums, from element `first` on.
 void deposit(const Deposit& into, int64_t first, const float* gradients, int64_t count);
 
 }  // namespace isotrain::cpu::HWY_NAMESPACE

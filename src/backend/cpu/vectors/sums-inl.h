@@ -7,6 +7,7 @@
 
 #include "backend/common/kernel_table.h"
 #include "backend/cpu/vectors/vector-inl.h"
+#include "ir/scratch/workspace.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace isotrain::cpu::HWY_NAMESPACE {
@@ -84,32 +85,69 @@ struct Columns {
   int64_t first, count, pitch;
 };
 
-/// The sums of K quantities down some columns of a tile. `fold` rows, 1 or 8, are taken as one, so
-/// that narrow rows fill the vectors. The op must declare `column_sums_workspace`. Columns are
-/// counted from the first of these.
+/// The sums of K quantities down the columns of input 0's shape, as one part of a kernel takes
+/// them. The op must declare `column_sums_workspace` and `column_sums_rounds`, and this must be the
+/// first to take of the workspace.
 template <int K>
 class ColumnSums {
  public:
   /// The rows of a block pass through the registers together.
   static constexpr int64_t kBlockRows = 4 * kColumnLanes;
 
-  ColumnSums(int64_t rows, const Columns& columns, Workspace& workspace, int64_t fold = 1)
-      : rows_(rows),
-        first_(columns.first),
-        columns_(columns.count),
-        pitch_(columns.pitch),
-        fold_(columns.are_all() ? fold : 1),
+  /// `fold` rows, 1 or 8, are taken as one, so that narrow rows fill the vectors.
+  ColumnSums(const Call& call, Workspace& workspace, int64_t fold = 1)
+      : rows_(call.tiles.inputs[0].rows()),
+        of_rows_(sums_by_rows(call.tiles.inputs[0], call.at.part.count) ? call.at.part
+                                                                        : KernelPart()),
+        own_(call.tiles.inputs[0], of_rows_.count > 1 ? KernelPart() : call.at.part),
+        fold_(own_.are_all() ? fold : 1),
         run_lanes_(std::min<int64_t>(ceil_div(rows_, kRun), kRowLanes)),
         lanes_ahead_(
-            round_up(ceil_div(kFloatsInFlight, 4 * std::max<int64_t>(columns_, 1)), fold_)),
-        lanes_(workspace.take<float>(K * kColumnLanes * columns_)),
-        totals_(workspace.take<double>(K * run_lanes_ * columns_)) {
-    std::fill_n(lanes_, K * kColumnLanes * columns_, 0.0F);
-    std::fill_n(totals_, K * run_lanes_ * columns_, 0.0);
+            round_up(ceil_div(kFloatsInFlight, 4 * std::max<int64_t>(own_.count, 1)), fold_)),
+        runs_(workspace.take<float>(K * ceil_div(rows_, kRun) * own_.count)),
+        lanes_(workspace.take<float>(K * kColumnLanes * own_.count)),
+        totals_(workspace.take<double>(K * run_lanes_ * own_.count)) {
+    if (of_rows_.rounds > 1)
+      runs_ = reinterpret_cast<float*>(call.at.workspace);  // the first part's
   }
 
-  /// Takes `terms(Place)` for each vector of the block that starts at row `first`. Blocks come in
-  /// order.
+  const Columns& columns() const { return own_; }
+  int64_t fold() const { return fold_; }
+  /// The whole, if the parts divide the columns.
+  const KernelPart& of_rows() const { return of_rows_; }
+  /// Whether it is the part that stores what there is one of for each of its columns.
+  bool leads() const { return of_rows_.number == 0; }
+
+  /// In the first round, takes `terms(Place)` for each vector of its rows, and `prepare(first row)`
+  /// before each block of them. Returns whether the totals are known, as they are in the last.
+  template <class Of, class Prepare>
+  bool add_all(Of terms, Prepare prepare) {
+    std::fill_n(lanes_, K * kColumnLanes * own_.count, 0.0F);
+    for (auto [first, end] = of_rows_.of(rows_, kRun); of_rows_.round == 0 && first < end;
+         first += kBlockRows) {
+      prepare(first);
+      add_block(first, terms);
+    }
+    if (of_rows_.round + 1 < of_rows_.rounds) return false;
+    add_runs();
+    return true;
+  }
+
+  template <class Of>
+  bool add_all(Of terms) {
+    return add_all(terms, [](int64_t /*first*/) {});
+  }
+
+  double total(int k, int64_t column) const {
+    return totals_[k * run_lanes_ * own_.count + column - own_.first];
+  }
+
+  void round_into(int k, float* sums) const {
+    for (int64_t c = own_.first; leads() && c < own_.first + own_.count; ++c)
+      sums[c] = static_cast<float>(total(k, c));
+  }
+
+ private:
   template <class Of>
   void add_block(int64_t first, Of terms) {
     if (first + kBlockRows <= rows_) {
@@ -119,35 +157,11 @@ class ColumnSums {
         add_groups<1>(row, std::min<int64_t>(kColumnLanes, rows_ - row), terms);
     }
     if (first + kBlockRows >= rows_ || (first + kBlockRows) % kRun == 0) close_run(first / kRun);
-    if (first + kBlockRows < rows_) return;
-    for (int k = 0; k < K; ++k) join(totals_ + k * run_lanes_ * columns_, run_lanes_);
   }
 
-  /// `prepare(first row)` comes before each block.
-  template <class Of, class Prepare>
-  void add_all(Of terms, Prepare prepare) {
-    for (int64_t first = 0; first < rows_; first += kBlockRows) {
-      prepare(first);
-      add_block(first, terms);
-    }
-  }
-
-  template <class Of>
-  void add_all(Of terms) {
-    add_all(terms, [](int64_t /*first*/) {});
-  }
-
-  double total(int k, int64_t column) const { return totals_[k * run_lanes_ * columns_ + column]; }
-
-  /// `sums` has all of the tile's columns.
-  void round_into(int k, float* sums) const {
-    for (int64_t c = 0; c < columns_; ++c) sums[first_ + c] = static_cast<float>(total(k, c));
-  }
-
- private:
   template <int kGroups, class Of>
   HWY_FLATTEN void add_groups(int64_t first, int64_t rows, Of terms) {
-    const int64_t columns = columns_, pitch = pitch_, start = first_;
+    const int64_t columns = own_.count, pitch = own_.pitch, start = own_.first;
     for (int64_t lane = 0; lane < rows; lane += fold_) {
       float* kept = lanes_ + lane * columns;
       const int64_t later = lane + lanes_ahead_;
@@ -177,23 +191,38 @@ class ColumnSums {
   template <class T>
   void join(T* lanes, int64_t used) const {
     for (int64_t half = kRowLanes / 2; half > 0; half /= 2) {
-      const int64_t elements = (std::min(used, 2 * half) - half) * columns_;
-      for (int64_t i = 0; i < elements; ++i) lanes[i] += lanes[half * columns_ + i];
+      const int64_t elements = (std::min(used, 2 * half) - half) * own_.count;
+      for (int64_t i = 0; i < elements; ++i) lanes[i] += lanes[half * own_.count + i];
     }
   }
 
   void close_run(int64_t run) {
     for (int k = 0; k < K; ++k) {
-      float* lanes = lanes_ + k * kColumnLanes * columns_;
-      double* totals = totals_ + (k * run_lanes_ + run % kRowLanes) * columns_;
+      float* lanes = lanes_ + k * kColumnLanes * own_.count;
       join(lanes, kColumnLanes);
-      for (int64_t c = 0; c < columns_; ++c) totals[c] += lanes[c];
-      std::fill_n(lanes, kColumnLanes * columns_, 0.0F);
+      std::copy_n(lanes, own_.count, runs_ + (run * K + k) * own_.count);
+      std::fill_n(lanes, kColumnLanes * own_.count, 0.0F);
     }
   }
 
-  int64_t rows_, first_, columns_, pitch_, fold_, run_lanes_, lanes_ahead_;
-  float* lanes_;
+  void add_runs() {
+    const int64_t columns = own_.count;
+    std::fill_n(totals_, K * run_lanes_ * columns, 0.0);
+    for (int k = 0; k < K; ++k) {
+      for (int64_t run = 0; run * kRun < rows_; ++run) {
+        double* totals = totals_ + (k * run_lanes_ + run % kRowLanes) * columns;
+        const float* sums = runs_ + (run * K + k) * columns;
+        for (int64_t c = 0; c < columns; ++c) totals[c] += sums[c];
+      }
+      join(totals_ + k * run_lanes_ * columns, run_lanes_);
+    }
+  }
+
+  int64_t rows_;
+  KernelPart of_rows_;
+  Columns own_;
+  int64_t fold_, run_lanes_, lanes_ahead_;
+  float *runs_, *lanes_;
   double* totals_;
 };
 
