@@ -29,13 +29,14 @@ void Tracer::timed_by(IssuedInstruction first, const std::vector<TimingEvent>& t
 }
 
 void Tracer::time_itself(const IssuedInstruction& issued, KernelCall& call) {
-  const auto times = std::make_shared<std::pair<double, double>>();
-  notes_.push_back({issued, [times] { return times->first; }, [times] { return times->second; }});
-  call.launch = &timed_launches_.emplace_back([times, launch = call.launch](const Addresses& at) {
-    times->first = steady_seconds();
-    (*launch)(at);
-    times->second = steady_seconds();
-  });
+  Timed* timed = &timed_.emplace_back(Timed{call.launch});
+  notes_.push_back({issued, [timed] { return timed->begin; }, [timed] { return timed->end; }});
+  timed->around = [timed](const Addresses& at) {
+    timed->begin = steady_seconds();
+    (*timed->launch)(at);
+    timed->end = steady_seconds();
+  };
+  call.launch = &timed->around;
 }
 
 std::vector<Span> Tracer::spans() const {

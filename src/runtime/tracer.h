@@ -28,6 +28,12 @@ class Tracer {
   std::vector<Span> spans() const;
 
  private:
+  struct alignas(64) Timed {
+    const Launch* launch;
+    Launch around = {};
+    double begin = 0, end = 0;
+  };
+
   struct Note {
     IssuedInstruction issued;
     TimingEvent begin, end;
@@ -36,7 +42,7 @@ class Tracer {
   const RankProgram* rank_program_;
   double origin_ = steady_seconds();
   std::vector<Note> notes_;
-  std::deque<Launch> timed_launches_;
+  std::deque<Timed> timed_;
   ByStream<std::deque<size_t>> unfinished_;
 };
 
