@@ -5,6 +5,7 @@
 #define ISOTRAIN_LOOKAHEAD_INL_H
 #endif
 
+#include <bit>
 #include <utility>
 
 #include "backend/cpu/product.h"
@@ -40,14 +41,14 @@ class Lookahead {
     const bool is_aligned = (matrix.stride | column) * sizeof(T) % kLineBytes == 0;
     const int64_t each = ceil_div(count * int64_t{sizeof(T)}, kLineBytes) + (is_aligned ? 0 : 1);
     int64_t used = end_;
+    const hn::FixedTag<uint64_t, kAtOnce> words;
+    const auto offsets = hn::ShiftLeft<std::countr_zero<unsigned>(kLineBytes)>(hn::Iota(words, 0));
     for (int64_t row = first; row < end && used + each <= kMostLines; ++row, used += each) {
       const auto start = reinterpret_cast<uintptr_t>(matrix.row(row) + column);
       // More are written than are kept, so that these are whole vectors.
-      for (int64_t line = 0; line < each; line += kAtOnce) {
-        for (int i = 0; i < kAtOnce; ++i)
-          lines_[used + line + i] = start + line * kLineBytes + uintptr_t{kLineBytes} * i;
-        asm("");
-      }
+      for (int64_t line = 0; line < each; line += kAtOnce)
+        hn::StoreU(hn::Set(words, start + line * kLineBytes) + offsets, words,
+                   &lines_[used + line]);
     }
     end_ = used;
   }
@@ -62,7 +63,7 @@ class Lookahead {
  private:
   static constexpr int kLineBytes = 64;
   static constexpr int kMostLines = 2048;
-  static constexpr int kAtOnce = 4;
+  static constexpr int kAtOnce = kLanes / 2;
 
   std::array<uintptr_t, kMostLines + kAtOnce> lines_;
   int64_t end_ = 0;
