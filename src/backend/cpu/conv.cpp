@@ -202,7 +202,48 @@ class DirectConv {
     }
   }
 
+  /// The two rounds of `conv_rounds`.
+  void by_runs_of_patches(const Call& call) {
+    const KernelPart part = conv_.part();
+    const int64_t weights = y_.c * depth_;
+    const Signature tiles = conv_.op.of_slice(call.tiles);
+    auto* sums = workspace_.take<float>(kept_run_sums(conv_.op.conv, tiles, conv_.slices()));
+    if (part.round == 1)
+      return add_runs(call.at.workspace, conv_.op.workspace_bytes(call.tiles, DeviceKind::Cpu));
+    auto* patches = workspace_.take<float>(kRun * depth_);
+    std::byte* room = workspace_.rest();
+    for (auto [first, end] = part.of(y_.rows(), kRun); first < end; first += kRun) {
+      const int64_t rows = std::min(kRun, end - first);
+      const Matrix unfolded = patches_.unfold(conv_.second(), first, rows, patches);
+      for (int slice = 0; slice < conv_.slices(); ++slice, sums += weights) {
+        multiply({{y_.c, depth_, rows},
+                  Matrix{conv_.first(slice) + first * y_.c, y_.c}.transpose(),
+                  unfolded,
+                  {sums, depth_}},
+                 room);
+      }
+    }
+  }
+
  private:
+  /// This part's share of the weights, from all parts' workspaces, which lie so far `apart`.
+  void add_runs(const std::byte* workspaces, int64_t apart) const {
+    const int64_t weights = y_.c * depth_;
+    const auto [begin, end] = conv_.part().of(weights, 16);
+    for (int slice = 0; slice < conv_.slices(); ++slice) {
+      float* total = conv_.result(slice);
+      std::fill(total + begin, total + end, 0.0F);
+      for (KernelPart other{0, conv_.part().count}; other.number < other.count; ++other.number) {
+        const auto [first, last] = other.of(y_.rows(), kRun);
+        const auto* sums =
+            reinterpret_cast<const float*>(workspaces + other.number * apart) + slice * weights;
+        for (int64_t row = first; row < last; row += kRun, sums += conv_.slices() * weights) {
+          for (int64_t i = begin; i < end; ++i) total[i] += sums[i];
+        }
+      }
+    }
+  }
+
   void clear_own(const Shape& result) const {
     const auto [first, last] = conv_.part().of(result.rows());
     std::fill(conv_.result() + first * result.c, conv_.result() + last * result.c, 0.0F);
@@ -265,6 +306,7 @@ void fused_conv(const FusedConv& op, const Call& call) {
     case ConvMethod::Pointwise:
       return DirectConv(conv, workspace).pointwise();
     case ConvMethod::Patches:
+      if (conv.part().rounds > 1) return DirectConv(conv, workspace).by_runs_of_patches(call);
       return DirectConv(conv, workspace).by_patches();
     case ConvMethod::Taps:
       return DirectConv(conv, workspace).by_taps();

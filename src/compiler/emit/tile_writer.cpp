@@ -40,7 +40,7 @@ class TileWriter final : public NodeWriter {
     const Range slices = slices_of(node);
     const Range grains = microbatch().own_grains(node.outputs[0]);
     const bool merges = merges_grains(node, slices, grains);
-    const bool by_slices = tasks == 1 && shares_grains(node) && divides_badly(node);
+    const bool by_slices = tasks == 1 && team(node) > 1 && divides_badly(node);
     if (by_slices) tasks = slices.size();
     const bool by_weights = tasks == 1 && outweighs_its_operands(node);
     shares_sums_ = grains.size() > 1 && emit().plan().threads() > 1 && !by_weights;
@@ -68,17 +68,20 @@ class TileWriter final : public NodeWriter {
     return microbatch().graph().kernel(node, 0, microbatch().samples(0)).tiles;
   }
 
-  bool shares_grains(const Node& node) const {
+  /// The threads that there are for each grain.
+  int team(const Node& node) const {
     const int grains = microbatch().own_grains(node.outputs[0]).size();
-    return grains > 0 && 2 * grains <= emit().plan().threads();
+    return grains > 0 ? emit().plan().threads() / grains : 0;
   }
 
   /// Whether each of its parts would transform or unfold all of the images.
   bool repeats_work(const Node& node) const {
     const Conv* conv = conv_of(node.op.get());
     if (conv == nullptr || conv->pass != Conv::Pass::WeightGradient) return false;
-    const ConvMethod method = conv_method(*conv, first_tiles(node));
-    return method == ConvMethod::Winograd || method == ConvMethod::Patches;
+    const Signature tiles = first_tiles(node);
+    const ConvMethod method = conv_method(*conv, tiles);
+    return method == ConvMethod::Winograd ||
+           (method == ConvMethod::Patches && conv->rounds(tiles, team(node)) == 1);
   }
 
   /// Then each thread takes a part of a weight's gradient for all grains, and its sums stay with
@@ -95,14 +98,12 @@ class TileWriter final : public NodeWriter {
   bool divides_badly(const Node& node) const {
     if (!can_divide(node)) return true;
     if (node.norm() != Op::Norm::OfGrain) return repeats_work(node);
-    const Range grains = microbatch().own_grains(node.outputs[0]);
-    const int team = emit().plan().threads() / grains.size();
-    return !sums_by_rows(first_tiles(node).inputs[0], team);
+    return !sums_by_rows(first_tiles(node).inputs[0], team(node));
   }
 
   bool wants_partner(const Node& node) const {
-    return shares_grains(node) && node.may_wait && slices_of(node).size() == 1 &&
-           repeats_work(node) && value(node.outputs[0]).accumulated();
+    return team(node) > 1 && node.may_wait && slices_of(node).size() == 1 && repeats_work(node) &&
+           value(node.outputs[0]).accumulated();
   }
 
   double flops(const Node& node) const {

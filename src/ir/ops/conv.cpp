@@ -91,6 +91,10 @@ ValueId linear(Builder& b, const std::string& name, ValueId x, const Outputs& ou
   return apply_weight(b, {name + ".weight", dims, {}, {}, initializer}, x, outputs, ConvParams{});
 }
 
+int Conv::rounds(const Signature& tiles, int parts) const {
+  return conv_rounds(*this, tiles, parts);
+}
+
 int64_t Conv::workspace_bytes(const Signature& tiles, DeviceKind device) const {
   return conv_workspace(*this, tiles, device);
 }

@@ -34,6 +34,7 @@ struct Conv final : Op {
   Conv(ConvParams over, Pass which, bool in_tf32) : window(over), pass(which), tf32(in_tf32) {}
   Shapes shapes(const Signature& tiles) const;
   bool divides() const override { return true; }
+  int rounds(const Signature& tiles, int parts) const override;
   std::string describe() const override;
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override;

@@ -39,6 +39,10 @@ std::string FusedConv::describe() const {
 
 double FusedConv::flops(const Signature& all) const { return conv.flops(of_slice(all)) * slices(); }
 
+int FusedConv::rounds(const Signature& tiles, int parts) const {
+  return conv.rounds(of_slice(tiles), parts);
+}
+
 int64_t FusedConv::workspace_bytes(const Signature& tiles, DeviceKind device) const {
   return fused_conv_workspace(*this, tiles, device);
 }

@@ -37,6 +37,7 @@ struct FusedConv final : Op {
   bool sums_slices() const;
 
   bool divides() const override { return true; }
+  int rounds(const Signature& tiles, int parts) const override;
   std::string describe() const override;
   int64_t workspace_bytes(const Signature& tiles, DeviceKind device) const override;
   GpuPasses gpu_passes(const OperandBytes& on) const override {

@@ -70,9 +70,10 @@ int64_t cpu_bytes(const FusedConv& op, const Signature& tiles) {
     bytes = ProductScratch({y.c, length, pixels}).bytes();
   }
   if (method == ConvMethod::Patches) bytes += round_up(flat(pixels * length).bytes(), 64);
+  bytes += flat(kept_run_sums(op.conv, tiles, op.slices())).bytes();
   // The pixels of x and of y that a tap joins.
   if (method == ConvMethod::Taps) bytes += 2 * round_up(flat(pixels, DType::I64).bytes(), 64);
-  return bytes;
+  return round_up(bytes, 64);
 }
 
 }  // namespace
@@ -81,6 +82,22 @@ ConvMethod conv_method(const ConvParams& window, const Shape& x, const Shape& y)
   if (window.pointwise()) return ConvMethod::Pointwise;
   if (suits_winograd(window, x, y)) return ConvMethod::Winograd;
   return x.c >= kLeastChannelsOfTap ? ConvMethod::Taps : ConvMethod::Patches;
+}
+
+int conv_rounds(const Conv& op, const Signature& tiles, int parts) {
+  const auto [x, weight, y] = op.shapes(tiles);
+  // A run's sums are then no larger than its part of dy.
+  const bool is_small = weight.elements() / weight.n <= kRun;
+  return op.pass == Conv::Pass::WeightGradient && conv_method(op, tiles) == ConvMethod::Patches &&
+                 is_small
+             ? column_sums_rounds(y, parts)
+             : 1;
+}
+
+int64_t kept_run_sums(const Conv& op, const Signature& tiles, int slices) {
+  if (conv_rounds(op, tiles, 2) == 1) return 0;
+  const auto [x, weight, y] = op.shapes(tiles);
+  return round_up((ceil_div(y.rows(), 2 * kRun) + 1) * slices * weight.elements(), 16);
 }
 
 bool is_patch_embedding(const Conv& op, const Signature& tiles) {

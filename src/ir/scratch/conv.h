@@ -44,6 +44,13 @@ std::optional<WidenedStem> widened_stem(const Conv& op, const Signature& tiles);
 /// How many patches the CPU unfolds at a time: whole runs.
 inline constexpr int64_t kPatchesAtOnce = 2 * kRun;
 
+/// Two, where CPU threads divide a small weight's gradient by runs of its patches. Each leaves its
+/// runs' sums at the start of its workspace, and they are added in the second round.
+int conv_rounds(const Conv& op, const Signature& tiles, int parts);
+
+/// The floats that one of those parts may leave.
+int64_t kept_run_sums(const Conv& op, const Signature& tiles, int slices);
+
 int64_t conv_workspace(const Conv& op, const Signature& tiles, DeviceKind device);
 int64_t fused_conv_workspace(const FusedConv& op, const Signature& tiles, DeviceKind device);
 
