@@ -36,6 +36,7 @@ void Profile::add(const Executor& executor, double seconds) {
   const Plan& plan = executor.plan();
   const std::vector<Span> spans = executor.ranks().front().spans();
   on_cpu_ = plan.device == DeviceKind::Cpu;
+  has_threads_ = plan.threads() > 1;
   ++steps_;
   seconds_ += seconds;
   for (const Span& span : spans) {
@@ -131,6 +132,8 @@ std::string Profile::text() const {
       fmt::format("profile of rank 0, over {}: {:.2f} ms a step, {:.1f} GFLOP/s, {} MiB at most\n",
                   counted(steps_, "step"), 1e3 * seconds_ / steps_, flops / seconds_ / 1e9,
                   peak_resident_bytes() >> 20);
+  // First, since a virtual machine's cores may move.
+  const double handover = has_threads_ ? cpu::handover_seconds() : 0;
   const auto limits = on_cpu_ ? std::optional(cpu::Limits::measure()) : std::nullopt;
   if (limits) {
     double least = 0;
@@ -141,6 +144,8 @@ std::string Profile::text() const {
         "ms\n",
         limits->flops_per_second / 1e9, limits->bytes_per_second / 1e9, 1e3 * least / steps_);
   }
+  if (has_threads_)
+    text += fmt::format("a cache line passes between two threads in {:.0f} ns\n", 1e9 * handover);
   return text + '\n' + table("op", ops_, kMostRows, limits) + '\n' +
          table("waiting for", waits_, kMostRows) + '\n' +
          table("kernel", kernels_, kMostKernels, limits);

@@ -37,6 +37,7 @@ class Profile {
   int steps_ = 0;
   double seconds_ = 0;
   bool on_cpu_ = false;
+  bool has_threads_ = false;
   Entries ops_, kernels_, waits_;
 };
 

@@ -116,9 +116,10 @@ TEST_F(Binaries, RealThreadsChangeNoBitAndAreProfiled) {
                         "threads=4,microbatches=64" +
                         out("c"),
                     0, {"All 4 runs are identical"}));
-  EXPECT_TRUE(gives(mpirun(2) + "iso-train --profile --threads 2 --pp 2" + kJob, 0,
-                    {"over 2 steps", "GFLOP/s", "limits of one core", "of limit",
-                     "conv_weight_grad", "receive pp+1", "input", "other threads"}));
+  EXPECT_TRUE(
+      gives(mpirun(2) + "iso-train --profile --threads 2 --pp 2" + kJob, 0,
+            {"over 2 steps", "GFLOP/s", "limits of one core", "of limit", "conv_weight_grad",
+             "receive pp+1", "input", "other threads", "between two threads"}));
 }
 
 }  // namespace

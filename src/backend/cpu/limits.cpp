@@ -1,5 +1,8 @@
 #include "backend/cpu/limits.h"
 
+#include <atomic>
+#include <thread>
+
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/kernels.h"
 #include "base/clock.h"
@@ -42,6 +45,26 @@ double share_inside(const ConvParams& window, int64_t length) {
 }  // namespace
 
 Limits Limits::measure() { return {peak_flops(), memory_bandwidth()}; }
+
+double handover_seconds() {
+  constexpr double kSeconds = 0.02;
+  constexpr int kLooksAtOnce = 4096;
+  // The threads count by turns. The clock ends it even if they share a core.
+  alignas(64) std::atomic<int64_t> count = 0;
+  const auto take_turns = [&count, watch = Stopwatch()](int64_t own) {
+    while (watch.seconds() < kSeconds) {
+      for (int look = 0; look < kLooksAtOnce; ++look) {
+        if (count.load(std::memory_order_relaxed) != own) continue;
+        count.store(own + 1, std::memory_order_relaxed);
+        own += 2;
+      }
+    }
+  };
+  std::thread other(take_turns, 1);
+  take_turns(0);
+  other.join();
+  return kSeconds / static_cast<double>(std::max<int64_t>(count, 1));
+}
 
 double multiplied_flops(const Kernel& kernel) {
   const double flops = kernel.op->flops(kernel.tiles);

@@ -10,6 +10,9 @@ namespace {
 
 constexpr int kAll = std::numeric_limits<int>::max();
 
+/// A few microseconds, in which most waits end. A call of the system would take one.
+constexpr int kLooksBeforeYield = 10000;
+
 /// The next run mostly comes sooner than a sleeping thread would wake.
 constexpr int kYieldsBeforeSleep = 2000;
 
@@ -74,7 +77,13 @@ void ThreadPool::work(int number) {
 }
 
 void ThreadPool::await(int number, int passed) const {
-  while (members_[number].passed < passed) std::this_thread::yield();
+  for (int looks = 0; members_[number].passed < passed;) {
+    if (looks == kLooksBeforeYield) {
+      std::this_thread::yield();
+    } else {
+      ++looks;
+    }
+  }
 }
 
 }  // namespace isotrain::cpu
