@@ -6,6 +6,7 @@
 
 #include "base/numerics/hash.h"
 #include "base/text.h"
+#include "compiler/print.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/local_run.h"
 #include "tests/harness/narrow_models.h"
@@ -242,6 +243,33 @@ TEST_P(Layouts, FloatSumsDependOnTheLayout) {
 
 INSTANTIATE_TEST_SUITE_P(Models, Layouts, testing::Values("resnet", "vit"),
                          [](const auto& model) { return std::string(model.param); });
+
+TEST(CpuKernels, JoinSlicesAndShareAGrainWithTheSameBits) {
+  const TempFolder folder;
+  // A slice's terms take one pass of a product in the first stage, and two in the second.
+  const std::string flags =
+      "--data synthetic --num-classes 8 --image-size 32 --batch-size 16 --grain 8 --steps 3 "
+      "--eval-samples 8 --model " +
+      folder.write("resnet.json",
+                   R"({"model_type": "resnet", "layer_type": "bottleneck", "embedding_size": 16,
+                       "hidden_sizes": [256, 512], "depths": [1, 1]})");
+  const std::string shared = "threads=2,microbatches=2";
+  EXPECT_TRUE(mentions(print_plan(plan_of(flags, shared)),
+                       {"linear 2 by rows joined", "linear_input_grad 2 by rows joined",
+                        "linear_weight_grad+deposit 2 by rows joined"}));
+  // Each rank of the first has one slice. In the last, a bucket may end between two slices.
+  EXPECT_TRUE(same_as_one_rank(flags, {"tp=2", shared, "threads=2", "threads=3,microbatches=2",
+                                       "dp=2,zero=3,bucket-mb=0.01"}));
+}
+
+TEST(CpuKernels, SharePatchesBetweenSlicesWithTheSameBits) {
+  const std::string flags =
+      "--model resnet8 --data synthetic --image-size 32 --batch-size 8 --grain 8 --steps 3 "
+      "--eval-samples 8";
+  EXPECT_TRUE(mentions(print_plan(plan_of(flags, "threads=2")),
+                       {"conv k3 s2 p1 2 by rows", "conv_weight_grad k3 s2 p1 2 by rows"}));
+  EXPECT_TRUE(same_as_one_rank(flags, {"tp=2", "threads=2", "threads=3"}));
+}
 
 TEST(SharedWeights, AreOneWeightInEveryLayout) {
   const std::string flags =

@@ -78,17 +78,22 @@ class DirectConv {
         depth_(patches_.depth()),
         workspace_(workspace) {}
 
-  /// Where two slices give terms of the result, the first leaves its own there, and the second adds
-  /// to it.
-  void pointwise() {
+  void pointwise_weight_gradient() {
     std::byte* room = workspace_.rest();
-    if (pass_ == Pass::WeightGradient) {
-      for (int slice = 0; slice < conv_.slices(); ++slice)
-        multiply(weight_gradient({conv_.first(slice), conv_.y_stride()},
-                                 {conv_.second(slice), x_.c}, y_.rows(), 0, slice),
-                 room);
-      return;
+    const bool as_one = conv_.has_adjacent_slices();
+    for (int slice = 0; slice < (as_one ? 1 : conv_.slices()); ++slice) {
+      Gemm product = weight_gradient({conv_.first(slice), conv_.y_stride()},
+                                     {conv_.second(slice), x_.c}, y_.rows(), 0, slice);
+      if (as_one) product.size.rows *= 2;
+      multiply(product, room);
     }
+  }
+
+  /// Two slices are one product where they can be. Otherwise, if they give terms of the result, the
+  /// first leaves its own there, and the second adds to it.
+  void pointwise() {
+    if (pass_ == Pass::WeightGradient) return pointwise_weight_gradient();
+    std::byte* room = workspace_.rest();
     const bool is_forward = pass_ == Pass::Forward;
     const int64_t width = is_forward ? y_.c : x_.c;
     const auto product_of = [&](int slice) -> Gemm {
@@ -100,10 +105,16 @@ class DirectConv {
               {},
               conv_.part()};
     };
-    Gemm last = product_of(conv_.slices() - 1);
+    const bool as_one = conv_.has_adjacent_slices();
+    Gemm last = product_of(as_one ? 0 : conv_.slices() - 1);
     last.epilogue.touched[0] = {touched_by(conv_), width};
-    if (conv_.slices() == 2) multiply(product_of(0), room);
-    if (conv_.op.sums_slices()) {
+    if (as_one) {
+      (is_forward ? last.size.columns : last.size.depth) *= 2;
+      if (!is_forward) last.second_run = conv_.first(1);
+    } else if (conv_.slices() == 2) {
+      multiply(product_of(0), room);
+    }
+    if (!as_one && conv_.op.sums_slices()) {
       last.c = {};
       last.epilogue.touched[1] = {conv_.result(), width};
       last.epilogue.finish = [&](int64_t row, int64_t column, int64_t count, float* sums) {

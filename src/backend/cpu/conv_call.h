@@ -3,6 +3,7 @@
 #include "backend/common/kernel_table.h"
 #include "ir/ops/fused_conv.h"
 #include "ir/optim/step_ops.h"
+#include "ir/scratch/conv.h"
 
 namespace isotrain::cpu {
 
@@ -54,6 +55,15 @@ class ConvCall {
   Deposit deposit(int slice = 0) const {
     return {call_.out<uint64_t>(slice), call_.out<Faults>(tiles_[2]),
             *call_.in<StepControl>(tiles_[0] + tiles_[1]), op.uses, call_.at.shares_sums};
+  }
+
+  /// Whether the plan has put the two slices of the weight, or of its gradient, end to end.
+  bool has_adjacent_slices() const {
+    if (!may_be_one_product(op, shapes.y)) return false;
+    const int64_t elements = shapes.weight.elements();
+    if (op.conv.pass != Conv::Pass::WeightGradient) return second(1) == second(0) + elements;
+    return deposits() ? deposit(1).sums == deposit(0).sums + elements
+                      : result(1) == result(0) + elements;
   }
 
   const FusedConv& op;

@@ -102,9 +102,10 @@ void sum_over_pixels(const Gemm& p, std::byte* room) {
 bool is_narrow(const Gemm& product) {
   const auto [rows, columns, depth] = product.size;
   const int64_t channels = product.a.transposed ? rows : depth;
-  return product.a.picked == nullptr && product.b.picked == nullptr &&
-         product.c.picked == nullptr && depth > 0 && columns > 0 && columns % 8 == 0 &&
-         std::max(channels, columns) <= kMostChannels && channels * columns <= kMostWeights;
+  return product.second_run == nullptr && product.a.picked == nullptr &&
+         product.b.picked == nullptr && product.c.picked == nullptr && depth > 0 && columns > 0 &&
+         columns % 8 == 0 && std::max(channels, columns) <= kMostChannels &&
+         channels * columns <= kMostWeights;
 }
 
 void multiply_narrow(const Gemm& product, std::byte* room) {

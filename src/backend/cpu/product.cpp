@@ -98,7 +98,14 @@ class BlockedProduct {
     return matrix.picked == nullptr && matrix.stride <= 256;
   }
 
+  /// The column of `a` at which a term lies.
+  int64_t column_of(int64_t term) const {
+    const int64_t half = size_.depth / 2;
+    return p_.second_run == nullptr || term < half ? term : p_.second_run - p_.a.data + term - half;
+  }
+
   int64_t end_of_run(int64_t term) const {
+    if (p_.second_run != nullptr) return std::min(term + size_.depth / 2, size_.depth);
     const int64_t end = std::min(term + kRun, size_.depth);
     const int64_t* picked = p_.a.picked;
     if (!p_.a.transposed || picked == nullptr || term == end) return end;
@@ -244,7 +251,8 @@ class BlockedProduct {
       Lookahead::Cursor cursor = ahead_.take(block.depth * panels);
       add_run(block, panel, strip, 0, cursor);
       if (block.run < block.depth) {
-        for (const float*& row : strip.a) row += block.run * strip.a_step;
+        for (const float*& row : strip.a)
+          row += (column_of(block.term + block.run) - column_of(block.term)) * strip.a_step;
         strip.depth = block.depth - block.run;
         strip.accumulate = true;
         add_run(block, panel, strip, block.run, cursor);
@@ -278,8 +286,8 @@ class BlockedProduct {
     ISOTRAIN_UNROLL
     for (int i = 0; i < kStripRows; ++i) {
       const int64_t within = std::min<int64_t>(i, strip.rows - 1);
-      strip.a[i] =
-          column != nullptr ? column + within : p_.a.row(block.row + first + within) + block.term;
+      strip.a[i] = column != nullptr ? column + within
+                                     : p_.a.row(block.row + first + within) + column_of(block.term);
       strip.c[i] = sums_of(block, first + within);
     }
     return strip;
@@ -288,7 +296,11 @@ class BlockedProduct {
   void ask_for_strip(const Block& block, int64_t first) {
     const int64_t begin = block.row + first;
     const int64_t end = block.row + std::min(first + kStripRows, block.rows);
-    if (!p_.a.transposed) ahead_.add(p_.a, begin, end, block.term, block.depth);
+    if (!p_.a.transposed) {
+      const int64_t together = p_.second_run != nullptr ? block.run : block.depth;
+      ahead_.add(p_.a, begin, end, column_of(block.term), together);
+      if (together < block.depth) ahead_.add(p_.a, begin, end, column_of(together), together);
+    }
     if (p_.c.data != nullptr) {
       ahead_.add(p_.c, begin, end, block.column, block.columns);
     } else if (!one_pass_) {

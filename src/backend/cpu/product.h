@@ -47,6 +47,9 @@ struct Gemm {
   bool accumulate = false;  ///< adds the runs to what c holds
   Epilogue epilogue = {};
   KernelPart part = {};
+  /// If it is given, the depth is two runs of equal length, and the second run of `a` lies here.
+  /// Neither factor is then transposed or picked.
+  const float* second_run = nullptr;
 };
 
 }  // namespace isotrain::cpu

@@ -63,11 +63,12 @@ int64_t cpu_bytes(const FusedConv& op, const Signature& tiles) {
   const int64_t length = method == ConvMethod::Patches ? weight.elements() / weight.n : x.c;
   const int64_t pixels =
       method == ConvMethod::Patches ? std::min(y.rows(), kPatchesAtOnce) : y.rows();
-  int64_t bytes = ProductScratch({pixels, y.c, length}).bytes();
+  const int64_t outputs = (may_be_one_product(op, y) ? 2 : 1) * y.c;
+  int64_t bytes = ProductScratch({pixels, outputs, length}).bytes();
   if (op.conv.pass == Conv::Pass::InputGradient) {
-    bytes = ProductScratch({pixels, length, y.c}).bytes();
+    bytes = ProductScratch({pixels, length, outputs}).bytes();
   } else if (op.conv.pass == Conv::Pass::WeightGradient) {
-    bytes = ProductScratch({y.c, length, pixels}).bytes();
+    bytes = ProductScratch({outputs, length, pixels}).bytes();
   }
   if (method == ConvMethod::Patches) bytes += round_up(flat(pixels * length).bytes(), 64);
   bytes += flat(kept_run_sums(op.conv, tiles, op.slices())).bytes();

@@ -44,6 +44,13 @@ std::optional<WidenedStem> widened_stem(const Conv& op, const Signature& tiles);
 /// How many patches the CPU unfolds at a time: whole runs.
 inline constexpr int64_t kPatchesAtOnce = 2 * kRun;
 
+/// Whether a pointwise convolution's two slices, of which `y` is one, give the same bits as one
+/// product over all of the weight. Terms of a sum do if each is a single run.
+inline bool may_be_one_product(const FusedConv& op, const Shape& y) {
+  return op.cut == CutAxis::Rows && op.conv.window.pointwise() &&
+         (op.sums_slices() ? y.c <= kRun : op.has_whole_y);
+}
+
 /// Two, where CPU threads divide a small weight's gradient by runs of its patches. Each leaves its
 /// runs' sums at the start of its workspace, and they are added in the second round.
 int conv_rounds(const Conv& op, const Signature& tiles, int parts);
