@@ -12,6 +12,22 @@ namespace {
 
 const std::string kVitBase = "--model vit_base_patch16_224 --opt adamw --batch-size 4 --grain 1";
 
+TEST(Threads, WithAGrainEachNeverWaitForEachOthersMemory) {
+  const Plan plan = plan_of("--model resnet20 --batch-size 64", "threads=2");
+  int kernels = 0;
+  for (const Function& function : plan.functions) {
+    if (function.name.find("backward") == std::string::npos) continue;
+    for (const Instruction& instruction : function.instructions) {
+      // They share the classifier's gradient.
+      const std::string name = name_of(plan, instruction);
+      if (!name.starts_with("conv") && !name.starts_with("batch_norm")) continue;
+      kernels += instruction.thread;
+      EXPECT_TRUE(instruction.follows.empty()) << name;
+    }
+  }
+  EXPECT_GT(kernels, 50);
+}
+
 TEST(Zero, EachStageShardsOneMoreKind) {
   const MemoryUse none = plan_of(kVitBase, "dp=4,zero=0").memory({});
   const MemoryUse two = plan_of(kVitBase, "dp=4,zero=2").memory({});

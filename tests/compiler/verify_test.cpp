@@ -176,6 +176,21 @@ TEST_F(Verifier, RejectsAKernelThatLacksAPartOrStartsTooSoon) {
   EXPECT_TRUE(rejects({"another thread"}));
 }
 
+TEST_F(Verifier, RejectsASecondRoundThatIsMissingOrEarly) {
+  const Plan whole = plan_of("--model resnet8 --batch-size 8", "threads=2");
+  const auto second_round = [&]() -> Instruction& {
+    plan_ = whole;
+    return *std::ranges::find_if(instructions(0, "forward"),
+                                 [](const Instruction& each) { return each.part.round == 1; });
+  };
+  second_round().part.round = 0;
+  EXPECT_TRUE(rejects({"lacks another"}));
+  second_round().follows.clear();
+  EXPECT_TRUE(rejects({"another thread"}));
+  second_round().workspace->bytes /= 2;
+  EXPECT_TRUE(rejects({"too short"}));
+}
+
 TEST_F(Verifier, RejectsThreadsThatAddFloatsAtOnce) {
   plan_ = resolve_job(
               job_from("--sums float --model resnet8 --data synthetic --batch-size 8 --grain 4"))
