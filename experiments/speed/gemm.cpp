@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/kernels.h"
 #include "base/clock.h"
 #include "base/errors.h"
 #include "base/numerics/random.h"
@@ -86,14 +87,20 @@ double compare(Backend& backend, const Layer& layer, Conv::Pass pass) {
     if (!(std::abs(ours[i] - theirs[i]) < 1e-2)) fail("the two disagree on {}", kernel.describe());
   }
   const double gflop = kernel.op->flops(kernel.tiles) / 1e9;
-  fmt::print("{:<24}{:<20}{:>9.0f}{:>8.0f}{:>7.2f}\n", layer.name, kernel.op->describe(),
-             gflop / median(own_seconds), gflop / median(peer_seconds), median(ratios));
+  // The peak is the best of its trials, and so are these.
+  const auto of_peak = [&, peak = cpu::peak_flops()](const std::vector<double>& seconds) {
+    return 100 * 1e9 * gflop / std::ranges::min(seconds) / peak;
+  };
+  fmt::print("{:<24}{:<20}{:>9.0f}{:>8.0f}{:>7.2f}{:>12.0f}{:>8.0f}\n", layer.name,
+             kernel.op->describe(), gflop / median(own_seconds), gflop / median(peer_seconds),
+             median(ratios), of_peak(own_seconds), of_peak(peer_seconds));
   return median(ratios);
 }
 
 int run(int /*argc*/, char** /*argv*/) {
   const auto backend = cpu::open();
-  fmt::print("{:<44}{:>9}{:>8}{:>7}\n", "GFLOP/s", "isotrain", "oneDNN", "ratio");
+  fmt::print("{:<44}{:>9}{:>8}{:>7}{:>12}{:>8}\n", "GFLOP/s", "isotrain", "oneDNN", "ratio",
+             "% of peak", "oneDNN");
   std::vector<double> logs;
   for (const Layer& layer : kLayers) {
     for (const auto pass :

@@ -11,7 +11,7 @@ source "$(dirname "$0")/../common.sh"
 here=$root/experiments/speed
 out=${OUT:-runs/speed}
 rounds=${ROUNDS:-5}
-parts=${PARTS:-workloads imported twins threads ranks scaling input gemm}
+parts=${PARTS:-workloads imported twins slices threads ranks scaling input gemm}
 modes=${MODE:-eager compiled onednn}
 workloads=("$@")
 (($# > 0)) || workloads=(resnet20:32:10:128:32:7 resnet50:32:10:128:32:4 resnet50:224:1000:16:8:3
@@ -29,8 +29,8 @@ for workload in "${workloads[@]}" "${imported[@]}"; do
     refuse "$workload is not MODEL:PIXELS:CLASSES:BATCH:GRAIN:STEPS, with at least 2 steps"
 done
 for part in $parts; do
-  [[ $part =~ ^(workloads|imported|twins|threads|ranks|scaling|input|gemm)$ ]] ||
-    refuse "PARTS has $part; it takes workloads, imported, twins, threads, ranks, scaling, input and gemm"
+  [[ $part =~ ^(workloads|imported|twins|slices|threads|ranks|scaling|input|gemm)$ ]] ||
+    refuse "PARTS has $part; it takes workloads, imported, twins, slices, threads, ranks, scaling, input and gemm"
 done
 for mode in $modes; do
   [[ $mode =~ ^(eager|compiled|onednn)$ ]] || refuse "MODE has $mode; it takes eager, compiled and onednn"
@@ -64,6 +64,7 @@ ours() {
     --profile "${@:3}" >"$profile"
   awk '/^profile/ { print "seconds", $8 / 1e3; print "gflops", $12; print "mib", $14 }
     /^limits of one core/ { print "peak", $5; print "bandwidth", $8; print "least", $(NF - 1) / 1e3 }
+    /^a cache line/ { print "handover", $(NF - 1) }
     /other threads/ { print "idle", $2 + 0 }
     $NF == "input" { print "waiting", $2 + 0 }' "$profile" |
     while read -r measure value; do record "$1" "$measure" "$value"; done
@@ -102,7 +103,6 @@ part_workloads() {
       theirs pytorch 1 "$mode"
       ours defaults 1
       [[ -z ${BEFORE:-} ]] || binary=$BEFORE ours before 1
-      ours unsliced 1 --max-tp 1
     done
   done
 }
@@ -141,6 +141,21 @@ part_twins() {
   done
 }
 
+# The difference is smaller than the drift from run to run, and so needs more rounds.
+part_slices() {
+  for workload in "${workloads[@]}"; do
+    choose "$workload"
+    for ((round = 1; round <= 3 * rounds; ++round)); do
+      echo "$name, round $round, with and without slices" >&2
+      ours sliced 1
+      ours unsliced 1 --max-tp 1
+    done
+  done
+}
+
+# As many samples as in the whole batch's run.
+on_one_grain() { steps=$((steps * batch / grain)) batch=$grain "$@"; }
+
 part_threads() {
   for workload in "${workloads[@]}"; do
     choose "$workload"
@@ -151,8 +166,11 @@ part_threads() {
       ours beside 1 & # what two cores can give at best: two runs that share nothing
       ours together 1
       wait $!
-      batch=$grain ours grain_thread 1
-      batch=$grain ours grain_threads 1 --threads 2
+      on_one_grain ours grain_thread 1
+      on_one_grain ours grain_threads 1 --threads 2
+      on_one_grain ours grain_beside 1 &
+      on_one_grain ours grain_together 1
+      wait $!
     done
   done
 }
