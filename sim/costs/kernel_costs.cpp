@@ -49,6 +49,19 @@ Kernel with_samples(Kernel kernel, int64_t samples) {
   return kernel;
 }
 
+/// A gradient that reads a whole dy, as the kernel that reads its slices and how often that runs.
+std::pair<Kernel, int> with_slices_apart(FusedConv op, Signature tiles) {
+  op.has_whole_y = false;
+  tiles.inputs[0].c /= 2;
+  if (op.sums_slices()) {
+    tiles.inputs.insert(tiles.inputs.begin(), Shape(tiles.inputs[0]));
+  } else {
+    op.cut = CutAxis::None;
+    tiles.outputs.erase(tiles.outputs.begin());
+  }
+  return {{make_op<FusedConv>(op), std::move(tiles)}, 2 / op.slices()};
+}
+
 double efficiency(const Cluster::Device& device, const Op& op) {
   if (dynamic_cast<const Attention*>(&op) != nullptr)
     return device.attention_efficiency.value_or(device.flop_efficiency);
@@ -171,7 +184,13 @@ std::optional<double> KernelCosts::product_seconds(const Kernel& kernel) const {
     const double grains = static_cast<double>(samples) / static_cast<double>(grain);
     if (const auto cost = calibrated(one.describe(), 0, false)) return grains * cost->seconds;
     if (fused == nullptr) continue;
-    // A calibration of release 0.2 has only the plain convolutions.
+    if (fused->has_whole_y && fused->conv.pass != Conv::Pass::Forward) {
+      // A calibration of release 0.3 has no such kernel.
+      const auto [apart, calls] = with_slices_apart(*fused, one.tiles);
+      if (const auto cost = calibrated(apart.describe(), 0, false))
+        return grains * calls * cost->seconds;
+    }
+    // One of release 0.2 has only the plain convolutions.
     const Kernel plain{make_op<Conv>(fused->conv), fused->of_slice(one.tiles)};
     if (const auto cost = calibrated(plain.describe(), 0, false)) {
       return grains * (cost->seconds * fused->slices() +

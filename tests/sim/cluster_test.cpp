@@ -2,6 +2,8 @@
 
 #include "base/process.h"
 #include "base/text.h"
+#include "ir/ops/fused_conv.h"
+#include "sim/costs/kernel_costs.h"
 #include "tests/harness/clusters.h"
 #include "tests/harness/expect.h"
 #include "tests/harness/files.h"
@@ -53,6 +55,25 @@ TEST(ClusterFile, ReadsWhatItWrites) {
     EXPECT_EQ(predict("--model resnet8", "dp=2,tp=2", again).step_seconds,
               predict("--model resnet8", "dp=2,tp=2", cluster).step_seconds);
   }
+}
+
+TEST(ClusterFile, ACalibrationOfRelease03CoversJoinedSlices) {
+  const Cluster cluster = load_cluster(fixture("release_0_3/machine.toml"));
+  const auto microseconds = [&](Conv::Pass pass, FusedConv::Epilogue epilogue,
+                                const Signature& tiles) {
+    FusedConv op({{}, pass, false}, CutAxis::Rows, epilogue);
+    op.has_whole_y = true;
+    return 1e6 * KernelCosts(cluster).of({make_op<FusedConv>(op), tiles}, false).seconds;
+  };
+  const Shape x{4, 1, 7, 16}, y{4, 1, 7, 48}, weight{24, 1, 1, 16};
+  const Shape sums{24, 1, 1, 16, DType::I64};
+  // The file has these times for the kernels that take the slices apart.
+  EXPECT_NEAR(microseconds(Conv::Pass::InputGradient, FusedConv::Epilogue::None,
+                           {{y, weight, weight}, {x}}),
+              1.681, 1e-9);
+  EXPECT_NEAR(microseconds(Conv::Pass::WeightGradient, FusedConv::Epilogue::Deposit,
+                           {{y, x, flat(6, DType::I64)}, {sums, sums, flat(2, DType::I64)}}),
+              2 * 1.3197, 1e-9);
 }
 
 TEST(ClusterFile, ACalibrationOfFormat1StillKnowsItsKernels) {
