@@ -187,7 +187,8 @@ TEST_F(Verifier, RejectsASecondRoundThatIsMissingOrEarly) {
   EXPECT_TRUE(rejects({"lacks another"}));
   second_round().follows.clear();
   EXPECT_TRUE(rejects({"another thread"}));
-  second_round().workspace->bytes /= 2;
+  std::optional<Operand>& workspace = second_round().workspace;
+  if (workspace) workspace->bytes /= 2;
   EXPECT_TRUE(rejects({"too short"}));
 }
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "compiler/emit/division.h"
 #include "compiler/emit/node_writer.h"
 #include "ir/ops/fused_conv.h"
 #include "ir/optim/step_ops.h"
@@ -15,45 +16,46 @@ class TileWriter final : public NodeWriter {
  public:
   using NodeWriter::NodeWriter;
 
-  /// Threads that share a grain share each of its kernels, and so each keeps its own rows. But a
-  /// weight gradient that divides badly waits for another of its size, to run beside it.
   void write(const Node& node) override {
-    if (!wants_partner(node)) return write_task(node);
-    if (waiting_ != nullptr && flops(*waiting_) == flops(node)) {
-      write_task(*std::exchange(waiting_, nullptr), 0, 2);
-      return write_task(node, 1, 2);
+    const Division division(microbatch(), node, slices_of(node).size());
+    if (division.by != By::Nodes) return write_task(node, division.by);
+    if (waiting_ != nullptr && waiting_flops_ == division.flops) {
+      write_task(*std::exchange(waiting_, nullptr), By::Nodes, 0, 2);
+      return write_task(node, By::Nodes, 1, 2);
     }
     finish_block();
     waiting_ = &node;
+    waiting_flops_ = division.flops;
   }
 
   void finish_block() override {
-    if (waiting_ != nullptr) write_task(*std::exchange(waiting_, nullptr));
+    if (waiting_ != nullptr) write_task(*std::exchange(waiting_, nullptr), By::Grains);
   }
 
  private:
+  using By = Division::By;
+
   /// With fewer rows, packing a weight takes a noticeable share of a product's time.
   static constexpr int64_t kFewRows = 1024;
 
   /// As one of so many `tasks`, which the threads do side by side.
-  void write_task(const Node& node, int task = 0, int tasks = 1) {
+  void write_task(const Node& node, By by, int task = 0, int tasks = 1) {
     const Range slices = slices_of(node);
     const Range grains = microbatch().own_grains(node.outputs[0]);
     const bool merges = merges_grains(node, slices, grains);
-    const bool by_slices = tasks == 1 && team(node) > 1 && divides_badly(node);
-    if (by_slices) tasks = slices.size();
-    const bool by_weights = tasks == 1 && outweighs_its_operands(node);
-    shares_sums_ = grains.size() > 1 && emit().plan().threads() > 1 && !by_weights;
+    if (by == By::Slices) tasks = slices.size();
+    shares_sums_ = grains.size() > 1 && emit().plan().threads() > 1 && by != By::Weights;
     for (int slice = slices.begin; slice < slices.end; ++slice) {
-      if (by_slices) task = slice - slices.begin;
+      if (by == By::Slices) task = slice - slices.begin;
       if (merges) {
         emit().take_tile(0, 1);
         emit().kernel(node.op, merged(node, node.inputs, slice, grains),
                       merged(node, node.outputs, slice, grains));
       }
       for (int grain = grains.begin; !merges && grain < grains.end; ++grain) {
-        by_weights ? emit().take_tile(0, 1)
-                   : emit().take_tile((grain - grains.begin) * tasks + task, grains.size() * tasks);
+        by == By::Weights
+            ? emit().take_tile(0, 1)
+            : emit().take_tile((grain - grains.begin) * tasks + task, grains.size() * tasks);
         write_tile(node, slice, grain);
       }
     }
@@ -62,57 +64,6 @@ class TileWriter final : public NodeWriter {
 
   Range slices_of(const Node& node) const {
     return node.takes_all_slices ? Range{0, 1} : microbatch().slices(node.outputs[0]);
-  }
-
-  Signature first_tiles(const Node& node) const {
-    return microbatch().graph().kernel(node, 0, microbatch().samples(0)).tiles;
-  }
-
-  /// The threads that there are for each grain.
-  int team(const Node& node) const {
-    const int grains = microbatch().own_grains(node.outputs[0]).size();
-    return grains > 0 ? emit().plan().threads() / grains : 0;
-  }
-
-  /// Whether each of its parts would transform or unfold all of the images.
-  bool repeats_work(const Node& node) const {
-    const Conv* conv = conv_of(node.op.get());
-    if (conv == nullptr || conv->pass != Conv::Pass::WeightGradient) return false;
-    const Signature tiles = first_tiles(node);
-    const ConvMethod method = conv_method(*conv, tiles);
-    return method == ConvMethod::Winograd ||
-           (method == ConvMethod::Patches && conv->rounds(tiles, team(node)) == 1);
-  }
-
-  /// Then each thread takes a part of a weight's gradient for all grains, and its sums stay with
-  /// it.
-  bool outweighs_its_operands(const Node& node) const {
-    const auto* fused = node.op_as<FusedConv>();
-    if (fused == nullptr || fused->epilogue != FusedConv::Epilogue::Deposit ||
-        microbatch().grains() == 0 || repeats_work(node))
-      return false;
-    const Signature tiles = first_tiles(node);
-    return 2 * tiles.outputs[0].bytes() > tiles.inputs[0].bytes() + tiles.inputs[1].bytes();
-  }
-
-  bool divides_badly(const Node& node) const {
-    if (!can_divide(node)) return true;
-    if (node.norm() != Op::Norm::OfGrain) return repeats_work(node);
-    return !sums_by_rows(first_tiles(node).inputs[0], team(node));
-  }
-
-  bool wants_partner(const Node& node) const {
-    return team(node) > 1 && node.may_wait && slices_of(node).size() == 1 && repeats_work(node) &&
-           value(node.outputs[0]).accumulated();
-  }
-
-  double flops(const Node& node) const {
-    return conv_of(node.op.get())->flops(first_tiles(node)) *
-           (node.takes_all_slices ? microbatch().graph().slices(node) : 1);
-  }
-
-  bool can_divide(const Node& node) const {
-    return node.takes_all_slices || microbatch().graph().kernel(node, 0, 1).divides();
   }
 
   /// Whether one product takes all grains, and so packs its weight once. They must lie side by
@@ -226,7 +177,8 @@ class TileWriter final : public NodeWriter {
     }
   }
 
-  const Node* waiting_ = nullptr;
+  const Node* waiting_ = nullptr;  ///< for another node to run beside
+  double waiting_flops_ = 0;
   bool shares_sums_ = false;  ///< whether threads add different grains of this node at once
 };
 

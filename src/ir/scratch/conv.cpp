@@ -87,12 +87,10 @@ ConvMethod conv_method(const ConvParams& window, const Shape& x, const Shape& y)
 
 int conv_rounds(const Conv& op, const Signature& tiles, int parts) {
   const auto [x, weight, y] = op.shapes(tiles);
+  if (op.pass != Conv::Pass::WeightGradient || conv_method(op, tiles) != ConvMethod::Patches)
+    return 1;
   // A run's sums are then no larger than its part of dy.
-  const bool is_small = weight.elements() / weight.n <= kRun;
-  return op.pass == Conv::Pass::WeightGradient && conv_method(op, tiles) == ConvMethod::Patches &&
-                 is_small
-             ? column_sums_rounds(y, parts)
-             : 1;
+  return weight.elements() / weight.n <= kRun ? column_sums_rounds(y, parts) : 1;
 }
 
 int64_t kept_run_sums(const Conv& op, const Signature& tiles, int slices) {
