@@ -176,6 +176,20 @@ TEST_F(Verifier, RejectsAKernelThatLacksAPartOrStartsTooSoon) {
   EXPECT_TRUE(rejects({"another thread"}));
 }
 
+TEST_F(Verifier, RejectsPartsWithOneWorkspace) {
+  // The stem is a chunk, in whose backward pass only one kernel has a workspace.
+  plan_ = plan_of("--model resnet8 --image-size 8 --batch-size 8 --freeze conv1.*",
+                  "threads=2,chunks=2,cuts=1");
+  verify(plan_);
+  std::vector<Instruction>& all = instructions(0, "forward");
+  const auto second = std::ranges::find_if(all, [](const Instruction& each) {
+    return each.part.number == 1 && each.part.rounds == 1 && each.workspace;
+  });
+  ASSERT_NE(second, all.end());
+  second->workspace = std::prev(second)->workspace;
+  EXPECT_TRUE(rejects({"workspace of another part"}));
+}
+
 TEST_F(Verifier, RejectsASecondRoundThatIsMissingOrEarly) {
   const Plan whole = plan_of("--model resnet8 --batch-size 8", "threads=2");
   const auto second_round = [&]() -> Instruction& {

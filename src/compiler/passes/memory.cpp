@@ -48,10 +48,13 @@ void assign_scratch(Plan& plan, Function& function) {
   if (plan.threads() > 1) split_scratch_by_thread(plan, function);
   std::map<Pool, Lifetimes<int>> pools;
   for (int i = 0; i < count_of(function.instructions); ++i) {
+    // The parts of a kernel run at once.
+    const KernelPart& part = function.instructions[i].part;
+    const int first = i - part.number;
     function.instructions[i].for_each_operand([&](const Operand& operand, bool, bool) {
       const Buffer& buffer = plan.buffers[operand.buffer];
       if (buffer.segment == Segment::Scratch)
-        pools[pool_of(buffer)].use(operand.buffer, buffer.bytes, i, i);
+        pools[pool_of(buffer)].use(operand.buffer, buffer.bytes, first, first + part.count - 1);
     });
   }
   Lifetimes<Pool> scratch;
