@@ -116,7 +116,7 @@ class MapKernel {
     constexpr int kLine = 16;
     const auto [begin, end] = KernelPart{step, count_of(program_.steps)}.of(count, kLine);
     const auto ask = [floats = end - begin](const float* from) {
-      for (int64_t i = 0; i < floats; i += kLine) __builtin_prefetch(from + i, 0, 2);
+      for (int64_t i = 0; i < floats; i += kLine) __builtin_prefetch(from + i);
     };
     for (int i = 0; i < program_.inputs; ++i) {
       if (broadcasts_[i].is_dense || has_long_runs(i)) ask(address(i, at.inputs[i], first + begin));

@@ -84,6 +84,10 @@ class BlockedProduct {
   /// A factor is not worth packing for about so many rows or columns of the other.
   static constexpr int64_t kFew = 64;
 
+  /// Only a block's last strips ask for the next part of the right factor. What the earlier ones
+  /// asked for would have left the second-level cache again.
+  static constexpr int64_t kStripsThatAsk = 24;
+
   struct Block {
     int64_t row, column, term;
     int64_t rows, columns, depth;
@@ -215,7 +219,8 @@ class BlockedProduct {
     const bool is_last = number + 1 == block.strips();
     ask_for_strip(is_last ? next : block, is_last ? 0 : first_row(block, number + 1));
     if (p_.a.transposed) ask_for_left(block, next, number * kStripRows);
-    ask_for_right(next, number * right_share, right_share);
+    const int64_t shares_before = number - std::max<int64_t>(block.strips() - kStripsThatAsk, 0);
+    if (shares_before >= 0) ask_for_right(next, shares_before * right_share, right_share);
   }
 
   /// The run that starts at the block's `term`.
@@ -240,8 +245,8 @@ class BlockedProduct {
   void sweep(const Block& block, const Block& next) {
     const int64_t panel = block.panel();
     const int64_t panels = ceil_div(block.columns, panel);
-    const int64_t right_share =
-        ceil_div(p_.b.transposed ? next.columns : next.depth, block.strips());
+    const int64_t right_share = ceil_div(p_.b.transposed ? next.columns : next.depth,
+                                         std::min(block.strips(), kStripsThatAsk));
     for (int64_t number = 0; number < block.strips(); ++number) {
       if (packs_left_ && number % kPackedStrips == 0) pack_left(block, number);
       if (block.depth * block.columns >= kLeastWorkToLookAhead)
@@ -315,7 +320,8 @@ class BlockedProduct {
     }
   }
 
-  /// A strip's share of the next `kPackedRows` rows of a transposed factor.
+  /// A strip's share of the next `kPackedRows` rows of a transposed factor, and of those that
+  /// the last strip's copy has beyond its own.
   void ask_for_left(const Block& block, const Block& next, int64_t first) {
     const int64_t row = round_up(first + 1, kPackedRows);
     const Block& of = row < block.rows ? block : next;
@@ -324,7 +330,7 @@ class BlockedProduct {
     const int64_t begin = first % kPackedRows / kStripRows * share;
     if (of.rows > 0)
       ahead_.add(p_.a, of.term + begin, of.term + std::min(begin + share, of.depth),
-                 of.row + (row < block.rows ? row : 0), kPackedRows);
+                 of.row + (row < block.rows ? row : 0), kPackedRows + 8 - kStripRows);
   }
 
   void ask_for_right(const Block& block, int64_t first, int64_t count) {

@@ -46,7 +46,7 @@ HWY_INLINE void add_terms(Chains<kLanes, Rows, Vectors>& chains, const Strip& st
   for (; left >= kRound; left -= kRound) {
     ISOTRAIN_UNROLL
     for (int offset = 0; offset < kRound; ++offset, b += b_step) {
-      if (offset % Lookahead::kTermsOfLine == 0) cursor.ask();
+      cursor.ask(offset);
       chains.add([&](int i) { return a[i] + at; }, b);
       at += a_step;
       asm("" : "+r"(at));  // or it keeps each step's offsets, and spills them
