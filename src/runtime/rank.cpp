@@ -241,17 +241,28 @@ void Rank::start(const IssuedInstruction& issued) {
   stream_set_.after(issued);
 }
 
-bool Rank::start_on_threads(const IssuedInstruction& first, Stream& stream) {
-  const int length = plan_->threads() > 1 ? stream_set_.run_length(first) : 0;
-  if (length < 2) return false;
+std::vector<ThreadedCall> Rank::bind_run(const IssuedInstruction& first, int length) const {
   std::vector<ThreadedCall> calls;
+  calls.reserve(length);
   for (IssuedInstruction issued = first; issued.index < first.index + length; ++issued.index) {
     ThreadedCall& each =
         calls.emplace_back(ThreadedCall{bind(issued), issued.instruction().thread, {}});
     for (const int index : issued.instruction().follows) {
       if (index >= first.index) each.follows.push_back(index - first.index);
     }
+  }
+  return calls;
+}
+
+bool Rank::start_on_threads(const IssuedInstruction& first, Stream& stream) {
+  const int length = plan_->threads() > 1 ? stream_set_.run_length(first) : 0;
+  if (length < 2) return false;
+  std::vector<ThreadedCall>& calls = threaded_runs_[key_of(first)];
+  if (calls.empty()) calls = bind_run(first, length);
+  for (IssuedInstruction issued = first; ThreadedCall & each : calls) {
+    each.call.launch = &kernels_->of(issued.instruction());  // a tracer may have put in its own
     if (tracer_) tracer_->time_itself(issued, each.call);
+    ++issued.index;
   }
   stream.run_together(calls);
   launched_ = length - 1;

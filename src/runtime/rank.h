@@ -74,6 +74,7 @@ class Rank final : public InstructionCursor::Reader {
   static TimedKey timed_key(const IssuedInstruction& issued, int side);
 
   KernelCall bind(const IssuedInstruction& issued) const;
+  std::vector<ThreadedCall> bind_run(const IssuedInstruction& first, int length) const;
   void rehearse(CompiledKernels& kernels);
   void capture_runs();
   void initialize_state();
@@ -96,6 +97,7 @@ class Rank final : public InstructionCursor::Reader {
   Allocation host_;
   StreamSet stream_set_;
   std::map<RunKey, std::function<void()>> graphs_;
+  std::map<RunKey, std::vector<ThreadedCall>> threaded_runs_;
   std::map<TimedKey, TimedGraph> timed_graphs_;
   std::set<const RankProgram*> prepared_for_tracing_;
   std::optional<Tracer> tracer_;
