@@ -42,6 +42,14 @@ class Channels {
   int64_t count() const { return own_.pitch; }
   double rows() const { return static_cast<double>(rows_); }
 
+  /// Computes `of(channel)` once for each, and returns a function that looks it up.
+  template <class Of>
+  auto each(Of of) {
+    auto* values = workspace_.take<decltype(of(0))>(own_.count);
+    for (int64_t i = 0; i < own_.count; ++i) values[i] = of(own_.first + i);
+    return [values, first = own_.first](int64_t c) { return values[c - first]; };
+  }
+
   /// An array with `of(channel)` in each column.
   template <class Of>
   const float* spread(Of of) {
@@ -213,30 +221,27 @@ void training(const BatchNorm& op, const Call& call, Channels& channels) {
     return Terms<2>{{offset, offset * offset}};
   });
   if (!has_sums) return;
-  const auto of = [&](int64_t c) {
+  const auto moments = channels.each([&](int64_t c) {
     return ChannelMoments(channels.sums().total(0, c), channels.sums().total(1, c), channels.rows(),
                           op.epsilon, x[c]);
-  };
-  const auto inverse = [&](int64_t c) {
-    const ChannelMoments moments = of(c);
-    if (channels.sums().leads()) {
-      call.out(1)[c] = call.out(2)[c] = moments.mean;
-      call.out(1)[channels.count() + c] = moments.inverse;
-      call.out(3)[c] = moments.unbiased_variance;
-    }
-    return moments.inverse;
-  };
+  });
+  for (int64_t c = channels.begin(); channels.sums().leads() && c < channels.end(); ++c) {
+    call.out(1)[c] = call.out(2)[c] = moments(c).mean;
+    call.out(1)[channels.count() + c] = moments(c).inverse;
+    call.out(3)[c] = moments(c).unbiased_variance;
+  }
   normalize(op, call, channels,
-            {channels, [&](int64_t c) { return of(c).mean; }, inverse, call.in(1), call.in(2)});
+            {channels, [&](int64_t c) { return moments(c).mean; },
+             [&](int64_t c) { return moments(c).inverse; }, call.in(1), call.in(2)});
 }
 
 /// The second pass. `above(x, Place)` is the gradient before the activation.
 template <class Above>
 void finish_gradient(const Call& call, Channels& channels, const Affine& affine, Above above) {
-  const auto of = [&, inverse = call.in(3) + channels.count()](int64_t c) {
+  const auto of = channels.each([&, inverse = call.in(3) + channels.count()](int64_t c) {
     return ChannelGradients(channels.sums().total(0, c), channels.sums().total(1, c),
                             channels.rows(), inverse[c]);
-  };
+  });
   for (int64_t c = channels.begin(); channels.sums().leads() && c < channels.end(); ++c) {
     call.out(1)[c] = of(c).dscale;
     call.out(2)[c] = of(c).dshift;

@@ -25,7 +25,7 @@ constexpr int64_t column_sums_workspace(const Shape& tile, DeviceKind device,
     return 8 * ceil_div(tile.rows(), gpu_run) * tile.c + 64 * (tile.c + 256);
   const int64_t runs = ceil_div(tile.rows(), kRun);
   return round_up((8 * (kColumnLanes + runs) + 16 * std::min<int64_t>(runs, kRowLanes)) * tile.c +
-                      24 * (tile.c + kColumnLanes * kWideRow),
+                      36 * tile.c + 24 * (kColumnLanes * kWideRow),
                   256);
 }
 
