@@ -92,7 +92,7 @@ class Heads {
 
  private:
   static constexpr int64_t kStrip = HeadScratch::kStrip;
-  static constexpr int64_t kTokensAhead = 8;
+  static constexpr int64_t kTokensAhead = 16;
 
   /// Some queries of one block, and the keys that any of them sees.
   struct Strip {

@@ -23,7 +23,7 @@ using PageValues = std::array<float, kPageElements>;
 
 /// Asks for a later page. The processor does not by itself, with so much work on each.
 HWY_INLINE void look_ahead(const uint64_t* page) {
-  constexpr int64_t kPagesAhead = 4;
+  constexpr int64_t kPagesAhead = 8;
   constexpr int64_t kSumsOfLine = 8;
   for (int64_t i = 0; i < kPageElements; i += kSumsOfLine)
     prefetch(page + kPagesAhead * kPageElements + i);
