@@ -118,9 +118,17 @@ struct Instruction {
   /// Calls `visit(operand, reads, writes)` for each operand, inputs first.
   template <class Visit>
   void for_each_operand(Visit visit) const {
-    for (const Operand& input : inputs) visit(input, true, false);
-    for (const Operand& output : outputs) visit(output, output.accumulates, true);
-    if (workspace) visit(*workspace, false, true);
+    visit_operands(*this, visit);
+  }
+  template <class Visit>
+  void for_each_operand(Visit visit) {
+    visit_operands(*this, visit);
+  }
+
+  static void visit_operands(auto& of, auto& visit) {
+    for (auto& input : of.inputs) visit(input, true, false);
+    for (auto& output : of.outputs) visit(output, output.accumulates, true);
+    if (of.workspace) visit(*of.workspace, false, true);
   }
 };
 

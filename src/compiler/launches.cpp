@@ -26,11 +26,10 @@ GpuWork step_work(const Plan& plan, const RankProgram& rank_program,
     for (const Instruction& instruction : plan.functions[function].instructions) {
       if (instruction.route != Route{}) continue;
       const Kernel& kernel = plan.kernels[instruction.kernel];
-      const GpuWork work = plan.device == DeviceKind::Cuda
-                               ? on_gpu(kernel)
-                               : GpuWork{1, 1,
-                                         kernel.op->touched_bytes(kernel.tiles) /
-                                             (instruction.part.count * instruction.part.rounds)};
+      const GpuWork work =
+          plan.device == DeviceKind::Cuda
+              ? on_gpu(kernel)
+              : GpuWork{1, 1, kernel.op->touched_bytes(kernel.tiles) / instruction.part.calls()};
       total = {total.launches + count * work.launches, total.chain + count * work.chain,
                total.bytes + count * work.bytes};
     }

@@ -44,8 +44,17 @@ struct KernelPart {
     return {start(number), start(number + 1)};
   }
 
+  /// The kernel's parts in all rounds, and this one's place among them.
+  constexpr int calls() const { return count * rounds; }
+  constexpr int place() const { return round * count + number; }
   /// Of the kernel's work.
-  constexpr double share() const { return 1.0 / (count * rounds); }
+  constexpr double share() const { return 1.0 / calls(); }
+
+  constexpr bool shares_workspace() const { return rounds > 1; }
+  /// Of its workspace, if the op needs `bytes`.
+  constexpr int64_t workspace_bytes(int64_t bytes) const {
+    return shares_workspace() ? count * bytes : bytes;
+  }
 
   int number = 0, count = 1;
   /// Parts that need each other's sums run twice, and all end the first round before any begins

@@ -37,7 +37,7 @@ class Workspace {
       : next_(call.at.workspace),
         left_bytes_(op.workspace_bytes(call.tiles, device)),
         alignment_(device == DeviceKind::Cpu ? 64 : 256) {
-    if (call.at.part.rounds > 1) next_ += call.at.part.number * left_bytes_;
+    if (call.at.part.shares_workspace()) next_ += call.at.part.number * left_bytes_;
   }
 
   template <class T>

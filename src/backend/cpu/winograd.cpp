@@ -91,21 +91,20 @@ class Winograd {
     const Images<const float> x{{conv_.second(0), conv_.second(1)}, x_parts_, x_.c};
     const int64_t inputs = tiling_.x_channels;
     const int64_t outputs = tiling_.y_channels;
-    const auto [first_output, last_output] = own_;
-    if (first_output == last_output) return;
+    if (own_.first == own_.second) return;
     for (int64_t first = 0; first < tiling_.squares.count; first += tiling_.at_once) {
       const int64_t count = std::min(tiling_.at_once, tiling_.squares.count - first);
       read_squares<FromInputs>(x, {0, inputs}, first, count, of_x_);
       read_squares<FromOutputGradients>(dy, own_, first, count, of_y_);
-      multiply({last_output - first_output,
+      multiply({own_.second - own_.first,
                 inputs,
                 count,
-                of_y_.first + first_output,
+                of_y_.first + own_.first,
                 1,
                 outputs,
                 of_x_.first,
                 inputs,
-                weights_.first + first_output * inputs,
+                weights_.first + own_.first * inputs,
                 inputs,
                 first > 0,
                 needed_next(rows_of(x, first + count, dy, first + count)),

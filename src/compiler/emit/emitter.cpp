@@ -63,12 +63,13 @@ Instruction& Emitter::kernel(OpPtr op, const std::vector<TensorView>& inputs,
   for (int i = 0;; ++i) {
     instruction.part = {i % parts, parts, i / parts, rounds};
     instruction.thread = on_host ? 0 : thread_ + instruction.part.number;
-    if (rounds > 1) {
-      instruction.workspace = temporary("shared workspace", parts * workspace_bytes, thread_);
-    } else if (workspace_bytes > 0) {
-      instruction.workspace = temporary("workspace", workspace_bytes, instruction.thread);
+    const int64_t bytes = instruction.part.workspace_bytes(workspace_bytes);
+    if (instruction.part.shares_workspace()) {
+      instruction.workspace = temporary("shared workspace", bytes, thread_);
+    } else if (bytes > 0) {
+      instruction.workspace = temporary("workspace", bytes, instruction.thread);
     }
-    if (i + 1 == parts * rounds) return add(std::move(instruction));
+    if (i + 1 == instruction.part.calls()) return add(std::move(instruction));
     add(instruction);
   }
 }

@@ -32,12 +32,9 @@ void include(Pieces& pieces, int64_t begin, Piece piece) {
 template <class Visit>
 void for_each_scratch_operand(const Plan& plan, Function& function, Visit visit) {
   for (Instruction& instruction : function.instructions) {
-    const auto take = [&](Operand& operand) {
+    instruction.for_each_operand([&](Operand& operand, bool /*reads*/, bool /*writes*/) {
       if (plan.buffers[operand.buffer].segment == Segment::Scratch) visit(instruction, operand);
-    };
-    std::ranges::for_each(instruction.inputs, take);
-    std::ranges::for_each(instruction.outputs, take);
-    if (instruction.workspace) take(*instruction.workspace);
+    });
   }
 }
 

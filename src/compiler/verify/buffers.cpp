@@ -106,8 +106,8 @@ class BufferChecker {
     const int64_t given_bytes = instruction.workspace ? instruction.workspace->bytes : 0;
     if (!std::ranges::equal(instruction.inputs, kernel.tiles.inputs, fits) ||
         !std::ranges::equal(instruction.outputs, kernel.tiles.outputs, fits) ||
-        given_bytes < (instruction.part.rounds > 1 ? instruction.part.count : 1) *
-                          kernel.workspace_bytes(on_the_host ? DeviceKind::Cpu : plan_.device)) {
+        given_bytes < instruction.part.workspace_bytes(
+                          kernel.workspace_bytes(on_the_host ? DeviceKind::Cpu : plan_.device))) {
       complain(issued, "has an operand that is too short or not aligned");
     }
     instruction.for_each_operand([&](const Operand& written, bool /*reads*/, bool writes) {

@@ -24,12 +24,9 @@ void advance(ThreadClock& clock, const ThreadClock& other) {
   std::ranges::transform(clock, other, clock.begin(), [](int a, int b) { return std::max(a, b); });
 }
 
-/// Its place among all parts of all rounds.
-int place_of(const KernelPart& part) { return part.round * part.count + part.number; }
-
 /// Whether it is the next part of the kernel that the instruction before it has a part of.
 bool continues(const Instruction& part, const Instruction& before) {
-  return place_of(part.part) == place_of(before.part) + 1 && part.part.count == before.part.count &&
+  return part.part.place() == before.part.place() + 1 && part.part.count == before.part.count &&
          part.kernel == before.kernel && (part.thread > before.thread || part.part.number == 0);
 }
 
@@ -37,14 +34,13 @@ bool lacks_a_part(const std::vector<Instruction>& all, int i) {
   const KernelPart& part = all[i].part;
   const bool has_next = i + 1 < count_of(all) && continues(all[i + 1], all[i]);
   const bool has_previous = i > 0 && continues(all[i], all[i - 1]);
-  return (place_of(part) + 1 < part.rounds * part.count && !has_next) ||
-         (place_of(part) > 0 && !has_previous);
+  return (part.place() + 1 < part.calls() && !has_next) || (part.place() > 0 && !has_previous);
 }
 
 /// With an earlier part of its kernel, which it does not wait for. Parts in rounds divide theirs.
 bool shares_its_workspace(const Plan& plan, const std::vector<Instruction>& all, int i) {
   const std::optional<Operand>& own = all[i].workspace;
-  if (!own || all[i].part.rounds > 1) return false;
+  if (!own || all[i].part.shares_workspace()) return false;
   const auto overlaps = [&, mine = plan.reach(*own)](const Instruction& other) {
     return other.workspace && plan.reach(*other.workspace).first < mine.second &&
            mine.first < plan.reach(*other.workspace).second;

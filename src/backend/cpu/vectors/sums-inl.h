@@ -107,7 +107,7 @@ class ColumnSums {
         runs_(workspace.take<float>(K * ceil_div(rows_, kRun) * own_.count)),
         lanes_(workspace.take<float>(K * kColumnLanes * own_.count)),
         totals_(workspace.take<double>(K * run_lanes_ * own_.count)) {
-    if (of_rows_.rounds > 1)
+    if (of_rows_.shares_workspace())
       runs_ = reinterpret_cast<float*>(call.at.workspace);  // the first part's
   }
 
