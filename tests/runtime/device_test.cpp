@@ -140,6 +140,20 @@ TEST(Tracing, ChangesNothingAndFollowsEveryWait) {
   EXPECT_EQ(run.finish().train.digest, LocalRun(flags, "dp=1").finish().train.digest);
 }
 
+TEST(Tracing, MayStartAndStopBetweenTheStepsOfThreads) {
+  const std::string flags =
+      "--model resnet8 --data synthetic --image-size 9 --batch-size 8 --grain 2 --steps 4";
+  LocalRun run(flags, "threads=2");
+  for (const bool is_traced : {false, true, true, false}) {
+    run.trainer.executor().set_tracing(is_traced);
+    run.step();
+    const std::vector<Span> spans = run.trainer.executor().ranks().front().spans();
+    EXPECT_EQ(spans.empty(), !is_traced);
+    for (const Span& span : spans) EXPECT_GT(span.end, 0);
+  }
+  EXPECT_EQ(run.finish().train.digest, LocalRun(flags, "dp=1").finish().train.digest);
+}
+
 }  // namespace
 
 }  // namespace isotrain
