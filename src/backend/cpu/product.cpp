@@ -80,6 +80,8 @@ class BlockedProduct {
  private:
   static constexpr int64_t kPackedStrips = ProductScratch::kPackedStrips;
   static constexpr int64_t kPackedRows = kPackedStrips * kStripRows;
+  /// A packed strip has so many rows, among which are its own.
+  static constexpr int kCopiedRows = 8;
 
   /// A factor is not worth packing for about so many rows or columns of the other.
   static constexpr int64_t kFew = 64;
@@ -185,9 +187,10 @@ class BlockedProduct {
     return strip > 0 && first + 2 == block.rows ? first - 2 : std::min(first, block.rows);
   }
 
-  /// A packed strip has the eight rows from this one on, among which are its own.
+  /// The first of a packed strip's rows.
   int64_t first_packed(const Block& block, int64_t strip) const {
-    return std::max<int64_t>(std::min(block.row + first_row(block, strip), size_.rows - 8), 0);
+    return std::max<int64_t>(
+        std::min(block.row + first_row(block, strip), size_.rows - kCopiedRows), 0);
   }
 
   /// Copies `kPackedStrips` of a transposed factor, term by term.
@@ -198,20 +201,20 @@ class BlockedProduct {
     const Matrix a = p_.a;
     const auto copy = [&](int64_t count, int64_t rows) {
       float* to = left_;
-      for (int64_t k = block.term, end = k + block.depth; k < end; ++k, to += 8) {
+      for (int64_t k = block.term, end = k + block.depth; k < end; ++k, to += kCopiedRows) {
         const float* from = a.row(k);
         for (int64_t i = 0; i < count; ++i) {
           float* strip = to + i * ProductScratch::kStripStride;
-          if (rows == 8 && kLanes >= 8) {
-            store(strip, load<std::min(kLanes, 8)>(from + starts[i]));
+          if (rows == kCopiedRows && kLanes >= kCopiedRows) {
+            store(strip, load<std::min(kLanes, kCopiedRows)>(from + starts[i]));
           } else {
             std::memcpy(strip, from + starts[i], rows * sizeof(float));
           }
         }
       }
     };
-    if (strips == kPackedStrips) return copy(kPackedStrips, 8);
-    size_.rows >= 8 ? copy(strips, 8) : copy(strips, size_.rows);
+    if (strips == kPackedStrips) return copy(kPackedStrips, kCopiedRows);
+    size_.rows >= kCopiedRows ? copy(strips, kCopiedRows) : copy(strips, size_.rows);
   }
 
   HWY_INLINE void look_ahead(const Block& block, const Block& next, int64_t number,
@@ -283,7 +286,7 @@ class BlockedProduct {
     if (packs_left_) {
       column = left_ + number % kPackedStrips * ProductScratch::kStripStride +
                (block.row + first - first_packed(block, number));
-      strip.a_step = 8;
+      strip.a_step = kCopiedRows;
     } else if (p_.a.transposed) {
       column = p_.a.row(block.term) + block.row + first;
       strip.a_step = p_.a.stride;
@@ -330,7 +333,7 @@ class BlockedProduct {
     const int64_t begin = first % kPackedRows / kStripRows * share;
     if (of.rows > 0)
       ahead_.add(p_.a, of.term + begin, of.term + std::min(begin + share, of.depth),
-                 of.row + (row < block.rows ? row : 0), kPackedRows + 8 - kStripRows);
+                 of.row + (row < block.rows ? row : 0), kPackedRows + kCopiedRows - kStripRows);
   }
 
   void ask_for_right(const Block& block, int64_t first, int64_t count) {

@@ -88,8 +88,8 @@ HWY_INLINE HWY_FLATTEN void for_each_vector(int64_t length, Visit visit) {
   if (first < length) visit(first, length - first);
 }
 
-/// Asks for the line at `address`, as far as the first-level cache. A Zen 5 drops many of the
-/// requests that name the second, and none of these.
+/// Asks for the line at `address`, as far as the first-level cache. On a Zen 5, a line that is
+/// asked only into the second often does not arrive.
 HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 3); }
 
 #define ISOTRAIN_WITH_NUMBERS(sign)          \
