@@ -80,8 +80,7 @@ class BlockedProduct {
  private:
   static constexpr int64_t kPackedStrips = ProductScratch::kPackedStrips;
   static constexpr int64_t kPackedRows = kPackedStrips * kStripRows;
-  /// A packed strip has so many rows, among which are its own.
-  static constexpr int kCopiedRows = 8;
+  static constexpr int kCopiedRows = ProductScratch::kCopiedRows;
 
   /// A factor is not worth packing for about so many rows or columns of the other.
   static constexpr int64_t kFew = 64;

@@ -38,7 +38,7 @@ bool lacks_a_part(const std::vector<Instruction>& all, int i) {
 }
 
 /// With an earlier part of its kernel, which it does not wait for. Parts in rounds divide theirs.
-bool shares_its_workspace(const Plan& plan, const std::vector<Instruction>& all, int i) {
+bool has_clashing_workspace(const Plan& plan, const std::vector<Instruction>& all, int i) {
   const std::optional<Operand>& own = all[i].workspace;
   if (!own || all[i].part.shares_workspace()) return false;
   const auto overlaps = [&, mine = plan.reach(*own)](const Instruction& other) {
@@ -70,7 +70,7 @@ void check_call(const Plan& plan, IssuedInstruction issued, const Coordinates& a
     if (instruction.route != Route{}) continue;
     const bool is_last_part = instruction.part.number + 1 == instruction.part.count;
     if (lacks_a_part(all, i)) complain(" is a part of a kernel that lacks another");
-    if (shares_its_workspace(plan, all, i)) complain(" has the workspace of another part");
+    if (has_clashing_workspace(plan, all, i)) complain(" has the workspace of another part");
     ThreadClock& now = threads.at(instruction.thread);
     for (const int index : instruction.follows) {
       if (index >= i) complain(" follows a kernel that is issued after it");

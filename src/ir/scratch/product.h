@@ -18,7 +18,8 @@ struct ProductScratch {
   static constexpr int64_t kMostDepth = kRun + 64;
   /// A transposed left factor is packed so many strips of six rows at a time, with this stride.
   static constexpr int64_t kPackedStrips = 8;
-  static constexpr int64_t kStripStride = 8 * kMostDepth + 16;
+  static constexpr int kCopiedRows = 8;  ///< of each strip, among which are its own
+  static constexpr int64_t kStripStride = kCopiedRows * kMostDepth + 16;
 
   explicit constexpr ProductScratch(const GemmSize& size)
       : width(std::min(round_up(size.columns, 64), kMostColumns)),
