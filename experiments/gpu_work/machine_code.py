@@ -41,7 +41,7 @@ KERNELS = {
     },
     "measure_gradient": {"": "measure_pages<.*StoredValues<unsigned long>"},
     "convert": {"": f"ConvertKernel{BF16}>::run<float>"},
-    "max_pool": {"": f"MaxForward{BF16}>"},
+    "max_pool": {"": f"MaxForward{BF16}>::in_bands<3>"},
     "max_pool_grad": {"": f"MaxGradient{BF16}>"},
 }
 # Those that matter under other flags.

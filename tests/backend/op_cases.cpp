@@ -207,6 +207,7 @@ std::vector<OpCase> shaped_cases() {
        [](const Tensors& in) { return reference::batch_norm(in[0], in[1], in[2], 0.5); }},
       max_pool_case("MaxPoolApart", {2, 7, 8, 16}, {2, 2, 0}),
       max_pool_case("MaxPoolDense", {2, 5, 4, 7}, {3, 1, 1}),
+      max_pool_case("MaxPoolWithGaps", {1, 8, 9, 8}, {2, 3, 0}),
       attention_case("Attention", {2, 1, 11, 45}, 5),
       attention_case("AttentionInBlocks", {1, 1, 261, 24}, 4),
       attention_case("AttentionThatCudnnFuses", {2, 1, 37, 96}, 16),

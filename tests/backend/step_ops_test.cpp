@@ -13,6 +13,7 @@
 #include "ir/ops/dropout.h"
 #include "ir/ops/loss.h"
 #include "ir/ops/normalize.h"
+#include "ir/ops/pool.h"
 #include "ir/step_control.h"
 #include "tests/backend/guarded_call.h"
 #include "tests/harness/devices.h"
@@ -311,6 +312,33 @@ TEST_P(StepOps, TotalsAndStatisticsHaveTheBitsOfTheHost) {
         {make_op<CheckOverflowAndClip>(UpdateRule::of(job_from("--opt adam --clip-grad 1"))),
          {{records<Faults>(70), records<StepTotals>()}, {records<OptimizerClock>()}}},
         {to_bytes(faults), record(totals)}, {record(OptimizerClock{})});
+  }
+}
+
+// The op table has no ties, where a maximum has no derivative.
+TEST_P(StepOps, MaxPoolingTakesTheFirstOfEqualValues) {
+  const Kernel square{make_op<MaxPool>(ConvParams{2, 2, 0}),
+                      {{{1, 2, 2, 1}}, {{1, 1, 1, 1}, {1, 1, 1, 1, DType::U8}}}};
+  EXPECT_EQ(call(square, {to_bytes(Floats{-1, -0.0F, 0, 0})})[1], Bytes{std::byte{1}});
+
+  const auto few_values = [&](const Shape& shape) {
+    Floats values(shape.elements());
+    for (float& value : values) value = std::array{-1.0F, -0.0F, 0.0F, 1.5F}.at(random_() % 4);
+    return stored_as(shape.type, values);
+  };
+  for (const DType type : {DType::F32, DType::BF16, DType::F16}) {
+    for (const ConvParams window : {kResNetPool, ConvParams{2, 1, 1}, ConvParams{5, 2, 2}}) {
+      for (const int64_t channels : {3, 16}) {
+        const Shape x{2, 7, 10, channels, type};
+        const Shape y{2, window.positions(x.h), window.positions(x.w), channels, type};
+        const Shape taps{y.n, y.h, y.w, y.c, DType::U8};
+        const Kernel forward{make_op<MaxPool>(window), {{x}, {y, taps}}};
+        const std::vector<Bytes> images{few_values(x)};
+        expect_bits_of_the_host(forward, images, {});
+        expect_bits_of_the_host({make_op<MaxPoolGradient>(window), {{y, taps}, {x}}},
+                                {few_values(y), call(forward, images)[1]}, {});
+      }
+    }
   }
 }
 

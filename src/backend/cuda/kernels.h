@@ -27,6 +27,7 @@ void add_layer_norm(KernelTable& table);
 void add_loss(KernelTable& table);
 void add_map(KernelTable& table);
 void add_matmul(KernelTable& table, Libraries& libraries);
+void add_max_pool(KernelTable& table);
 void add_mix(KernelTable& table);
 void add_orthogonalize(KernelTable& table, Libraries& libraries);
 void add_pool(KernelTable& table);
@@ -60,9 +61,10 @@ inline KernelTable kernel_table(Libraries& libraries) {
   add_orthogonalize(table, libraries);
   add_thor(table, libraries);
   for (const auto add :
-       {add_accumulate, add_batch_norm, add_sum_rows, add_channels, add_normalize, add_dropout,
-        add_elementwise, add_gelu, add_layer_norm, add_loss, add_mix, add_gather, add_map,
-        add_reduce, add_uniform, add_pool, add_rearrange, add_step_ops, add_tokens})
+       {add_accumulate, add_batch_norm,  add_sum_rows,  add_channels,   add_normalize,
+        add_dropout,    add_elementwise, add_gelu,      add_layer_norm, add_loss,
+        add_mix,        add_gather,      add_map,       add_reduce,     add_uniform,
+        add_pool,       add_max_pool,    add_rearrange, add_step_ops,   add_tokens})
     add(table);
   return table;
 }

@@ -5,7 +5,9 @@
 #include <cuda_runtime.h>
 
 #include <array>
+#include <bit>
 #include <cstdint>
+#include <type_traits>
 
 #include "backend/cuda/check.h"
 
@@ -22,6 +24,18 @@ __device__ inline void touch(const void* /*memory*/, int /*bytes*/, bool /*write
 /// One store. The compiler splits a plain assignment of 16 bytes in four.
 __device__ inline void store_at_once(void* to, const std::array<std::uint32_t, 4>& words) {
   __stwb(static_cast<uint4*>(to), uint4{words[0], words[1], words[2], words[3]});
+}
+
+/// Takes two words as elements of T, and sets all bits of each element that is greater in the
+/// first.
+template <class T>
+__device__ std::uint32_t greater_mask(std::uint32_t first, std::uint32_t second) {
+  if constexpr (sizeof(T) == 4) {
+    return std::bit_cast<T>(first) > std::bit_cast<T>(second) ? ~0U : 0U;
+  } else {
+    using Pair = std::conditional_t<std::is_same_v<T, Bf16>, __nv_bfloat162, __half2>;
+    return __hgt2_mask(reinterpret_cast<const Pair&>(first), reinterpret_cast<const Pair&>(second));
+  }
 }
 
 /// As much as the block's launch has asked for.

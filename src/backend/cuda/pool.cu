@@ -1,64 +1,11 @@
 #include "backend/common/averaging.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/long_sums.cuh"
-#include "backend/cuda/windows.cuh"
 #include "ir/ops/pool.h"
 
 namespace isotrain::cuda {
 
 namespace {
-
-template <class T, int N>
-struct MaxForward {
-  static void run(const MaxPool& op, const Tiles& tiles) {
-    const Sliding sliding(op.window, tiles.input(0), tiles.output(0));
-    const int width = narrow_count(sliding.x.elements()) / static_cast<int>(sliding.x.rows());
-    const auto x = tiles.in<T>(0);
-    const Tiled<T> y = tiles.out<T>(0);
-    const auto positions = tiles.out<uint8_t>(1);
-    for_each_pack<N>(tiles, sliding.y, [=] __device__(int out, int column) {
-      const Sliding::Place corner = sliding.corner(out);
-      Floats<N> best{};
-      Pack<uint8_t, N> winners{};
-      bool first = true;
-      for (int down = 0; down < sliding.size(); ++down) {
-        for (int across = 0; across < sliding.size(); ++across) {
-          const int pixel = sliding.source(corner, down, across);
-          if (pixel < 0) continue;
-          const Floats<N> value = load<N>(x + (pixel * width + column));
-          for (int i = 0; i < N; ++i) {
-            if (!first && !(value[i] > best[i])) continue;
-            best[i] = value[i];
-            winners.values[i] = static_cast<uint8_t>(down * sliding.size() + across);
-          }
-          first = false;
-        }
-      }
-      store<N>(y + (out * width + column), [&](int i) { return best[i]; });
-      put_pack(positions + (out * width + column), winners);
-    });
-  }
-};
-
-template <class T, int N>
-struct MaxGradient {
-  static void run(const MaxPoolGradient& op, const Tiles& tiles) {
-    const Sliding sliding(op.window, tiles.output(0), tiles.input(0));
-    const auto width = static_cast<int>(sliding.x.c);
-    const auto dy = tiles.in<T>(0);
-    const auto positions = tiles.in<uint8_t>(1);
-    const Tiled<T> dx = tiles.out<T>(0);
-    for_each_pack<N>(tiles, sliding.x, [=] __device__(int pixel, int column) {
-      Floats<N> sum{};
-      sliding.for_each_cover(pixel, [&](int out, int tap) {
-        const Floats<N> above = load<N>(dy + (out * width + column));
-        const Pack<uint8_t, N> winners = fetch_pack<N>(positions + (out * width + column));
-        for (int i = 0; i < N; ++i) sum[i] += winners.values[i] == tap ? above[i] : 0.0F;
-      });
-      store<N>(dx + (pixel * width + column), [&](int i) { return sum[i]; });
-    });
-  }
-};
 
 template <class T, int N>
 struct MeanForward {
@@ -110,8 +57,6 @@ struct Averages {
 
 void add_pool(KernelTable& table) {
   table.add(by_first_input<AveragePool, Averages>);
-  table.add(by_first_input<MaxPool, MaxForward>);
-  table.add(by_first_input<MaxPoolGradient, MaxGradient>);
   table.add(by_first_input<MeanPool, MeanForward>);
   table.add(by_first_input<MeanPoolGradient, MeanGradient>);
 }

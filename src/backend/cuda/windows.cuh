@@ -30,6 +30,11 @@ class Sliding {
 
   constexpr int size() const { return size_.value(); }
   constexpr int taps() const { return size() * size(); }
+  /// Its number, or -1 outside the window.
+  constexpr int tap(int row, int column) const {
+    const unsigned furthest = std::max<unsigned>(row, column);
+    return furthest < static_cast<unsigned>(size()) ? row * size() + column : -1;
+  }
   /// Whether each row of a patch is a piece of a row of x.
   bool has_no_padding() const { return !is_padded_; }
   int stride() const { return stride_.value(); }
@@ -58,15 +63,24 @@ class Sliding {
   /// its terms this way, in a fixed order, where scattering them would need atomics.
   template <class Visit>
   __device__ void for_each_cover(int pixel, Visit visit) const {
-    const Place at = of_x_.place(pixel);
+    for_each_cover<1>(of_x_.place(pixel),
+                      [&](int out, int down, int across) { visit(out, down * size() + across); });
+  }
+
+  /// The same for the windows that meet a square of pixels. `visit(pixel of y, row, column)` gets
+  /// the place of the square's first pixel in the window, which may be before its start.
+  template <int kSide, class Visit>
+  __device__ void for_each_cover(const Place& at, Visit visit) const {
     const int row = at.row + padding_;
     const int column = at.column + padding_;
     const int step = stride_.value();
-    const int last_column = std::min(stride_.divide(column).quotient, of_y_.width.value() - 1);
-    for (int i = std::min(stride_.divide(row).quotient, of_y_.height.value() - 1);
-         i >= 0 && row - i * step < size(); --i) {
+    const auto last = [&](int first, const Divisor& windows) {
+      return std::min(stride_.divide(first + kSide - 1).quotient, windows.value() - 1);
+    };
+    const int last_column = last(column, of_y_.width);
+    for (int i = last(row, of_y_.height); i >= 0 && row - i * step < size(); --i) {
       for (int j = last_column; j >= 0 && column - j * step < size(); --j)
-        visit(of_y_.pixel({at.sample, i, j}), (row - i * step) * size() + column - j * step);
+        visit(of_y_.pixel({at.sample, i, j}), row - i * step, column - j * step);
     }
   }
 

@@ -81,6 +81,19 @@ inline void store_at_once(void* to, const std::array<std::uint32_t, 4>& words) {
   *static_cast<Aligned*>(to) = {words};
 }
 
+template <class T>
+std::uint32_t greater_mask(std::uint32_t first, std::uint32_t second) {
+  using Elements = std::array<T, 4 / sizeof(T)>;
+  constexpr std::uint32_t kAll = ~0U >> (32 - 8 * sizeof(T));
+  std::uint32_t mask = 0;
+  for (size_t i = 0; i < 4 / sizeof(T); ++i) {
+    if (static_cast<float>(std::bit_cast<Elements>(first)[i]) >
+        static_cast<float>(std::bit_cast<Elements>(second)[i]))
+      mask |= kAll << 16 * i;
+  }
+  return mask;
+}
+
 /// The most that a kernel gets without asking for more. A launch has its end, where ASan watches.
 inline std::vector<std::array<std::uint32_t, 4>> shared_words((48 << 10) / 16);
 inline size_t first_shared_word = 0;
