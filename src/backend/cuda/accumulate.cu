@@ -107,16 +107,28 @@ void accumulate_grad(const AccumulateGrad& op, const Call& call) {
 void accumulate_stats(const AccumulateStats& op, const Call& call) {
   const auto weight = static_cast<double>(op.samples);
   const double limit = op.limit();
-  Tensors<float, WideSum> tensors(Tiles(call), call.inputs(), kThreads);
+  Tensors<float, WideSum> tensors(Tiles(call), call.inputs(), kThreads / WideSum::kWords);
   for (int i = 0; i < tensors.count; ++i) tensors.all.at(i).faults += op.parameters[i];
+  // A thread takes one word of a sum.
   for_each(call.at.stream, int64_t{tensors.blocks} * kThreads, [=] __device__(int64_t /*thread*/) {
     const auto tensor = tensors.own();
-    const auto at = static_cast<int>((blockIdx.x - tensor.first_block) * kThreads + threadIdx.x);
-    for (int grain = 0; at < tensor.elements && grain < tensors.grains; ++grain) {
-      const float observed = tensor.tiles[grain * tensor.grain_stride + at];
-      tensor.sums[at].add(weight * observed);
-      tensor.faults->check(observed, limit);
+    const auto own = static_cast<int>((blockIdx.x - tensor.first_block) * kThreads + threadIdx.x);
+    const int at = own / WideSum::kWords;
+    if (at >= tensor.elements) return;
+    Word* const word = reinterpret_cast<Word*>(tensor.sums) + own;
+    Word sum = *word;
+    using Grains = Group<8, 1>;
+    for (int first = 0; first < tensors.grains; first += Grains::kSize) {
+      const Grains some{first, at, tensors.grains - first};
+      Floats<Grains::kSize> observed;
+      some.for_each(
+          [&](int i) { observed[i] = tensor.tiles[(first + i) * tensor.grain_stride + at]; });
+      some.for_each([&](int i) {
+        sum += WideSum::addition_to(own % WideSum::kWords, weight * observed[i]);
+        tensor.faults->check(observed[i], limit);
+      });
     }
+    *word = sum;
   });
 }
 
