@@ -139,6 +139,20 @@ TEST_F(Cuda, GrainsAreMergedOnlyWhereThatChangesNoBit) {
                     0, {"All 3 runs are identical"}));
 }
 
+TEST_F(Cuda, SlicesShareTheGpuOnlyWhereThatChangesNoBit) {
+  const std::string train =
+      "iso-train --device cuda --precision bf16 --model tied_mlp --data fashion-mnist-sample "
+      "--image-size 16 --batch-size 512 --grain 128 --steps 2 --no-eval";
+  const std::string explains = "ISOTRAIN_EXPLAIN_ENGINES=1 ";
+  EXPECT_TRUE(
+      gives(over_stand_in(explains) + train, 0, {"on 66 multiprocessors gives the tiles' bits"}));
+  const std::string differs = over_stand_in(explains + "STAND_IN_LIMITED=2");
+  ASSERT_TRUE(gives(differs + train + out("one"), 0, {"on 66 multiprocessors gives other bits"}));
+  ASSERT_TRUE(gives(differs + mpirun(2) + train + " --tp 2" + out("two"), 0, {}));
+  EXPECT_TRUE(
+      gives("iso-check " + folder_ / "one " + folder_ / "two", 0, {"All 2 runs are identical"}));
+}
+
 TEST_F(Cuda, OnBlackwellAnOldCublasLtRunsOneProductAtATime) {
   const std::string old = "STAND_IN_GPU=B200 STAND_IN_FAULT=cublasLtGetVersion:130100 ";
   const std::string train = kTrain + "--no-eval --steps 1";

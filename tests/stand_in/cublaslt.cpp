@@ -48,6 +48,7 @@ struct Matmul {
   std::array<std::int32_t, 2> operations{CUBLAS_OP_N, CUBLAS_OP_N};
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   const void* bias = nullptr;
+  std::int32_t multiprocessors = 0;
 };
 
 /// Also what an algorithm holds: it may rely on all that it was promised.
@@ -202,6 +203,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmul,
   return cublas_call(__func__, [&] {
     Matmul& own = Handles<Matmul>::get(matmul);
     if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE) return assign(own.epilogue, value, bytes);
+    if (attribute == CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET)
+      return assign(own.multiprocessors, value, bytes);
     if (attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER) {
       std::uintptr_t address = 0;
       assign(address, value, bytes);
@@ -252,7 +255,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
       (checked.d.rows == 1 || depth == 1 || injected_fault("cublasLtBias")))
     return CUBLAS_STATUS_INVALID_VALUE;
   const bool is_wide = checked.d.columns * checked.d.batch >= setting("STAND_IN_WIDE", 1 << 30);
-  const int first = setting("STAND_IN_SPLIT_K", 1) + (is_wide ? 1 : 0);
+  const int first = setting("STAND_IN_SPLIT_K", 1) + (is_wide ? 1 : 0) +
+                    (checked.matmul.multiprocessors > 0 ? setting("STAND_IN_LIMITED", 0) : 0);
   std::vector<std::pair<int, int>> offers{{first, 0}, {first + 1, 0}, {first, 1}};
   if (preference.reductions == CUBLASLT_REDUCTION_SCHEME_NONE) offers = {{1, 0}};
   return cublas_call(__func__, [&] {

@@ -47,7 +47,7 @@ void set_attribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_
                "cublasLtMatmulDescSetAttribute");
 }
 
-Owned<cublasLtMatmulDesc_t> operation_of(const GemmShape& shape) {
+Owned<cublasLtMatmulDesc_t> operation_of(const GemmShape& shape, std::int32_t multiprocessors) {
   cublasLtMatmulDesc_t made = nullptr;
   check_cublas(
       cublasLtMatmulDescCreate(
@@ -59,6 +59,7 @@ Owned<cublasLtMatmulDesc_t> operation_of(const GemmShape& shape) {
   };
   set_attribute(made, CUBLASLT_MATMUL_DESC_TRANSA, orientation(shape.a));
   set_attribute(made, CUBLASLT_MATMUL_DESC_TRANSB, orientation(shape.b));
+  set_attribute(made, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, multiprocessors);
   return operation;
 }
 
@@ -117,11 +118,11 @@ std::string describe(const GemmShape& shape, bool has_bias) {
 /// A product as cuBLASLt is told of it.
 class Matmul {
  public:
-  Matmul(Owned<cublasLtHandle_t> handle, const GemmShape& shape, bool has_bias)
+  Matmul(Owned<cublasLtHandle_t> handle, const GemmShape& shape, bool has_bias, int multiprocessors)
       : handle_(std::move(handle)),
         shape_(shape),
         has_bias_(has_bias),
-        operation_(operation_of(shape)),
+        operation_(operation_of(shape, multiprocessors)),
         left_(layout_of(shape.a, shape.rows, shape.depth, shape.batch)),
         right_(layout_of(shape.b, shape.depth, shape.columns, shape.batch)),
         result_(layout_of(shape.c, shape.rows, shape.columns, shape.batch)) {
@@ -185,7 +186,7 @@ bool CublasLt::needs_gpu_to_itself(int architecture) {
 }
 
 BiasedGemm CublasLt::product(const GemmShape& shape, bool has_bias, EngineRequest& choice) const {
-  const Matmul matmul(handle_, shape, has_bias);
+  const Matmul matmul(handle_, shape, has_bias, choice.multiprocessors);
   // A sum that is split goes through the workspace in fp32, and is added up by a second kernel. If
   // all such algorithms are wrong, those that split no sum are left.
   for (const uint32_t reductions :

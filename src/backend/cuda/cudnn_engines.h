@@ -120,7 +120,9 @@ class EngineGraph final : public fe::graph::Graph {
     // The frontend reports any failure as an empty list, so only asking again shows its status.
     fe::EngineConfigList configs;
     const cudnnStatus_t cause =
-        fe::get_heuristics_list({mode}, *operation_graph, fe::allowAllConfig, configs).at(0);
+        fe::get_heuristics_list({mode}, *operation_graph, fe::allowAllConfig, configs, false,
+                                context.get_target_sm_count())
+            .at(0);
     if (cause != CUDNN_STATUS_SUCCESS)
       return supported({status.code, status.err_msg + " " + cudnnGetErrorString(cause)});
     if (!configs.empty()) give_up(status.err_msg);

@@ -249,6 +249,7 @@ Launch Cudnn::convolution(const Op& whole, const Conv& op, const Signature& tile
                           EngineRequest& choice) const {
   Operation operation(handle_, whole, tiles);
   fe::graph::Graph& graph = operation.graph();
+  if (choice.multiprocessors > 0) graph.set_sm_count(choice.multiprocessors);
   // cuDNN takes the operands of each pass in the op's order.
   const Tensor first = operation.input(channels_last(tiles.inputs[0]), 0);
   const Tensor second = operation.input(channels_last(tiles.inputs[1]), 1);

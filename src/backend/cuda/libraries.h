@@ -45,6 +45,7 @@ struct EngineRequest : EngineChoice {
   /// Among those that repeat their bits, fit the workspace and pass their trial. Past the last, it
   /// is the last.
   int place = 0;
+  int multiprocessors = 0;  ///< that a call is to keep to, or 0 for the whole GPU
   /// How many calls run at once. It depends on the layout, so only the ordered kernels may heed it.
   int side_by_side = 1;
   /// It is held against engines that have passed their trials, and so needs none of its own.
@@ -67,5 +68,10 @@ class Libraries {
   virtual Launch grouped_convolution(const GroupedConv& op, const Signature& tiles) = 0;
   virtual Launch attention(const Attention& op, const Signature& tiles) = 0;
 };
+
+/// The request is that for the kernel which is being compiled, and must outlive them.
+std::unique_ptr<Libraries> portable_libraries(const EngineRequest& request);
+std::unique_ptr<Libraries> nvidia_libraries(int architecture, bool tries_engines,
+                                            EngineRequest& choice);
 
 }  // namespace isotrain::cuda

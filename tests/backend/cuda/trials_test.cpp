@@ -90,6 +90,21 @@ TEST(Trials, AnEngineThatWasTunedForAnotherMethodIsLeftOut) {
   EXPECT_TRUE(throws([&] { backend->compile(stem); }, {"--engines names"}));
 }
 
+TEST(Trials, AnEngineForTheWholeGpuCanStillBeNamedForASmallGradient) {
+  const std::unique_ptr<Backend> backend = cuda::open(0, Multiplier::Vendor);
+  const Shape factor{1, 1, 256, 8, DType::BF16};
+  const Kernel kernel{make_op<Conv>(ConvParams{}, Conv::Pass::WeightGradient, false),
+                      {{factor, factor}, {{8, 1, 1, 8, DType::BF16}}}};
+  const std::vector<std::string> engines = backend->engines_for(kernel);
+  ASSERT_EQ(engines.size(), 6U);
+  EXPECT_EQ(engines[0], engines[3] + " on 33 multiprocessors");
+  for (const std::string& engine : engines) {
+    backend->use_engines({{kernel.describe(), engine}});
+    backend->compile(kernel);
+    EXPECT_EQ(backend->engine_choice(kernel).value_or(EngineChoice{}).engines, engine);
+  }
+}
+
 TEST(Trials, SeeOneMissingTermOfALongSumIn16Bits) {
   const ScopedVariable first_offer("STAND_IN_SPLIT_K", "2");
   const std::unique_ptr<Backend> backend = cuda::open(0, Multiplier::Vendor);

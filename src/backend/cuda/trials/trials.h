@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 
 #include "backend/cuda/libraries.h"
 
@@ -35,15 +36,16 @@ class Trials {
   bool passes(const std::string& shape, const std::string& engine, EngineRequest& choice,
               const std::function<bool()>& trial) {
     if (!run_ || choice.is_merged) return true;
-    auto verdict = verdicts_.find({shape, engine});
-    if (verdict == verdicts_.end()) verdict = verdicts_.insert({{shape, engine}, trial()}).first;
+    const std::tuple key{shape, engine, choice.multiprocessors};
+    auto verdict = verdicts_.find(key);
+    if (verdict == verdicts_.end()) verdict = verdicts_.emplace(key, trial()).first;
     if (!verdict->second && choice.wrong.empty()) choice.wrong = engine;
     return verdict->second;
   }
 
  private:
   bool run_;
-  std::map<std::pair<std::string, std::string>, bool> verdicts_;
+  std::map<std::tuple<std::string, std::string, int>, bool> verdicts_;
 };
 
 }  // namespace isotrain::cuda
