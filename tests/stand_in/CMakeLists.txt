@@ -6,6 +6,7 @@ set(folder ${PROJECT_BINARY_DIR}/stand-in)
 
 # The kernels as plain C++, each in a file of its own, over another platform.cuh.
 file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cuda/*.cu)
+list(FILTER kernels EXCLUDE REGEX "/small_memsets.cu$")  # its graphs have no kinds of nodes
 set(sources threads.cpp)
 foreach(kernel IN LISTS kernels)
   get_filename_component(name ${kernel} NAME_WE)

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "backend/cuda/check.h"
+#include "backend/cuda/small_memsets.h"
 #include "base/clock.h"
 #include "tests/stand_in/gpus.h"
 #include "tests/stand_in/launch.h"
@@ -303,7 +304,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned
   if (const std::shared_ptr<Capture> capture = edge ? edge->capture.lock() : nullptr) {
     if (!waiter.capture) capture->include(waiter, capture);
     require(waiter.capture == capture, "a capture does not wait for another");
-    if (waiter.branch == 0) capture->awaited[edge->branch] = edge->node;
+    size_t& awaited = capture->awaited[edge->branch];
+    if (waiter.branch != edge->branch) awaited = std::max(awaited, edge->node);
     submit(handle, [edge](Stream& stream, bool /*in_graph*/) {
       stream.add({{}, Task::Kind::Device, edge->point});
     });
@@ -391,3 +393,8 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t handle) {
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 
 }  // namespace isotrain::stand_in
+
+// Here a memset is a kernel already.
+void isotrain::cuda::replace_small_memsets(cudaGraph_t graph) {
+  stand_in::Handles<stand_in::Graph>::get(graph);
+}

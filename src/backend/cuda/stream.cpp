@@ -4,6 +4,7 @@
 
 #include "backend/cuda/check.h"
 #include "backend/cuda/owned.h"
+#include "backend/cuda/small_memsets.h"
 #include "base/clock.h"
 
 namespace isotrain::cuda {
@@ -142,6 +143,7 @@ class CudaStream final : public Stream {
     }
     check(cudaStreamEndCapture(native_.get(), &captured), "cudaStreamEndCapture");
     const Owned<cudaGraph_t> graph(captured, cudaGraphDestroy);
+    replace_small_memsets(captured);
 
     cudaGraphExec_t made = nullptr;
     check(cudaGraphInstantiateWithFlags(&made, captured, 0), "cudaGraphInstantiateWithFlags");
