@@ -75,7 +75,7 @@ op_table() {
   gtests "Table/Ops.*/$tests*:Table/StepOps.*/$tests:Table/LibraryCases.*/$tests:*/PyTorch.*_$tests*" 3
 }
 nccl() { on_a_gpu && gtests 'Table/Nccl.*/Gpu' 1; }
-real_sizes() { on_a_gpu && gtests 'Models/RealSizes.*/Gpu_*' 6; }
+real_sizes() { on_a_gpu && gtests 'Models/RealSizes.*/Gpu_*' $((cores < 16 ? 6 : 12)); }
 random_layouts() { on_a_gpu && with_switches gtests '*RandomLayoutsOnCuda*/Gpu*:*ViewsOnCuda*/Gpu' 2; }
 
 # The portable kernels against their definition, against the CPU's, and against the golden digests.
