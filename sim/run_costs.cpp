@@ -53,12 +53,14 @@ RunCosts::RunCosts(const Plan& plan, const Program& program, const Cluster& clus
     factor_ *= 1 + cluster.device.message_share.value_or(0);
 }
 
-/// Each thread takes its kernels in order, as soon as those that they follow have ended.
+/// Each thread takes its kernels in order, as soon as those that they follow have ended. What a GPU
+/// runs aside shares the device with the rest, and so takes its turn here.
 void RunCosts::append(KernelRun& run, const Instruction& instruction, double seconds,
                       std::vector<double>& threads) const {
   double begin = threads[instruction.thread];
   for (const int index : instruction.follows) {
-    if (index >= run.first) begin = std::max(begin, run.times[index - run.first].second);
+    if (index >= run.first && plan_.threads() > 1)
+      begin = std::max(begin, run.times[index - run.first].second);
   }
   threads[instruction.thread] = begin + seconds;
   run.length_seconds = std::max(run.length_seconds, begin + seconds);

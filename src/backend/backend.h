@@ -47,8 +47,8 @@ struct KernelCall {
   }
 };
 
-/// One of several calls that threads share. Each thread keeps its order, and a call also waits for
-/// the earlier ones that it `follows`.
+/// One of several calls that threads, or a graph's branches, share. Each thread keeps its order,
+/// and a call also waits for the earlier ones that it `follows`.
 struct ThreadedCall {
   KernelCall call;
   int thread = 0;
@@ -92,8 +92,8 @@ class Stream {
   virtual void drain() = 0;
 
   /// Runs nothing, and returns a function that adds all of `calls` to this stream at the cost of
-  /// one: a CUDA graph. Empty where that would gain nothing.
-  virtual std::function<void()> capture(const std::vector<KernelCall>& calls) = 0;
+  /// one: a CUDA graph, with a branch for each thread. Empty where that would gain nothing.
+  virtual std::function<void()> capture(const std::vector<ThreadedCall>& calls) = 0;
 
   /// The same with timing events inside, which so time the device and not the host's launches.
   /// `add(piece)` adds kernels or a copy to this stream.

@@ -110,10 +110,15 @@ struct Instruction {
   /// that it `follows`.
   int thread = 0;
   std::vector<int> follows = {};
+  /// On a GPU, the kernels that only lead to the sums are like such a second thread.
+  bool is_aside = false;
   /// The parts of one kernel are consecutive instructions, which need no order among themselves.
   KernelPart part = {};
   /// Instructions of this function, on other streams, that must have finished.
   std::vector<int> waits = {};
+
+  /// The kernels of one sequence keep their order.
+  int sequence() const { return is_aside ? 1 : thread; }
 
   /// Calls `visit(operand, reads, writes)` for each operand, inputs first.
   template <class Visit>

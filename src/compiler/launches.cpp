@@ -7,6 +7,34 @@
 
 namespace isotrain {
 
+namespace {
+
+GpuWork work_of_function(const Plan& plan, const Function& function,
+                         const std::function<GpuWork(const Kernel&)>& on_gpu) {
+  GpuWork total;
+  // The longest chain that ends with each instruction, and with the latest that is not aside or is.
+  std::vector<int64_t> chains(function.instructions.size());
+  std::array<int64_t, 2> latest{};
+  for (size_t i = 0; i < chains.size(); ++i) {
+    const Instruction& instruction = function.instructions[i];
+    if (instruction.route != Route{} || !instruction.waits.empty()) latest.fill(total.chain);
+    if (instruction.route != Route{}) continue;
+    const Kernel& kernel = plan.kernels[instruction.kernel];
+    const GpuWork work =
+        plan.device == DeviceKind::Cuda
+            ? on_gpu(kernel)
+            : GpuWork{1, 1, kernel.op->touched_bytes(kernel.tiles) / instruction.part.calls()};
+    int64_t& chain = latest.at(instruction.is_aside ? 1 : 0);
+    for (const int earlier : instruction.follows) chain = std::max(chain, chains[earlier]);
+    chains[i] = chain += work.chain;
+    total = {total.launches + work.launches, std::max(total.chain, chain),
+             total.bytes + work.bytes};
+  }
+  return total;
+}
+
+}  // namespace
+
 GpuCalls::GpuCalls(const Kernel& kernel) : merged(merged_grains(kernel)) {
   const Batched* batched = as_batched(kernel);
   const int tiles = batched == nullptr ? 1 : merged ? batched->slices : batched->tiles();
@@ -23,16 +51,9 @@ GpuWork step_work(const Plan& plan, const RankProgram& rank_program,
   for (const FunctionCall& call : rank_program.calls) ++calls[call.function];
   GpuWork total;
   for (const auto& [function, count] : calls) {
-    for (const Instruction& instruction : plan.functions[function].instructions) {
-      if (instruction.route != Route{}) continue;
-      const Kernel& kernel = plan.kernels[instruction.kernel];
-      const GpuWork work =
-          plan.device == DeviceKind::Cuda
-              ? on_gpu(kernel)
-              : GpuWork{1, 1, kernel.op->touched_bytes(kernel.tiles) / instruction.part.calls()};
-      total = {total.launches + count * work.launches, total.chain + count * work.chain,
-               total.bytes + count * work.bytes};
-    }
+    const GpuWork work = work_of_function(plan, plan.functions[function], on_gpu);
+    total = {total.launches + count * work.launches, total.chain + count * work.chain,
+             total.bytes + count * work.bytes};
   }
   return total;
 }

@@ -95,6 +95,8 @@ struct Plan {
   /// The TP ranks that have states and rank programs of their own.
   int planned_tp() const { return foreign ? 1 : mesh().tp; }
   int threads() const { return device == DeviceKind::Cpu ? layout.threads : 1; }
+  /// See `Instruction::sequence`.
+  int sequences() const { return device == DeviceKind::Cpu ? layout.threads : 2; }
   /// A GPU's receive is a kernel that spins while it waits, and a product with a block for each
   /// multiprocessor then needs a second wave.
   bool receives_early() const { return device == DeviceKind::Cpu || layout.overlap_p2p; }

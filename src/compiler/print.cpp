@@ -42,6 +42,12 @@ std::string print_waits(const std::vector<int>& waits) {
   return waits.empty() ? "" : "  after " + join_numbers(waits, ",");
 }
 
+std::string print_sequence(const Plan& plan, const Instruction& instruction) {
+  std::string name = instruction.is_aside ? "  aside" : "";
+  if (plan.threads() > 1) name = fmt::format("  thread {}", instruction.thread);
+  return name + print_waits(instruction.follows);
+}
+
 std::string print_waits(const std::vector<CallWait>& waits) {
   std::string text;
   for (const CallWait& wait : waits) {
@@ -179,10 +185,7 @@ std::string print_plan(const Plan& plan) {
                           word_for(instruction.route.stream, kStreamNames),
                           name_of(plan, instruction), print_operands(plan, instruction.inputs),
                           print_operands(plan, instruction.outputs),
-                          print_waits(instruction.waits) +
-                              (plan.threads() > 1 ? fmt::format("  thread {}{}", instruction.thread,
-                                                                print_waits(instruction.follows))
-                                                  : ""));
+                          print_waits(instruction.waits) + print_sequence(plan, instruction));
     }
   }
   for (const Program& program : plan.programs) {

@@ -113,10 +113,8 @@ void Rank::capture_runs() {
       if (length == 0 || budget == 0 || graphs_.contains(key_of(first))) return;
       const int64_t launches = launches_in(*plan_, first, length);
       if (launches < kShortestGraph || launches > budget) return;
-      std::vector<KernelCall> calls;
-      for (IssuedInstruction issued = first; issued.index < first.index + length; ++issued.index)
-        calls.push_back(bind(issued));
-      std::function<void()> launch_graph = stream_set_.stream(StreamId::Compute).capture(calls);
+      std::function<void()> launch_graph =
+          stream_set_.stream(StreamId::Compute).capture(bind_run(first, length));
       budget = launch_graph ? budget - launches : 0;
       if (launch_graph) graphs_[key_of(first)] = std::move(launch_graph);
     });
@@ -246,7 +244,7 @@ std::vector<ThreadedCall> Rank::bind_run(const IssuedInstruction& first, int len
   calls.reserve(length);
   for (IssuedInstruction issued = first; issued.index < first.index + length; ++issued.index) {
     ThreadedCall& each =
-        calls.emplace_back(ThreadedCall{bind(issued), issued.instruction().thread, {}});
+        calls.emplace_back(ThreadedCall{bind(issued), issued.instruction().sequence(), {}});
     for (const int index : issued.instruction().follows) {
       if (index >= first.index) each.follows.push_back(index - first.index);
     }

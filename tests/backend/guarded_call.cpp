@@ -40,7 +40,7 @@ std::vector<Bytes> call_once(Backend& backend, const Kernel& kernel, const Launc
   const auto first_output = at.begin() + std::ssize(inputs);
   KernelCall call{&launch, {at.begin(), first_output}, {first_output, at.end() - 1}, at.back()};
   const std::unique_ptr<Stream> stream = backend.open_stream();
-  const std::function<void()> launch_graph = recorded ? stream->capture({call}) : nullptr;
+  const std::function<void()> launch_graph = recorded ? stream->capture({{call, 0, {}}}) : nullptr;
   // The last first, and with what the one before has left in the workspace.
   for (int i = 0; i < rounds * parts; ++i) {
     call.part = {parts - 1 - i % parts, parts, i / parts, rounds};

@@ -33,6 +33,21 @@ TEST(GpuPlan, TakesAsManyGrainsAsFit) {
   EXPECT_EQ(microbatches(work.plan(parse_layout("pp=2"), DeviceKind::Cuda, false)), 16);
 }
 
+TEST(GpuPlan, OverlapsLessWhereMemoryIsShort) {
+  const ResolvedJob work = synthetic(kResNet + "256");
+  const Plan roomy = work.plan({}, DeviceKind::Cuda, false);
+  const int64_t cap = roomy.memory({}).device() - 1;
+  const Plan tight =
+      work.plan(parse_layout(fmt::format("mem-cap={}", cap)), DeviceKind::Cuda, false);
+  verify(tight);
+  EXPECT_LE(tight.memory({}).device(), cap);
+  EXPECT_EQ(microbatches(tight), 1);
+  const auto chain = [](const Plan& plan) {
+    return step_work(plan, plan.programs[0].rank_program({})).chain;
+  };
+  EXPECT_GT(chain(tight), chain(roomy));
+}
+
 TEST(GpuPlan, KeepsTheDefaultFlagsWithinTheirBudgets) {
   const auto work_of = [](const std::string& flags) {
     const Plan plan = synthetic(flags).plan({}, DeviceKind::Cuda, false);

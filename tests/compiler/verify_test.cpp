@@ -206,6 +206,17 @@ TEST_F(Verifier, RejectsASecondRoundThatIsMissingOrEarly) {
   EXPECT_TRUE(rejects({"too short"}));
 }
 
+TEST_F(Verifier, RejectsAKernelAsideThatDoesNotWaitForItsInput) {
+  plan_ = resolve_job(job_from("--model resnet8 --data synthetic --batch-size 8 --grain 4"))
+              .plan({}, DeviceKind::Cuda);
+  verify(plan_);
+  std::vector<Instruction>& all = instructions(0, "backward");
+  for (Instruction& each : all) {
+    if (each.is_aside) each.follows.clear();
+  }
+  EXPECT_TRUE(rejects({"another thread"}));
+}
+
 TEST_F(Verifier, RejectsThreadsThatAddFloatsAtOnce) {
   plan_ = resolve_job(
               job_from("--sums float --model resnet8 --data synthetic --batch-size 8 --grain 4"))

@@ -75,10 +75,10 @@ class LazyDevice::LazyStream final : public Stream {
     hurries_ = device_.random_() % 3 == 0;
   }
 
-  std::function<void()> capture(const std::vector<KernelCall>& calls) override {
+  std::function<void()> capture(const std::vector<ThreadedCall>& calls) override {
     return [this, calls] {
       ++device_.graph_launches;
-      for (const KernelCall& call : calls) run(call);
+      run_together(calls);
     };
   }
 

@@ -42,7 +42,7 @@ struct Capture {
   std::vector<std::pair<int, Node>> nodes;
   std::vector<Stream*> branches;
   std::vector<size_t> last_node;  ///< of each branch, counted from 1
-  std::vector<size_t> awaited;    ///< up to which node branch 0 has waited for each
+  std::vector<size_t> awaited;    ///< up to which node another branch has waited for each
 
   void include(Stream& stream, const std::shared_ptr<Capture>& self);
 };

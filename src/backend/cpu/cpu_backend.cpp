@@ -119,7 +119,7 @@ class ImmediateStream final : public Stream {
   }
   bool drained() override { return true; }
   void drain() override {}
-  std::function<void()> capture(const std::vector<KernelCall>& /*calls*/) override { return {}; }
+  std::function<void()> capture(const std::vector<ThreadedCall>& /*calls*/) override { return {}; }
   void* handle() override { return nullptr; }
 
  private:

@@ -1,3 +1,5 @@
+#include "backend/cuda/cuda_backend.h"
+
 #include <nlohmann/json.hpp>
 
 #include <cstdlib>
@@ -5,7 +7,6 @@
 
 #include "backend/cuda/check.h"
 #include "backend/cuda/cublaslt.h"
-#include "backend/cuda/cuda_backend.h"
 #include "backend/cuda/cudnn_graphs.h"
 #include "backend/cuda/kernel_compiler.h"
 #include "backend/cuda/stream.h"
@@ -141,7 +142,9 @@ class CudaBackend final : public Backend {
     return compiler_.engine_choice(kernel);
   }
 
-  std::unique_ptr<Stream> open_stream() override { return cuda::open_stream(); }
+  std::unique_ptr<Stream> open_stream() override {
+    return cuda::open_stream(compiler_.has_parallel_branches());
+  }
 
   /// cudaMemcpy could return before a copy from pageable memory has reached the device.
   void copy(void* to, const void* from, int64_t bytes) override {

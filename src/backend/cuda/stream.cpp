@@ -1,5 +1,6 @@
 #include "backend/cuda/stream.h"
 
+#include <algorithm>
 #include <cfenv>
 
 #include "backend/cuda/check.h"
@@ -13,7 +14,7 @@ namespace {
 
 class CudaStream final : public Stream {
  public:
-  CudaStream() {
+  explicit CudaStream(bool overlaps) : overlaps_(overlaps) {
     cudaStream_t made = nullptr;
     check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
     native_ = {made, cudaStreamDestroy};
@@ -70,10 +71,9 @@ class CudaStream final : public Stream {
 
   void drain() override { check(cudaStreamSynchronize(native_.get()), "the work of a stream"); }
 
-  std::function<void()> capture(const std::vector<KernelCall>& calls) override {
-    return capture([&] {
-      for (const KernelCall& call : calls) run(call);
-    });
+  std::function<void()> capture(const std::vector<ThreadedCall>& calls) override {
+    const bool forks = overlaps_ && std::ranges::any_of(calls, &ThreadedCall::thread);
+    return capture([&] { forks ? run_on_two_branches(calls) : run_together(calls); });
   }
 
   TimedGraph capture_timed(int pieces, const std::function<void(int)>& add) override {
@@ -130,6 +130,28 @@ class CudaStream final : public Stream {
     };
   }
 
+  void run_on_two_branches(const std::vector<ThreadedCall>& calls) {
+    std::vector<bool> is_awaited(calls.size());
+    for (const ThreadedCall& each : calls) {
+      for (const int earlier : each.follows) is_awaited[earlier] = true;
+    }
+    if (!aside_) aside_ = open_stream();
+    aside_->wait(record_event());
+    std::vector<Event> ends(calls.size());
+    try {
+      for (size_t i = 0; i < calls.size(); ++i) {
+        Stream& branch = calls[i].thread == 0 ? *this : *aside_;
+        for (const int earlier : calls[i].follows) branch.wait(ends[earlier]);
+        branch.run(calls[i].call);
+        if (is_awaited[i]) ends[i] = branch.record_event();
+      }
+    } catch (...) {
+      wait(aside_->record_event());  // or the capture could not end
+      throw;
+    }
+    wait(aside_->record_event());
+  }
+
   /// Returns what launches the graph of all that `add` adds.
   std::function<void()> capture(const std::function<void()>& add) {
     check(cudaStreamBeginCapture(native_.get(), cudaStreamCaptureModeRelaxed),
@@ -159,7 +181,9 @@ class CudaStream final : public Stream {
     return event;
   }
 
+  bool overlaps_;
   Owned<cudaStream_t> native_;
+  std::unique_ptr<Stream> aside_;
   std::vector<Owned<cudaEvent_t>> events_;
   size_t next_event_ = 0;
   std::shared_ptr<Anchor> anchor_;
@@ -167,6 +191,8 @@ class CudaStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> open_stream() { return std::make_unique<CudaStream>(); }
+std::unique_ptr<Stream> open_stream(bool overlaps) {
+  return std::make_unique<CudaStream>(overlaps);
+}
 
 }  // namespace isotrain::cuda

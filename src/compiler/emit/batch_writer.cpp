@@ -40,6 +40,9 @@ class BatchWriter final : public NodeWriter {
     std::vector<BatchedOperand> tiles = {};
   };
 
+  /// Whether that is so for the kernels which only lead to the sums.
+  bool runs_aside() { return !emit().plan().foreign; }
+
   bool are_alike(const ViewedOp& viewed, int slice, int other) const {
     const auto is_alike = [&](const ValueView& view) {
       return value(view.value).tile(slice, 1) == value(view.value).tile(other, 1);
@@ -103,7 +106,9 @@ class BatchWriter final : public NodeWriter {
     };
     const std::vector<BatchedOperand> inputs = operands_of(viewed.inputs);
     const std::vector<BatchedOperand> outputs = operands_of(viewed.outputs);
-    emit_batched(emit(), viewed.op, grains.size(), slices.size(), inputs, outputs);
+    const auto is_summed = [&](const ValueView& view) { return value(view.value).accumulated(); };
+    emit_batched(emit(), viewed.op, grains.size(), slices.size(), inputs, outputs).is_aside =
+        runs_aside() && std::ranges::all_of(viewed.outputs, is_summed);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const ValueId id = viewed.outputs[i].value;
       for (int piece = 0; value(id).accumulated() && piece < count_of(outputs[i].pieces); ++piece)
@@ -153,6 +158,7 @@ class BatchWriter final : public NodeWriter {
     Instruction& instruction = emit_batched(emit(), op, batch.grains, 1, batch.tiles, sums);
     instruction.accumulations = batch.firsts;
     instruction.accumulated_grains = batch.grains;
+    instruction.is_aside = runs_aside();
   }
 
   OpPtr accumulator(const std::vector<TileId>& firsts, const std::vector<int>& parameters) const {

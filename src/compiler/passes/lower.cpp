@@ -154,7 +154,7 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
       write_rank_programs(plan, emit, rule, emit.at());
     }
   }
-  assign_memory(plan);
+  assign_memory(plan, 0);
   return plan;
 }
 
@@ -186,6 +186,13 @@ Plan fill_gpu(int64_t room_bytes, Lower lower_with) {
   }
 }
 
+/// Gives the kernels that run aside the memory to do so for longer.
+void overlap_if_it_fits(Plan& plan, int64_t room_bytes) {
+  constexpr int kOverlappedKernels = 2;
+  assign_memory(plan, kOverlappedKernels);
+  if (plan.fullest_stage().second.device() > room_bytes) assign_memory(plan, 0);
+}
+
 }  // namespace
 
 Plan make_plan(const std::shared_ptr<const Network>& network, const Job& job, const Layout& layout,
@@ -202,7 +209,9 @@ Plan make_plan(const std::shared_ptr<const Network>& network, const Job& job, co
       room_bytes = std::min(
           room_bytes,
           static_cast<int64_t>(kShareOfFreeMemory * static_cast<double>(target.free_bytes)));
-    return fill_gpu(room_bytes, lower_with);
+    Plan filled = fill_gpu(room_bytes, lower_with);
+    overlap_if_it_fits(filled, room_bytes);
+    return filled;
   };
   Plan plan = plan_for(layout);
   require_under_cap(plan, plan_for);

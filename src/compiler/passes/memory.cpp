@@ -44,17 +44,28 @@ Pool pool_of(const Buffer& buffer) {
   return {buffer.thread, buffer.thread == Buffer::kSeveralThreads ? buffer.bytes : 0};
 }
 
-void assign_scratch(Plan& plan, Function& function) {
+/// The last of so many kernels after one that runs aside.
+int end_of_overlap(const Function& function, int aside, int overlapped) {
+  int last = aside;
+  for (int left = overlapped; left > 0 && last + 1 < count_of(function.instructions);)
+    left -= function.instructions[++last].is_aside ? 0 : 1;
+  return last;
+}
+
+void assign_scratch(Plan& plan, Function& function, int overlapped) {
+  function.extent_bytes = {};
   if (plan.threads() > 1) split_scratch_by_thread(plan, function);
   std::map<Pool, Lifetimes<int>> pools;
   for (int i = 0; i < count_of(function.instructions); ++i) {
     // The parts of a kernel run at once.
     const KernelPart& part = function.instructions[i].part;
     const int first = i - part.number;
+    const int last = function.instructions[i].is_aside ? end_of_overlap(function, i, overlapped)
+                                                       : first + part.count - 1;
     function.instructions[i].for_each_operand([&](const Operand& operand, bool, bool) {
       const Buffer& buffer = plan.buffers[operand.buffer];
       if (buffer.segment == Segment::Scratch)
-        pools[pool_of(buffer)].use(operand.buffer, buffer.bytes, first, first + part.count - 1);
+        pools[pool_of(buffer)].use(operand.buffer, buffer.bytes, first, last);
     });
   }
   Lifetimes<Pool> scratch;
@@ -119,6 +130,7 @@ void assign_frames(const Plan& plan, const RankState& state, RankProgram& rank_p
   rank_program.frame_bytes = device.pack_all();
   rank_program.host_frame_bytes = host.pack_all();
 
+  rank_program.scratch_bytes = 0;
   for (FunctionCall& call : rank_program.calls) {
     call.base[Segment::Scratch] = state.device_bytes;
     rank_program.scratch_bytes = std::max(
@@ -134,8 +146,8 @@ void assign_frames(const Plan& plan, const RankState& state, RankProgram& rank_p
 
 }  // namespace
 
-void assign_memory(Plan& plan) {
-  for (Function& function : plan.functions) assign_scratch(plan, function);
+void assign_memory(Plan& plan, int overlapped) {
+  for (Function& function : plan.functions) assign_scratch(plan, function, overlapped);
   for (Program& program : plan.programs) {
     for (int rank = 0; rank < program.folded.ranks(); ++rank) {
       assign_frames(plan, plan.state(program.representative(rank)), program.rank_programs[rank]);

@@ -79,8 +79,9 @@ PageArray emit_directions(Emitter& emit, int unit);
 /// thread_buffers.cpp: a scratch buffer for each tile that is used by itself, with its `thread`.
 void split_scratch_by_thread(Plan& plan, Function& function);
 
-/// memory.cpp: offsets for scratch buffers and for frames, from their lifetimes.
-void assign_memory(Plan& plan);
+/// memory.cpp: offsets for scratch buffers and for frames, from their lifetimes. A kernel that runs
+/// aside keeps its buffers during the next `overlapped` others, which so need not wait for it.
+void assign_memory(Plan& plan, int overlapped);
 
 /// memory_cap.cpp: refuses a plan over its layout's cap. `replan` tries the remedies.
 void require_under_cap(const Plan& plan, const std::function<Plan(const Layout&)>& replan);
@@ -88,7 +89,8 @@ void require_under_cap(const Plan& plan, const std::function<Plan(const Layout&)
 /// dependencies.cpp: a wait wherever two streams touch the same bytes.
 void add_dependencies(Plan& plan);
 
-/// threads.cpp: the same between the threads of a CPU rank.
+/// threads.cpp: the same between the threads of a CPU rank, and for the kernels that a GPU runs
+/// aside.
 void order_threads(Plan& plan);
 
 }  // namespace isotrain

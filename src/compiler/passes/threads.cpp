@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "compiler/interval_map.h"
 #include "compiler/passes/passes.h"
 
@@ -50,20 +52,20 @@ void note_uses(const Plan& plan, const Instruction& instruction, const Latest& p
 
 void order_kernels(const Plan& plan, Function& function) {
   IntervalMap<Users> memory;
-  std::vector awaited(plan.threads(), std::vector(plan.threads(), -1));
+  std::vector awaited(plan.sequences(), std::vector(plan.sequences(), -1));
   for (int i = 0; i < count_of(function.instructions); ++i) {
     Instruction& instruction = function.instructions[i];
     if (instruction.route != Route{}) continue;
     for (const auto& [thread, index] : needed_by(plan, instruction, memory)) {
-      int& known = awaited[instruction.thread][thread];
-      if (thread == instruction.thread || index <= known) continue;
+      int& known = awaited[instruction.sequence()][thread];
+      if (thread == instruction.sequence() || index <= known) continue;
       known = index;
       instruction.follows.push_back(index);
     }
     if (instruction.part.number + 1 < instruction.part.count) continue;
     Latest parts;
     for (int part = i - instruction.part.number; part <= i; ++part) {
-      parts[function.instructions[part].thread] = part;
+      parts[function.instructions[part].sequence()] = part;
       note_uses(plan, function.instructions[part], parts, memory);
     }
   }
@@ -72,8 +74,10 @@ void order_kernels(const Plan& plan, Function& function) {
 }  // namespace
 
 void order_threads(Plan& plan) {
-  if (plan.threads() == 1) return;
-  for (Function& function : plan.functions) order_kernels(plan, function);
+  for (Function& function : plan.functions) {
+    if (plan.threads() > 1 || std::ranges::any_of(function.instructions, &Instruction::is_aside))
+      order_kernels(plan, function);
+  }
 }
 
 }  // namespace isotrain

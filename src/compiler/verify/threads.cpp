@@ -53,8 +53,8 @@ void check_call(const Plan& plan, IssuedInstruction issued, const Coordinates& a
   const auto complain = [&](const char* what) { reject(at, describe(plan, issued) + what); };
   const std::vector<Instruction>& all = issued.function->instructions;
   IntervalMap<Uses> memory;
-  std::vector threads(plan.threads(), ThreadClock(plan.threads()));
-  std::vector clocks(all.size(), ThreadClock(plan.threads()));
+  std::vector threads(plan.sequences(), ThreadClock(plan.sequences()));
+  std::vector clocks(all.size(), ThreadClock(plan.sequences()));
   const auto note_uses = [&](const Instruction& instruction, const ThreadClock& parts) {
     instruction.for_each_operand([&](const Operand& operand, bool /*reads*/, bool writes) {
       const int64_t begin = plan.address(*issued.call, operand, at.dp_rank);
@@ -71,12 +71,12 @@ void check_call(const Plan& plan, IssuedInstruction issued, const Coordinates& a
     const bool is_last_part = instruction.part.number + 1 == instruction.part.count;
     if (lacks_a_part(all, i)) complain(" is a part of a kernel that lacks another");
     if (has_clashing_workspace(plan, all, i)) complain(" has the workspace of another part");
-    ThreadClock& now = threads.at(instruction.thread);
+    ThreadClock& now = threads.at(instruction.sequence());
     for (const int index : instruction.follows) {
       if (index >= i) complain(" follows a kernel that is issued after it");
       advance(now, clocks[index]);
     }
-    now[instruction.thread] = i + 1;
+    now[instruction.sequence()] = i + 1;
     clocks[i] = now;
     instruction.for_each_operand([&](const Operand& operand, bool /*reads*/, bool writes) {
       const int64_t begin = plan.address(*issued.call, operand, at.dp_rank);
@@ -86,9 +86,9 @@ void check_call(const Plan& plan, IssuedInstruction issued, const Coordinates& a
           complain(" uses bytes that another thread may be using");
       });
     });
-    ThreadClock parts(plan.threads());
+    ThreadClock parts(plan.sequences());
     for (int part = i - instruction.part.number; is_last_part && part <= i; ++part) {
-      parts[all[part].thread] = part + 1;
+      parts[all[part].sequence()] = part + 1;
       note_uses(all[part], parts);
     }
   }
@@ -98,7 +98,7 @@ void check_call(const Plan& plan, IssuedInstruction issued, const Coordinates& a
 
 void check_threads(const Plan& plan, const RankProgram& rank_program, const Coordinates& at) {
   std::set<int> checked;
-  for (int i = 0; plan.threads() > 1 && i < count_of(rank_program.calls); ++i) {
+  for (int i = 0; plan.sequences() > 1 && i < count_of(rank_program.calls); ++i) {
     const FunctionCall& call = rank_program.calls[i];
     if (checked.insert(call.function).second)
       check_call(plan, {i, 0, &call, &plan.functions[call.function]}, at);
