@@ -51,7 +51,7 @@ struct MaxForward {
   /// the last tap again, which cannot win.
   template <int kRows>
   static void in_bands(const MaxPool& op, const Tiles& tiles) {
-    using Words = typename Largest<T, N>::Words;
+    using Words = Largest<T, N>::Words;
     const Sliding sliding(op.window, tiles.input(0), tiles.output(0));
     const int channels = narrow_count(sliding.x.elements()) / static_cast<int>(sliding.x.rows());
     const auto height = static_cast<int>(sliding.x.h);
