@@ -26,9 +26,10 @@ int multiprocessors_for_tile(const Kernel& tile, int architecture, int all) {
   constexpr int kLeftOut = 4;
   if (conv->pass == Conv::Pass::Forward) return is_product ? 0 : all - kLeftOut;
   // To fill the GPU by itself, a small gradient would split its sum into many short pieces.
+  const int quarter = all / 8 * 2;  // in whole pairs, as most clusters take them
   const bool is_small = conv->flops(tile.tiles) <= kMostFlopsOfSmallTile &&
                         tile.tiles.bytes() <= kMostBytesOfSmallTile;
-  return conv->pass == Conv::Pass::WeightGradient && is_small ? all / 4 : 0;
+  return conv->pass == Conv::Pass::WeightGradient && is_small ? quarter : 0;
 }
 
 // Slices that read one input then pass over it together, and all but the first find it in cache.

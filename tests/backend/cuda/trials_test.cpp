@@ -97,7 +97,7 @@ TEST(Trials, AnEngineForTheWholeGpuCanStillBeNamedForASmallGradient) {
                       {{factor, factor}, {{8, 1, 1, 8, DType::BF16}}}};
   const std::vector<std::string> engines = backend->engines_for(kernel);
   ASSERT_EQ(engines.size(), 6U);
-  EXPECT_EQ(engines[0], engines[3] + " on 33 multiprocessors");
+  EXPECT_EQ(engines[0], engines[3] + " on 32 multiprocessors");
   for (const std::string& engine : engines) {
     backend->use_engines({{kernel.describe(), engine}});
     backend->compile(kernel);
