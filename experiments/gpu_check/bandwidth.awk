@@ -2,6 +2,9 @@
 # the memory's bandwidth, and last that share over all of them. Where a kernel's launches differ enough
 # in their bytes, a least-squares line splits its time into a fixed cost of each launch and a share of the
 # bandwidth beyond that.
+#
+# Only the step counts. The engines' trials come before it, and then a rehearsal of each kernel on
+# operands that mean nothing. Both the rehearsal and the step begin by normalizing the images.
 BEGIN { FS = "\",\"" }
 
 /^"/ {
@@ -11,7 +14,10 @@ BEGIN { FS = "\",\"" }
     for (i = 1; i <= NF; ++i) column[$i] = i
     next
   }
-  if ($column["Kernel Name"] ~ /::(fill|note_difference)[<(]/) next  # of the engines' trials
+  normalizes = $column["Kernel Name"] ~ /NormalizeKernel/
+  if (normalizes && !normalized) ++passes
+  normalized = normalizes
+  if (passes < 2) next
   value = $column["Metric Value"]
   gsub(/,/, "", value)
   kernel[$column["ID"]] = $column["Kernel Name"]

@@ -67,13 +67,15 @@ says 0 'PARTS=device LITTER=1' 'too_large.txt'
 
 fake ncu <<'END'
 while [[ $1 != --log-file ]]; do shift; done
-cat >"$2" <<'CSV'
-==PROF== Connected to process 1
-"ID","Kernel Name","Section Name","Metric Name","Metric Unit","Metric Value"
-"0","void first<int, 8>(int)","Command line profiler metrics","dram__throughput.avg.pct_of_peak_sustained_elapsed","%","90.00"
-"0","void first<int, 8>(int)","Command line profiler metrics","gpu__time_duration.sum","ns","3,000,000"
-"1","void second()","Command line profiler metrics","dram__throughput.avg.pct_of_peak_sustained_elapsed","%","50.00"
-"1","void second()","Command line profiler metrics","gpu__time_duration.sum","ns","1,000,000"
-CSV
+echo '==PROF== Connected to process 1
+"ID","Kernel Name","Section Name","Metric Name","Metric Unit","Metric Value"' >"$2"
+id=0
+# A trial, the rehearsal and the step.
+for launch in fill:1:7 NormalizeKernel:1:7 NormalizeKernel:1:7 other:1:7 NormalizeKernel:90:3 other:50:1; do
+  IFS=: read -r name percent ms <<<"$launch"
+  row="\"$((id++))\",\"void $name<int, 8>(int)\",\"Command line profiler metrics\""
+  echo "$row"',"dram__throughput.avg.pct_of_peak_sustained_elapsed","%","'"$percent"'.00"'
+  echo "$row"',"gpu__time_duration.sum","ns","'"$ms"',000,000"'
+done >>"$2"
 END
 says 0 PARTS=ncu_pass 'resnet50 4.0 ms at 80% of the bandwidth'
