@@ -40,8 +40,8 @@ add_dependencies(iso-soak iso-train iso-sim)
 add_dependencies(experiments iso-soak)
 
 # These call the stand-in directly, and so have it within.
-add_executable(cuda-tests backend/cuda/rules_test.cpp backend/cuda/trials_test.cpp
-  $<$<BOOL:${ISOTRAIN_CUDA}>:backend/cuda/cudnn_plans_test.cpp>)
+add_executable(cuda-tests backend/cuda/graphs_test.cpp backend/cuda/rules_test.cpp
+  backend/cuda/trials_test.cpp $<$<BOOL:${ISOTRAIN_CUDA}>:backend/cuda/cudnn_plans_test.cpp>)
 target_link_libraries(cuda-tests PRIVATE stand_in test_harness)
 
 add_headers(test_headers ALSO <random> <gtest/gtest.h>)

@@ -6,7 +6,6 @@ set(folder ${PROJECT_BINARY_DIR}/stand-in)
 
 # The kernels as plain C++, each in a file of its own, over another platform.cuh.
 file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cuda/*.cu)
-list(FILTER kernels EXCLUDE REGEX "/small_memsets.cu$")  # its graphs have no kinds of nodes
 set(sources threads.cpp)
 foreach(kernel IN LISTS kernels)
   get_filename_component(name ${kernel} NAME_WE)
@@ -28,8 +27,8 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/kernels/gemm.cpp PROPERT
 # Boost's fibers switch stacks without telling ASan. Switching is much of a small kernel's time.
 set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=address")
 
-add_library(stand_in OBJECT cublaslt.cpp float16.cpp gpus.cpp matrices.cpp memory.cpp nccl.cpp rules.cpp
-  runtime.cpp streams.cpp traffic.cpp wire.cpp)
+add_library(stand_in OBJECT cublaslt.cpp float16.cpp gpus.cpp graph_calls.cpp graphs.cpp matrices.cpp
+  memory.cpp nccl.cpp rules.cpp runtime.cpp streams.cpp traffic.cpp wire.cpp)
 target_link_libraries(stand_in PUBLIC iso_cuda_host stand_in_kernels PRIVATE Eigen3::Eigen)
 target_sources(stand_in INTERFACE $<TARGET_OBJECTS:iso_cuda_host> $<TARGET_OBJECTS:stand_in_kernels>)
 target_compile_options(stand_in PRIVATE ${cool_flags})

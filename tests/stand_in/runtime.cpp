@@ -1,19 +1,17 @@
-// The CUDA runtime, as far as the backend calls it.
+// The CUDA runtime, as far as the backend calls it. Its graphs are in graph_calls.cpp.
 
-#include <cuda_runtime_api.h>
+#include "tests/stand_in/runtime.h"
+
 #include <nlohmann/json.hpp>
 
 #include <cstring>
 #include <utility>
 
 #include "backend/cuda/check.h"
-#include "backend/cuda/small_memsets.h"
 #include "base/clock.h"
 #include "tests/stand_in/gpus.h"
-#include "tests/stand_in/launch.h"
+#include "tests/stand_in/graphs.h"
 #include "tests/stand_in/memory.h"
-#include "tests/stand_in/rules.h"
-#include "tests/stand_in/streams.h"
 #include "tests/stand_in/traffic.h"
 
 namespace isotrain::stand_in {
@@ -28,62 +26,16 @@ struct Event {
   /// A recording that only orders the nodes of a graph, and never happens.
   struct Edge {
     std::weak_ptr<Capture> capture;
-    int branch;
-    size_t node;
-    std::optional<Point> point = {};  ///< in the launch that is being added
+    std::vector<Node*> nodes;
   };
 
   bool timed = false;
-  std::shared_ptr<Edge> edge = {};  ///< if its last recording is one
+  std::optional<Edge> edge = {};  ///< if its last recording is one
   std::optional<Point> point = {};
   std::shared_ptr<double> seconds = {};
 };
 
-struct Graph {
-  static constexpr const char* kName = "a graph";
-  std::vector<std::pair<int, Node>> nodes;  ///< with their branches
-};
-
-struct ExecutableGraph {
-  static constexpr const char* kName = "an executable graph";
-  std::vector<std::pair<int, Node>> nodes;  ///< with their branches
-};
-
-struct Runtime {
-  cudaError_t last = cudaSuccess;
-  cudaError_t sticky = cudaSuccess;  ///< a kernel's fault fails every later call
-  bool in_strict_capture = false;
-};
-
-Runtime& runtime() {
-  static Runtime state;
-  return state;
-}
-
-/// What every call has in common. `work` returns a status or nothing.
-template <class Work>
-cudaError_t call(const char* name, Work work) {
-  require(!in_host_function(), "a host function makes no CUDA call");
-  auto status = static_cast<cudaError_t>(injected_fault(name).value_or(runtime().sticky));
-  if (status == cudaSuccess) {
-    if constexpr (std::is_void_v<decltype(work())>) {
-      work();
-    } else {
-      status = work();
-    }
-    if (status == cudaSuccess) status = runtime().sticky;
-  }
-  if (status != cudaSuccess) runtime().last = status;
-  return status;
-}
-
 int gpu_count() { return setting("STAND_IN_GPUS", kUsualGpus); }
-
-Stream& uncaptured(cudaStream_t handle) {
-  Stream& stream = Handles<Stream>::get(handle);
-  require(!stream.capture, "a stream that is capturing is not waited for, asked or destroyed");
-  return stream;
-}
 
 const Point& recording_of(cudaEvent_t handle) {
   const Event& event = Handles<Event>::get(handle);
@@ -115,16 +67,19 @@ Task doing(std::function<void()> work, Task::Kind kind = Task::Kind::Device) {
 
 }  // namespace
 
+Work grid_launch(const void* code, Extent blocks, unsigned threads, std::function<void()> thread) {
+  require_valid_grid(blocks, threads);
+  return kernel_launch(code, [=, body = std::move(thread)] {
+    if (const auto fault = injected_fault("kernel"))
+      runtime().sticky = static_cast<cudaError_t>(*fault);
+    if (runtime().sticky == cudaSuccess) run_grid(blocks, threads, body);
+  });
+}
+
 void launch_grid(void* stream, const void* code, Extent blocks, unsigned threads,
                  std::function<void()> kernel) {
-  require_valid_grid(blocks, threads);
-  call("cudaLaunchKernel", [&] {
-    submit_kernel(stream, code, [=, body = std::move(kernel)] {
-      if (const auto fault = injected_fault("kernel"))
-        runtime().sticky = static_cast<cudaError_t>(*fault);
-      if (runtime().sticky == cudaSuccess) run_grid(blocks, threads, body);
-    });
-  });
+  call("cudaLaunchKernel",
+       [&] { submit(stream, grid_launch(code, blocks, threads, std::move(kernel))); });
   cuda::check(cudaGetLastError(), "a kernel's launch");
 }
 
@@ -253,10 +208,13 @@ cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t 
   require_on_device(memory, bytes, 1, "the memory to set");
   const char* const name = __func__;
   return call(name, [&] {
-    submit_kernel(stream, name, [=] {
-      std::memset(memory, value, bytes);
-      note_access(memory, static_cast<std::int64_t>(bytes), true);
-    });
+    Node* const node = submit(stream, kernel_launch(name, [=] {
+                                std::memset(memory, value, bytes);
+                                note_access(memory, static_cast<std::int64_t>(bytes), true);
+                              }));
+    if (node == nullptr) return;
+    node->type = cudaGraphNodeTypeMemset;
+    node->memset = {memory, 0, static_cast<unsigned>(value), 1, bytes, 1};
   });
 }
 
@@ -273,12 +231,10 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t handle, cudaStream_t on, unsign
   const bool external = flags == cudaEventRecordExternal;
   require(recorded.capture || !external,
           "cudaEventRecordExternal is for a stream that is capturing");
-  std::shared_ptr<Event::Edge>& edge = Handles<Event>::get(handle).edge;
-  edge = nullptr;
+  std::optional<Event::Edge>& edge = Handles<Event>::get(handle).edge;
+  edge.reset();
   if (recorded.capture && !external) {
-    edge = std::make_shared<Event::Edge>(
-        Event::Edge{recorded.capture, recorded.branch, recorded.capture->nodes.size() + 1});
-    submit(on, [edge](Stream& stream, bool /*in_graph*/) { edge->point = stream.end(); });
+    edge = {recorded.capture, recorded.last_nodes};
     return cudaSuccess;
   }
   return call(__func__, [&] {
@@ -300,21 +256,19 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned /*flags*/) {
   Stream& waiter = Handles<Stream>::get(handle);
-  const std::shared_ptr<Event::Edge> edge = Handles<Event>::get(event).edge;
-  if (const std::shared_ptr<Capture> capture = edge ? edge->capture.lock() : nullptr) {
-    if (!waiter.capture) capture->include(waiter, capture);
+  const Event::Edge edge = Handles<Event>::get(event).edge.value_or(Event::Edge{});
+  if (const std::shared_ptr<Capture> capture = edge.capture.lock()) {
+    if (!waiter.capture) capture->streams.emplace_back(&waiter)->capture = capture;
     require(waiter.capture == capture, "a capture does not wait for another");
-    size_t& awaited = capture->awaited[edge->branch];
-    if (waiter.branch != edge->branch) awaited = std::max(awaited, edge->node);
-    submit(handle, [edge](Stream& stream, bool /*in_graph*/) {
-      stream.add({{}, Task::Kind::Device, edge->point});
-    });
+    for (Node* node : edge.nodes) {
+      if (std::ranges::count(waiter.last_nodes, node) == 0) waiter.last_nodes.push_back(node);
+    }
     return cudaSuccess;
   }
   require(!waiter.capture, "a capture does not wait for work outside it");
   return call(__func__, [&] {
     submit(handle, [point = recording_of(event)](Stream& stream, bool /*in_graph*/) {
-      stream.add({{}, Task::Kind::Device, point});
+      stream.wait_for(point);
     });
   });
 }
@@ -334,67 +288,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
   });
 }
 
-cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mode) {
-  Stream& stream = Handles<Stream>::get(handle);
-  require(!stream.capture, "captures do not nest");
-  return call(__func__, [&] {
-    const auto capture = std::make_shared<Capture>();
-    capture->include(stream, capture);
-    runtime().in_strict_capture = mode != cudaStreamCaptureModeRelaxed;
-  });
-}
-
-cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
-  const Stream& origin = Handles<Stream>::get(handle);
-  const std::shared_ptr<Capture> capture = origin.capture;
-  if (!capture || origin.branch != 0) broken("a capture ends on the stream where it has begun");
-  for (Stream* stream : capture->branches) {
-    require(
-        stream == &origin || capture->awaited[stream->branch] == capture->last_node[stream->branch],
-        "every branch of a capture is joined before it ends");
-    stream->capture = nullptr;
-  }
-  runtime().in_strict_capture = false;
-  return call(__func__, [&] { Handles<Graph>::create(graph, {std::move(capture->nodes)}); });
-}
-
-cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  return call(__func__, [&] { Handles<Graph>::destroy(graph); });
-}
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
-                                          unsigned long long /*flags*/) {
-  return call(__func__, [&] {
-    Handles<ExecutableGraph>::create(executable, {Handles<Graph>::get(graph).nodes});
-  });
-}
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
-  return call(__func__, [&] { Handles<ExecutableGraph>::destroy(executable); });
-}
-cudaError_t cudaGraphUpload(cudaGraphExec_t executable, cudaStream_t stream) {
-  return call(__func__, [&] {
-    Handles<ExecutableGraph>::get(executable);
-    uncaptured(stream);
-  });
-}
-cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t handle) {
-  return call(__func__, [&] {
-    Stream& stream = uncaptured(handle);
-    ++counts().graph_launches;
-    std::vector branches{stream.shared_from_this()};
-    for (const auto& [branch, node] : Handles<ExecutableGraph>::get(executable).nodes) {
-      while (std::ssize(branches) <= branch)
-        branches.push_back(std::make_shared<Stream>(stream.device));
-      node(*branches[branch], true);
-    }
-  });
-}
-
 }  // extern "C"
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 
 }  // namespace isotrain::stand_in
-
-// Here a memset is a kernel already.
-void isotrain::cuda::replace_small_memsets(cudaGraph_t graph) {
-  stand_in::Handles<stand_in::Graph>::get(graph);
-}

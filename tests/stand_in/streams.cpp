@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "tests/stand_in/graphs.h"
 #include "tests/stand_in/memory.h"
 #include "tests/stand_in/rules.h"
 #include "tests/stand_in/traffic.h"
@@ -90,32 +91,27 @@ void Stream::add(Task task) {
   was_polled = false;
 }
 
-void Capture::include(Stream& stream, const std::shared_ptr<Capture>& self) {
-  stream.capture = self;
-  stream.branch = static_cast<int>(branches.size());
-  branches.push_back(&stream);
-  last_node.push_back(0);
-  awaited.push_back(0);
-}
-
 int& current_device() {
   thread_local int number = 0;
   return number;
 }
 
-void submit(void* handle, const Node& node) {
+Node* submit(void* handle, const Work& work) {
   require(!in_host_function(), "a host function makes no CUDA call");
   Stream& stream = Handles<Stream>::get(handle);
   require(stream.device == current_device(), "work goes to a stream of the thread's device");
-  if (!stream.capture) return node(stream, false);
-  stream.capture->nodes.emplace_back(stream.branch, node);
-  stream.capture->last_node[stream.branch] = stream.capture->nodes.size();
+  if (!stream.capture) {
+    work(stream, false);
+    return nullptr;
+  }
+  stream.last_nodes = {stream.capture->graph->add(work, stream.last_nodes)};
+  return stream.last_nodes.front();
 }
 
-void submit_kernel(void* handle, const void* code, std::function<void()> work) {
+Work kernel_launch(const void* code, std::function<void()> body) {
   if (device().loaded.insert(code).second) require_no_message_waits();
-  const auto shared = std::make_shared<std::function<void()>>(std::move(work));
-  submit(handle, [shared](Stream& stream, bool in_graph) {
+  return [shared = std::make_shared<std::function<void()>>(std::move(body))](Stream& stream,
+                                                                             bool in_graph) {
     ++(in_graph ? counts().kernels_in_graphs : counts().kernel_launches);
     counts().longest_chain = std::max(counts().longest_chain, ++stream.chain);
     stream.add({[shared] {
@@ -123,7 +119,11 @@ void submit_kernel(void* handle, const void* code, std::function<void()> work) {
       end_launch();
       return true;
     }});
-  });
+  };
+}
+
+void submit_kernel(void* handle, const void* code, std::function<void()> body) {
+  submit(handle, kernel_launch(code, std::move(body)));
 }
 
 void require_no_message_waits() {

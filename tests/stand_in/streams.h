@@ -13,6 +13,8 @@
 
 namespace isotrain::stand_in {
 
+struct Capture;
+struct Node;
 struct Stream;
 
 /// Reached when a stream has done `count` tasks.
@@ -33,19 +35,8 @@ struct Task {
   std::optional<Point> after = {};
 };
 
-/// Adds work to a stream. A graph is a list of these.
-using Node = std::function<void(Stream&, bool in_graph)>;
-
-/// What a capture has recorded, on the stream where it began, which is branch 0, and on those that
-/// have joined it.
-struct Capture {
-  std::vector<std::pair<int, Node>> nodes;
-  std::vector<Stream*> branches;
-  std::vector<size_t> last_node;  ///< of each branch, counted from 1
-  std::vector<size_t> awaited;    ///< up to which node another branch has waited for each
-
-  void include(Stream& stream, const std::shared_ptr<Capture>& self);
-};
+/// Adds tasks to a stream, at once or at each launch of a graph.
+using Work = std::function<void(Stream&, bool in_graph)>;
 
 struct Stream : std::enable_shared_from_this<Stream> {
   static constexpr const char* kName = "a stream";
@@ -59,20 +50,23 @@ struct Stream : std::enable_shared_from_this<Stream> {
   bool was_polled = false;
   long chain = 0;
   std::shared_ptr<Capture> capture = {};
-  int branch = 0;  ///< of that
+  std::vector<Node*> last_nodes = {};  ///< of that, on which the next one depends
 
   void add(Task task);
+  void wait_for(const Point& point) { add({{}, Task::Kind::Device, point}); }
   Point end() { return {shared_from_this(), done + std::ssize(tasks), chain}; }
 };
 
 /// That of the calling thread.
 int& current_device();
 
-/// Runs a node now, or captures it. The legacy stream is refused, since it would wait for others.
-void submit(void* handle, const Node& node);
+/// Adds work now, or captures it and returns its node. The legacy stream is refused, since it would
+/// wait for others.
+Node* submit(void* handle, const Work& work);
 
-/// A kernel, whose `code` is loaded at its first launch.
-void submit_kernel(void* handle, const void* code, std::function<void()> work);
+/// The launch of a kernel, whose `code` is loaded at its first use.
+Work kernel_launch(const void* code, std::function<void()> body);
+void submit_kernel(void* handle, const void* code, std::function<void()> body);
 
 /// For the first use of a kernel or a link. That may stop the device until it is idle, which it
 /// never is beside a message that waits for a peer.

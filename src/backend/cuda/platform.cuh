@@ -51,6 +51,12 @@ void launch_with_shared_memory(void (*kernel)(Arguments...), dim3 blocks, dim3 t
   check(cudaGetLastError(), "a kernel's launch");
 }
 
+/// By which a graph's node names it.
+template <class... Arguments>
+void* handle_of_kernel(void (*kernel)(Arguments...)) {
+  return reinterpret_cast<void*>(kernel);
+}
+
 inline void clear_bytes(void* memory, std::int64_t bytes, void* stream) {
   check(cudaMemsetAsync(memory, 0, bytes, static_cast<cudaStream_t>(stream)), "cudaMemsetAsync");
 }

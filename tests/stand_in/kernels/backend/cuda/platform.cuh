@@ -7,6 +7,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <tuple>
 #include <vector>
 
 #include "tests/stand_in/float16.h"
@@ -108,6 +109,18 @@ void launch_with_shared_memory(void (*kernel)(Arguments...), dim3 blocks, dim3 t
     first_shared_word = shared_words.size() - (shared_bytes + 15) / 16;
     kernel(arguments...);
   });
+}
+
+template <class... Arguments>
+void* handle_of_kernel(void (*kernel)(Arguments...)) {
+  void* const handle = reinterpret_cast<void*>(kernel);
+  stand_in::register_kernel(handle, [kernel](void** addresses) -> std::function<void()> {
+    std::tuple<Arguments...> copies;
+    std::apply([&](auto&... each) { (std::memcpy(&each, *addresses++, sizeof(each)), ...); },
+               copies);
+    return [=] { std::apply(kernel, copies); };
+  });
+  return handle;
 }
 
 inline void clear_bytes(void* memory, std::int64_t bytes, void* stream) {

@@ -1,7 +1,10 @@
+#include "backend/cuda/small_memsets.h"
+
+#include <array>
 #include <vector>
 
-#include "backend/cuda/loops.cuh"
-#include "backend/cuda/small_memsets.h"
+#include "backend/cuda/check.h"
+#include "backend/cuda/clear.h"
 
 // CUDA 13 has added an argument for the kinds of edges. A memset has only the usual kind.
 #if CUDART_VERSION >= 13000
@@ -16,10 +19,6 @@ namespace {
 
 /// One block sets so many bytes in about the time of its launch.
 constexpr size_t kMostSetBytes = 4096;
-
-__global__ void clear_kernel(std::byte* to, size_t bytes) {
-  for (size_t i = threadIdx.x; i < bytes; i += blockDim.x) to[i] = std::byte{0};
-}
 
 /// `list(nodes, count)` gives only the count if `nodes` is null.
 template <class List>
@@ -41,8 +40,8 @@ void replace_by_kernel(cudaGraph_t graph, cudaGraphNode_t memset, void* to, size
         return cudaGraphNodeGetDependentNodes(memset, nodes, ISOTRAIN_USUAL_EDGES count);
       });
   std::array<void*, 2> arguments{&to, &bytes};
-  const cudaKernelNodeParams parameters{
-      reinterpret_cast<void*>(clear_kernel), 1, kThreads, 0, arguments.data(), nullptr};
+  const cudaKernelNodeParams parameters{clear_kernel(),   1,      kClearingThreads, 0,
+                                        arguments.data(), nullptr};
   cudaGraphNode_t kernel = nullptr;
   check(cudaGraphAddKernelNode(&kernel, graph, before.data(), before.size(), &parameters),
         "cudaGraphAddKernelNode");
