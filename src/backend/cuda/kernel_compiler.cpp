@@ -107,11 +107,12 @@ std::vector<int> KernelCompiler::lists_of(const Kernel& tile) const {
 Launch KernelCompiler::compile_at(const Kernel& tile, const EngineRequest& request) {
   choice_ = request;
   Launch launch = kernels_.compile(tile);
+  if (choice_.has_failed()) return {};
   if (choice_.engines.empty()) return launch;
   choice_.engines.insert(0, method_of(tile));
-  if (request.multiprocessors == 0) return launch;
-  choice_.engines += fmt::format(" on {}{}", request.multiprocessors, kEndOfLimitedName);
-  return choice_.fallback.empty() ? launch : Launch();
+  if (request.multiprocessors > 0)
+    choice_.engines += fmt::format(" on {}{}", request.multiprocessors, kEndOfLimitedName);
+  return launch;
 }
 
 Launch KernelCompiler::compile_tile(const Kernel& tile, int side_by_side) {
@@ -120,10 +121,12 @@ Launch KernelCompiler::compile_tile(const Kernel& tile, int side_by_side) {
   if (wanted != wanted_.end() && !wanted->second.starts_with(method_of(tile)))
     wanted = wanted_.end();
   const bool takes_any = wanted == wanted_.end();
+  std::string wrong;  // in any list
   for (const int multiprocessors : lists_of(tile)) {
     if (multiprocessors > 0 && !takes_any && !wanted->second.ends_with(kEndOfLimitedName)) continue;
     for (int place = 0; place < kMostEngines; ++place) {
-      Launch launch = compile_at(tile, {{}, place, multiprocessors, side_by_side});
+      Launch launch = compile_at(tile, {{{}, {}, wrong}, place, multiprocessors, side_by_side});
+      wrong = choice_.wrong;
       if (!launch) break;
       if (!takes_any && !names_engines(wanted->second, choice_.engines)) continue;
       if (!choice_.engines.empty())
@@ -135,7 +138,7 @@ Launch KernelCompiler::compile_tile(const Kernel& tile, int side_by_side) {
       "--engines names '{}' for {}, which the libraries do not offer on this {}{}; run "
       "iso-calibrate here, or leave --engines out",
       wanted->second, description, &gpu_.name[0],
-      choice_.wrong.empty() ? "" : ", or which gives a wrong result");
+      wrong.empty() ? "" : ", or which gives a wrong result");
 }
 
 Launch KernelCompiler::compile_merged(const Kernel& tile, const Launch& of_tile,
@@ -145,7 +148,7 @@ Launch KernelCompiler::compile_merged(const Kernel& tile, const Launch& of_tile,
     std::string tried;
     for (int place = 0; place < kMostEngines; ++place) {
       Launch launch = compile_at(merged, {{}, place, multiprocessors, 1, true});
-      if (!choice_.fallback.empty() || (place > 0 && choice_.engines == tried)) break;
+      if (!launch || (place > 0 && choice_.engines == tried)) break;
       tried = choice_.engines;
       if (!trial) trial.emplace(tile, of_tile, merged);
       const bool passes = trial->passes(launch);

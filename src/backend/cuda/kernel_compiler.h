@@ -31,7 +31,7 @@ class KernelCompiler {
 
  private:
   std::vector<int> lists_of(const Kernel& tile) const;
-  /// Nothing, if cuDNN has no engine for a number of multiprocessors that is asked for.
+  /// Nothing, if the request `has_failed`.
   Launch compile_at(const Kernel& tile, const EngineRequest& request);
   Launch compile_tile(const Kernel& tile, int side_by_side = 1);
   /// With the first engine that gives the tiles' bits. Nothing, if none does.

@@ -47,6 +47,7 @@ class NvidiaLibraries final : public Libraries {
         choice_(choice) {}
 
   Gemm product(GemmShape shape) override {
+    if (choice_.has_failed()) return {};  // it would be tried, and never used
     return [swapped = by_columns(shape, false)](const void* a, const void* b, void* c,
                                                 void* workspace, void* stream) {
       swapped(b, a, nullptr, c, workspace, stream);

@@ -50,6 +50,9 @@ struct EngineRequest : EngineChoice {
   int side_by_side = 1;
   /// It is held against engines that have passed their trials, and so needs none of its own.
   bool is_merged = false;
+
+  /// Whether cuDNN has had nothing for a request that can be left unmet.
+  bool has_failed() const { return !fallback.empty() && (multiprocessors > 0 || is_merged); }
 };
 
 /// All that the kernels ask of cuBLASLt and cuDNN, or of our own ordered kernels in their place.

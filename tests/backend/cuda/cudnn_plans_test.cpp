@@ -13,6 +13,7 @@
 #include "ir/ops/attention.h"
 #include "ir/ops/grouped_conv.h"
 #include "ir/scratch/workspace.h"
+#include "tests/harness/expect.h"
 #include "tests/harness/model_kernels.h"
 #include "tests/harness/scoped_variable.h"
 #include "tests/stand_in/cudnn/library.h"
@@ -375,6 +376,29 @@ TEST_P(AttentionPlans, WithABiasOrAMaskAreDeterministicAndFit) {
       run(kernel, std::vector(tiles.inputs.size(), address_of_input(0)), outputs);
     }
   }
+}
+
+/// What is chosen for a forward convolution of 64 channels in bf16.
+EngineChoice choice_of_forward_tile() {
+  const Shape x{1, 4, 4, 64, DType::BF16};
+  const Kernel kernel{make_op<Conv>(ConvParams{3, 1, 1}, Conv::Pass::Forward, false),
+                      {{x, {64, 3, 3, 64, DType::BF16}}, {x}}};
+  const std::unique_ptr<Backend> backend = cuda::open(0, cuda::Multiplier::Vendor);
+  backend->compile(kernel);
+  return backend->engine_choice(kernel).value_or(EngineChoice{});
+}
+
+TEST(HoppersEngines, ComeFirstForAForwardTileAndAreNamedIfWrong) {
+  const EngineChoice usual = choice_of_forward_tile();
+  EXPECT_TRUE(mentions(usual.engines, {"cuDNN eng62_", " on 128 multiprocessors"}));
+  EXPECT_EQ(usual.wrong, "");
+
+  const ScopedVariable fault("STAND_IN_FAULT", "cudnnEngine:62");
+  const EngineChoice other = choice_of_forward_tile();
+  EXPECT_TRUE(mentions(other.wrong, {"cuDNN eng62_"}));
+  EXPECT_TRUE(mentions(other.engines, {"cuDNN eng"}));
+  EXPECT_FALSE(mentions(other.engines, {"multiprocessors"}));
+  EXPECT_EQ(other.fallback, "");
 }
 
 const auto kGpus = testing::Values("A100", "H100", "B200");

@@ -17,6 +17,7 @@ struct Descriptor {
   using Shared = std::shared_ptr<const Descriptor>;
 
   cudnnBackendDescriptorType_t type;
+  cudnnBackendDescriptor_t original = nullptr;
   std::map<Name, std::vector<char>> bytes = {};
   std::map<Name, std::vector<Shared>> children = {};
 

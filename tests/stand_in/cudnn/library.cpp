@@ -128,9 +128,30 @@ int64_t workspace_of(const Descriptor& plan) {
       .value(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE);
 }
 
+/// For a described GPU, cuDNN's heuristics refuse any number of multiprocessors. So they are asked
+/// about the whole GPU, and each engine of their list is then asked whether it keeps to the number.
+bool keeps_to_multiprocessors(const Descriptor& plan) {
+  const Descriptor& configuration = plan.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
+  const Descriptor& offered = configuration.child(CUDNN_ATTR_ENGINECFG_ENGINE);
+  const auto multiprocessors = offered.values<int32_t>(CUDNN_ATTR_ENGINE_SM_COUNT_TARGET);
+  if (multiprocessors.empty()) return true;
+  const auto engine = own_descriptor(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+  const auto set = [&](Descriptor::Name name, cudnnBackendAttributeType_t type, const void* value) {
+    succeed(__real_cudnnBackendSetAttribute(engine.get(), name, type, 1, value));
+  };
+  set(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+      static_cast<const void*>(&offered.child(CUDNN_ATTR_ENGINE_OPERATION_GRAPH).original));
+  set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64,
+      configuration.bytes.at(CUDNN_ATTR_ENGINE_GLOBAL_INDEX).data());
+  set(CUDNN_ATTR_ENGINE_SM_COUNT_TARGET, CUDNN_TYPE_INT32, multiprocessors.data());
+  attach_gpu(engine.get(), CUDNN_ATTR_ENGINE_DEVICEPROP);
+  return __real_cudnnBackendFinalize(engine.get()) == CUDNN_STATUS_SUCCESS;
+}
+
 /// That is when cuDNN compiles a fused kernel, which takes most of a second. With
 /// STAND_IN_BUILD_EVERY=N, the others of N plans are taken at their configuration's word.
 cudnnStatus_t build_plan(Raw plan) {
+  if (!keeps_to_multiprocessors(*state().copies.at(plan))) return CUDNN_STATUS_NOT_SUPPORTED;
   if (state().plans++ % setting("STAND_IN_BUILD_EVERY", 1) != 0) return CUDNN_STATUS_SUCCESS;
   const cudnnStatus_t status = __real_cudnnBackendFinalize(plan);
   require(status != CUDNN_STATUS_SUCCESS ||
@@ -217,7 +238,7 @@ cudnnStatus_t __wrap_cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t t
                                                   Raw* descriptor) {
   const cudnnStatus_t status = __real_cudnnBackendCreateDescriptor(type, descriptor);
   if (status == CUDNN_STATUS_SUCCESS)
-    state().copies[*descriptor] = std::make_shared<Descriptor>(Descriptor{type});
+    state().copies[*descriptor] = std::make_shared<Descriptor>(Descriptor{type, *descriptor});
   return status;
 }
 
@@ -242,6 +263,7 @@ cudnnStatus_t __wrap_cudnnBackendSetAttribute(Raw descriptor, cudnnBackendAttrib
     const auto* const bytes = static_cast<const char*>(values);
     copy.bytes[name].assign(bytes, bytes + count * element_bytes(type));
   }
+  if (name == CUDNN_ATTR_ENGINEHEUR_SM_COUNT_TARGET) return CUDNN_STATUS_SUCCESS;
   return __real_cudnnBackendSetAttribute(descriptor, name, type, count, values);
 }
 
@@ -254,8 +276,11 @@ cudnnStatus_t __wrap_cudnnBackendGetAttribute(Raw descriptor, cudnnBackendAttrib
   }
   if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
     const auto engine = std::make_shared<Descriptor>(Descriptor{CUDNN_BACKEND_ENGINE_DESCRIPTOR});
+    Descriptor& heuristic = *state().copies.at(descriptor);
     engine->children[CUDNN_ATTR_ENGINE_OPERATION_GRAPH] =
-        state().copies.at(descriptor)->children.at(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+        heuristic.children.at(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+    engine->bytes[CUDNN_ATTR_ENGINE_SM_COUNT_TARGET] =
+        heuristic.bytes[CUDNN_ATTR_ENGINEHEUR_SM_COUNT_TARGET];
     for (Raw configuration : std::span(static_cast<Raw*>(values), wanted))
       state().copies.at(configuration)->children[CUDNN_ATTR_ENGINECFG_ENGINE] = {engine};
   }
