@@ -109,6 +109,7 @@ Program fold_replicas(const Plan& plan, const Batch& batch, const Schedule& sche
   return program;
 }
 
+/// Its memory is still to be assigned.
 Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout& layout,
            const std::vector<Batch>& batches, const Target& target,
            std::optional<int> grains_at_once) {
@@ -154,7 +155,6 @@ Plan lower(std::shared_ptr<const Network> network, const Job& job, const Layout&
       write_rank_programs(plan, emit, rule, emit.at());
     }
   }
-  assign_memory(plan, 0);
   return plan;
 }
 
@@ -170,13 +170,22 @@ int open_grains(const Plan& plan) {
   return static_cast<int>(most);
 }
 
+/// Gives the kernels that run aside the memory to do so for longer, if that fits `room_bytes`.
+MemoryUse assign_gpu_memory(Plan& plan, int64_t room_bytes) {
+  constexpr int kOverlappedKernels = 2;
+  assign_memory(plan, kOverlappedKernels);
+  if (const MemoryUse use = plan.fullest_stage().second; use.device() <= room_bytes) return use;
+  assign_memory(plan, 0);
+  return plan.fullest_stage().second;
+}
+
 /// The plan with the largest microbatches that fit `room_bytes`, or else with the smallest.
 template <class Lower>
 Plan fill_gpu(int64_t room_bytes, Lower lower_with) {
   int64_t bytes_before = std::numeric_limits<int64_t>::max();
   for (int grains = kMostGrainsOnGpu;;) {
     Plan plan = lower_with(grains);
-    const MemoryUse use = plan.fullest_stage().second;
+    const MemoryUse use = assign_gpu_memory(plan, room_bytes);
     grains = std::min(grains, open_grains(plan));
     if (use.device() <= room_bytes || grains == 1) return plan;
     const int64_t growing = use.activations + use.workspace;
@@ -184,13 +193,6 @@ Plan fill_gpu(int64_t room_bytes, Lower lower_with) {
     const bool shrinks = std::exchange(bytes_before, use.device()) > use.device();
     grains = shrinks ? static_cast<int>(std::clamp<int64_t>(fitting, 1, grains - 1)) : 1;
   }
-}
-
-/// Gives the kernels that run aside the memory to do so for longer.
-void overlap_if_it_fits(Plan& plan, int64_t room_bytes) {
-  constexpr int kOverlappedKernels = 2;
-  assign_memory(plan, kOverlappedKernels);
-  if (plan.fullest_stage().second.device() > room_bytes) assign_memory(plan, 0);
 }
 
 }  // namespace
@@ -201,17 +203,18 @@ Plan make_plan(const std::shared_ptr<const Network>& network, const Job& job, co
     const auto lower_with = [&](std::optional<int> grains_at_once) {
       return lower(network, job, tried, batches, target, grains_at_once);
     };
-    if (target.device == DeviceKind::Cpu || target.mixed || target.foreign)
-      return lower_with(std::nullopt);
+    if (target.device == DeviceKind::Cpu || target.mixed || target.foreign) {
+      Plan plan = lower_with(std::nullopt);
+      assign_memory(plan, 0);
+      return plan;
+    }
     int64_t room_bytes =
         tried.mem_cap.value_or(target.cap_bytes.value_or(std::numeric_limits<int64_t>::max()));
     if (target.free_bytes > 0)
       room_bytes = std::min(
           room_bytes,
           static_cast<int64_t>(kShareOfFreeMemory * static_cast<double>(target.free_bytes)));
-    Plan filled = fill_gpu(room_bytes, lower_with);
-    overlap_if_it_fits(filled, room_bytes);
-    return filled;
+    return fill_gpu(room_bytes, lower_with);
   };
   Plan plan = plan_for(layout);
   require_under_cap(plan, plan_for);
