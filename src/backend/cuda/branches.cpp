@@ -28,16 +28,26 @@ void Branches::run(void* stream, int count, const std::function<void(int, void*)
     for (int branch = 0; branch < count; ++branch) add(branch, stream);
     return;
   }
+  fork_and_join(stream, count - 1, [&](Sides sides) {
+    for (int branch = 0; branch < count; ++branch)
+      add(branch, branch == 0 ? stream : sides[branch - 1]->stream->handle());
+  });
+}
+
+void Branches::run_beside(void* stream, const std::function<void(Stream&)>& add) {
+  fork_and_join(stream, 1, [&](Sides sides) { add(*sides[0]->stream); });
+}
+
+void Branches::fork_and_join(void* stream, int count, const std::function<void(Sides)>& add) {
   std::vector<std::shared_ptr<Side>>& all = sides_[stream];
-  while (count_of(all) < count - 1) all.push_back(std::make_shared<Side>());
-  const std::span sides = std::span(all).first(count - 1);
+  while (count_of(all) < count) all.push_back(std::make_shared<Side>());
+  const Sides sides = std::span(all).first(count);
   for (const auto& side : sides) side->order(stream, side->stream->handle());
   const auto join = [&] {
     for (const auto& side : sides) side->order(side->stream->handle(), stream);
   };
   try {
-    for (int branch = 0; branch < count; ++branch)
-      add(branch, branch == 0 ? stream : sides[branch - 1]->stream->handle());
+    add(sides);
   } catch (...) {
     join();  // or a capture could not end
     throw;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <span>
 #include <vector>
 
 #include "backend/backend.h"
@@ -21,8 +22,15 @@ class Branches {
   /// what it gets later follows them.
   void run(void* stream, int count, const std::function<void(int, void*)>& add);
 
+  /// The same for one parallel branch, whose work `add` may interleave with that of `stream`.
+  void run_beside(void* stream, const std::function<void(Stream& side)>& add);
+
  private:
   struct Side;
+  using Sides = std::span<const std::shared_ptr<Side>>;
+
+  void fork_and_join(void* stream, int count, const std::function<void(Sides)>& add);
+
   bool parallel_;
   /// Each stream has its own, or one that waits for a message would hold up the others.
   std::map<void*, std::vector<std::shared_ptr<Side>>> sides_;

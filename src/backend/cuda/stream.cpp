@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfenv>
 
+#include "backend/cuda/branches.h"
 #include "backend/cuda/check.h"
 #include "backend/cuda/owned.h"
 #include "backend/cuda/small_memsets.h"
@@ -14,7 +15,7 @@ namespace {
 
 class CudaStream final : public Stream {
  public:
-  explicit CudaStream(bool overlaps) : overlaps_(overlaps) {
+  explicit CudaStream(bool overlaps) : branches_(overlaps) {
     cudaStream_t made = nullptr;
     check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
     native_ = {made, cudaStreamDestroy};
@@ -72,7 +73,8 @@ class CudaStream final : public Stream {
   void drain() override { check(cudaStreamSynchronize(native_.get()), "the work of a stream"); }
 
   std::function<void()> capture(const std::vector<ThreadedCall>& calls) override {
-    const bool forks = overlaps_ && std::ranges::any_of(calls, &ThreadedCall::thread);
+    const bool forks =
+        branches_.are_parallel() && std::ranges::any_of(calls, &ThreadedCall::thread);
     return capture([&] { forks ? run_on_two_branches(calls) : run_together(calls); });
   }
 
@@ -135,21 +137,15 @@ class CudaStream final : public Stream {
     for (const ThreadedCall& each : calls) {
       for (const int earlier : each.follows) is_awaited[earlier] = true;
     }
-    if (!aside_) aside_ = open_stream();
-    aside_->wait(record_event());
     std::vector<Event> ends(calls.size());
-    try {
+    branches_.run_beside(handle(), [&](Stream& aside) {
       for (size_t i = 0; i < calls.size(); ++i) {
-        Stream& branch = calls[i].thread == 0 ? *this : *aside_;
+        Stream& branch = calls[i].thread == 0 ? *this : aside;
         for (const int earlier : calls[i].follows) branch.wait(ends[earlier]);
         branch.run(calls[i].call);
         if (is_awaited[i]) ends[i] = branch.record_event();
       }
-    } catch (...) {
-      wait(aside_->record_event());  // or the capture could not end
-      throw;
-    }
-    wait(aside_->record_event());
+    });
   }
 
   /// Returns what launches the graph of all that `add` adds.
@@ -181,9 +177,8 @@ class CudaStream final : public Stream {
     return event;
   }
 
-  bool overlaps_;
+  Branches branches_;
   Owned<cudaStream_t> native_;
-  std::unique_ptr<Stream> aside_;
   std::vector<Owned<cudaEvent_t>> events_;
   size_t next_event_ = 0;
   std::shared_ptr<Anchor> anchor_;
