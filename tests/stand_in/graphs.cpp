@@ -86,8 +86,8 @@ void ExecutableGraph::launch(Stream& stream) const {
     ends.push_back(chain.end());
   }
   // The last first, or the order of the capture would hide a missing edge.
-  for (auto chain = chains.rbegin(); chain != chains.rend(); ++chain)
-    stream.wait_for((*chain)->end());
+  std::ranges::reverse(chains);
+  for (const std::shared_ptr<Stream>& chain : chains) stream.wait_for(chain->end());
 }
 
 }  // namespace isotrain::stand_in

@@ -4,7 +4,7 @@
 
 #include "tests/stand_in/streams.h"
 
-// A graph orders its nodes by their edges alone, and no longer by the streams that captured them.
+// A graph orders its nodes by their edges alone, whichever streams have captured them.
 
 namespace isotrain::stand_in {
 

@@ -206,12 +206,13 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 
 cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t stream) {
   require_on_device(memory, bytes, 1, "the memory to set");
+  const auto set = [=] {
+    std::memset(memory, value, bytes);
+    note_access(memory, static_cast<std::int64_t>(bytes), true);
+  };
   const char* const name = __func__;
   return call(name, [&] {
-    Node* const node = submit(stream, kernel_launch(name, [=] {
-                                std::memset(memory, value, bytes);
-                                note_access(memory, static_cast<std::int64_t>(bytes), true);
-                              }));
+    Node* const node = submit(stream, kernel_launch(name, set));
     if (node == nullptr) return;
     node->type = cudaGraphNodeTypeMemset;
     node->memset = {memory, 0, static_cast<unsigned>(value), 1, bytes, 1};

@@ -39,9 +39,12 @@ void replace_by_kernel(cudaGraph_t graph, cudaGraphNode_t memset, void* to, size
       nodes_from("cudaGraphNodeGetDependentNodes", [&](cudaGraphNode_t* nodes, size_t* count) {
         return cudaGraphNodeGetDependentNodes(memset, nodes, ISOTRAIN_USUAL_EDGES count);
       });
-  std::array<void*, 2> arguments{&to, &bytes};
-  const cudaKernelNodeParams parameters{clear_kernel(),   1,      kClearingThreads, 0,
-                                        arguments.data(), nullptr};
+  std::array<void*, 2> arguments{static_cast<void*>(&to), &bytes};
+  cudaKernelNodeParams parameters{};
+  parameters.func = clear_kernel();
+  parameters.gridDim = 1;
+  parameters.blockDim = kClearingThreads;
+  parameters.kernelParams = arguments.data();
   cudaGraphNode_t kernel = nullptr;
   check(cudaGraphAddKernelNode(&kernel, graph, before.data(), before.size(), &parameters),
         "cudaGraphAddKernelNode");

@@ -116,7 +116,7 @@ void* handle_of_kernel(void (*kernel)(Arguments...)) {
   void* const handle = reinterpret_cast<void*>(kernel);
   stand_in::register_kernel(handle, [kernel](void** addresses) -> std::function<void()> {
     std::tuple<Arguments...> copies;
-    std::apply([&](auto&... each) { (std::memcpy(&each, *addresses++, sizeof(each)), ...); },
+    std::apply([&](Arguments&... each) { ((each = *static_cast<Arguments*>(*addresses++)), ...); },
                copies);
     return [=] { std::apply(kernel, copies); };
   });
