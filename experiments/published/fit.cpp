@@ -1,6 +1,6 @@
 #include "experiments/published/fit.h"
 
-#include <Eigen/Dense>
+#include <Eigen/Cholesky>
 #include <fmt/format.h>
 
 namespace isotrain {
@@ -34,10 +34,10 @@ void fit(const std::vector<Unknown>& unknowns, int count, const std::function<do
     Eigen::MatrixXd slopes(count, size);
     for (int i = 0; i < size; ++i)
       slopes.col(i) = (here - residuals(at - kNudge * identity.col(i))) / kNudge;
-    const Eigen::VectorXd next =
-        (at -
-         (slopes.transpose() * slopes + damping * identity).ldlt().solve(slopes.transpose() * here))
-            .cwiseMin(most);
+    // For a few unknowns, Eigen's blocked products only take long to compile.
+    const Eigen::MatrixXd normal = slopes.transpose().lazyProduct(slopes) + damping * identity;
+    const Eigen::VectorXd gradient = slopes.transpose().lazyProduct(here);
+    const Eigen::VectorXd next = (at - normal.ldlt().solve(gradient)).cwiseMin(most);
     const Eigen::VectorXd there = residuals(next);
     const bool gains = there.squaredNorm() < here.squaredNorm();
     damping *= gains ? 0.5 : 8;
