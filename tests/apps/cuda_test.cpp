@@ -1,7 +1,6 @@
 // The binaries over the stand-in, with NCCL between MPI ranks.
 
-#include <regex>
-
+#include "base/pattern.h"
 #include "config/difference.h"
 #include "io/log.h"
 #include "tests/harness/binaries.h"
@@ -25,8 +24,8 @@ class Cuda : public Binaries {
   /// One of the numbers that STAND_IN_COUNTS prints.
   int count(const std::string& what, const std::string& command) const {
     const std::string output = run(over_stand_in("STAND_IN_COUNTS=1") + command).output;
-    std::smatch found;
-    EXPECT_TRUE(std::regex_search(output, found, std::regex("(\\d+) " + what))) << output;
+    const auto found = Pattern(("(\\d+) " + what).c_str()).search(output);
+    EXPECT_FALSE(found.empty()) << output;
     return found.empty() ? -1 : std::stoi(found[1]);
   }
 };
@@ -273,11 +272,10 @@ TEST_F(WithCudnn, AWrongEngineIsPassedOver) {
   const std::string train = kTrain + "--steps 1 --no-eval";
   const std::string usual = run(over_stand_in("ISOTRAIN_EXPLAIN_ENGINES=1") + train).output;
   EXPECT_FALSE(mentions(usual, {"wrong result"}));
-  std::smatch first;
-  ASSERT_TRUE(std::regex_search(usual, first, std::regex(R"(takes eng(\d+))"))) << usual;
-  const Outcome with_one = run(over_stand_in("STAND_IN_FAULT=cudnnEngine:" + first.str(1)) + train);
-  EXPECT_TRUE(
-      mentions(with_one.output, {"passes over an engine", "cuDNN eng" + first.str(1), "done"}));
+  const auto first = Pattern(R"(takes eng(\d+))").search(usual);
+  ASSERT_FALSE(first.empty()) << usual;
+  const Outcome with_one = run(over_stand_in("STAND_IN_FAULT=cudnnEngine:" + first[1]) + train);
+  EXPECT_TRUE(mentions(with_one.output, {"passes over an engine", "cuDNN eng" + first[1], "done"}));
   EXPECT_FALSE(mentions(with_one.output, {"falls back"}));
   EXPECT_TRUE(gives(
       over_stand_in("STAND_IN_FAULT=cudnnEngine:-1 STAND_IN_BUILD_EVERY=99") + kTrain + kVit, 0,
@@ -307,12 +305,12 @@ TEST_F(WithCudnn, TheDescriptionOfADeviceLetsTheStandInPlanForIt) {
   const std::string train = kTrain + "--steps 1 --no-eval";
   const std::string output =
       run(over_stand_in("STAND_IN_GPU=A100 ISOTRAIN_EXPLAIN_ENGINES=1") + train + out("a")).output;
-  std::smatch found;
-  ASSERT_TRUE(std::regex_search(output, found, std::regex("cuDNN's device: (.*)"))) << output;
+  const auto found = Pattern("cuDNN's device: (.*)").search(output);
+  ASSERT_FALSE(found.empty()) << output;
   EXPECT_TRUE(mentions(output, {"takes eng"}));
-  ASSERT_TRUE(gives(
-      over_stand_in("STAND_IN_GPU=" + folder_.write("gpu.json", found.str(1))) + train + out("b"),
-      0, {"A100"}));
+  ASSERT_TRUE(
+      gives(over_stand_in("STAND_IN_GPU=" + folder_.write("gpu.json", found[1])) + train + out("b"),
+            0, {"A100"}));
   EXPECT_EQ(read_log(folder_ / "a/log.h5").environment, read_log(folder_ / "b/log.h5").environment);
 }
 

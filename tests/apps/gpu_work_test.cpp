@@ -2,8 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include <regex>
-
+#include "base/pattern.h"
 #include "config/cli/json_text.h"
 #include "config/engines_file.h"
 #include "io/log.h"
@@ -25,8 +24,8 @@ class GpuWork : public Binaries {
                                    fmt::format(" --steps {}", steps))
                                    .output;
     const auto number = [&](const std::string& what) -> int64_t {
-      std::smatch found;
-      EXPECT_TRUE(std::regex_search(output, found, std::regex(R"((\d+) )" + what))) << output;
+      const auto found = Pattern((R"((\d+) )" + what).c_str()).search(output);
+      EXPECT_FALSE(found.empty()) << output;
       return found.empty() ? 0 : std::stoll(found[1]);
     };
     return {number("kernel launches") + number("kernels,"), number("kernels in a row"),
@@ -74,11 +73,9 @@ TEST_F(GpuWork, ARunTakesTheEnginesOfItsCalibration) {
   // Which of the stand-in's algorithms has won is chance.
   const auto with_split = [&](const char* name, const std::string& split,
                               const char* cluster = " cluster 0") {
+    const Pattern chosen(R"(split \d( reduction \d option \d) cluster \d)");
     return "--engines " +
-           folder_.write(name,
-                         std::regex_replace(
-                             text, std::regex(R"(split \d( reduction \d option \d) cluster \d)"),
-                             split + "$1" + cluster));
+           folder_.write(name, chosen.replace(text, (split + "$1" + cluster).c_str()));
   };
   const std::string train = over_stand_in() + kCountedTrain + job;
   ASSERT_TRUE(gives(train + with_split("1.toml", "split 1") + out("first"), 0, {}));

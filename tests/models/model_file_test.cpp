@@ -2,9 +2,8 @@
 #include <isotrain/isotrain.h>
 #include <nlohmann/json.hpp>
 
-#include <regex>
-
 #include "api/definition.h"
+#include "base/pattern.h"
 #include "base/text.h"
 #include "config/cli/json_text.h"
 #include "tests/harness/expect.h"
@@ -126,8 +125,8 @@ TEST(ModelFiles, AreSplitWhereMegatronWouldSplitThem) {
 }
 
 TEST(ModelFiles, DoNotTrainWithoutTheirConstants) {
-  const std::string text = std::regex_replace(
-      composites(), std::regex(R"("full","shape":\[24\],"value":0)"), R"("constant","shape":[24])");
+  const std::string text = Pattern(R"("full","shape":\[24\],"value":0)")
+                               .replace(composites(), R"("constant","shape":[24])");
   EXPECT_TRUE(throws([&] { Session(ModelFile(text).definition(), {"--batch-size 3"}); },
                      {"zeros.weight is a table", "model.safetensors"}));
 }
