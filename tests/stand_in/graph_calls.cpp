@@ -17,8 +17,8 @@ namespace isotrain::stand_in {
 
 namespace {
 
-std::map<const void*, Binder>& binders() {
-  static std::map<const void*, Binder> all;
+std::map<const void*, KernelCode>& named_kernels() {
+  static std::map<const void*, KernelCode> all;
   return all;
 }
 
@@ -33,7 +33,7 @@ void list(const std::vector<Node*>& nodes, cudaGraphNode_t* to, size_t* count) {
 
 }  // namespace
 
-void register_kernel(const void* code, Binder bind) { binders()[code] = std::move(bind); }
+void register_kernel(const KernelCode& kernel) { named_kernels()[kernel.address] = kernel; }
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 extern "C" {
@@ -93,13 +93,13 @@ cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t* node, cudaGraph_t graph,
                                    const cudaGraphNode_t* dependencies, size_t count,
                                    const cudaKernelNodeParams* parameters) {
   const auto& [code, blocks, threads, shared_bytes, arguments, extra] = *parameters;
-  require(binders().contains(code), "a kernel's node names a kernel");
+  require(named_kernels().contains(code), "a kernel's node names a kernel");
   require(threads.y * threads.z == 1 && shared_bytes == 0 && extra == nullptr,
           "the stand-in's nodes take only a row of threads and a list of arguments");
   std::vector<Node*> earlier(count);
   std::ranges::transform(std::span(dependencies, count), earlier.begin(), node_of);
   const Work work =
-      grid_launch(code, {blocks.x, blocks.y, blocks.z}, threads.x, binders().at(code)(arguments));
+      grid_launch(named_kernels().at(code), {{blocks.x, blocks.y, blocks.z}, threads.x}, arguments);
   return call(__func__, [&] {
     *node = reinterpret_cast<cudaGraphNode_t>(Handles<Graph>::get(graph).add(work, earlier));
   });

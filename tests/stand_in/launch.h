@@ -1,18 +1,26 @@
 #pragma once
 
+#include <span>
+
 #include "tests/stand_in/threads.h"
 
 // What the kernels call of the runtime, whose headers they cannot include beside threads.h.
 
 namespace isotrain::stand_in {
 
-/// `code` tells kernels apart. Both throw as the real platform.cuh does.
-void launch_grid(void* stream, const void* code, Extent blocks, unsigned threads,
-                 std::function<void()> kernel);
+/// What the runtime knows of a kernel. Like CUDA, it copies the arguments as bytes.
+struct KernelCode {
+  const void* address;
+  void (*call)(const void* address, const void* const* arguments);
+  std::span<const size_t> argument_bytes;
+};
+
+/// Both throw as the real platform.cuh does.
+void launch_grid(void* stream, const KernelCode& kernel, const Grid& grid,
+                 const void* const* arguments);
 void launch_clear(void* memory, std::int64_t bytes, void* stream);
 
-/// `bind` copies a kernel's arguments from their addresses, and returns what each thread runs.
-using Binder = std::function<std::function<void()>(void** arguments)>;
-void register_kernel(const void* code, Binder bind);
+/// Lets a graph's node name the kernel by its address.
+void register_kernel(const KernelCode& kernel);
 
 }  // namespace isotrain::stand_in

@@ -67,19 +67,26 @@ Task doing(std::function<void()> work, Task::Kind kind = Task::Kind::Device) {
 
 }  // namespace
 
-Work grid_launch(const void* code, Extent blocks, unsigned threads, std::function<void()> thread) {
-  require_valid_grid(blocks, threads);
-  return kernel_launch(code, [=, body = std::move(thread)] {
+Work grid_launch(const KernelCode& kernel, const Grid& grid, const void* const* arguments) {
+  require_valid(grid);
+  std::vector<std::vector<std::byte>> copies;
+  for (const size_t bytes : kernel.argument_bytes) {
+    const auto* const argument = static_cast<const std::byte*>(*arguments++);
+    copies.emplace_back(argument, argument + bytes);
+  }
+  return kernel_launch(kernel.address, [kernel, grid, copies = std::move(copies)] {
     if (const auto fault = injected_fault("kernel"))
       runtime().sticky = static_cast<cudaError_t>(*fault);
-    if (runtime().sticky == cudaSuccess) run_grid(blocks, threads, body);
+    if (runtime().sticky != cudaSuccess) return;
+    std::vector<const void*> addresses(copies.size());
+    std::ranges::transform(copies, addresses.begin(), [](const auto& copy) { return copy.data(); });
+    run_grid(grid, [&] { kernel.call(kernel.address, addresses.data()); });
   });
 }
 
-void launch_grid(void* stream, const void* code, Extent blocks, unsigned threads,
-                 std::function<void()> kernel) {
-  call("cudaLaunchKernel",
-       [&] { submit(stream, grid_launch(code, blocks, threads, std::move(kernel))); });
+void launch_grid(void* stream, const KernelCode& kernel, const Grid& grid,
+                 const void* const* arguments) {
+  call("cudaLaunchKernel", [&] { submit(stream, grid_launch(kernel, grid, arguments)); });
   cuda::check(cudaGetLastError(), "a kernel's launch");
 }
 

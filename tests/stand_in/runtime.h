@@ -44,7 +44,7 @@ inline Stream& uncaptured(cudaStream_t handle) {
   return stream;
 }
 
-/// `thread` is what each thread of the grid runs.
-Work grid_launch(const void* code, Extent blocks, unsigned threads, std::function<void()> thread);
+/// Copies the arguments from their addresses.
+Work grid_launch(const KernelCode& kernel, const Grid& grid, const void* const* arguments);
 
 }  // namespace isotrain::stand_in

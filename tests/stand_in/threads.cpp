@@ -17,6 +17,7 @@ namespace {
 
 constexpr unsigned kWarpSize = 32;
 constexpr unsigned kMostThreads = 1024;
+constexpr size_t kMostSharedBytes = 48 << 10;  // without asking for more
 
 // Not ucontext, which makes a system call at every switch.
 using Fiber = boost::context::fiber;
@@ -108,17 +109,28 @@ class Scheduler {
   std::vector<Fiber>* joined_ = nullptr;  ///< by the fiber that has last stopped
 };
 
+using SharedWord = std::array<std::uint32_t, 4>;
+
+/// A grid has the end of it, where ASan watches.
+std::vector<SharedWord> shared_words(kMostSharedBytes / sizeof(SharedWord));
+size_t first_shared_word = 0;
+
 }  // namespace
 
-void require_valid_grid(Extent blocks, unsigned threads) {
+void require_valid(const Grid& grid) {
+  const auto& [blocks, threads, shared_bytes] = grid;
   if (blocks.x == 0 || std::min(blocks.y, blocks.z) == 0 || std::max(blocks.y, blocks.z) > 65535 ||
-      threads == 0 || threads > kMostThreads) {
-    broken(fmt::format("CUDA refuses {} x {} x {} blocks of {} threads", blocks.x, blocks.y,
-                       blocks.z, threads));
+      threads == 0 || threads > kMostThreads || shared_bytes > kMostSharedBytes) {
+    broken(fmt::format("CUDA refuses {} x {} x {} blocks of {} threads and {} shared bytes",
+                       blocks.x, blocks.y, blocks.z, threads, shared_bytes));
   }
 }
 
-void run_grid(Extent blocks, unsigned threads, const std::function<void()>& kernel) {
+void* dynamic_shared_memory() { return &shared_words.at(first_shared_word); }
+
+void run_grid(const Grid& grid, const std::function<void()>& kernel) {
+  const auto& [blocks, threads, shared_bytes] = grid;
+  first_shared_word = (kMostSharedBytes - shared_bytes) / sizeof(SharedWord);
   position().blocks = blocks;
   // Last to first: no kernel may count on an order.
   for (unsigned block = blocks.x * blocks.y * blocks.z; block-- > 0;) {

@@ -23,10 +23,19 @@ inline Position& position() {
   return current;
 }
 
-void require_valid_grid(Extent blocks, unsigned threads);
+struct Grid {
+  Extent blocks;
+  unsigned threads;
+  size_t shared_bytes = 0;
+};
+
+void require_valid(const Grid& grid);
 
 /// Runs `kernel` for each thread of each block. No thread may wait for others that never come.
-void run_grid(Extent blocks, unsigned threads, const std::function<void()>& kernel);
+void run_grid(const Grid& grid, const std::function<void()>& kernel);
+
+/// As much as the running grid has asked for.
+void* dynamic_shared_memory();
 
 void wait_for_block();
 std::uint64_t exchange_in_warp(std::uint64_t value, int distance);

@@ -135,7 +135,8 @@ TEST_F(StandInDeathTest, EnforcesTheRulesOfStreamsEventsAndGrids) {
   const auto calls_cuda = [](void* memory) { cudaFree(memory); };
   EXPECT_DEATH((cudaLaunchHostFunc(stream_, calls_cuda, device_), cudaStreamSynchronize(stream_)),
                "host function");
-  EXPECT_DEATH(stand_in::launch_grid(stream_, this, {1, 65536}, 32, [] {}), "CUDA refuses");
+  EXPECT_DEATH(stand_in::launch_grid(stream_, {}, {{1, 65536}, 32}, nullptr), "CUDA refuses");
+  EXPECT_DEATH(stand_in::launch_grid(stream_, {}, {1, 32, 49 << 10}, nullptr), "CUDA refuses");
 }
 
 TEST_F(StandInDeathTest, HoldsAProductToWhatItWasPromised) {

@@ -7,8 +7,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <tuple>
-#include <vector>
+#include <utility>
 
 #include "tests/stand_in/float16.h"
 #include "tests/stand_in/launch.h"
@@ -95,32 +94,33 @@ std::uint32_t greater_mask(std::uint32_t first, std::uint32_t second) {
   return mask;
 }
 
-/// The most that a kernel gets without asking for more. A launch has its end, where ASan watches.
-inline std::vector<std::array<std::uint32_t, 4>> shared_words((48 << 10) / 16);
-inline size_t first_shared_word = 0;
+using stand_in::dynamic_shared_memory;
 
-inline void* dynamic_shared_memory() { return &shared_words.at(first_shared_word); }
+template <class... Arguments, size_t... kAt>
+stand_in::KernelCode code_of(void (*kernel)(Arguments...), std::index_sequence<kAt...> /*at*/) {
+  static_assert((sizeof(Arguments) + ...) <= 4096, "CUDA's limit on a kernel's arguments");
+  static_assert((std::is_trivially_copyable_v<Arguments> && ...));
+  static constexpr std::array kBytes{sizeof(Arguments)...};
+  return {reinterpret_cast<const void*>(kernel),
+          [](const void* address, const void* const* arguments) {
+            reinterpret_cast<decltype(kernel)>(address)(
+                *static_cast<const Arguments*>(arguments[kAt])...);
+          },
+          kBytes};
+}
 
 template <class... Arguments>
 void launch_with_shared_memory(void (*kernel)(Arguments...), dim3 blocks, dim3 threads,
                                size_t shared_bytes, void* stream, Arguments... arguments) {
-  static_assert((sizeof(Arguments) + ...) <= 4096, "CUDA's limit on a kernel's arguments");
-  stand_in::launch_grid(stream, reinterpret_cast<const void*>(kernel), blocks, threads.x, [=] {
-    first_shared_word = shared_words.size() - (shared_bytes + 15) / 16;
-    kernel(arguments...);
-  });
+  const void* const addresses[] = {&arguments...};
+  stand_in::launch_grid(stream, code_of(kernel, std::index_sequence_for<Arguments...>()),
+                        {blocks, threads.x, shared_bytes}, addresses);
 }
 
 template <class... Arguments>
 void* handle_of_kernel(void (*kernel)(Arguments...)) {
-  void* const handle = reinterpret_cast<void*>(kernel);
-  stand_in::register_kernel(handle, [kernel](void** addresses) -> std::function<void()> {
-    std::tuple<Arguments...> copies;
-    std::apply([&](Arguments&... each) { ((each = *static_cast<Arguments*>(*addresses++)), ...); },
-               copies);
-    return [=] { std::apply(kernel, copies); };
-  });
-  return handle;
+  stand_in::register_kernel(code_of(kernel, std::index_sequence_for<Arguments...>()));
+  return reinterpret_cast<void*>(kernel);
 }
 
 inline void clear_bytes(void* memory, std::int64_t bytes, void* stream) {
