@@ -23,9 +23,9 @@ string(REPLACE -fno- -f all_passes "${skipped_passes}")
 # The ordered product is most of the work, and its multiply-adds must be vector instructions.
 # The sanitizer would prevent that. It has only floats, whose packs `touch` checks.
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/kernels/gemm.cpp PROPERTIES
-  COMPILE_OPTIONS "${vector_flags};${all_passes};-fno-sanitize=alignment;-DCHECK_PACKS;-UISOTRAIN_KEEP_LOOPS")
+  COMPILE_OPTIONS "${vector_flags};${all_passes};-fno-sanitize=alignment;-DCHECK_PACKS")
 # Boost's fibers switch stacks without telling ASan. Switching is much of a small kernel's time.
-set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=address")
+set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=address,alignment")
 
 add_library(stand_in OBJECT cublaslt.cpp float16.cpp gpus.cpp graph_calls.cpp graphs.cpp matrices.cpp
   memory.cpp nccl.cpp rules.cpp runtime.cpp streams.cpp traffic.cpp wire.cpp)
