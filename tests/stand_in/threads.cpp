@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -31,19 +32,29 @@ class Scheduler {
     threads_ = threads;
     started_ = finished_ = 0;
     switch_away(host_);
+    if (std::exchange(exchanged_, false)) require_whole_warps();
   }
 
   void wait_for_block() { wait(in_block_, threads_); }
 
-  /// Exchanges alternate between two sets of slots, so that one barrier is enough.
+  void wait_for_warp() { wait(in_warp_[position().thread.x / kWarpSize], kWarpSize); }
+
+  /// Only the first of a pair waits, which halves the switches.
   std::uint64_t exchange(std::uint64_t value, int distance) {
     const unsigned thread = position().thread.x;
-    Warp& warp = warps_[thread / kWarpSize];
-    auto& slots = warp.slots[warp.turn % 2];
-    slots[thread % kWarpSize] = value;
-    if (warp.waiting.size() + 1 == kWarpSize) ++warp.turn;
-    wait(warp.waiting, kWarpSize);
-    return slots[(thread % kWarpSize) ^ distance];
+    Lane& own = lanes_[thread];
+    Lane& other = lanes_[thread ^ distance];
+    ++own.exchanges;
+    exchanged_ = true;
+    if (other.waiting.empty() || other.exchanges != own.exchanges) {
+      own.value = value;
+      own.distance = distance;
+      suspend(own.waiting);
+      return own.value;
+    }
+    if (other.distance != distance) broken("the threads of a warp make different exchanges");
+    wake(other.waiting);
+    return std::exchange(other.value, value);
   }
 
   static Scheduler& instance() {
@@ -52,11 +63,22 @@ class Scheduler {
   }
 
  private:
-  struct Warp {
-    std::vector<Fiber> waiting;
-    std::array<std::array<std::uint64_t, kWarpSize>, 2> slots{};
-    unsigned turn = 0;
+  struct Lane {
+    std::vector<Fiber> waiting;  ///< itself, or none
+    std::uint64_t value = 0;
+    int distance = 0;
+    unsigned exchanges = 0;
   };
+
+  void require_whole_warps() {
+    for (unsigned first = 0; first < threads_; first += kWarpSize) {
+      const unsigned exchanges = lanes_[first].exchanges;
+      for (Lane& lane : std::span(lanes_).subspan(first, kWarpSize)) {
+        if (std::exchange(lane.exchanges, 0) != exchanges)
+          broken("only some threads of a warp take part in an exchange");
+      }
+    }
+  }
 
   static Fiber take_last(std::vector<Fiber>& fibers) {
     Fiber last = std::move(fibers.back());
@@ -65,7 +87,7 @@ class Scheduler {
   }
 
   Fiber next_fiber() {
-    if (next_ready_ < ready_.size()) return std::move(ready_[next_ready_++]);
+    if (resumed_ != woken_) return std::move(ready_[resumed_++ % kMostThreads]);
     if (finished_ == threads_) return take_last(host_);
     if (started_ == threads_) broken("some threads of a block wait for others that have ended");
     if (!idle_.empty()) return take_last(idle_);
@@ -73,7 +95,7 @@ class Scheduler {
               joined_->push_back(std::move(last));
               while (true) {
                 for (; started_ < threads_; ++finished_) {
-                  position().thread = started_++;
+                  position().thread.x = started_++;
                   (*kernel_)();
                 }
                 switch_away(idle_);
@@ -88,24 +110,35 @@ class Scheduler {
     joined_->push_back(std::move(last));
   }
 
+  void suspend(std::vector<Fiber>& place) {
+    const unsigned thread = position().thread.x;
+    switch_away(place);
+    position().thread.x = thread;
+  }
+
+  void wake(std::vector<Fiber>& waiting) {
+    for (Fiber& fiber : waiting) ready_[woken_++ % kMostThreads] = std::move(fiber);
+    waiting.clear();
+  }
+
   void wait(std::vector<Fiber>& waiting, unsigned expected) {
     if (waiting.size() + 1 == expected) {
-      ready_.erase(ready_.begin(), ready_.begin() + std::exchange(next_ready_, 0));
-      std::ranges::move(waiting, std::back_inserter(ready_));
-      waiting.clear();
-      return;
+      wake(waiting);
+    } else {
+      suspend(waiting);
     }
-    const Extent thread = position().thread;
-    switch_away(waiting);
-    position().thread = thread;
   }
 
   const std::function<void()>* kernel_ = nullptr;
-  unsigned threads_ = 0, started_ = 0, finished_ = 0, next_ready_ = 0;
+  unsigned threads_ = 0, started_ = 0, finished_ = 0;
   /// With a power of two, the tops of all stacks would contend for the same sets of the caches.
   boost::context::pooled_fixedsize_stack stacks_{(64 << 10) + 1280};
-  std::vector<Fiber> host_, idle_, ready_, in_block_;
-  std::array<Warp, kMostThreads / kWarpSize> warps_;
+  std::vector<Fiber> host_, idle_, in_block_;
+  std::array<std::vector<Fiber>, kMostThreads / kWarpSize> in_warp_;
+  std::array<Lane, kMostThreads> lanes_;
+  bool exchanged_ = false;
+  std::array<Fiber, kMostThreads> ready_;  ///< a ring
+  unsigned woken_ = 0, resumed_ = 0;
   std::vector<Fiber>* joined_ = nullptr;  ///< by the fiber that has last stopped
 };
 
@@ -142,6 +175,8 @@ void run_grid(const Grid& grid, const std::function<void()>& kernel) {
 // After a switch of fibers, the processor mispredicts each return. So these are flat.
 
 [[gnu::flatten]] void wait_for_block() { Scheduler::instance().wait_for_block(); }
+
+[[gnu::flatten]] void wait_for_warp() { Scheduler::instance().wait_for_warp(); }
 
 [[gnu::flatten]] std::uint64_t exchange_in_warp(std::uint64_t value, int distance) {
   return Scheduler::instance().exchange(value, distance);

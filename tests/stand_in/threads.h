@@ -38,6 +38,9 @@ void run_grid(const Grid& grid, const std::function<void()>& kernel);
 void* dynamic_shared_memory();
 
 void wait_for_block();
+void wait_for_warp();
+
+/// With the thread whose number differs in the bits of `distance`, which is 1 to 31.
 std::uint64_t exchange_in_warp(std::uint64_t value, int distance);
 
 }  // namespace isotrain::stand_in

@@ -26,7 +26,7 @@ inline const dim3& gridDim = isotrain::stand_in::position().blocks;
 
 inline void __syncthreads() { isotrain::stand_in::wait_for_block(); }
 
-inline void __syncwarp() { isotrain::stand_in::exchange_in_warp(0, 0); }
+inline void __syncwarp() { isotrain::stand_in::wait_for_warp(); }
 
 template <class T>
 [[gnu::always_inline]] inline T __shfl_xor_sync(unsigned /*mask*/, T value, int distance) {
