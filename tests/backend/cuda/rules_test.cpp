@@ -139,6 +139,24 @@ TEST_F(StandInDeathTest, EnforcesTheRulesOfStreamsEventsAndGrids) {
   EXPECT_DEATH(stand_in::launch_grid(stream_, {}, {1, 32, 49 << 10}, nullptr), "CUDA refuses");
 }
 
+TEST_F(StandInDeathTest, HoldsTheThreadsOfAWarpToTheSameExchanges) {
+  const auto in_a_warp = [](const std::function<void(unsigned)>& kernel) {
+    stand_in::run_grid({1, 32}, [&] { kernel(stand_in::position().thread.x); });
+  };
+  using stand_in::exchange_in_warp;
+  in_a_warp([](unsigned lane) {
+    for (const int distance : {16, 1, 5})
+      EXPECT_EQ(exchange_in_warp(lane, distance), lane ^ distance);
+  });
+  const auto below = [](unsigned lanes) {
+    return [=](unsigned lane) { lane < lanes ? exchange_in_warp(0, 1) : 0; };
+  };
+  EXPECT_DEATH(in_a_warp(below(1)), "wait for others that have ended");
+  EXPECT_DEATH(in_a_warp(below(2)), "only some threads of a warp");
+  EXPECT_DEATH(in_a_warp([](unsigned lane) { exchange_in_warp(0, lane == 0 ? 2 : 1); }),
+               "different exchanges");
+}
+
 TEST_F(StandInDeathTest, HoldsAProductToWhatItWasPromised) {
   multiply(device_, device_ + 4096);
   EXPECT_EQ(cudaStreamSynchronize(stream_), cudaSuccess);
