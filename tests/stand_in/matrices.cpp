@@ -58,8 +58,19 @@ Dense product(const Dense& a, const Dense& b, int64_t parts) {
   for (int64_t i = 0; i < a.rows; ++i) {
     for (int64_t part = 0; part < parts; ++part) {
       sums.assign(b.columns, 0);
-      for (int64_t k = a.columns * part / parts; k < a.columns * (part + 1) / parts; ++k)
-        add_scaled(sums, a.row(i)[k], b.row(k));
+      const int64_t end = a.columns * (part + 1) / parts;
+      int64_t k = a.columns * part / parts;
+      // Four terms at a time, in the same order, load and store the sums less often.
+      for (; k + 4 <= end; k += 4) {
+        const float* const factors = &a.row(i)[k];
+        const float* const terms = b.row(k).data();
+        for (int64_t j = 0; j < b.columns; ++j) {
+          float sum = sums[j];
+          for (int64_t n = 0; n < 4; ++n) sum += factors[n] * terms[n * b.columns + j];
+          sums[j] = sum;
+        }
+      }
+      for (; k < end; ++k) add_scaled(sums, a.row(i)[k], b.row(k));
       add_scaled(result.row(i), 1, sums);
     }
   }
