@@ -16,28 +16,14 @@
 #include "ir/primitives/map.h"
 #include "ir/scratch/grouped_conv.h"
 #include "tests/backend/guarded_call.h"
+#include "tests/backend/reference.h"
 #include "tests/harness/devices.h"
 
 namespace isotrain {
 namespace {
 
 using Floats = std::vector<float>;
-
-struct Strided {
-  const float* first;
-  int64_t stride;
-};
-
-/// Adds the runs of a dot product to `total`.
-float add_runs(float total, int64_t terms, Strided a, Strided b) {
-  for (int64_t first = 0; first < terms; first += 256) {
-    float chain = 0;
-    for (int64_t i = first; i < std::min<int64_t>(first + 256, terms); ++i)
-      chain = std::fma(a.first[i * a.stride], b.first[i * b.stride], chain);
-    total += chain;
-  }
-  return total;
-}
+using reference::add_runs;
 
 /// A convolution outside Winograd's method, with its padding as zeros.
 struct DefinedConv {
@@ -110,7 +96,8 @@ class Order : public testing::TestWithParam<Kernels> {
 
   Floats draw(const Shape& shape) {
     Floats values(shape.elements());
-    std::ranges::generate(values, [&] { return std::normal_distribution<float>()(random_); });
+    std::normal_distribution<float> normal;
+    std::ranges::generate(values, [&] { return normal(random_); });
     return values;
   }
 

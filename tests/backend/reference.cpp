@@ -97,6 +97,16 @@ std::pair<double, double> sum_over(const Tensor& x, int64_t n, int64_t c, int64_
 
 }  // namespace
 
+float add_runs(float total, int64_t terms, Strided a, Strided b) {
+  for (int64_t first = 0; first < terms; first += 256) {
+    float chain = 0;
+    for (int64_t i = first; i < std::min<int64_t>(first + 256, terms); ++i)
+      chain = std::fma(a.first[i * a.stride], b.first[i * b.stride], chain);
+    total += chain;
+  }
+  return total;
+}
+
 Tensor conv(const Tensor& x, const Tensor& weight, const ConvParams& window) {
   const Shape shape{x.shape.n, window.positions(x.shape.h), window.positions(x.shape.w),
                     weight.shape.n};

@@ -25,6 +25,14 @@ struct Tensor {
   std::vector<double> values;
 };
 
+struct Strided {
+  const float* first;
+  int64_t stride;
+};
+
+/// Adds the runs of a dot product to `total`, in fp32 and in the order that the kernels keep.
+float add_runs(float total, int64_t terms, Strided a, Strided b);
+
 /// Grouped, if the weight has fewer inputs than `x` has channels.
 Tensor conv(const Tensor& x, const Tensor& weight, const ConvParams& window);
 Tensor add(const Tensor& x, const Tensor& repeated);
