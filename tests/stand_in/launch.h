@@ -10,8 +10,8 @@ namespace isotrain::stand_in {
 
 /// What the runtime knows of a kernel. Like CUDA, it copies the arguments as bytes.
 struct KernelCode {
-  const void* address;
-  void (*call)(const void* address, const void* const* arguments);
+  void* address;
+  void (*call)(void* address, const void* const* arguments);
   std::span<const size_t> argument_bytes;
 };
 

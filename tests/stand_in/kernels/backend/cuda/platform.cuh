@@ -101,8 +101,8 @@ stand_in::KernelCode code_of(void (*kernel)(Arguments...), std::index_sequence<k
   static_assert((sizeof(Arguments) + ...) <= 4096, "CUDA's limit on a kernel's arguments");
   static_assert((std::is_trivially_copyable_v<Arguments> && ...));
   static constexpr std::array kBytes{sizeof(Arguments)...};
-  return {reinterpret_cast<const void*>(kernel),
-          [](const void* address, const void* const* arguments) {
+  return {reinterpret_cast<void*>(kernel),
+          [](void* address, const void* const* arguments) {
             reinterpret_cast<decltype(kernel)>(address)(
                 *static_cast<const Arguments*>(arguments[kAt])...);
           },
