@@ -7,6 +7,25 @@
 
 namespace isotrain::stand_in {
 
+namespace {
+
+/// sums += factors[k] x row k, for each k from `first` up to `end` in turn.
+void add_rows(std::span<float> sums, std::span<const float> factors, const Dense& rows,
+              int64_t first, int64_t end) {
+  // Four terms at a time load and store the sums less often.
+  for (; first + 4 <= end; first += 4) {
+    const float* const terms = rows.row(first).data();
+    for (int64_t j = 0; j < rows.columns; ++j) {
+      float sum = sums[j];
+      for (int64_t n = 0; n < 4; ++n) sum += factors[first + n] * terms[n * rows.columns + j];
+      sums[j] = sum;
+    }
+  }
+  for (; first < end; ++first) add_scaled(sums, factors[first], rows.row(first));
+}
+
+}  // namespace
+
 Dense Dense::transposed() const {
   Dense result(columns, rows);
   for (int64_t i = 0; i < rows; ++i) {
@@ -58,19 +77,7 @@ Dense product(const Dense& a, const Dense& b, int64_t parts) {
   for (int64_t i = 0; i < a.rows; ++i) {
     for (int64_t part = 0; part < parts; ++part) {
       sums.assign(b.columns, 0);
-      const int64_t end = a.columns * (part + 1) / parts;
-      int64_t k = a.columns * part / parts;
-      // Four terms at a time, in the same order, load and store the sums less often.
-      for (; k + 4 <= end; k += 4) {
-        const float* const factors = &a.row(i)[k];
-        const float* const terms = b.row(k).data();
-        for (int64_t j = 0; j < b.columns; ++j) {
-          float sum = sums[j];
-          for (int64_t n = 0; n < 4; ++n) sum += factors[n] * terms[n * b.columns + j];
-          sums[j] = sum;
-        }
-      }
-      for (; k < end; ++k) add_scaled(sums, a.row(i)[k], b.row(k));
+      add_rows(sums, a.row(i), b, a.columns * part / parts, a.columns * (part + 1) / parts);
       add_scaled(result.row(i), 1, sums);
     }
   }
